@@ -1,0 +1,1 @@
+"""numfuse runs unmodified NumPy code as fused native kernels."""

@@ -1,0 +1,1 @@
+"""The CPU backend: LLVM code generation and a small native runtime."""

@@ -1,0 +1,319 @@
+"""Kernel IR to LLVM IR text.
+
+A kernel becomes `i64 kernel(ptr parameters, i64 task)`, which returns 0, or 1 if memory ran out. A routine
+becomes `void name(i64 lanes, ptr argument..., ptr result...)`, a module of its own that kernels link to.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from numfuse.backends.cpu.host import Processor
+from numfuse.backends.cpu.spelling import Speller, constants, element, literal, mangled, vector
+from numfuse.kernel.ir import Block, Instr, Kernel
+from numfuse.ops.values import NATIVE
+
+# Without these LLVM splits 512-bit vectors in two on processors that it thinks prefer 256 bits.
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 100000}\n'
+
+
+class Module(NamedTuple):
+    symbol: str
+    text: str
+    needs: tuple[Module, ...] = ()
+
+
+def emit_kernel(kernel: Kernel, processor: Processor) -> Module:
+    emitter = _Emitter(processor)
+    emitter.block(kernel.body)
+    emitter.leave()
+    return emitter.module("kernel", "i64 @kernel(ptr %parameters, i64 %task)")
+
+
+@functools.cache
+def _emit_routine(routine: Kernel, processor: Processor) -> Module:
+    emitter, body = _Emitter(processor), routine.body
+    values = [*body.arguments, *body.results]
+
+    def each_lane(lane: str, _: list[str]) -> list[str]:
+        slots = [emitter.let(f"getelementptr {_stored(v)}, ptr %p{k}, i64 {lane}") for k, v in enumerate(values)]
+        for argument, slot in zip(body.arguments, slots):
+            emitter.names[argument] = emitter.read(argument, slot)
+        emitter.block(body)
+        for result, slot in zip(body.results, slots[len(body.arguments) :]):
+            emitter.write(result, slot)
+        return []
+
+    emitter.counted("0", "%lanes", "1", [], each_lane)
+    emitter.lines.append("  ret void")
+    digest = hashlib.sha256("".join([*emitter.lines, *emitter.globals.values()]).encode()).hexdigest()[:12]
+    symbol = f"{routine.name}_{digest}"
+    pointers = "".join(f", ptr %p{k}" for k in range(len(values)))
+    return emitter.module(symbol, f"void @{symbol}(i64 %lanes{pointers})")
+
+
+def _stored(value: Instr) -> str:
+    """The element type in memory."""
+    return "i8" if value.dtype.kind == "b" else element(value.dtype)
+
+
+class _Emitter(Speller):
+    def __init__(self, processor: Processor) -> None:
+        super().__init__(processor)
+        self.label = "entry"
+        self.stack: list[str] = []  # allocas, which belong in the entry block
+        self.heap: list[str] = []
+        self.streams = False
+        self.results: dict[Instr, list[str]] = {}
+        self.needs: dict[str, Module] = {}
+
+    def module(self, symbol: str, signature: str) -> Module:
+        body = "\n".join(["entry:", *self.stack, *self.lines])
+        declared = "\n".join(self.globals.values())
+        text = f"define {signature} {_ATTRIBUTES} {{\n{body}\n}}\n{declared}\n{_METADATA}"
+        return Module(symbol, text, tuple(self.needs.values()))
+
+    def block(self, block: Block) -> list[str]:
+        for instr in block.instrs:
+            self.names[instr] = self.native(instr) if instr.op in NATIVE else getattr(self, f"_{instr.op}")(instr)
+        return [self.names[result] for result in block.results]
+
+    def leave(self, status: int = 0) -> None:
+        for pointer in self.heap:
+            self.call("void", "free", ("ptr", pointer))
+        if self.streams:  # streaming stores are weakly ordered, and another thread may read them next
+            self.lines.append("  fence seq_cst")
+        self.lines.append(f"  ret i64 {status}")
+
+    # Values
+
+    def _const(self, instr: Instr) -> str:
+        return literal(instr.number)
+
+    def _task(self, instr: Instr) -> str:
+        return "%task"
+
+    def _param(self, instr: Instr) -> str:
+        return self.read(instr, self.let(f"getelementptr i64, ptr %parameters, i64 {instr.attr}"))
+
+    def _result(self, instr: Instr) -> str:
+        return self.results[instr.operands[0]][instr.attr]
+
+    # Lanes
+
+    def _splat(self, instr: Instr) -> str:
+        (value,) = instr.operands
+        if value.op == "const":
+            return f"splat ({self.typed(value)})"
+        return self._broadcast(element(value.dtype), self.names[value], instr.lanes)
+
+    def _broadcast(self, name: str, value: str, lanes: int) -> str:
+        kind = vector(name, lanes)
+        first = self.let(f"insertelement {kind} poison, {name} {value}, i32 0")
+        return self.let(f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer")
+
+    def _ramp(self, instr: Instr) -> str:
+        return constants(element(instr.dtype), range(instr.lanes)) if instr.lanes > 1 else "0"
+
+    def _between(self, instr: Instr) -> str:
+        lanes, mask = instr.lanes, self.type(instr)
+        if self.processor.target.cheap_masks and lanes <= 32:  # mask registers are loaded from integers
+            low, high = (self.let(f"shl i64 -1, {self.names[bound]}") for bound in instr.operands)
+            bits = self.let(f"and i64 {low}, {self.let(f'xor i64 {high}, -1')}")
+            return self.let(f"bitcast i{lanes} {self.let(f'trunc i64 {bits} to i{lanes}')} to {mask}")
+        name = "i32" if 4 * lanes <= self.processor.target.vector_bytes else "i16"
+        low, high = (
+            self._broadcast(name, self.let(f"trunc {self.typed(bound)} to {name}"), lanes)
+            for bound in instr.operands
+        )
+        ramp = f"{vector(name, lanes)} {constants(name, range(lanes))}"
+        return self.let(f"and {mask} {self.let(f'icmp sge {ramp}, {low}')}, {self.let(f'icmp slt {ramp}, {high}')}")
+
+    def _any(self, instr: Instr) -> str:
+        (mask,) = instr.operands
+        bits = self.let(f"bitcast {self.typed(mask)} to i{mask.lanes}")
+        return self.let(f"icmp ne i{mask.lanes} {bits}, 0")
+
+    def _shuffle(self, instr: Instr) -> str:
+        name, first, positions = element(instr.dtype), instr.operands[0], instr.attr
+        if instr.lanes == 1:
+            source = instr.operands[positions[0] // first.lanes]
+            if source.lanes == 1:
+                return self.names[source]
+            return self.let(f"extractelement {self.typed(source)}, i32 {positions[0] % first.lanes}")
+        if first.lanes == 1:
+            packet = "poison"
+            for lane, position in enumerate(positions):
+                value = self.typed(instr.operands[position])
+                packet = self.let(f"insertelement {self.type(instr)} {packet}, {value}, i32 {lane}")
+            return packet
+        if len(instr.operands) <= 2:
+            return self.pick(name, first.lanes, self.names[first], self.names[instr.operands[-1]], positions)
+        width = min(instr.lanes, self.processor.target.vector_bytes // instr.dtype.itemsize)
+        registers = [piece for operand in instr.operands for piece in self.split(operand, width)]
+        starts = range(0, instr.lanes, width)
+        return self.join(name, width, [self._blend(name, registers, positions[k : k + width]) for k in starts])
+
+    def _blend(self, name: str, registers: list[str], positions: Sequence[int]) -> str:
+        """One register picked from many, by a chain of the two-source shuffles that processors have."""
+        width = len(positions)
+        first, *others = sorted({position // width for position in positions})
+        packet = registers[first]
+        picks = [p % width if p // width == first else "poison" for p in positions]
+        for source in others or [first]:
+            picks = [width + p % width if p // width == source else pick for p, pick in zip(positions, picks)]
+            packet = self.pick(name, width, packet, registers[source], picks)
+            picks = [pick if pick == "poison" else lane for lane, pick in enumerate(picks)]
+        return packet
+
+    # Memory
+
+    def _buffer(self, instr: Instr) -> str:
+        slot = self.let(f"getelementptr i64, ptr %parameters, i64 {instr.attr.position}")
+        return self.let(f"load ptr, ptr {slot}")
+
+    def _scratch(self, instr: Instr) -> str:
+        size = self.let(f"mul {self.typed(instr.operands[0])}, {instr.dtype.itemsize}")
+        pointer = self.call("ptr", "malloc", ("i64", self.let(f"add i64 {size}, 64")))
+        failed, fine = self._labels("failed", "fine")
+        self.lines.append(f"  br i1 {self.let(f'icmp eq ptr {pointer}, null')}, label %{failed}, label %{fine}")
+        self._start(failed)
+        self.leave(1)
+        self._start(fine)
+        self.heap.append(pointer)
+        past = self.let(f"getelementptr i8, ptr {pointer}, i64 63")
+        return self.call("ptr", "llvm.ptrmask.p0.i64", ("ptr", past), ("i64", "-64"))
+
+    def _address(self, instr: Instr) -> str:
+        buffer, index = instr.operands[:2]
+        return self.let(f"getelementptr i{8 * buffer.attr.unit}, ptr {self.names[buffer]}, {self.typed(index)}")
+
+    def _from_memory(self, instr: Instr, loaded: str) -> str:
+        if instr.dtype.kind == "b":
+            return self.let(f"icmp ne {vector('i8', instr.lanes)} {loaded}, zeroinitializer")
+        return loaded
+
+    def _to_memory(self, value: Instr) -> tuple[str, str]:
+        kind = vector(_stored(value), value.lanes)
+        return kind, self.let(f"zext {self.typed(value)} to {kind}") if value.dtype.kind == "b" else self.names[value]
+
+    def read(self, like: Instr, address: str) -> str:
+        return self._from_memory(like, self.let(f"load {vector(_stored(like), like.lanes)}, ptr {address}, align 1"))
+
+    def write(self, value: Instr, address: str, suffix: str = "align 1") -> None:
+        self.lines.append(f"  store {' '.join(self._to_memory(value))}, ptr {address}, {suffix}")
+
+    def _load(self, instr: Instr) -> str:
+        address = self._address(instr)
+        if instr.op == "load" and len(instr.operands) == 2:
+            return self.read(instr, address)
+        mask = self.names[instr.operands[2]] if len(instr.operands) == 3 else "splat (i1 true)"
+        if instr.lanes == 1:
+            self.globals["zero"] = "@zero = private constant i64 0"
+            return self.read(instr, self.let(f"select i1 {mask}, ptr {address}, ptr @zero"))
+        return self._from_memory(instr, self.masked_load(instr.op, _stored(instr), instr.lanes, address, mask))
+
+    _gather = _load
+
+    def _store(self, instr: Instr) -> str:
+        address, value, masks = self._address(instr), instr.operands[2], instr.operands[3:]
+        if instr.op == "store" and not masks:
+            self.streams |= instr.attr
+            alignment = min(value.lanes * value.dtype.itemsize, self.processor.target.vector_bytes)
+            self.write(value, address, f"align {alignment}, !nontemporal !0" if instr.attr else "align 1")
+            return ""
+        pointers = value.lanes if instr.op == "scatter" else 1
+        return self.call(
+            "void",
+            f"llvm.masked.{instr.op}.{mangled(_stored(value), value.lanes)}.{mangled('ptr', pointers)}",
+            self._to_memory(value),
+            (vector("ptr", pointers), address),
+            ("i32", "1"),
+            (vector("i1", value.lanes), self.names[masks[0]] if masks else "splat (i1 true)"),
+        )
+
+    _scatter = _store
+
+    def _prefetch(self, instr: Instr) -> str:
+        hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, keep close, data
+        return self.call("void", "llvm.prefetch.p0", ("ptr", self._address(instr)), *hints)
+
+    # Control flow
+
+    def _labels(self, *names: str) -> list[str]:
+        return [f"{name}{len(self.lines)}" for name in names]
+
+    def _start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def counted(
+        self,
+        start: str,
+        stop: str,
+        step: str,
+        initial: list[tuple[str, str]],
+        body: Callable[[str, list[str]], list[str]],
+    ) -> list[str]:
+        """A loop that tests at its foot, so that an iteration takes one branch."""
+        head, done = self._labels("loop", "done")
+        before = self.label
+        self.lines.append(f"  br i1 {self.let(f'icmp slt i64 {start}, {stop}')}, label %{head}, label %{done}")
+        self._start(head)
+        first_phi = len(self.lines)
+        index, *carried = [self.let("") for _ in range(len(initial) + 1)]
+        results = body(index, carried)
+        following = self.let(f"add nsw i64 {index}, {step}")
+        self.lines.append(f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}")
+        phis = [
+            f"phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
+            for (kind, first), last in zip([("i64", start), *initial], [following, *results])
+        ]
+        for offset, phi in enumerate(phis):
+            self.lines[first_phi + offset] += phi
+        self._start(done)
+        return [self.let(phi) for phi in phis[1:]]
+
+    def _loop(self, instr: Instr) -> str:
+        (block,) = instr.blocks
+
+        def body(index: str, carried: list[str]) -> list[str]:
+            self.names.update(zip(block.arguments, [index, *carried]))
+            return self.block(block)
+
+        start, stop, step = (self.names[bound] for bound in instr.operands[:3])
+        initial = [(self.type(value), self.names[value]) for value in instr.operands[3:]]
+        self.results[instr] = self.counted(start, stop, step, initial, body)
+        return ""
+
+    def _if(self, instr: Instr) -> str:
+        *arms, done = self._labels("then", "else", "endif")
+        weights = ", !prof !1" if instr.attr else ""
+        self.lines.append(f"  br {self.typed(instr.operands[0])}, label %{arms[0]}, label %{arms[1]}{weights}")
+        incoming = []
+        for label, block in zip(arms, instr.blocks):
+            self._start(label)
+            incoming.append([f"[{result}, %{self.label}]" for result in self.block(block)])
+            self.lines.append(f"  br label %{done}")
+        self._start(done)
+        merged = zip(instr.blocks[0].results, *incoming)
+        self.results[instr] = [self.let(f"phi {self.type(like)} {yes}, {no}") for like, yes, no in merged]
+        return ""
+
+    def _call(self, instr: Instr) -> str:
+        module = _emit_routine(instr.attr, self.processor)
+        self.needs[module.symbol] = module
+        results = [Instr(v.builder, "result", v.dtype, instr.lanes, (), None, 0) for v in instr.attr.body.results]
+        slots = []
+        for value in (*instr.operands, *results):
+            slots.append(f"%slot{len(self.stack)}")
+            self.stack.append(f"  {slots[-1]} = alloca {_stored(value)}, i32 {instr.lanes}")
+        for value, slot in zip(instr.operands, slots):
+            self.write(value, slot)
+        self.call("void", module.symbol, ("i64", str(instr.lanes)), *(("ptr", slot) for slot in slots))
+        self.results[instr] = [self.read(*pair) for pair in zip(results, slots[len(instr.operands) :])]
+        return ""

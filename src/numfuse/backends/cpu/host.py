@@ -1,0 +1,72 @@
+"""What this machine's processor can do, and how many threads may use it."""
+
+import contextlib
+import functools
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from numfuse.lower.target import Target
+from numfuse.ops.values import Features
+
+# NUMFUSE_CPU names one of these to hide the newer features of an x86 processor.
+_NARROWER = {"avx2": ("x86-64-v3", "+avx2,+fma,+f16c,+sse4.1"), "sse": ("x86-64-v2", "+sse4.1")}
+
+
+@dataclass(frozen=True)
+class Processor:
+    triple: str
+    name: str
+    features: str  # in LLVM's spelling
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    @functools.cached_property
+    def target(self) -> Target:
+        if self.triple.startswith(("aarch64", "arm64")):
+            return Target(Features(fma=True, half=True), vector_bytes=16, registers=32)
+        features = Features(fma=self.has("fma"), half=self.has("f16c"))
+        if self.has("avx512bw"):
+            return Target(features, vector_bytes=64, registers=32, cheap_masks=True)
+        return Target(features, vector_bytes=32 if self.has("avx2") else 16, registers=16)
+
+
+def find_processor(level: str | None) -> Processor:
+    """The host's processor, or the narrower x86 `level` of it."""
+    host = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    if not level:
+        return host
+    name, features = _NARROWER.get(level.lower(), ("", ""))
+    if not name or not all(host.has(feature[1:]) for feature in features.split(",")):
+        raise ValueError(f"NUMFUSE_CPU is {level!r}, but must be one of {list(_NARROWER)} that this CPU has")
+    return Processor(host.triple, name, features)
+
+
+def default_threads() -> int:
+    """NUMFUSE_NUM_THREADS, or else the cores that affinity and the cgroup quota leave to this process."""
+    if setting := os.environ.get("NUMFUSE_NUM_THREADS"):
+        if not setting.isdecimal() or int(setting) < 1:
+            raise ValueError(f"NUMFUSE_NUM_THREADS is {setting!r}, but must be a positive whole number")
+        return int(setting)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min([cores, *cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
+
+
+def cpu_quotas(root: Path, membership: Path) -> list[int]:
+    """The limits, in cores, set on this process's control groups and their parents."""
+    groups = [Path("/")]
+    with contextlib.suppress(OSError):
+        groups += [Path(line.split(":", 2)[2]) for line in membership.read_text().splitlines()]
+    quotas = []
+    for group in {ancestor.relative_to("/") for group in groups for ancestor in (group, *group.parents)}:
+        version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in ([root / group / "cpu.max"], version_1):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or no limit ("max")
+                quota, period = map(int, " ".join(file.read_text() for file in files).split())
+                if quota > 0:
+                    quotas.append(math.ceil(quota / period))
+    return quotas

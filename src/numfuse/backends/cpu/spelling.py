@@ -1,0 +1,184 @@
+"""How types, constants and the native operations are spelled in LLVM IR."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.backends.cpu.host import Processor
+from numfuse.kernel.ir import Instr
+from numfuse.ops.dtypes import DType
+
+_FLOATS = {2: "half", 4: "float", 8: "double"}
+# Each gives the instruction for floats, signed and unsigned integers.
+_BINARY = {
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
+    "div": ("fdiv", "sdiv", "udiv"),
+    "rem": ("", "srem", "urem"),
+    "and": ("", "and", "and"),
+    "or": ("", "or", "or"),
+    "xor": ("", "xor", "xor"),
+    "shl": ("", "shl", "shl"),
+    "shr": ("", "ashr", "lshr"),
+    "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
+    "ne": ("fcmp une", "icmp ne", "icmp ne"),
+    "lt": ("fcmp olt", "icmp slt", "icmp ult"),
+    "le": ("fcmp ole", "icmp sle", "icmp ule"),
+}
+_ORDER = {"min": ("fcmp olt", "icmp slt", "icmp ult"), "max": ("fcmp ogt", "icmp sgt", "icmp ugt")}
+_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {op: op for op in ("sqrt", "fma", "floor", "ceil", "trunc")}
+_COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
+
+
+def element(dtype: DType) -> str:
+    """The type in a register. float16 is held as its bits, since only `convert` looks inside it."""
+    if dtype.kind == "b":
+        return "i1"
+    return _FLOATS[dtype.itemsize] if dtype.kind == "f" and dtype.itemsize > 2 else f"i{8 * dtype.itemsize}"
+
+
+def vector(name: str, lanes: int) -> str:
+    return name if lanes == 1 else f"<{lanes} x {name}>"
+
+
+def mangled(name: str, lanes: int) -> str:
+    """A type as an intrinsic's name spells it."""
+    short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(name, name)
+    return short if lanes == 1 else f"v{lanes}{short}"
+
+
+def literal(number: Any) -> str:
+    """A NumPy scalar, exactly."""
+    if number.dtype.kind != "f":
+        return str(int(number))
+    if number.dtype.itemsize == 2:
+        return str(number.view(np.uint16))
+    return "0x" + struct.pack(">d", number).hex()
+
+
+def constants(name: str, numbers: Iterable[object]) -> str:
+    return "<" + ", ".join(f"{name} {number}" for number in numbers) + ">"
+
+
+class Speller:
+    """Writes the instructions of one function, and collects what they need declared."""
+
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self.lines: list[str] = []
+        self.globals: dict[str, str] = {}
+        self.names: dict[Instr, str] = {}
+
+    def let(self, text: str) -> str:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"  {name} = {text}")
+        return name
+
+    def type(self, value: Instr) -> str:
+        return vector(element(value.dtype), value.lanes)
+
+    def typed(self, value: Instr) -> str:
+        return f"{self.type(value)} {self.names[value]}"
+
+    def call(self, result: str, function: str, *arguments: tuple[str, str]) -> str:
+        """Call an outside function with (type, value) pairs."""
+        self.globals[function] = f"declare {result} @{function}({', '.join(kind for kind, _ in arguments)})"
+        text = f"call {result} @{function}({', '.join(' '.join(pair) for pair in arguments)})"
+        if result != "void":
+            return self.let(text)
+        self.lines.append(f"  {text}")
+        return ""
+
+    def native(self, instr: Instr) -> str:
+        op, operands = instr.op, instr.operands
+        first = operands[0]
+        if op in _BINARY:
+            return self._binary(_BINARY[op], *operands)
+        if op in _ORDER:
+            test = self._binary(_ORDER[op], *operands)
+            return self.let(f"select {vector('i1', instr.lanes)} {test}, {', '.join(map(self.typed, operands))}")
+        if op in _INTRINSICS:
+            function = f"llvm.{_INTRINSICS[op]}.{mangled(element(instr.dtype), instr.lanes)}"
+            return self.call(self.type(instr), function, *((self.type(v), self.names[v]) for v in operands))
+        if op == "select":
+            return self.let(f"select {', '.join(map(self.typed, operands))}")
+        if op == "neg":
+            return self.let(f"fneg {self.typed(first)}")
+        if op == "bitcast":
+            return self.let(f"bitcast {self.typed(first)} to {self.type(instr)}")
+        return self._convert(instr) if op == "convert" else self._lookup(instr)
+
+    def _binary(self, spellings: tuple[str, str, str], left: Instr, right: Instr) -> str:
+        return self.let(f"{spellings[_COLUMN[left.dtype.kind]]} {self.typed(left)}, {self.names[right]}")
+
+    def _convert(self, instr: Instr) -> str:
+        (source,) = instr.operands
+        old, new = source.dtype, instr.dtype
+        value, result, half = self.typed(source), self.type(instr), vector("half", instr.lanes)
+        if old.kind == new.kind == "f":
+            if old.itemsize == 2:
+                value = f"{half} {self.let(f'bitcast {value} to {half}')}"
+            if new.itemsize == 2:
+                return self.let(f"bitcast {half} {self.let(f'fptrunc {value} to {half}')} to {result}")
+            return self.let(f"{'fpext' if new.itemsize > old.itemsize else 'fptrunc'} {value} to {result}")
+        if old.kind == "f":  # out of range is poison to LLVM; freezing makes it merely arbitrary
+            converted = self.let(f"{'fptosi' if new.kind == 'i' else 'fptoui'} {value} to {result}")
+            return self.let(f"freeze {result} {converted}")
+        if new.kind == "f":
+            return self.let(f"{'sitofp' if old.kind == 'i' else 'uitofp'} {value} to {result}")
+        if element(old) == element(new):
+            return self.names[source]
+        how = "trunc" if new.itemsize < old.itemsize else "sext" if old.kind == "i" else "zext"
+        return self.let(f"{how} {value} to {result}")
+
+    def _lookup(self, instr: Instr) -> str:
+        (index,) = instr.operands
+        name, entries = element(instr.dtype), np.frombuffer(instr.attr, instr.dtype)
+        table = f"table{len(self.globals)}"
+        listed = constants(name, map(literal, entries))[1:-1]
+        self.globals[table] = f"@{table} = private constant [{len(entries)} x {name}] [{listed}]"
+        wide = self.names[index]
+        if index.dtype.itemsize < 8:
+            wide = self.let(f"zext {self.typed(index)} to {vector('i64', index.lanes)}")
+        address = self.let(f"getelementptr {name}, ptr @{table}, {vector('i64', index.lanes)} {wide}")
+        if instr.lanes == 1:
+            return self.let(f"load {name}, ptr {address}")
+        return self.masked_load("gather", name, instr.lanes, address, "splat (i1 true)")
+
+    def masked_load(self, op: str, name: str, lanes: int, address: str, mask: str) -> str:
+        """A masked `load` or `gather`, giving zero in the idle lanes."""
+        result, pointers = f"<{lanes} x {name}>", lanes if op == "gather" else 1
+        return self.call(
+            result,
+            f"llvm.masked.{op}.{mangled(name, lanes)}.{mangled('ptr', pointers)}",
+            (vector("ptr", pointers), address),
+            ("i32", "1"),
+            (f"<{lanes} x i1>", mask),
+            (result, "zeroinitializer"),
+        )
+
+    def pick(self, name: str, lanes: int, first: str, second: str, positions: Sequence[object]) -> str:
+        """Lanes picked from two vectors of `lanes` elements each."""
+        kind = f"<{lanes} x {name}>"
+        picks = f"<{len(positions)} x i32> {constants('i32', positions)}"
+        return self.let(f"shufflevector {kind} {first}, {kind} {second}, {picks}")
+
+    def split(self, value: Instr, width: int) -> list[str]:
+        """`value` in pieces of `width` lanes."""
+        name, whole = element(value.dtype), self.names[value]
+        if value.lanes == width:
+            return [whole]
+        starts = range(0, value.lanes, width)
+        return [self.pick(name, value.lanes, whole, "poison", range(at, at + width)) for at in starts]
+
+    def join(self, name: str, width: int, pieces: list[str]) -> str:
+        """A power of two of `pieces`, each of `width` lanes, laid end to end."""
+        while len(pieces) > 1:
+            pieces = [self.pick(name, width, *pair, range(2 * width)) for pair in zip(pieces[::2], pieces[1::2])]
+            width *= 2
+        return pieces[0]

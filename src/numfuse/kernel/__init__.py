@@ -1,0 +1,1 @@
+"""The kernel IR: structured, typed and in SSA form."""

@@ -1,0 +1,102 @@
+"""The kernel IR's data structures.
+
+A kernel is a function of 64-bit parameters (buffers and numbers) that runs once for each task. Memory is
+always a buffer plus an index, and control flow is structured, so that one IR serves CPUs and GPUs. A value
+has `lanes` elements: a packet on a CPU, usually one on a GPU. Besides `ops.values.NATIVE` there are:
+
+| op | operands | attr | meaning |
+|---|---|---|---|
+| const | | bytes | one number |
+| param | | position | a number that the launch passes |
+| buffer | | `Memory` | memory that the launch passes |
+| scratch | length | `Memory` | memory private to a task, shared by its threads |
+| task, thread | | | which task this is, and which thread in it |
+| splat | value | | one number in every lane |
+| ramp | | | 0, 1, 2, ... |
+| between | low, high | | true in the lanes from `low` up to `high`; both lie in 0..lanes |
+| shuffle | values | positions | lanes picked from the operands laid end to end |
+| any | mask | | whether any lane is true |
+| load | buffer, index, mask? | | lanes from `index` on; zero where the mask is false |
+| gather | buffer, index, mask? | | the same, with an index for each lane |
+| store | buffer, index, value, mask? | streaming | streaming stores are aligned and bypass the cache |
+| scatter | buffer, index, value, mask? | | later lanes win |
+| prefetch | buffer, index | | a hint; the index may be out of range |
+| loop | start, stop, step, initial... | | one block, taking the index and the carried values |
+| if | condition | | two blocks |
+| call | arguments | `Kernel` | a scalar routine, applied to each lane |
+| result | loop, if or call | position | one of its results |
+| exchange | value | distance | the value of the thread whose number is ours xor `distance` |
+| barrier | | | all threads of the task meet |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.ops.dtypes import DType
+from numfuse.ops.values import Builder, Value
+
+EFFECTS = frozenset({"store", "scatter", "prefetch", "barrier"})
+
+
+class Memory(NamedTuple):
+    position: int  # among the parameters, or among the scratch buffers
+    unit: int  # bytes that one step of the index moves: the item size, or 1 for packed records
+    written: bool
+
+
+class Instr(Value):
+    """An instruction, which is also the value that it gives."""
+
+    __slots__ = ("attr", "blocks", "depth", "lanes", "op", "operands")
+
+    def __init__(
+        self,
+        builder: Builder,
+        op: str,
+        dtype: DType,
+        lanes: int,
+        operands: tuple[Instr, ...],
+        attr: Any,
+        depth: int,
+    ) -> None:
+        self.builder = builder
+        self.op = op
+        self.dtype = dtype
+        self.lanes = lanes
+        self.operands = operands
+        self.attr = attr
+        self.depth = depth  # how many blocks enclose it
+        self.blocks: tuple[Block, ...] = ()
+
+    @property
+    def number(self) -> Any:
+        """The value of a `const`, as a NumPy scalar."""
+        return np.frombuffer(self.attr, self.dtype)[0]
+
+
+@dataclass(eq=False)
+class Block:
+    arguments: list[Instr] = field(default_factory=list)
+    instrs: list[Instr] = field(default_factory=list)
+    results: list[Instr] = field(default_factory=list)
+
+    def walk(self) -> Iterator[Instr]:
+        """Every instruction, nested ones included."""
+        for instr in self.instrs:
+            yield instr
+            for block in instr.blocks:
+                yield from block.walk()
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A kernel, or a routine: then its body has arguments and results."""
+
+    name: str
+    body: Block
+    threads: int = 1  # in each task

@@ -1,0 +1,1 @@
+"""Scheduled loop nests to kernel IR."""

@@ -1,0 +1,15 @@
+"""What a lowering may know about the hardware."""
+
+from dataclasses import dataclass
+
+from numfuse.ops.values import Features
+
+
+@dataclass(frozen=True)
+class Target:
+    features: Features
+    vector_bytes: int = 16
+    registers: int = 16  # vector registers
+    cheap_masks: bool = False  # a masked load or store costs what a plain one does
+    subgroup: int = 1  # GPU threads that can exchange values without memory
+    workgroup: int = 1  # GPU threads in a task

@@ -1,0 +1,1 @@
+"""Scalar operations: one record each, expanded into a few native operations."""

@@ -1,0 +1,186 @@
+"""What an operation's expansion is written on: values, and the native operations that make them.
+
+An expansion is ordinary Python that combines `Value`s. It never knows whether it is building code for
+one lane, for a packet, or for a GPU thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from numfuse.ops.dtypes import BOOL, DType
+
+# Every emitter spells these, and nothing else that computes. Each maps to the dtype kinds it takes.
+# float16 can only be moved, selected, converted and bit-cast.
+NATIVE = {
+    "add": "iuf",
+    "sub": "iuf",
+    "mul": "iuf",
+    "div": "iuf",  # integers: truncates; the divisor is not 0, nor -1 under the lowest value
+    "rem": "iu",  # with the same limits
+    "neg": "f",
+    "abs": "f",
+    "sqrt": "f",
+    "fma": "f",  # one rounding; only where `Features.fma`
+    "floor": "f",
+    "ceil": "f",
+    "trunc": "f",
+    "rint": "f",
+    "min": "iuf",  # a if a < b else b, so b wherever either is NaN
+    "max": "iuf",  # a if a > b else b
+    "and": "biu",
+    "or": "biu",
+    "xor": "biu",
+    "shl": "iu",  # the count is below the width
+    "shr": "iu",  # arithmetic for signed types
+    "eq": "biuf",
+    "ne": "biuf",
+    "lt": "iuf",
+    "le": "iuf",
+    "select": "biuf",
+    "convert": "biuf",  # never to bool; a float out of an integer's range gives any value
+    "bitcast": "iuf",
+    "lookup": "iu",  # the entry of a constant table; the index is in range
+}
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a target has beyond the operations that all targets have."""
+
+    fma: bool
+    half: bool  # `convert` between float16 and float32
+
+
+class Builder(Protocol):
+    """Whatever collects native operations."""
+
+    features: Features
+
+    def const(self, number: Any, dtype: DType) -> Value: ...
+
+    def emit(self, op: str, dtype: DType, *operands: Value, attr: Any = None) -> Value: ...
+
+    def rarely(
+        self, when: Value, usual: Sequence[Value], routine: Callable[..., Sequence[Value]], *arguments: Value
+    ) -> Sequence[Value]:
+        """`routine(*arguments)` in the lanes where `when` holds, and `usual` in the others.
+
+        The routine is compiled once, out of line, and costs one test while no lane needs it.
+        """
+
+
+class Value:
+    """A real scalar or packet. A Python number beside it takes its type."""
+
+    __slots__ = ("builder", "dtype")
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
+    builder: Builder
+    dtype: DType
+
+    def like(self, other: Operand) -> Value:
+        return other if isinstance(other, Value) else self.builder.const(other, self.dtype)
+
+    def native(self, op: str, *others: Operand) -> Value:
+        """The native operation `op` on this value and `others`, all of one type."""
+        return self.builder.emit(op, self.dtype, self, *map(self.like, others))
+
+    def convert(self, dtype: DType) -> Value:
+        return self if dtype == self.dtype else self.builder.emit("convert", dtype, self)
+
+    def bitcast(self, dtype: DType) -> Value:
+        return self if dtype == self.dtype else self.builder.emit("bitcast", dtype, self)
+
+    def eq(self, other: Operand) -> Value:
+        return self.builder.emit("eq", BOOL, self, self.like(other))
+
+    def ne(self, other: Operand) -> Value:
+        return self.builder.emit("ne", BOOL, self, self.like(other))
+
+    def __lt__(self, other: Operand) -> Value:
+        return self.builder.emit("lt", BOOL, self, self.like(other))
+
+    def __le__(self, other: Operand) -> Value:
+        return self.builder.emit("le", BOOL, self, self.like(other))
+
+    def __gt__(self, other: Operand) -> Value:
+        return self.like(other) < self
+
+    def __ge__(self, other: Operand) -> Value:
+        return self.like(other) <= self
+
+    def __add__(self, other: Operand) -> Value:
+        return self.native("add", other)
+
+    def __sub__(self, other: Operand) -> Value:
+        return self.native("sub", other)
+
+    def __rsub__(self, other: Operand) -> Value:
+        return self.like(other) - self
+
+    def __mul__(self, other: Operand) -> Value:
+        return self.native("mul", other)
+
+    def __truediv__(self, other: Operand) -> Value:
+        return self.native("div", other)
+
+    def __rtruediv__(self, other: Operand) -> Value:
+        return self.like(other) / self
+
+    def __and__(self, other: Operand) -> Value:
+        return self.native("and", other)
+
+    def __or__(self, other: Operand) -> Value:
+        return self.native("or", other)
+
+    def __xor__(self, other: Operand) -> Value:
+        return self.native("xor", other)
+
+    def __lshift__(self, other: Operand) -> Value:
+        return self.native("shl", other)
+
+    def __rshift__(self, other: Operand) -> Value:
+        return self.native("shr", other)
+
+    __radd__, __rmul__, __rand__, __ror__, __rxor__ = __add__, __mul__, __and__, __or__, __xor__
+
+    def __neg__(self) -> Value:
+        return self.native("neg") if self.dtype.kind == "f" else 0 - self
+
+    def __abs__(self) -> Value:
+        return self.native("abs")
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __bool__(self) -> bool:
+        raise TypeError("a value is not known while code is being built: use select")
+
+
+Operand: TypeAlias = Value | float
+
+
+class Complex(NamedTuple):
+    """Kernels have no complex type: a complex number is two values."""
+
+    re: Value
+    im: Value
+
+
+Number: TypeAlias = Value | Complex
+
+
+def select(condition: Value, yes: Operand, no: Operand) -> Value:
+    """`yes` where `condition` holds, else `no`. One of the two is a `Value`."""
+    typed = yes if isinstance(yes, Value) else no
+    assert isinstance(typed, Value)
+    return condition.builder.emit("select", typed.dtype, condition, typed.like(yes), typed.like(no))
+
+
+def lookup(table: Sequence[float], index: Value, dtype: DType) -> Value:
+    """`table[index]`, with the entries rounded to `dtype`."""
+    return index.builder.emit("lookup", dtype, index, attr=np.array(table, dtype).tobytes())
