@@ -70,8 +70,19 @@ class Builder(Protocol):
     ) -> Sequence[Value]:
         """`routine(*arguments)` in the lanes where `when` holds, and `usual` in the others.
 
-        The routine is compiled once, out of line, and costs one test while no lane needs it.
+        The routine is compiled once, out of line, and costs one test while no lane needs it. Once one
+        does, it may run on all of them, so it must be safe for any arguments.
         """
+
+    def loop(
+        self,
+        start: Value | int,
+        stop: Value | int,
+        step: Value | int,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Run `body(index, carried)` for `range(start, stop, step)`. The bounds are int64 scalars."""
 
 
 class Value:
@@ -184,3 +195,30 @@ def select(condition: Value, yes: Operand, no: Operand) -> Value:
 def lookup(table: Sequence[float], index: Value, dtype: DType) -> Value:
     """`table[index]`, with the entries rounded to `dtype`."""
     return index.builder.emit("lookup", dtype, index, attr=np.array(table, dtype).tobytes())
+
+
+def select_number(condition: Value, yes: Number, no: Number) -> Number:
+    if isinstance(yes, Complex) and isinstance(no, Complex):
+        return Complex(select(condition, yes.re, no.re), select(condition, yes.im, no.im))
+    assert isinstance(yes, Value) and isinstance(no, Value)
+    return select(condition, yes, no)
+
+
+def mend(when: Value, usual: Value, routine: Callable[..., Sequence[Value]], *arguments: Value) -> Value:
+    """`Builder.rarely` for a routine with one result."""
+    return usual.builder.rarely(when, [usual], routine, *arguments)[0]
+
+
+def lesser(a: Value, b: Operand) -> Value:
+    """The native `min`: `b` wherever either is NaN."""
+    return a.native("min", b)
+
+
+def greater(a: Value, b: Operand) -> Value:
+    """The native `max`: `b` wherever either is NaN."""
+    return a.native("max", b)
+
+
+def clamp(x: Value, low: float, high: float) -> Value:
+    """`x` brought into the range. NaN stays NaN."""
+    return lesser(x.like(high), greater(x.like(low), x))

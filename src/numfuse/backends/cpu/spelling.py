@@ -31,7 +31,9 @@ _BINARY = {
     "le": ("fcmp ole", "icmp sle", "icmp ule"),
 }
 _ORDER = {"min": ("fcmp olt", "icmp slt", "icmp ult"), "max": ("fcmp ogt", "icmp sgt", "icmp ugt")}
-_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {op: op for op in ("sqrt", "fma", "floor", "ceil", "trunc")}
+_INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {
+    op: op for op in ("sqrt", "fma", "floor", "ceil", "trunc")
+}
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
@@ -101,7 +103,9 @@ class Speller:
             return self._binary(_BINARY[op], *operands)
         if op in _ORDER:
             test = self._binary(_ORDER[op], *operands)
-            return self.let(f"select {vector('i1', instr.lanes)} {test}, {', '.join(map(self.typed, operands))}")
+            return self.let(
+                f"select {vector('i1', instr.lanes)} {test}, {', '.join(map(self.typed, operands))}"
+            )
         if op in _INTRINSICS:
             function = f"llvm.{_INTRINSICS[op]}.{mangled(element(instr.dtype), instr.lanes)}"
             return self.call(self.type(instr), function, *((self.type(v), self.names[v]) for v in operands))
@@ -179,6 +183,8 @@ class Speller:
     def join(self, name: str, width: int, pieces: list[str]) -> str:
         """A power of two of `pieces`, each of `width` lanes, laid end to end."""
         while len(pieces) > 1:
-            pieces = [self.pick(name, width, *pair, range(2 * width)) for pair in zip(pieces[::2], pieces[1::2])]
+            pieces = [
+                self.pick(name, width, *pair, range(2 * width)) for pair in zip(pieces[::2], pieces[1::2])
+            ]
             width *= 2
         return pieces[0]

@@ -1,0 +1,71 @@
+"""Complex arithmetic."""
+
+from collections.abc import Sequence
+
+from numfuse.ops.floats import format_of, frexp, ldexp
+from numfuse.ops.math.precision import fma
+from numfuse.ops.values import Complex, Value, greater, select
+
+
+def add(a: Complex, b: Complex) -> Complex:
+    return Complex(a.re + b.re, a.im + b.im)
+
+
+def subtract(a: Complex, b: Complex) -> Complex:
+    return Complex(a.re - b.re, a.im - b.im)
+
+
+def negative(z: Complex) -> Complex:
+    return Complex(-z.re, -z.im)
+
+
+def conjugate(z: Complex) -> Complex:
+    return Complex(z.re, -z.im)
+
+
+def multiply(a: Complex, b: Complex) -> Complex:
+    return Complex(fma(a.re, b.re, -(a.im * b.im)), fma(a.re, b.im, a.im * b.re))
+
+
+def normalise(z: Complex) -> tuple[Complex, Value]:
+    """`z` scaled so that its larger part is from 1/2 up to 1, and the int32 exponent that undoes that."""
+    _, exponent = frexp(greater(abs(z.re), abs(z.im)))
+    return Complex(ldexp(z.re, -exponent), ldexp(z.im, -exponent)), exponent
+
+
+def _smith(a: Complex, b: Complex) -> Complex:
+    """Smith's division, step for step as in NumPy."""
+    flat = abs(b.re) >= abs(b.im)
+    large, small = select(flat, b.re, b.im), select(flat, b.im, b.re)
+    first, second = select(flat, a.re, a.im), select(flat, a.im, a.re)
+    ratio = small / large
+    inverse, cross = 1 / (large + small * ratio), first * ratio
+    im = select(flat, second - cross, cross - second)
+    return Complex((first + second * ratio) * inverse, im * inverse)
+
+
+def _scaled_divide(*parts: Value) -> Sequence[Value]:
+    a, b = Complex(*parts[:2]), Complex(*parts[2:])
+    (top, up), (bottom, down) = normalise(a), normalise(b)
+    quotient = _smith(top, bottom)
+    by_zero = b.re.eq(0) & b.im.eq(0)
+    return [select(by_zero, part / 0, ldexp(scaled, up - down)) for part, scaled in zip(a, quotient)]
+
+
+def divide(a: Complex, b: Complex) -> Complex:
+    form = format_of(a.re)
+    top, bottom = abs(a.re) + abs(a.im), abs(b.re) + abs(b.im)
+    extreme = (greater(top, bottom) > form.huge / 8) | (bottom < form.tiny) | ((top < form.tiny) & (top > 0))
+    return Complex(*a.re.builder.rarely(extreme, _smith(a, b), _scaled_divide, *a, *b))
+
+
+def reciprocal(z: Complex) -> Complex:
+    flat = abs(z.re) >= abs(z.im)
+    large, small = select(flat, z.re, z.im), select(flat, z.im, z.re)
+    ratio = small / large
+    # Halving a denominator that might overflow costs less than a rare path.
+    shrink = select(abs(large) > format_of(large).huge / 2, large.like(0.5), 1)
+    denominator = large * shrink + small * shrink * ratio
+    return Complex(
+        select(flat, 1, ratio) * shrink / denominator, -select(flat, ratio, 1) * shrink / denominator
+    )

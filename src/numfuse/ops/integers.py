@@ -1,0 +1,149 @@
+"""Integer operations, with NumPy's answers where C has none: division by zero, long shifts, overflow."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from numfuse.ops.dtypes import F32, F64, I32, I64, U8, unsigned
+from numfuse.ops.values import Value, lesser, mend, select
+
+_INLINE_EXPONENT_BITS = 6  # larger exponents overflow for every base but 0, 1 and -1
+
+
+def _width(x: Value) -> int:
+    return 8 * x.dtype.itemsize
+
+
+def absolute(x: Value) -> Value:
+    return x.native("max", -x) if x.dtype.kind == "i" else x
+
+
+def _magnitude(x: Value) -> Value:
+    return absolute(x).convert(unsigned(x.dtype))
+
+
+def sign(x: Value) -> Value:
+    return lesser(x, 1).native("max", -1) if x.dtype.kind == "i" else lesser(x, 1)
+
+
+def _divide(a: Value, b: Value) -> tuple[Value, Value]:
+    """C's quotient and remainder, but (a, 0) where the divisor is 0, or is -1 and so might trap."""
+    b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
+    if a.dtype.itemsize == 8:
+        quotient = a / b
+    else:  # no processor divides integer packets, and a float that holds both operands gives the same quotient
+        real, whole = (F64, a.dtype) if a.dtype.itemsize == 4 else (F32, I32)
+        quotient = (a.convert(real) / b.convert(real)).convert(whole).convert(a.dtype)
+    return quotient, a - quotient * b
+
+
+def _rounded_up(rest: Value, b: Value) -> Value:
+    """Whether truncating a signed quotient, which left `rest`, went above its floor."""
+    return rest.ne(0) & ((rest ^ b) < 0)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    quotient, rest = _divide(a, b)
+    if a.dtype.kind == "i":
+        quotient = select(b.eq(-1), -a, select(_rounded_up(rest, b), quotient - 1, quotient))
+    return select(b.eq(0), 0, quotient)
+
+
+def fmod(a: Value, b: Value) -> Value:
+    return _divide(a, b)[1]
+
+
+def remainder(a: Value, b: Value) -> Value:
+    rest = fmod(a, b)
+    return select(_rounded_up(rest, b), rest + b, rest) if a.dtype.kind == "i" else rest
+
+
+def reciprocal(x: Value) -> Value:
+    with np.errstate(all="ignore"):  # NumPy converts infinity here, which each processor does in its own way
+        of_zero = np.reciprocal(x.dtype.type(0))
+    return select(x.eq(0), int(of_zero), select(absolute(x).eq(1), x, 0))
+
+
+def _power_step(result: Value, base: Value, exponent: Value) -> Sequence[Value]:
+    return select((exponent & 1).ne(0), result * base, result), base * base, exponent >> 1
+
+
+def _long_power(base: Value, exponent: Value) -> Sequence[Value]:
+    start = [base.like(1), base, exponent]
+    return base.builder.loop(0, _width(base), 1, start, lambda _, state: _power_step(*state))[:1]
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """The exponent is not negative."""
+    result, square, rest = base.like(1), base, exponent
+    for _ in range(_INLINE_EXPONENT_BITS):
+        result, square, rest = _power_step(result, square, rest)
+    return mend(rest.ne(0), result, _long_power, base, exponent)
+
+
+def _euclid(a: Value, b: Value) -> Sequence[Value]:
+    def step(_: Value, pair: list[Value]) -> Sequence[Value]:
+        a, b = pair
+        done = b.eq(0)
+        return select(done, a, b), a.native("rem", select(done, 1, b))
+
+    # The slowest inputs are Fibonacci numbers, which take 1.44 steps a bit.
+    bits = ((lesser(a, b).convert(F32).bitcast(I32) >> 23) - 126).native("max", 0).convert(I64)
+    return a.builder.loop(0, bits + (bits >> 1) + 3, 1, [a, b], step)[:1]
+
+
+def _unsigned_gcd(a: Value, b: Value) -> Value:
+    return mend(b.ne(0), a, _euclid, a, b)
+
+
+def gcd(a: Value, b: Value) -> Value:
+    return _unsigned_gcd(_magnitude(a), _magnitude(b)).convert(a.dtype)
+
+
+def lcm(a: Value, b: Value) -> Value:
+    first, second = _magnitude(a), _magnitude(b)
+    return (_divide(first, _unsigned_gcd(first, second))[0] * second).convert(a.dtype)
+
+
+def _shift_limit(count: Value) -> tuple[Value, Value]:
+    """Whether `count` is below the width, and the nearest count that is. A negative one is a huge one."""
+    wide, last = count.convert(unsigned(count.dtype)), _width(count) - 1
+    return wide <= last, lesser(wide, last).convert(count.dtype)
+
+
+def left_shift(x: Value, count: Value) -> Value:
+    within, count = _shift_limit(count)
+    return select(within, x << count, 0)
+
+
+def right_shift(x: Value, count: Value) -> Value:
+    within, count = _shift_limit(count)
+    return x >> count if x.dtype.kind == "i" else select(within, x >> count, 0)
+
+
+def _low_halves(run: int, x: Value) -> int:
+    """A mask as wide as `x`: `run` ones, `run` zeros, and so on."""
+    return ((1 << _width(x)) - 1) // ((1 << run) + 1)
+
+
+def bitwise_count(x: Value) -> Value:
+    counts = _magnitude(x)
+    for run in (1, 2, 4):
+        mask = _low_halves(run, x)
+        counts = (counts & mask) + ((counts >> run) & mask)
+    for run in (8, 16, 32):
+        if run < _width(x):  # no byte's sum can carry into the next
+            counts = counts + (counts >> run)
+    return counts.convert(U8)
+
+
+def swap_bytes(x: Value) -> Value:
+    """`x`, of any real type, with its bytes in reverse order."""
+    if x.dtype.itemsize == 1:
+        return x
+    bits = x.bitcast(unsigned(x.dtype))
+    for run in (8, 16, 32):
+        if run < _width(x):
+            mask = _low_halves(run, x)
+            bits = ((bits & mask) << run) | ((bits >> run) & mask)
+    return bits.bitcast(x.dtype)

@@ -1,0 +1,1 @@
+"""The math library: elementary and special functions, written on the native operations."""
