@@ -1,0 +1,1 @@
+"""Benchmarks of numfuse. Run each from the repository root, as `python -m benchmarks.compare`."""
