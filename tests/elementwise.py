@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 
+import mpmath
 import numpy as np
 
 from numfuse.backends.cpu.compiler import Compiler
@@ -22,11 +23,11 @@ def compiler_for(level):
     return Compiler(find_processor(level))
 
 
-def compile_elementwise(function, dtypes, level=None, packets=2):
-    """Compile `function(*values) -> values` for real `dtypes`. The result maps 1-D arrays to a list of them."""
+def compile_elementwise(function, dtypes, level=None, packets=2, lanes=None):
+    """Compile `function(*values) -> values` for real `dtypes`, to map 1-D arrays to a list of them."""
     compiler = compiler_for(level)
     target = compiler.processor.target
-    lanes = max(1, packets * target.vector_bytes // max(dtype.itemsize for dtype in dtypes))
+    lanes = lanes or max(1, packets * target.vector_bytes // max(dtype.itemsize for dtype in dtypes))
     builder = KernelBuilder(target.features)
     result_types = []
 
@@ -62,6 +63,9 @@ def available_levels():
             find_processor(level)
             levels.append(level)
     return levels
+
+
+TARGETS = [(level, 1) for level in available_levels()] + [(None, 0)]  # as (level, packets)
 
 
 def compile_ops(calls, dtypes, level=None, packets=2):
@@ -146,3 +150,13 @@ def assert_nowhere(wrong, what, operands, actual, expected):
         f"{[a[k] for a in operands]}: {actual[k]!r}, not {expected[k]!r}" for k in np.flatnonzero(wrong)[:5]
     ]
     assert not cases, f"{what} is wrong at {wrong.sum()} places:\n" + "\n".join(cases)
+
+
+def ulp_errors(actual, exact, floor=0):
+    """The distances from mpmath's numbers, in units of the last place of their size, or of `floor` if larger."""
+    info = np.finfo(actual.dtype)
+    sizes = np.clip(np.maximum(np.array([abs(x) for x in exact], float), floor), info.tiny, info.max)
+    units = np.ldexp(1.0, np.frexp(sizes)[1] - 1 - info.nmant).tolist()
+    return np.array(
+        [abs(mpmath.mpmathify(a) - x) / unit for a, x, unit in zip(actual.tolist(), exact, units)], float
+    )

@@ -5,9 +5,9 @@ import collections
 import numpy as np
 import pytest
 from elementwise import (
+    TARGETS,
     apply_op,
     assert_nowhere,
-    available_levels,
     compile_ops,
     differing,
     edge_values,
@@ -21,14 +21,8 @@ from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, SUPPORTED, component
 from numfuse.ops.records import OPS
 
 DTYPES = sorted(SUPPORTED, key=str)
-TARGETS = [(level, 1) for level in available_levels()] + [(None, 0)]
 on_every_target = pytest.mark.parametrize(("level", "packets"), TARGETS)
-
-
-@pytest.fixture(autouse=True)
-def no_warnings():
-    with np.errstate(all="ignore"):
-        yield
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def exact_loops():

@@ -36,8 +36,9 @@ def format_of(x: Value) -> Format:
     return _FORMATS[x.dtype.itemsize]
 
 
-def by_width(x: Value, single: T, double: T) -> T:
-    return single if x.dtype.itemsize == 4 else double
+def by_width(x: Value, choices: tuple[T, T]) -> T:
+    """The first choice for float32, the second for float64."""
+    return choices[x.dtype.itemsize == 8]
 
 
 def bits_of(x: Value) -> Value:
@@ -94,10 +95,34 @@ def power_of_two(whole: Value) -> Value:
 
 
 def scale(x: Value, whole: Value) -> Value:
-    """x * 2**whole, rounded once. `x` is near 1, and `whole` within twice the range of normal exponents."""
-    shifter = format_of(x).shifter
-    half = (whole * 0.5 + shifter) - shifter
-    return x * power_of_two(half) * power_of_two(whole - half)
+    """x * 2**whole, rounded once if `x` is near 1. `whole` is within twice the range of normal exponents."""
+    if x.builder.features.exponents:
+        return x.native("scale", whole)
+    form = format_of(x)
+    both = bits_of(whole + (form.shifter + 2 * form.bias))  # the sum of two biased exponents
+    first, second = (
+        (part << form.fraction_bits).bitcast(x.dtype) for part in (both >> 1, both - (both >> 1))
+    )
+    return x * first * second
+
+
+def decompose(x: Value, least: float = 1.0) -> tuple[Value, Value]:
+    """A mantissa from `least` up to twice that, and a float exponent, for positive `x`.
+
+    For any other `x` the exponent is what its logarithm would be, or else the mantissa is NaN.
+    """
+    if x.builder.features.exponents and least == 1:
+        return x.native("mantissa"), x.native("exponent")
+    form = format_of(x)
+    subnormal = x < form.tiny
+    start = bits_of(x.like(least))
+    offset = bits_of(select(subnormal, x * 2.0**form.fraction_bits, x)) + (bits_of(x.like(1)) - start)
+    mantissa = ((offset & ((1 << form.fraction_bits) - 1)) + start).bitcast(x.dtype)
+    shifted = ((offset >> form.fraction_bits) | bits_of(x.like(form.shifter))).bitcast(x.dtype)
+    bias = x.like(form.shifter + form.bias)
+    exponent = shifted - select(subnormal, bias + form.fraction_bits, bias)
+    special = select(x < 0, math.nan, select(x.eq(0), -math.inf, x))
+    return mantissa, select((x > 0) & (x < math.inf), exponent, special)
 
 
 def frexp(x: Value) -> tuple[Value, Value]:

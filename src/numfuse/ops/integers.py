@@ -31,7 +31,7 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
     if a.dtype.itemsize == 8:
         quotient = a / b
-    else:  # no processor divides integer packets, and a float that holds both operands gives the same quotient
+    else:  # processors cannot divide integer packets, but a float that holds both gives the same quotient
         real, whole = (F64, a.dtype) if a.dtype.itemsize == 4 else (F32, I32)
         quotient = (a.convert(real) / b.convert(real)).convert(whole).convert(a.dtype)
     return quotient, a - quotient * b

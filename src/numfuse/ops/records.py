@@ -12,6 +12,7 @@ import numpy as np
 from numfuse.ops import casts, comparisons, complexes, floats, halves, integers, remainders
 from numfuse.ops.comparisons import truth
 from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType
+from numfuse.ops.math import complex_functions, exponential, logarithm, powers, special, trigonometric
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select_number
 
 Expansion = Callable[..., Any]
@@ -121,9 +122,9 @@ _ARITHMETIC = [
     _op(np.positive, iufc=_SAME),
     _op(np.negative, iuf=operator.neg, c=Rule(complexes.negative, 2)),
     _op(np.conjugate, iuf=_SAME, c=complexes.conjugate),
-    _op(np.absolute, bu=_SAME, i=integers.absolute, f=abs),
+    _op(np.absolute, bu=_SAME, i=integers.absolute, f=abs, c=_near(complex_functions.absolute, 22)),
     _op(np.fabs, f=abs),
-    _op(np.sign, iu=Rule(integers.sign, 2), f=Rule(floats.sign, 5)),
+    _op(np.sign, iu=Rule(integers.sign, 2), f=Rule(floats.sign, 5), c=_near(complex_functions.sign, 45)),
     _op(np.heaviside, f=Rule(floats.heaviside, 6)),
     _op(np.gcd, iu=Rule(integers.gcd, 400)),
     _op(np.lcm, iu=Rule(integers.lcm, 420)),
@@ -246,9 +247,53 @@ _MOVES = [
     _op("complex", f=Rule(Complex, 0)),
 ]
 
-_FUNCTIONS = [
-    _op(np.sqrt, f=Rule(_native("sqrt"), 6)),
-    _op(np.power, iu=Rule(integers.power, 20)),
+_POWERS = [
+    _op(np.sqrt, f=Rule(_native("sqrt"), 6), c=_near(complex_functions.sqrt, 45)),
+    _op(np.cbrt, f=_near(powers.cbrt, 36)),
+    _op(np.hypot, f=_near(powers.hypot, 22)),
+    _op(
+        np.power,
+        iu=Rule(integers.power, 20),
+        f=_near(powers.power, 60),
+        c=_near(complex_functions.power, 300),
+    ),
+    _op(np.float_power, f=_near(powers.power, 60), c=_near(complex_functions.power, 300)),
+    _op(np.exp, f=_near(exponential.exp, 15), c=_near(complex_functions.exp, 60)),
+    _op(np.exp2, f=_near(exponential.exp2, 15)),
+    _op(np.expm1, f=_near(exponential.expm1, 25)),
+    _op(np.log, f=_near(logarithm.log, 16), c=_near(complex_functions.log, 95)),
+    _op(np.log2, f=_near(logarithm.log2, 42)),
+    _op(np.log10, f=_near(logarithm.log10, 42)),
+    _op(np.log1p, f=_near(logarithm.log1p, 28)),
+    _op(np.logaddexp, f=_near(logarithm.logaddexp, 48)),
+    _op(np.logaddexp2, f=_near(logarithm.logaddexp2, 75)),
 ]
 
-OPS: dict[str, Op] = {op.name: op for op in _ARITHMETIC + _BITS + _ORDER + _ANATOMY + _MOVES + _FUNCTIONS}
+_TRIGONOMETRY = [
+    _op(np.sin, f=_near(trigonometric.sin, 26), c=_near(complex_functions.sin, 80)),
+    _op(np.cos, f=_near(trigonometric.cos, 26), c=_near(complex_functions.cos, 80)),
+    _op(np.tan, f=_near(trigonometric.tan, 50), c=_near(complex_functions.tan, 140)),
+    _op(np.arcsin, f=_near(trigonometric.arcsin, 32)),
+    _op(np.arccos, f=_near(trigonometric.arccos, 32)),
+    _op(np.arctan, f=_near(trigonometric.arctan, 40)),
+    _op(np.arctan2, f=_near(trigonometric.arctan2, 44)),
+    _op(np.sinh, f=_near(exponential.sinh, 30), c=_near(complex_functions.sinh, 80)),
+    _op(np.cosh, f=_near(exponential.cosh, 30), c=_near(complex_functions.cosh, 80)),
+    _op(np.tanh, f=_near(exponential.tanh, 30), c=_near(complex_functions.tanh, 140)),
+    _op(np.arcsinh, f=_near(logarithm.arcsinh, 65)),
+    _op(np.arccosh, f=_near(logarithm.arccosh, 65)),
+    _op(np.arctanh, f=_near(logarithm.arctanh, 45)),
+]
+
+_SCIPY = [
+    _op("erf", f=_near(special.erf, 28)),
+    _op("erfc", f=_near(special.erfc, 50)),
+    _op("ndtr", f=_near(special.ndtr, 46)),
+    _op("expit", f=_near(exponential.expit, 28)),
+    _op("gammaln", f=_near(special.gammaln, 90)),
+    _op("xlogy", f=_near(logarithm.xlogy, 38)),
+]
+
+OPS: dict[str, Op] = {
+    op.name: op for op in _ARITHMETIC + _BITS + _ORDER + _ANATOMY + _MOVES + _POWERS + _TRIGONOMETRY + _SCIPY
+}

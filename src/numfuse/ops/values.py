@@ -45,6 +45,10 @@ NATIVE = {
     "convert": "biuf",  # never to bool; a float out of an integer's range gives any value
     "bitcast": "iuf",
     "lookup": "iu",  # the entry of a constant table; the index is in range
+    # Only where `Features.exponents`. These take subnormals as they take any other number.
+    "scale": "f",  # a * 2**floor(b), rounded once; b is finite or NaN
+    "exponent": "f",  # floor(log2(abs(a))) as a float: -inf for 0, inf for infinities, NaN for NaN
+    "mantissa": "f",  # a / 2**exponent(a), from 1 up to 2; 1 for either zero and inf; NaN for a < 0 and NaN
 }
 
 
@@ -54,6 +58,8 @@ class Features:
 
     fma: bool
     half: bool  # `convert` between float16 and float32
+    exponents: bool = False  # `scale`, `exponent` and `mantissa`
+    small_tables: bool = False  # a `lookup` in at most 128 bytes of floats costs no more than arithmetic
 
 
 class Builder(Protocol):
@@ -195,6 +201,12 @@ def select(condition: Value, yes: Operand, no: Operand) -> Value:
 def lookup(table: Sequence[float], index: Value, dtype: DType) -> Value:
     """`table[index]`, with the entries rounded to `dtype`."""
     return index.builder.emit("lookup", dtype, index, attr=np.array(table, dtype).tobytes())
+
+
+def lookup_row(columns: Sequence[Sequence[float]], key: Value, dtype: DType) -> list[Value]:
+    """The entry of each column that the low bits of `key` pick. The columns' length is a power of two."""
+    index = key & (len(columns[0]) - 1)
+    return [lookup(column, index, dtype) for column in columns]
 
 
 def select_number(condition: Value, yes: Number, no: Number) -> Number:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,13 @@ _ORDER = {"min": ("fcmp olt", "icmp slt", "icmp ult"), "max": ("fcmp ogt", "icmp
 _INTRINSICS = {"abs": "fabs", "rint": "roundeven"} | {
     op: op for op in ("sqrt", "fma", "floor", "ceil", "trunc")
 }
+# AVX-512's instruction, and its immediate: for a mantissa, "from 1 up to 2, and NaN if negative".
+_EXPONENT_OPS = {
+    "scale": ("scalef", ()),
+    "exponent": ("getexp", ()),
+    "mantissa": ("getmant", (("i32", "12"),)),
+}
+_REGISTER_BYTES = 64
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
@@ -67,6 +75,27 @@ def constants(name: str, numbers: Iterable[object]) -> str:
     return "<" + ", ".join(f"{name} {number}" for number in numbers) + ">"
 
 
+def _register(dtype: DType) -> tuple[str, str, int]:
+    """An AVX-512 register of floats: its type, the suffix of its instructions, and its lanes."""
+    width = _REGISTER_BYTES // dtype.itemsize
+    return vector(element(dtype), width), "pd" if dtype.itemsize == 8 else "ps", width
+
+
+def _fits_registers(lookup: Instr) -> bool:
+    same_width = lookup.dtype.kind == "f" and lookup.dtype.itemsize == lookup.operands[0].dtype.itemsize >= 4
+    return same_width and lookup.lanes > 1 and len(lookup.attr) in (_REGISTER_BYTES, 2 * _REGISTER_BYTES)
+
+
+@functools.cache
+def _table_registers(dtype: DType, table: bytes) -> list[str]:
+    rows = np.frombuffer(table, dtype).reshape(-1, _register(dtype)[2])
+    return [constants(element(dtype), map(literal, row)) for row in rows]
+
+
+def _is_constant(value: Instr, number: int) -> bool:
+    return value.op == "splat" and value.operands[0].op == "const" and value.operands[0].number == number
+
+
 class Speller:
     """Writes the instructions of one function, and collects what they need declared."""
 
@@ -75,6 +104,7 @@ class Speller:
         self.lines: list[str] = []
         self.globals: dict[str, str] = {}
         self.names: dict[Instr, str] = {}
+        self._tables: dict[tuple[DType, bytes], str] = {}
 
     def let(self, text: str) -> str:
         name = f"%v{len(self.lines)}"
@@ -109,6 +139,8 @@ class Speller:
         if op in _INTRINSICS:
             function = f"llvm.{_INTRINSICS[op]}.{mangled(element(instr.dtype), instr.lanes)}"
             return self.call(self.type(instr), function, *((self.type(v), self.names[v]) for v in operands))
+        if op in _EXPONENT_OPS:
+            return self._exponent_op(instr)
         if op == "select":
             return self.let(f"select {', '.join(map(self.typed, operands))}")
         if op == "neg":
@@ -143,7 +175,9 @@ class Speller:
     def _lookup(self, instr: Instr) -> str:
         (index,) = instr.operands
         name, entries = element(instr.dtype), np.frombuffer(instr.attr, instr.dtype)
-        table = f"table{len(self.globals)}"
+        if self.processor.target.features.small_tables and _fits_registers(instr):
+            return self._permute(instr, len(entries))
+        table = self._tables.setdefault((instr.dtype, instr.attr), f"table{len(self._tables)}")
         listed = constants(name, map(literal, entries))[1:-1]
         self.globals[table] = f"@{table} = private constant [{len(entries)} x {name}] [{listed}]"
         wide = self.names[index]
@@ -153,6 +187,64 @@ class Speller:
         if instr.lanes == 1:
             return self.let(f"load {name}, ptr {address}")
         return self.masked_load("gather", name, instr.lanes, address, "splat (i1 true)")
+
+    def _permute(self, instr: Instr, length: int) -> str:
+        """A lookup in a table that is held in one or two AVX-512 registers."""
+        (index,) = instr.operands
+        if index.op == "and" and _is_constant(index.operands[1], length - 1):
+            index = index.operands[0]  # the instruction reads only the low bits anyway
+        kind, suffix, width = _register(instr.dtype)
+        table = _table_registers(instr.dtype, instr.attr)
+
+        def permute(positions: str) -> str:
+            picks = (vector(element(index.dtype), width), positions)
+            if len(table) == 1:
+                name = "df" if suffix == "pd" else "sf"
+                return self.call(kind, f"llvm.x86.avx512.permvar.{name}.512", (kind, table[0]), picks)
+            function = f"llvm.x86.avx512.vpermi2var.{suffix}.512"
+            return self.call(kind, function, (kind, table[0]), picks, (kind, table[1]))
+
+        return self._by_register(instr, [index], permute)
+
+    def _exponent_op(self, instr: Instr) -> str:
+        name, immediate = _EXPONENT_OPS[instr.op]
+        kind, suffix, width = _register(instr.dtype)
+        unmasked = [
+            (kind, "zeroinitializer"),
+            (f"i{width}", "-1"),
+            ("i32", "4"),
+        ]  # in the current rounding mode
+
+        def apply(*registers: str) -> str:
+            arguments = [*((kind, register) for register in registers), *immediate, *unmasked]
+            return self.call(kind, f"llvm.x86.avx512.mask.{name}.{suffix}.512", *arguments)
+
+        return self._by_register(instr, instr.operands, apply)
+
+    def _by_register(self, instr: Instr, operands: Sequence[Instr], apply: Callable[..., str]) -> str:
+        """`instr` from an intrinsic that takes whole AVX-512 registers and nothing else."""
+        name, lanes, width = element(instr.dtype), instr.lanes, _register(instr.dtype)[2]
+        pieces = [apply(*registers) for registers in zip(*(self._padded(v, width) for v in operands))]
+        if lanes == 1:
+            return self.let(f"extractelement {vector(name, width)} {pieces[0]}, i32 0")
+        count = 1 << (len(pieces) - 1).bit_length()
+        whole = self.join(name, width, pieces + ["poison"] * (count - len(pieces)))
+        return (
+            whole if count * width == lanes else self.pick(name, count * width, whole, "poison", range(lanes))
+        )
+
+    def _padded(self, value: Instr, width: int) -> list[str]:
+        """`value` in pieces of `width` lanes, the last filled out to length."""
+        name = element(value.dtype)
+        if value.lanes == 1:
+            return [
+                self.let(f"insertelement {vector(name, width)} zeroinitializer, {self.typed(value)}, i32 0")
+            ]
+        if value.lanes % width == 0:
+            return self.split(value, width)
+        whole, starts = self.names[value], range(0, value.lanes, width)
+        picks = [[min(lane, value.lanes - 1) for lane in range(at, at + width)] for at in starts]
+        return [self.pick(name, value.lanes, whole, "poison", positions) for positions in picks]
 
     def masked_load(self, op: str, name: str, lanes: int, address: str, mask: str) -> str:
         """A masked `load` or `gather`, giving zero in the idle lanes."""

@@ -1,0 +1,74 @@
+"""Powers, roots and lengths."""
+
+import math
+from typing import NamedTuple
+
+from numfuse.ops.floats import by_width, copysign, decompose, flip_sign, isfinite, isinf, scale, sign_bit
+from numfuse.ops.math import coefficients
+from numfuse.ops.math.exponential import limited, scaled_exp
+from numfuse.ops.math.logarithm import precise_log
+from numfuse.ops.math.precision import exact_product, fma, or_zero, polynomial, residual, round_product
+from numfuse.ops.values import Value, greater, select
+
+
+def is_whole(x: Value) -> Value:
+    return x.native("trunc").eq(x)
+
+
+def power(x: Value, y: Value) -> Value:
+    """Barely more than half an ULP off in ordinary ranges, so that powers which are floats come out exact."""
+    logarithm = precise_log(abs(x))
+    product = exact_product(y, logarithm.high)
+    high = select(y.eq(0) | logarithm.high.eq(0), 0, product.high)  # whatever the other factor is
+    size = scaled_exp(limited(high), or_zero(fma(y, logarithm.low, product.low)), precise=True).value()
+    odd = is_whole(y) & ~is_whole(y * 0.5)
+    signed = flip_sign(size, sign_bit(x) & select(odd, sign_bit(y.like(-1)), 0))
+    return select((x < 0) & (x > -math.inf) & ~is_whole(y), math.nan, signed)
+
+
+def cbrt(x: Value) -> Value:
+    mantissa, exponent = decompose(abs(x))
+    thirds, _ = round_product(exponent, 1 / 3)
+    left = fma(thirds, -3, exponent)  # -1, 0 or 1
+    cube = scale(mantissa, left)
+    shift = select(left < 0, 2 ** (1 / 3), select(left > 0, 2 ** (-1 / 3), x.like(1)))
+    inverse = polynomial(mantissa, coefficients.INVERSE_CBRT) * shift
+    if x.dtype.itemsize == 8:  # Newton's step for the inverse root needs no division
+        inverse = fma(fma(inverse * inverse, inverse * -cube, 1), inverse * (1 / 3), inverse)
+    slope = inverse * inverse
+    root = cube * slope
+    square = exact_product(root, root)
+    excess = fma(square.low, root, residual(square.high, root, -cube))
+    root = fma(excess, slope * (-1 / 3), root)
+    return select(isfinite(exponent), copysign(scale(root, thirds), x), x)
+
+
+class Rescaling(NamedTuple):
+    """Brings two numbers into the range where their squares neither overflow nor lose digits."""
+
+    large: Value
+    small: Value
+    octaves: int  # even
+    like: Value
+
+    def choose(self, if_large: float, if_small: float, otherwise: float) -> Value:
+        return select(self.large, if_large, select(self.small, if_small, self.like.like(otherwise)))
+
+    def factor(self, power: float = 1) -> Value:
+        """What the numbers are to be multiplied by, raised to `power`."""
+        return self.choose(2.0 ** (-self.octaves * power), 2.0 ** (self.octaves * power), 1)
+
+
+def rescaling(x: Value, y: Value) -> Rescaling:
+    size, limit = greater(abs(x), abs(y)), by_width(x, (2.0**45, 2.0**450))
+    return Rescaling(size > limit, size < 1 / limit, by_width(x, (90, 600)), x)
+
+
+def length(x: Value, y: Value) -> Value:
+    """`hypot` of numbers that have been rescaled."""
+    return select(isinf(x) | isinf(y), math.inf, fma(x, x, y * y).native("sqrt"))
+
+
+def hypot(x: Value, y: Value) -> Value:
+    scaling = rescaling(x, y)
+    return length(x * scaling.factor(), y * scaling.factor()) * scaling.factor(-1)
