@@ -1,0 +1,1 @@
+"""The graph: pure array operations, with sizes that may be symbols."""

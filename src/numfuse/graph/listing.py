@@ -1,0 +1,135 @@
+"""Graphs as hashable values, so that one which was compiled before is recognised."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
+from numfuse.graph.sizes import Int, current
+from numfuse.ops.dtypes import DType
+
+# kind, attr, positions of the operands, dtype, layout, region
+Row: TypeAlias = tuple[str, Any, tuple[int, ...], DType, Layout, Layout | None]
+_LARGEST_ITEM = 16
+
+
+class Listing(NamedTuple):
+    """All of a graph that decides its plan: not its inputs' addresses, nor its scalars' values."""
+
+    rows: tuple[Row, ...]
+    outputs: tuple[int, ...]
+
+    def graph(self) -> Graph:
+        nodes: list[Node] = []
+        for kind, attr, operands, dtype, layout, region in self.rows:
+            nodes.append(Node(kind, attr, tuple(nodes[k] for k in operands), dtype, layout, region))
+        return Graph(nodes, [nodes[k] for k in self.outputs])
+
+    def with_layouts(self, change: Callable[[Layout], Layout]) -> Listing:
+        changed: dict[Layout | None, Any] = {None: None}
+        rows = []
+        for kind, attr, operands, dtype, layout, region in self.rows:
+            for each in (layout, region):
+                if each not in changed:
+                    changed[each] = change(each)  # type: ignore[arg-type]
+            rows.append((kind, attr, operands, dtype, changed[layout], changed[region]))
+        return Listing(tuple(rows), self.outputs)
+
+    def with_sizes(self, extent: Callable[[Any], Int], distance: Callable[[Any], Int]) -> Listing:
+        """The listing with its extents, and its distances in bytes, passed through two functions."""
+        return self.with_layouts(
+            lambda old: Layout(
+                tuple(map(extent, old.shape)), tuple(map(distance, old.strides)), distance(old.offset)
+            )
+        )
+
+    def generalised(self) -> tuple[Listing, list[Int]]:
+        """The listing with its sizes numbered in order of appearance, equal ones alike, and those sizes."""
+        positions: dict[tuple[bool, int], int] = {}
+        sizes: list[Int] = []
+
+        def number(is_extent: bool, size: Int) -> int:
+            position = positions.setdefault((is_extent, current(size)), len(sizes))
+            if position == len(sizes):
+                sizes.append(size)
+            operator.eq(sizes[position], size)  # guards that they stay equal
+            return _LARGEST_ITEM + 1 + position
+
+        listing = self.with_sizes(
+            lambda size: int(size) if size <= 1 else number(True, size),
+            lambda size: int(size) if abs(size) <= _LARGEST_ITEM else number(False, size),
+        )
+        return listing, sizes
+
+    def homes(self) -> list[int | None]:
+        """For each output, which input it is written into, or None if it needs memory of its own."""
+        inputs = [position for position, row in enumerate(self.rows) if row[0] == "input"]
+        homes = []
+        for position in self.outputs:
+            while self.rows[position][0] in WRITES:
+                position = self.rows[position][2][0]
+            homes.append(inputs.index(position) if position in inputs else None)
+        return homes
+
+    def specialised(self, sizes: Sequence[Int]) -> Listing:
+        """The inverse of `generalised`."""
+
+        def size(number: int) -> Int:
+            return number if number <= _LARGEST_ITEM else sizes[number - _LARGEST_ITEM - 1]
+
+        return self.with_sizes(size, size)
+
+
+class Segment(NamedTuple):
+    """A stretch of a recorded program that is planned on its own."""
+
+    listing: Listing
+    nodes: list[Node]  # one for each row
+    inputs: list[Node]  # real inputs, and results of earlier segments
+    scalars: list[Node]
+    outputs: list[Node]
+
+
+def list_segment(nodes: Iterable[Node], outputs: list[Node]) -> Segment:
+    """List `nodes`, given in the program's order. Any other node that they use becomes an input."""
+    positions: dict[Node, int] = {}
+    rows: list[Row] = []
+    inputs, scalars = [], []
+    for node in nodes:
+        operands = []
+        for operand in node.operands:
+            position = positions.get(operand)
+            if position is None:
+                position = positions[operand] = len(rows)
+                kind = operand.kind if operand.kind in LEAVES else "input"
+                if kind == "input":
+                    inputs.append(operand)
+                elif kind == "scalar":
+                    scalars.append(operand)
+                rows.append(
+                    (kind, operand.attr if kind == "const" else None, (), operand.dtype, operand.layout, None)
+                )
+            operands.append(position)
+        positions[node] = len(rows)
+        rows.append((node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region))
+    listing = Listing(tuple(rows), tuple([positions[output] for output in outputs]))
+    return Segment(listing, list(positions), inputs, scalars, outputs)
+
+
+def list_segments(stretches: Sequence[Sequence[Node]], wanted: Iterable[Node]) -> list[Segment]:
+    """List what it takes to compute `wanted`, with one segment for each stretch that contributes."""
+    needed = set(wanted)
+    segments = []
+    for stretch in reversed(stretches):
+        outputs = [node for node in stretch if node in needed]
+        live = []
+        for node in reversed(stretch):
+            if node in needed:
+                needed.update(node.operands)
+                live.append(node)
+        if live:
+            segments.append(list_segment(reversed(live), outputs))
+    return segments[::-1]

@@ -1,0 +1,188 @@
+"""Sizes as symbols.
+
+A `Size` behaves like the integer that it stands for, and writes what is done with it on a tape: arithmetic
+as steps, comparisons as guards. Running the tape on other integers repeats the arithmetic in microseconds,
+or reports that a comparison came out differently. So code written for integers, such as slicing or the
+scheduler's choices, serves every size for which it would have taken the same path.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+_Function: TypeAlias = Callable[[int, int], Any]
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.values: list[int] = []
+        self._inputs: list[int] = []
+        self._steps: list[tuple[_Function, int, int, int, bool | None]] = []
+        self._constants: dict[int, int] = {}
+        self._known: dict[tuple[_Function, int, int], Any] = {}
+
+    def input(self, value: int) -> Size:
+        self._inputs.append(len(self.values))
+        return self._new(value)
+
+    def placeholder(self) -> Size:
+        """A slot for the caller to fill in after each run."""
+        return self._new(0)
+
+    def slot(self, number: Int) -> int:
+        """Where `number` is found in what `run` returns."""
+        if isinstance(number, Size):
+            return number.slot
+        if number not in self._constants:
+            self._constants[number] = self._new(number).slot
+        return self._constants[number]
+
+    def run(self, inputs: Iterable[int]) -> list[int] | None:
+        """Every value for other inputs, or None if a guard fails."""
+        values = self.values.copy()
+        for slot, value in zip(self._inputs, inputs):
+            values[slot] = value
+        for function, left, right, result, expected in self._steps:
+            if expected is None:
+                values[result] = function(values[left], values[right])
+            elif function(values[left], values[right]) is not expected:
+                return None
+        return values
+
+    def apply(self, function: _Function, left: Int, right: Int) -> Any:
+        key = (function, self.slot(left), self.slot(right))
+        result = self._known.get(key)
+        if result is None:
+            result = function(self.values[key[1]], self.values[key[2]])
+            if isinstance(result, bool):
+                self._steps.append((*key, 0, result))
+            else:
+                result = self._new(result)
+                self._steps.append((*key, result.slot, None))
+            self._known[key] = result
+        return result
+
+    def _new(self, value: int) -> Size:
+        self.values.append(value)
+        return Size(self, len(self.values) - 1, value)
+
+
+class Size:
+    """Hashed by identity, so that looking one up in a dict never depends on its value."""
+
+    __slots__ = ("slot", "tape", "value")
+
+    def __init__(self, tape: Tape, slot: int, value: int) -> None:
+        self.tape = tape
+        self.slot = slot
+        self.value = value
+
+    __hash__ = object.__hash__
+
+    def __repr__(self) -> str:
+        return str(self.value)
+
+    def __index__(self) -> int:
+        """The integer itself, which pins it."""
+        self.tape.apply(operator.eq, self, self.value)
+        return self.value
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, int | Size) and self.tape.apply(operator.eq, self, other))
+
+    def __lt__(self, other: Int) -> bool:
+        return self.tape.apply(operator.lt, self, other)
+
+    def __gt__(self, other: Int) -> bool:
+        return self.tape.apply(operator.lt, other, self)
+
+    def __le__(self, other: Int) -> bool:
+        return not self > other
+
+    def __ge__(self, other: Int) -> bool:
+        return not self < other
+
+    def __add__(self, other: Int) -> Int:
+        return self if _is(other, 0) else self.tape.apply(operator.add, self, other)
+
+    def __sub__(self, other: Int) -> Int:
+        return 0 if other is self else self if _is(other, 0) else self.tape.apply(operator.sub, self, other)
+
+    def __rsub__(self, other: int) -> Int:
+        return self.tape.apply(operator.sub, other, self)
+
+    def __mul__(self, other: Int) -> Int:
+        return 0 if _is(other, 0) else self if _is(other, 1) else self.tape.apply(operator.mul, self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __floordiv__(self, other: Int) -> Int:
+        return (
+            self if _is(other, 1) else 1 if other is self else self.tape.apply(operator.floordiv, self, other)
+        )
+
+    def __rfloordiv__(self, other: int) -> Int:
+        return other and self.tape.apply(operator.floordiv, other, self)
+
+    def __mod__(self, other: Int) -> Int:
+        return self.tape.apply(operator.mod, self, other)
+
+    def __rmod__(self, other: int) -> Int:
+        return other and self.tape.apply(operator.mod, other, self)
+
+    def __neg__(self) -> Int:
+        return 0 - self
+
+    def __abs__(self) -> Int:
+        return -self if self < 0 else self
+
+
+Int: TypeAlias = int | Size
+Shape: TypeAlias = tuple[Int, ...]
+
+
+def _is(number: Int, constant: int) -> bool:
+    return type(number) is int and number == constant
+
+
+def _unguarded(function: _Function, left: Int, right: Int) -> Int:
+    for number in (left, right):
+        if isinstance(number, Size):
+            return number.tape.apply(function, left, right)
+    return function(left, right)  # type: ignore[arg-type]
+
+
+def smaller(left: Int, right: Int) -> Int:
+    """`min` without a guard."""
+    return _unguarded(min, left, right)
+
+
+def larger(left: Int, right: Int) -> Int:
+    """`max` without a guard."""
+    return _unguarded(max, left, right)
+
+
+def ceil_div(numerator: Int, denominator: Int) -> Int:
+    return (numerator + (denominator - 1)) // denominator
+
+
+def product(numbers: Iterable[Int]) -> Int:
+    result: Int = 1
+    for number in numbers:
+        result = result * number
+    return result
+
+
+def current(number: Int) -> int:
+    """The value today, without a guard: for reports, and for choices that cannot change a result."""
+    return number.value if isinstance(number, Size) else number
+
+
+def resolve(number: Int, values: Sequence[int]) -> int:
+    """The value in a run of the tape."""
+    return values[number.slot] if isinstance(number, Size) else number

@@ -1,0 +1,55 @@
+"""Reductions, as an identity and a way to combine two partial results.
+
+A partial result is a tuple: one number for a ufunc's reduction, a value and its index for `argmax`.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.ops.dtypes import I64, DType, component
+from numfuse.ops.records import OPS
+from numfuse.ops.values import Builder, Complex, Number, Value, select
+
+_IDENTITIES = {"add": 0, "multiply": 1, "logical_or": 0, "logical_and": 1}
+_IDENTITIES |= {"logical_xor": 0, "bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": -1}
+_SEEKS_LARGEST = {"maximum": True, "minimum": False, "argmax": True, "argmin": False}
+_SKIPS_NAN = ("fmax", "fmin")
+
+REDUCERS = frozenset({*_IDENTITIES, *_SEEKS_LARGEST, *_SKIPS_NAN})
+
+
+def identity(builder: Builder, reducer: str, dtype: DType) -> tuple[Number, ...]:
+    start: Any
+    if reducer in _IDENTITIES:
+        start = _IDENTITIES[reducer]
+    elif dtype.kind in "fc":
+        start = np.nan if reducer in _SKIPS_NAN else -np.inf if _SEEKS_LARGEST[reducer] else np.inf
+    else:
+        lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        start = lowest if _SEEKS_LARGEST.get(reducer, reducer == "fmax") else highest
+    first = builder.const(start, component(dtype))
+    if reducer.startswith("arg"):
+        return first, builder.const(np.iinfo(I64).max, I64)
+    return (
+        Complex(first, first.like(0) if reducer == "multiply" else first) if dtype.kind == "c" else first,
+    )
+
+
+def combine(reducer: str, dtype: DType, left: Sequence[Any], right: Sequence[Any]) -> tuple[Number, ...]:
+    if not reducer.startswith("arg"):
+        return (OPS[reducer].expand([left[0], right[0]], dtype),)
+    (old, old_index), (new, new_index) = left, right
+    better: Value = new > old if _SEEKS_LARGEST[reducer] else new < old
+    tied = new.eq(old)
+    if dtype.kind == "f":  # a NaN beats every number, and ties with another NaN
+        better = better | (new.ne(new) & old.eq(old))
+        tied = tied | (new.ne(new) & old.ne(old))
+    wins = better | (tied & (new_index < old_index))
+    return select(wins, new, old), select(wins, new_index, old_index)
+
+
+def rounds(reducer: str, dtype: DType) -> bool:
+    """Whether the order of combining changes the result."""
+    return dtype.kind in "fc" and reducer in ("add", "multiply")
