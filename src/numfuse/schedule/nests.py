@@ -1,0 +1,145 @@
+"""Loop nests, which become kernels, and the steps that run between them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node, Scatter
+from numfuse.graph.sizes import Int
+from numfuse.ops.dtypes import DType
+from numfuse.schedule.exprs import (
+    Access,
+    Axis,
+    Buffer,
+    Expr,
+    Exprs,
+    Linear,
+    bounds,
+    postorder,
+    renamed,
+    rewrite,
+)
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Expr
+    indices: tuple[Expr, ...] = ()  # one for each of `access.picks`
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Independent rows (the outer axes), each with ordered passes over the inner axes.
+
+    Element-wise code has no inner axis. All of an element's loads happen before its stores.
+    """
+
+    axes: tuple[Axis, ...]  # the outermost in memory first
+    stores: tuple[Store, ...]
+    inner: frozenset[Axis] = frozenset()
+    split: bool = False  # tasks share the inner axes, so reductions end in a second phase
+    scatter: Scatter | None = None
+    scans: bool = False
+    nodes: frozenset[Node] = frozenset()  # what it computes
+    reasons: tuple[str, ...] = ()  # why its results are in memory
+    tiles: Mapping[Axis, Int] = field(default_factory=dict)  # how much of each axis one task takes
+    counters: Mapping[Axis, Axis] = field(default_factory=dict)  # the axis that numbers a split axis's tiles
+
+    @property
+    def outer(self) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.axes if axis not in self.inner)
+
+    @property
+    def vector(self) -> Axis | None:
+        """The axis that packets run along."""
+        return next((a for a in reversed(self.axes) if not a.tiny), self.axes[-1] if self.axes else None)
+
+    @property
+    def ordered(self) -> bool:
+        """Whether its elements depend on each other, so that it must stay as it is."""
+        return self.scans or self.scatter is not None
+
+    @functools.cached_property
+    def exprs(self) -> list[Expr]:
+        return postorder(expr for store in self.stores for expr in (store.value, *store.indices))
+
+    @functools.cached_property
+    def loads(self) -> list[Access]:
+        return [access for expr in self.exprs if (access := expr.access)]
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [*self.loads, *(store.access for store in self.stores)]
+
+    @functools.cached_property
+    def reads(self) -> set[Buffer]:
+        return {access.buffer for access in self.loads}
+
+    @functools.cached_property
+    def writes(self) -> set[Buffer]:
+        return {store.access.buffer for store in self.stores}
+
+    def rewritten(self, change: Callable[[Expr, tuple[Expr, ...]], Expr]) -> Nest:
+        changed = rewrite(self.exprs, change)
+        stores = [
+            Store(s.access, changed[s.value], tuple(changed[i] for i in s.indices)) for s in self.stores
+        ]
+        return replace(self, stores=tuple(stores))
+
+    def reindexed(self, exprs: Exprs, indices: Mapping[Axis, Linear]) -> Nest:
+        """The nest with some axes replaced: each by another axis, or by a constant."""
+        nest = self.rewritten(lambda expr, operands: exprs.substitute(expr, operands, indices))
+        return replace(
+            nest,
+            axes=tuple(new for axis in self.axes for new in renamed(axis, indices)),
+            inner=frozenset(new for axis in self.inner for new in renamed(axis, indices)),
+            stores=tuple(store._replace(access=store.access.substitute(indices)) for store in nest.stores),
+        )
+
+
+class Operand(NamedTuple):
+    buffer: Buffer
+    layout: Layout
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class HostStep:
+    """An opaque node or a check."""
+
+    node: Node
+    operands: tuple[Operand, ...]  # an opaque node's result comes first
+    reads: set[Buffer]
+    writes: set[Buffer]
+
+
+Step: TypeAlias = Nest | HostStep
+
+
+def disjoint(left: Access, right: Access) -> bool:
+    """Whether two accesses surely never touch the same byte."""
+    if left.buffer is not right.buffer:
+        return True
+    if left.picks or right.picks:
+        return False
+    (low, high), (other_low, other_high) = bounds(left.address), bounds(right.address)
+    if high + left.dtype.itemsize <= other_low or other_high + right.dtype.itemsize <= low:
+        return True
+    # Columns of one table: every stride is a multiple of the row, and they sit at different places in it.
+    strides = [abs(stride) for access in (left, right) for _, stride in access.address.terms]
+    if not strides:
+        return False
+    row = min(strides)
+    if row < left.dtype.itemsize + right.dtype.itemsize or any(stride % row != 0 for stride in strides):
+        return False
+    gap = (right.address.offset - left.address.offset) % row
+    return left.dtype.itemsize <= gap <= row - right.dtype.itemsize
+
+
+def clash(store: Access, other: Access) -> bool:
+    """Whether `other` may touch what `store` writes for a different element."""
+    return not (store == other and not store.picks) and not disjoint(store, other)

@@ -1,0 +1,224 @@
+"""Decide which nodes are stored. Every other node is computed inline, wherever it is used.
+
+Being stored is not final: `merging` joins a producer with its consumers where their loops agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from numfuse.graph.layout import IndexMap, index_map
+from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
+from numfuse.graph.sizes import Shape, product
+from numfuse.ops.dtypes import component
+from numfuse.ops.records import OPS
+from numfuse.schedule.exprs import GATHER_COST, SEARCH_COST, TINY
+
+# In vector instructions. Writing a packet to memory and reading it back takes about as long as this many.
+_STORE_COST = 32
+_BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
+_PIECE_COST = 8  # the most that is worth computing everywhere, to be used in a small region
+_MOST_PIECES = 9
+_DEEPEST = 64  # bounds the recursion that builds expressions
+
+
+@dataclass
+class Placement:
+    stored: dict[Node, str] = field(default_factory=dict)  # with the reason
+    selects: set[Node] = field(default_factory=set)  # updates computed as "new inside the region, else old"
+
+
+class _Use(NamedTuple):
+    """One evaluation of an inline node."""
+
+    root: Node  # the stored node that it is computed for
+    path: Hashable  # the views in between; another path means other elements
+    repeated: bool = False  # for each element of a broadcast
+    reduced: bool = False  # inside a reduction's loop
+    depth: int = 0
+
+
+def place(graph: Graph) -> Placement:
+    """No inline node reads memory after it has been overwritten, or is recomputed at a loss."""
+    placement = _required(graph)
+    stored = placement.stored
+    times = {node: time for time, node in enumerate(graph.nodes)}
+    expiries = _expiries(graph, placement, times)
+    uses: dict[Node, set[_Use]] = {node: set() for node in graph.nodes}
+    for node in reversed(graph.nodes):
+        if node not in stored and node.operands:
+            if any(times[use.root] > expiries[node] for use in uses[node]):
+                stored[node] = "it is computed from memory that is overwritten before its last use"
+            elif reason := _worth_storing(node, uses[node], stored):
+                stored[node] = reason
+        for use in {_Use(node, None)} if node in stored else uses[node]:
+            for operand, operand_use in _operand_uses(node, use, placement):
+                if operand not in stored:
+                    uses[operand].add(operand_use)
+    return placement
+
+
+def window(node: Node) -> IndexMap | None:
+    """How a view indexes its source, if it can be computed without storing that."""
+    source, region = node.operands[0], node.where
+    if source.dtype.kind == "c" and node.dtype == component(source.dtype):
+        region = region._replace(offset=region.offset - region.offset % source.dtype.itemsize)
+    elif node.dtype != source.dtype and (
+        node.dtype.itemsize != source.dtype.itemsize or "c" in (node.dtype.kind, source.dtype.kind)
+    ):
+        return None
+    return index_map(region, source.layout)
+
+
+def box(update: Node) -> IndexMap | None:
+    """How an update's region indexes the array, if it is a box of unit steps."""
+    coordinates = index_map(update.where, update.layout) if update.operands[1].dtype == update.dtype else None
+    if coordinates is None:
+        return None
+    steps = [step for coordinate in coordinates for step in coordinate.steps]
+    simple = all(len(c.steps) <= 1 for c in coordinates) and len({axis for axis, _ in steps}) == len(steps)
+    return coordinates if simple and all(step == 1 for _, step in steps) else None
+
+
+def _required(graph: Graph) -> Placement:
+    """What has to be in memory whatever it costs."""
+    placement = Placement()
+    stored = placement.stored
+    for node in graph.nodes:
+        if node.kind in ("input", "scan", "scatter", "opaque", "check"):
+            stored[node] = (
+                f"it is the result of {node.attr.name if node.kind == 'opaque' else 'a ' + node.kind}"
+            )
+        if node.kind in ("opaque", "check"):
+            for operand in node.operands:
+                stored.setdefault(
+                    operand.operands[0] if operand.kind == "view" else operand, f"{node.attr.name} reads it"
+                )
+        elif node.kind in ("gather", "scatter", "search"):
+            stored.setdefault(node.operands[0], f"a {node.kind} needs all of it")
+        elif node.kind == "view" and node.operands[0] not in stored and window(node) is None:
+            stored[node.operands[0]] = "a view merges its axes or reads its bytes as another type"
+    stored.update((node, "it is a result") for node in graph.outputs if node.kind != "check")
+    pieces: dict[Node, int] = {}
+    for node in graph.of_kind("update"):
+        old = node.operands[0]
+        pieces[node] = pieces.get(old, 0) + 1
+        if old not in stored and pieces[node] <= _MOST_PIECES and _selectable(node, stored):
+            placement.selects.add(node)
+        else:
+            stored.setdefault(old, "part of it is overwritten")
+            stored.setdefault(node, "it is written in place")
+    return placement
+
+
+def _selectable(update: Node, stored: dict[Node, str]) -> bool:
+    """Whether computing the new values everywhere, and keeping those in the region, wastes little."""
+    if box(update) is None or len(update.where.shape) > len(update.shape):
+        return False
+    if update.where.size * TINY >= update.layout.size:
+        return True
+    return _cost(update.operands[1], stored, _PIECE_COST) <= _PIECE_COST
+
+
+def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dict[Node, int]:
+    """For each node, the last time at which the memory that it is computed from is intact."""
+    never = len(times)
+    overwritten = {
+        n.operands[0]: times[n] for n in graph.nodes if n.kind in WRITES and n not in placement.selects
+    }
+    expiries: dict[Node, int] = {}
+    for node in graph.nodes:
+        sources = [overwritten.get(o, never) if o in placement.stored else expiries[o] for o in node.operands]
+        expiries[node] = min(sources, default=never)
+    return expiries
+
+
+def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str | None:
+    if node.kind == "view":
+        return None
+    if node.kind == "reduce" and not _is_short(node):
+        (use, *others) = uses
+        nested = use.reduced and not use.repeated and not others and _is_pairwise(node, stored)
+        return None if nested else "it is a reduction, which ends before its users start"
+    if any(use.depth > _DEEPEST for use in uses):
+        return "its expression is very deep"
+    if not node.shape:
+        return None  # computed once, before any loop
+    if any(use.repeated for use in uses) and _cost(node, stored, _BROADCAST_COST) > _BROADCAST_COST:
+        return "it is broadcast, and would be computed again for each repeat"
+    evaluations = len({(use.root, use.path) for use in uses})
+    if evaluations > 1 and (evaluations - 1) * _cost(node, stored, _STORE_COST) > _STORE_COST:
+        return "it is used in several places, and dearer to compute than to load"
+    return None
+
+
+def _is_short(reduction: Node) -> bool:
+    """Whether it can be unrolled into element-wise code."""
+    extents = [reduction.operands[0].shape[axis] for axis in reduction.attr[1]]
+    return any(extent > TINY for extent in reduction.shape) and product(extents) <= TINY
+
+
+def _is_pairwise(reduction: Node, stored: dict[Node, str]) -> bool:
+    """Whether everything that it reads is broadcast, as in a table of distances."""
+    size = reduction.operands[0].layout.size
+    sources = [node for node in _cone(reduction, stored) if node in stored]
+    return len(reduction.shape) > 1 and all(node.layout.size * TINY < size for node in sources)
+
+
+def _cone(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
+    """`node`, the inline nodes that it is computed from, and the stored ones that those read."""
+    seen, pending = {node}, [node]
+    while pending:
+        each = pending.pop()
+        yield each
+        if each not in stored:
+            pending.extend(operand for operand in each.operands if operand not in seen)
+            seen.update(each.operands)
+
+
+def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
+    """What computing an element inline takes. Counting stops once that is more than `enough`."""
+    total = 0
+    long = stored | {
+        n: "" for n in _cone(node, stored) if n.kind == "reduce" and n is not node and not _is_short(n)
+    }
+    for each in _cone(node, long):
+        if each.kind in LEAVES or not each.shape:
+            continue
+        if each in long or each.kind in ("view", "iota"):
+            total += 1
+        elif each.kind == "map":
+            total += OPS[each.attr].cost(each.operands[0].dtype)
+        else:
+            total += {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0}.get(each.kind, TINY)
+        if total > enough:
+            break
+    return total
+
+
+def _operand_uses(node: Node, use: _Use, placement: Placement) -> Iterator[tuple[Node, _Use]]:
+    use = use._replace(depth=use.depth + 1)
+    if node.kind == "view":
+        repeated = any(
+            stride == 0 and extent > TINY for extent, stride in zip(node.shape, node.where.strides)
+        )
+        yield node.operands[0], use._replace(path=(use.path, node.region), repeated=use.repeated or repeated)
+    elif node.kind == "reduce":
+        use = use._replace(path=(use.path, node.attr[1]), reduced=use.reduced or not _is_short(node))
+        yield from ((operand, use) for operand in node.operands)
+    elif node.kind in WRITES:
+        old, *others = node.operands
+        yield old, use
+        shape = node.where.shape[: len(node.where.shape) - len(others) + 1]
+        use = use._replace(path=(use.path, node.region))
+        yield from ((operand, _broadcast(use, operand, shape)) for operand in others)
+    else:
+        yield from ((operand, _broadcast(use, operand, node.shape)) for operand in node.operands)
+
+
+def _broadcast(use: _Use, operand: Node, shape: Shape) -> _Use:
+    padded = (1,) * (len(shape) - len(operand.shape)) + operand.shape
+    repeated = any(mine == 1 and theirs > TINY for mine, theirs in zip(padded, shape))
+    return use._replace(repeated=True) if repeated else use

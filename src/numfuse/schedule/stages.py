@@ -1,0 +1,202 @@
+"""Make one step for each stored node, with everything that is inline written out as an expression."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import WRITES, Graph, Node
+from numfuse.graph.sizes import Shape
+from numfuse.ops.dtypes import BOOL, I64
+from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
+from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
+from numfuse.schedule.ordering import order_axes
+from numfuse.schedule.placement import Placement, box, window
+from numfuse.schedule.snapshots import avoid_overwriting
+
+Index: TypeAlias = tuple[Linear, ...]  # one for each axis of a node
+
+
+def build_stages(graph: Graph, placement: Placement, exprs: Exprs) -> tuple[list[Step], dict[Node, Buffer]]:
+    """The steps, in an order that is right, and the buffer of each stored node."""
+    builder = _Stages(graph, placement, exprs)
+    steps: list[Step] = []
+    for node in graph.nodes:
+        if node in placement.stored:
+            steps += builder.steps(node)
+    return steps, builder.buffers
+
+
+def _domain(shape: Shape) -> tuple[list[Axis], Index]:
+    axes = [None if extent == 1 else Axis(extent) for extent in shape]
+    return [axis for axis in axes if axis], tuple(Linear.along(axis) if axis else Linear() for axis in axes)
+
+
+def _broadcast(index: Index, operand: Node) -> Index:
+    own = index[len(index) - len(operand.shape) :]
+    return tuple([Linear() if extent == 1 else linear for linear, extent in zip(own, operand.shape)])
+
+
+def _address(layout: Layout, index: Index) -> Linear:
+    return Linear.of(layout.offset, zip(index, layout.strides))
+
+
+class _Stages:
+    def __init__(self, graph: Graph, placement: Placement, exprs: Exprs) -> None:
+        self.placement = placement
+        self.exprs = exprs
+        self.buffers: dict[Node, Buffer] = {}
+        self.scalars = {node: position for position, node in enumerate(graph.of_kind("scalar"))}
+        self.made: dict[tuple[Node, Index, Expr], Expr] = {}
+
+    def steps(self, node: Node) -> list[Step]:
+        in_place = node.kind in WRITES and node not in self.placement.selects
+        if in_place:
+            buffer = self.buffers[node.operands[0]]
+        else:
+            buffer = Buffer(node.layout.size * node.dtype.itemsize, given=node.kind == "input")
+        steps: list[Step] = []
+        self.made = {}
+        if node.kind in ("opaque", "check"):
+            steps = [self._host_step(node, buffer)]
+        elif node.kind not in ("input", "empty"):
+            nest = self._write(node, buffer) if in_place else self._fill(node, buffer)
+            nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
+            nest = replace(nest, nodes=nodes, reasons=(self.placement.stored[node],))
+            steps = [order_axes(each) for each in avoid_overwriting(nest, self.exprs)]
+        self.buffers[node] = buffer
+        return steps
+
+    def _host_step(self, node: Node, buffer: Buffer) -> HostStep:
+        operands = [
+            Operand(self.buffers[each], each.layout, each.dtype)
+            if each in self.buffers
+            else Operand(self.buffers[each.operands[0]], each.where, each.dtype)
+            for each in node.operands
+        ]
+        reads = {operand.buffer for operand in operands}
+        if node.raises:  # earlier writes to the caller's memory land first, and later ones wait
+            reads.update(each for each in self.buffers.values() if each.given)
+        if node.kind == "check":
+            return HostStep(node, tuple(operands), reads, set())
+        return HostStep(node, (Operand(buffer, node.layout, node.dtype), *operands), reads, {buffer})
+
+    def _fill(self, node: Node, buffer: Buffer) -> Nest:
+        """The nest that computes all of `node`."""
+        axes, index = _domain(node.shape)
+        access = Access(buffer, _address(node.layout, index), node.dtype)
+        if node.kind == "scan":
+            op, position = node.attr
+            along = tuple(index[position].axes)
+            value = self.value(node.operands[0], index, self.exprs.true)
+            value = self.exprs.make("scan", (op, along), (value,), node.dtype)
+            return Nest(tuple(axes), (Store(access, value),), frozenset(along), scans=True)
+        value = self._compute(node, index, self.exprs.true)
+        inner = value.operands[0].attr[1] if node.kind == "reduce" and value.kind == "part" else ()
+        if axes and all(axis.tiny for axis in inner) and not all(axis.tiny for axis in axes):
+            inner = ()  # unrolled later, so the nest is element-wise
+        return Nest((*axes, *inner), (Store(access, value),), frozenset(inner))
+
+    def _write(self, node: Node, buffer: Buffer) -> Nest:
+        """The nest that writes the region of an update or scatter."""
+        _, new, *indices = node.operands
+        rank = len(node.where.shape) - len(indices)
+        axes, index = _domain(node.where.shape[:rank])
+        value, *picked = self._broadcast_all([new, *indices], index, self.exprs.true)
+        access = Access(buffer, _address(node.where, index), new.dtype, node.where.strides[rank:])
+        return Nest(tuple(axes), (Store(access, value, tuple(picked)),), scatter=node.attr)
+
+    def value(self, node: Node, index: Index, guard: Expr) -> Expr:
+        """The element of `node` at `index`. Where `guard` is false, the index may be out of range."""
+        key = (node, index, guard)
+        if key not in self.made:
+            stored = node in self.buffers
+            self.made[key] = (
+                self._load(node, node, node.layout, index, guard)
+                if stored
+                else self._compute(node, index, guard)
+            )
+        return self.made[key]
+
+    def _broadcast_all(self, nodes: Iterable[Node], index: Index, guard: Expr) -> tuple[Expr, ...]:
+        return tuple([self.value(node, _broadcast(index, node), guard) for node in nodes])
+
+    def _load(
+        self, node: Node, source: Node, layout: Layout, index: Index, guard: Expr, picked: Sequence[Expr] = ()
+    ) -> Expr:
+        access = Access(
+            self.buffers[source], _address(layout, index), node.dtype, layout.strides[len(index) :]
+        )
+        if all(linear == Linear() for linear in index):
+            guard = self.exprs.true  # the first element is always there
+        return self.exprs.make("load", access, (guard, *picked), node.dtype)
+
+    def _compute(self, node: Node, index: Index, guard: Expr) -> Expr:
+        make, operands = self.exprs.make, node.operands
+        match node.kind:
+            case "map":
+                return make("apply", node.attr, self._broadcast_all(operands, index, guard), node.dtype)
+            case "scalar":
+                return make("scalar", self.scalars[node], (), node.dtype)
+            case "const" | "empty":
+                return make("const", node.attr or bytes(node.dtype.itemsize), (), node.dtype)
+            case "iota":
+                return make("index", index[0], (), I64)
+            case "view":
+                return self._view(node, index, guard)
+            case "reduce":
+                return self._reduce(node, index, guard)
+            case "update":
+                return self._select(node, index, guard)
+            case "gather":
+                picked = self._broadcast_all(operands[1:], index, guard)
+                return self._load(node, operands[0], node.where, index, guard, picked)
+        table = operands[0]
+        access = Access(self.buffers[table], Linear(), table.dtype, table.layout.strides)
+        return make(
+            "search", (access, table.shape[0], node.attr), (self.value(operands[1], index, guard),), I64
+        )
+
+    def _view(self, node: Node, index: Index, guard: Expr) -> Expr:
+        (source,) = node.operands
+        if source in self.buffers:
+            return self._load(node, source, node.where, index, guard)
+        moved = tuple(
+            Linear.of(c.start, ((index[axis], step) for axis, step in c.steps)) for c in window(node) or ()
+        )
+        value = self.value(source, moved, guard)
+        if node.dtype == source.dtype:
+            return value
+        if source.dtype.kind != "c":
+            return self.exprs.apply("bitcast", node.dtype, value)
+        return self.exprs.apply(
+            "imag" if node.where.offset % source.dtype.itemsize else "real", node.dtype, value
+        )
+
+    def _reduce(self, node: Node, index: Index, guard: Expr) -> Expr:
+        reducer, positions = node.attr
+        shape = node.operands[0].shape
+        axes, reduced = _domain(tuple(shape[position] for position in positions))
+        kept, dropped = iter(index), iter(reduced)
+        whole = tuple(next(dropped if position in positions else kept) for position in range(len(shape)))
+        operands = self._broadcast_all(node.operands, whole, guard)
+        state = self.exprs.make("reduce", (reducer, tuple(axes)), operands, operands[0].dtype)
+        return self.exprs.make("part", len(operands) - 1, (state,), node.dtype)
+
+    def _select(self, node: Node, index: Index, guard: Expr) -> Expr:
+        exprs, (old, new) = self.exprs, node.operands
+        inside, within = exprs.true, [Linear()] * len(node.where.shape)
+        for linear, coordinate in zip(index, box(node) or ()):
+            shifted = linear._replace(offset=linear.offset - coordinate.start)
+            for axis, _ in coordinate.steps:
+                within[axis] = shifted
+            extent = node.where.shape[coordinate.steps[0][0]] if coordinate.steps else 1
+            inside = exprs.both(inside, exprs.make("inside", (shifted, extent), (), BOOL))
+        if inside is exprs.false:
+            return self.value(old, index, guard)
+        (value,) = self._broadcast_all([new], tuple(within), exprs.both(guard, inside))
+        if old.kind == "empty":
+            return value
+        return exprs.apply("where", node.dtype, inside, value, self.value(old, index, guard))
