@@ -41,6 +41,7 @@ class KernelBuilder:
         self.features = features
         self._scopes = [_Scope(0)]
         self._scratch_count = 0
+        self.active: Value | None = None  # the lanes that hold real data; the others need no rare path
 
     def finish(self, name: str, threads: int = 1) -> Kernel:
         body = self._scopes[0].block
@@ -160,7 +161,9 @@ class KernelBuilder:
         """
         operands = (self.index(start), self.index(stop), self.index(step), *initial)
         block = self._block([operands[0], *initial], lambda i, *carried: body(i, list(carried)), hoists=True)
-        block.results = [cast(Instr, self.splat(r, a.lanes)) for r, a in zip(block.results, block.arguments[1:])]
+        block.results = [
+            cast(Instr, self.splat(r, a.lanes)) for r, a in zip(block.results, block.arguments[1:])
+        ]
         self._scopes.pop()
         return self._structured("loop", operands, (block,), block.results)
 
@@ -182,6 +185,8 @@ class KernelBuilder:
     ) -> Sequence[Value]:
         callee = _routine(routine, tuple(argument.dtype for argument in arguments), self.features)
         lanes = max(map(lanes_of, (when, *usual, *arguments)))
+        if self.active is not None and lanes_of(self.active) == lanes:
+            when = when & self.active
         usual = [self.splat(value, lanes) for value in usual]
         operands = tuple(self.splat(argument, lanes) for argument in arguments)
 
@@ -201,7 +206,12 @@ class KernelBuilder:
         return scope.block
 
     def _structured(
-        self, op: str, operands: tuple[Any, ...], blocks: tuple[Block, ...], like: Sequence[Any], attr: Any = None
+        self,
+        op: str,
+        operands: tuple[Any, ...],
+        blocks: tuple[Block, ...],
+        like: Sequence[Any],
+        attr: Any = None,
     ) -> list[Value]:
         instr = self._ordered(op, BOOL, operands[0].lanes, operands, attr)
         instr.blocks = blocks
@@ -227,14 +237,18 @@ class KernelBuilder:
             scope.block.instrs.append(instr)
         return instr
 
-    def _ordered(self, op: str, dtype: DType, lanes: int, operands: tuple[Any, ...], attr: Any = None) -> Instr:
+    def _ordered(
+        self, op: str, dtype: DType, lanes: int, operands: tuple[Any, ...], attr: Any = None
+    ) -> Instr:
         instr = Instr(self, op, dtype, lanes, operands, attr, len(self._scopes) - 1)
         self._scopes[-1].block.instrs.append(instr)
         return instr
 
 
 @functools.cache
-def _routine(function: Callable[..., Sequence[Value]], dtypes: tuple[DType, ...], features: Features) -> Kernel:
+def _routine(
+    function: Callable[..., Sequence[Value]], dtypes: tuple[DType, ...], features: Features
+) -> Kernel:
     builder = KernelBuilder(features)
     body = builder._scopes[0].block
     body.arguments = [Instr(builder, "argument", dtype, 1, (), None, 0) for dtype in dtypes]
@@ -245,7 +259,11 @@ def _routine(function: Callable[..., Sequence[Value]], dtypes: tuple[DType, ...]
 def _drop_dead(block: Block, live: set[Instr]) -> None:
     kept = []
     for instr in reversed(block.instrs):
-        if instr in live or instr.op in EFFECTS or any(i.op in EFFECTS for b in instr.blocks for i in b.walk()):
+        if (
+            instr in live
+            or instr.op in EFFECTS
+            or any(i.op in EFFECTS for b in instr.blocks for i in b.walk())
+        ):
             live.update(instr.operands)
             for inner in instr.blocks:
                 live.update(inner.results)

@@ -1,0 +1,128 @@
+"""Loads and stores of packets, whatever their stride.
+
+Consecutive elements are moved as they are. Elements a few apart, reversed ones and complex numbers are moved
+as whole packets and shuffled. Only long or data-dependent strides are gathered.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numfuse.kernel.builder import lanes_of
+from numfuse.lower.points import Point, flatten
+from numfuse.ops.dtypes import I32, component
+from numfuse.ops.values import Complex, Number, Value
+from numfuse.schedule.blueprint import Param, Place
+
+
+def buffer_of(point: Point, place: Place) -> Value:
+    return point.builder.buffer(
+        place.pointer.position, component(place.dtype), written=place.written, unit=place.unit
+    )
+
+
+def part_offsets(place: Place) -> list[int]:
+    """Where the real and, if there is one, the imaginary part are, from the place's index."""
+    return [0, place.dtype.itemsize // 2 // place.unit] if place.dtype.kind == "c" else [0]
+
+
+def as_number(parts: Sequence[Value]) -> Number:
+    return Complex(*parts) if len(parts) == 2 else parts[0]
+
+
+def both(left: Value | None, right: Value | None) -> Value | None:
+    return right if left is None else left if right is None else left & right
+
+
+def load(point: Point, place: Place, guard: Value | None = None, picked: Sequence[Value] = ()) -> Number:
+    builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
+    offsets = part_offsets(place)
+    if place.picks or isinstance(stride, Param) or stride == 0 or point.lanes == 1:
+        index = element_index(point, place, picked)
+        lanes = lanes_of(index)
+        mask = both(point.mask, guard) if lanes > 1 else None if guard is None else builder.any(guard)
+        return as_number([builder.load(buffer, index + offset, lanes, mask) for offset in offsets])
+    assert isinstance(place.address.offset, int)
+    positions = [place.address.offset + offset for offset in offsets]
+    # Without a guard all the interleaved accesses are in range, and share their packets.
+    wanted = tuple(range(place.last + 1) if guard is None else positions)
+    key = (place.pointer, guard, wanted)
+    if key not in point.known:
+        windows = _windows(point, place, stride, wanted, guard)
+        point.known[key] = [builder.load(buffer, index, point.lanes, mask) for index, mask in windows]
+    return as_number([builder.shuffle(point.known[key], _spread(point, stride, at)) for at in positions])
+
+
+def element_index(point: Point, place: Place, picked: Sequence[Value]) -> Value:
+    """The index of each lane's element: one number if they all have the same."""
+    index = point.each_lane(place.address)
+    for pick, stride in zip(picked, place.picks):
+        index = index + pick * point.number(stride)
+    return index
+
+
+def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False) -> None:
+    """Store values whose places share a pointer, and so are interleaved."""
+    place = members[0][0]
+    builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
+    parts = {
+        int(member.address.offset) + offset: builder.splat(part, point.lanes)  # type: ignore[arg-type]
+        for member, value in members
+        for offset, part in zip(part_offsets(member), flatten([value]))
+    }
+    if isinstance(stride, Param) or point.lanes == 1:
+        index = point.each_lane(place.address._replace(offset=0))
+        for offset, part in parts.items():
+            builder.store(buffer, index + offset, part, point.mask)
+        return
+    sources = [0] * (abs(stride) * point.lanes)
+    for number, offset in enumerate(parts):
+        for lane, position in enumerate(_spread(point, stride, offset)):
+            sources[position] = number * point.lanes + lane
+    for number, (index, mask) in enumerate(_windows(point, place, stride, tuple(parts), None)):
+        packet = builder.shuffle(
+            list(parts.values()), sources[number * point.lanes : (number + 1) * point.lanes]
+        )
+        builder.store(buffer, index, packet, mask, streaming and mask is None)
+
+
+def _spread(point: Point, stride: int, offset: int) -> list[int]:
+    """Where each lane's element lies among the packets that cover them all."""
+    positions = range(offset, abs(stride) * point.lanes, abs(stride))
+    return list(positions if stride > 0 else reversed(positions))
+
+
+def _windows(
+    point: Point, place: Place, stride: int, wanted: tuple[int, ...], guard: Value | None
+) -> list[tuple[Value, Value | None]]:
+    """The index and mask of each packet that covers the lanes' elements at the offsets `wanted`."""
+    builder, lanes, step = point.builder, point.lanes, abs(stride)
+    start = point.first_lane(place.address._replace(offset=0)) + min(0, stride * (lanes - 1))
+    windows = []
+    for first in range(0, step * lanes, lanes):
+        mask = None
+        if point.count is not None:
+            used = point.count * step
+            low, high = (
+                (builder.index(0), used) if stride > 0 else (step * lanes - used, builder.index(step * lanes))
+            )
+            bounds = [clamp(bound - first, lanes) for bound in (low, high)] if step > 1 else [low, high]
+            mask = builder.between(bounds[0], bounds[1], lanes)
+        if guard is not None:
+            owners = [position // step for position in range(first, first + lanes)]
+            owners = owners if stride > 0 else [lanes - 1 - owner for owner in owners]
+            mask = both(mask, builder.shuffle([guard], owners) if lanes_of(guard) > 1 else guard)
+        if len(wanted) < step:
+            mask = both(mask, _pattern(point, [(first + lane) % step in wanted for lane in range(lanes)]))
+        windows.append((start + first, mask))
+    return windows
+
+
+def clamp(index: Value, highest: int) -> Value:
+    return index.native("max", 0).native("min", highest)
+
+
+def _pattern(point: Point, flags: list[bool]) -> Value:
+    builder = point.builder
+    pair = builder.ramp(point.lanes, I32).ne(0)  # false in lane 0, true in lane 1
+    return builder.shuffle([pair], [int(flag) for flag in flags])

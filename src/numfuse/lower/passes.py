@@ -1,0 +1,263 @@
+"""What every target does with a row: its reductions in order, then its stores.
+
+A target supplies only `sweep`, the way that it walks an axis.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.kernel.builder import KernelBuilder, lanes_of
+from numfuse.lower import memory
+from numfuse.lower.accumulators import Accumulators, Partials
+from numfuse.lower.points import Point, flatten, unflatten
+from numfuse.lower.target import Target
+from numfuse.ops import reducers
+from numfuse.ops.dtypes import I64, U64, component
+from numfuse.ops.records import OPS
+from numfuse.ops.values import Number, Value, select
+from numfuse.schedule.blueprint import Param, Phase, Place, Row, Write
+
+
+class Pass(NamedTuple):
+    axes: tuple[int, ...]
+    reductions: list[int]
+    writes: Sequence[Write] = ()
+
+
+class PhaseLowering(abc.ABC):
+    def __init__(self, builder: KernelBuilder, phase: Phase, target: Target) -> None:
+        self.builder = builder
+        self.phase = phase
+        self.rows = phase.rows
+        self.target = target
+        self.ranges: dict[int, tuple[Value, Value]] = {}  # what this task covers of each axis
+
+    @abc.abstractmethod
+    def sweep(
+        self, point: Point, axes: tuple[int, ...], sums: Accumulators, visit: Callable[[Point], Partials]
+    ) -> Partials:
+        """Call `visit` at every index of `axes`, and combine what it returns."""
+
+    def enter_task(self, task: Value) -> Point:
+        """Work out the task's ranges. Tasks are numbered with the innermost axis running fastest."""
+        point = Point(self.builder)
+        task = task - point.number(self.phase.first_task)
+        tiled = [axis for axis, loop in enumerate(self.phase.loops) if loop.tile]
+        for axis, loop in reversed(list(enumerate(self.phase.loops))):
+            extent = point.number(loop.extent)
+            self.ranges[axis] = (point.number(0), extent)
+            if loop.tile:
+                tile, number = point.number(loop.tile), task
+                if axis != tiled[0]:
+                    count = (extent + tile - 1) / tile
+                    task = task / count
+                    number = number - task * count
+                self.ranges[axis] = (number * tile, (number * tile + tile).native("min", extent))
+                if loop.counter is not None:
+                    point = point.at(loop.counter, number)
+        return point
+
+    def loop(
+        self, start: Value, stop: Value, step: Value | int, carried: Any, body: Callable[[Value, Any], Any]
+    ) -> Any:
+        """`KernelBuilder.loop`, carrying nested tuples."""
+        results = self.builder.loop(
+            start,
+            stop,
+            step,
+            flatten(carried),
+            lambda i, values: flatten(body(i, unflatten(carried, values)) or ()),
+        )
+        return unflatten(carried, results)
+
+    def serial(
+        self, point: Point, axes: Sequence[int], carried: Any, body: Callable[[Point, Any], Any]
+    ) -> Any:
+        """Nested loops over `axes`, one index at a time."""
+        if not axes:
+            return body(point, carried)
+        return self.loop(
+            *self.ranges[axes[0]],
+            1,
+            carried,
+            lambda i, now: self.serial(point.at(axes[0], i), axes[1:], now, body),
+        )
+
+    # Passes
+
+    def row(self, point: Point) -> None:
+        """Everything for one index of the outer axes."""
+        inner = self.phase.inner
+        along = [write for write in self.phase.writes if write.axes & inner]
+        passes = self.passes(point, [write.value for write in self.phase.writes], along)
+        self.run_passes(point, passes)
+        self.write_row(point, [write for write in self.phase.writes if not write.axes & inner])
+
+    def passes(self, point: Point, roots: Iterable[int], writes: Sequence[Write] = ()) -> list[Pass]:
+        """The reductions under `roots` that can run at `point`, as few passes. `writes` go in the last."""
+        levels: dict[int, int] = {}
+        groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+        for number in self.reachable(roots, point.known):
+            row = self.rows[number]
+            levels[number] = max((levels.get(operand, 0) for operand in row.operands), default=0)
+            if row.kind == "reduce" and row.attr[1] and row.axes.issubset(point.indices):
+                levels[number] += 1
+                groups.setdefault((levels[number], row.attr[1]), []).append(number)
+        passes = [Pass(axes, numbers) for (_, axes), numbers in sorted(groups.items())]
+        if writes:
+            axes = tuple(sorted(self.phase.inner))
+            ready = max(levels.get(write.value, 0) for write in writes) < max(levels.values())
+            if not (ready and passes[-1].axes == axes):
+                passes.append(Pass(axes, []))
+            passes[-1] = passes[-1]._replace(writes=writes)
+        return passes
+
+    def roots(self, each: Pass) -> list[int]:
+        return [
+            *(o for number in each.reductions for o in self.rows[number].operands),
+            *(w.value for w in each.writes),
+        ]
+
+    def run_passes(self, point: Point, passes: Sequence[Pass]) -> None:
+        for each in passes:
+            self.run_pass(point, each, functools.partial(self.visit, each))
+
+    def run_pass(self, point: Point, each: Pass, visit: Callable[[Point], Partials]) -> None:
+        self.hoist(point)
+        sums = Accumulators(self.builder, [self.rows[number] for number in each.reductions])
+        point.known.update(zip(each.reductions, self.sweep(point, each.axes, sums, visit)))
+
+    def visit(self, each: Pass, point: Point) -> Partials:
+        self.compute(point, self.roots(each))
+        self.write(point, each.writes)
+        return [self._contribution(point, self.rows[number]) for number in each.reductions]
+
+    def write_row(self, point: Point, writes: Sequence[Write]) -> None:
+        self.write(point, writes)
+
+    def write(self, point: Point, writes: Sequence[Write]) -> None:
+        self.compute(point, [write.value for write in writes])
+        windows: dict[Param, list[Write]] = {}
+        for write in writes:
+            windows.setdefault(write.place.pointer, []).append(write)
+        for window in windows.values():
+            self.store(
+                point, [(write.place, point.known[write.value]) for write in window], window[0].streaming
+            )
+
+    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
+        memory.store(point, members)
+
+    # Values
+
+    def reachable(self, roots: Iterable[int], known: Iterable[Any] = ()) -> list[int]:
+        """The rows that `roots` need and that are not `known`, operands first."""
+        stop = set(known)
+        found, pending = set(), list(roots)
+        while pending:
+            number = pending.pop()
+            if number not in found and number not in stop:
+                found.add(number)
+                pending += self.rows[number].operands
+        return sorted(found)
+
+    def compute(self, point: Point, roots: Sequence[int]) -> None:
+        """Put the values of `roots` in `point.known`."""
+        self.run_passes(point, self.passes(point, roots))
+        self.builder.active = point.mask
+        for number in self.reachable(roots, point.known):
+            point.known[number] = self._value(point, self.rows[number])
+
+    def hoist(self, point: Point) -> None:
+        """Before a loop, compute what does not depend on it. The builder cannot move a rare path's branch."""
+        self.builder.active = point.mask
+        for number, row in enumerate(self.rows):
+            waits = number in point.known or (row.kind in ("reduce", "scan") and row.attr[1])
+            if not waits and row.axes.issubset(point.indices) and all(o in point.known for o in row.operands):
+                point.known[number] = self._value(point, row)
+
+    def _value(self, point: Point, row: Row) -> Any:
+        builder, operands = self.builder, [point.known[operand] for operand in row.operands]
+        match row.kind:
+            case "apply":
+                return OPS[row.attr].expand(operands, row.dtype)
+            case "load":
+                guard = operands.pop(0) if len(operands) > len(row.attr.picks) else None
+                return memory.load(point, row.attr, guard, operands)
+            case "scalar":
+                return builder.param(row.attr.position, row.dtype)
+            case "const":
+                parts = np.frombuffer(row.attr, component(row.dtype))
+                return memory.as_number([builder.const(part, parts.dtype) for part in parts])
+            case "index":
+                return point.each_lane(row.attr)
+            case "inside":
+                return self._inside(point, row)
+            case "search":
+                return self._search(point, row, operands[0])
+            case "part":
+                return operands[0][row.attr]
+        return self._contribution(point, row)  # a reduction that was unrolled
+
+    def _contribution(self, point: Point, row: Row) -> Any:
+        """A reduction's operands as one partial result. An unrolled reduction has several."""
+        width = 2 if row.attr[0].startswith("arg") else 1
+        values = [point.known[operand] for operand in row.operands]
+        partials = [tuple(values[at : at + width]) for at in range(0, len(values), width)]
+        return functools.reduce(functools.partial(reducers.combine, row.attr[0], row.dtype), partials)
+
+    def _inside(self, point: Point, row: Row) -> Value:
+        affine, extent = row.attr[0], point.number(row.attr[1])
+        if affine.stride(point.vector) != 1 or point.lanes == 1:
+            return point.each_lane(affine).bitcast(U64) < extent.bitcast(U64)
+        first = point.first_lane(affine)
+        low, high = (memory.clamp(bound - first, point.lanes) for bound in (point.number(0), extent))
+        return self.builder.between(low, high, point.lanes)
+
+    def _search(self, point: Point, row: Row, needle: Value) -> Value:
+        """A binary search that takes the same steps in every lane. NaN sorts last."""
+        place, length, side = row.attr
+
+        def passes_over(position: Value) -> Value:
+            entry: Any = memory.load(point, place, picked=[position])
+            low, high = (entry, needle) if side == "left" else (needle, entry)
+            before = OPS["less"].expand([low, high], np.dtype(bool))
+            assert isinstance(before, Value)
+            if entry.dtype.kind == "f":
+                before = before | (high.ne(high) & low.eq(low))
+            return before if side == "left" else ~before
+
+        def halve(_: Value, carried: list[Value]) -> list[Value]:
+            base, left = carried
+            half = left >> 1
+            return [select(passes_over(base + half), base + half, base), left - half]
+
+        count = point.number(length)
+        start = self.builder.splat(self.builder.index(0), lanes_of(needle))
+        base, _ = self.builder.loop(0, _bit_length(count - 1), 1, [start, count], halve)
+        return base + passes_over(base).convert(I64)
+
+
+def _bit_length(number: Value) -> Value:
+    length = number.like(0)
+    for shift in (32, 16, 8, 4, 2, 1):
+        length = select((number >> (length + shift)).ne(0), length + shift, length)
+    return length + number.ne(0).convert(I64)
+
+
+def lower_phases(builder: KernelBuilder, phases: Sequence[Phase], lower: Callable[[Phase], None]) -> None:
+    """Run the phase that the task belongs to."""
+    first, *later = phases
+    if later:
+        boundary = builder.param(later[0].first_task.position, I64)
+        builder.branch(
+            builder.task() < boundary, lambda: lower(first), lambda: lower_phases(builder, later, lower)
+        )
+    else:
+        lower(first)
