@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,7 +40,9 @@ class Compiler:
         self._routines: dict[str, Loaded] = {}
         self._serial = itertools.count()
 
-    def load(self, module: Module, level: int = 2, exports: tuple[str, ...] = ()) -> Loaded:
+    def load(
+        self, module: Module, level: int = 2, exports: tuple[str, ...] = (), imports: Mapping[str, int] = {}
+    ) -> Loaded:
         """Compile and link `module`. No IR pass runs: the text is already what we want executed."""
         key = disk_cache.key_of(module.text, repr((self.processor, level, llvm.llvm_version_info)))
         code = disk_cache.read(key)
@@ -51,6 +54,8 @@ class Compiler:
                 code = self._machines[level].emit_object(parsed)
             disk_cache.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
         for routine in module.needs:
             if routine.symbol not in self._routines:  # rare paths: quick to compile beats quick to run
                 self._routines.setdefault(routine.symbol, self.load(routine, level=0))

@@ -40,7 +40,9 @@ def _emit_routine(routine: Kernel, processor: Processor) -> Module:
     values = [*body.arguments, *body.results]
 
     def each_lane(lane: str, _: list[str]) -> list[str]:
-        slots = [emitter.let(f"getelementptr {_stored(v)}, ptr %p{k}, i64 {lane}") for k, v in enumerate(values)]
+        slots = [
+            emitter.let(f"getelementptr {_stored(v)}, ptr %p{k}, i64 {lane}") for k, v in enumerate(values)
+        ]
         for argument, slot in zip(body.arguments, slots):
             emitter.names[argument] = emitter.read(argument, slot)
         emitter.block(body)
@@ -79,7 +81,9 @@ class _Emitter(Speller):
 
     def block(self, block: Block) -> list[str]:
         for instr in block.instrs:
-            self.names[instr] = self.native(instr) if instr.op in NATIVE else getattr(self, f"_{instr.op}")(instr)
+            self.names[instr] = (
+                self.native(instr) if instr.op in NATIVE else getattr(self, f"_{instr.op}")(instr)
+            )
         return [self.names[result] for result in block.results]
 
     def leave(self, status: int = 0) -> None:
@@ -131,7 +135,9 @@ class _Emitter(Speller):
             for bound in instr.operands
         )
         ramp = f"{vector(name, lanes)} {constants(name, range(lanes))}"
-        return self.let(f"and {mask} {self.let(f'icmp sge {ramp}, {low}')}, {self.let(f'icmp slt {ramp}, {high}')}")
+        return self.let(
+            f"and {mask} {self.let(f'icmp sge {ramp}, {low}')}, {self.let(f'icmp slt {ramp}, {high}')}"
+        )
 
     def _any(self, instr: Instr) -> str:
         (mask,) = instr.operands
@@ -156,7 +162,9 @@ class _Emitter(Speller):
         width = min(instr.lanes, self.processor.target.vector_bytes // instr.dtype.itemsize)
         registers = [piece for operand in instr.operands for piece in self.split(operand, width)]
         starts = range(0, instr.lanes, width)
-        return self.join(name, width, [self._blend(name, registers, positions[k : k + width]) for k in starts])
+        return self.join(
+            name, width, [self._blend(name, registers, positions[k : k + width]) for k in starts]
+        )
 
     def _blend(self, name: str, registers: list[str], positions: Sequence[int]) -> str:
         """One register picked from many, by a chain of the two-source shuffles that processors have."""
@@ -180,7 +188,9 @@ class _Emitter(Speller):
         size = self.let(f"mul {self.typed(instr.operands[0])}, {instr.dtype.itemsize}")
         pointer = self.call("ptr", "malloc", ("i64", self.let(f"add i64 {size}, 64")))
         failed, fine = self._labels("failed", "fine")
-        self.lines.append(f"  br i1 {self.let(f'icmp eq ptr {pointer}, null')}, label %{failed}, label %{fine}")
+        self.lines.append(
+            f"  br i1 {self.let(f'icmp eq ptr {pointer}, null')}, label %{failed}, label %{fine}"
+        )
         self._start(failed)
         self.leave(1)
         self._start(fine)
@@ -190,7 +200,9 @@ class _Emitter(Speller):
 
     def _address(self, instr: Instr) -> str:
         buffer, index = instr.operands[:2]
-        return self.let(f"getelementptr i{8 * buffer.attr.unit}, ptr {self.names[buffer]}, {self.typed(index)}")
+        return self.let(
+            f"getelementptr i{8 * buffer.attr.unit}, ptr {self.names[buffer]}, {self.typed(index)}"
+        )
 
     def _from_memory(self, instr: Instr, loaded: str) -> str:
         if instr.dtype.kind == "b":
@@ -199,10 +211,14 @@ class _Emitter(Speller):
 
     def _to_memory(self, value: Instr) -> tuple[str, str]:
         kind = vector(_stored(value), value.lanes)
-        return kind, self.let(f"zext {self.typed(value)} to {kind}") if value.dtype.kind == "b" else self.names[value]
+        return kind, self.let(
+            f"zext {self.typed(value)} to {kind}"
+        ) if value.dtype.kind == "b" else self.names[value]
 
     def read(self, like: Instr, address: str) -> str:
-        return self._from_memory(like, self.let(f"load {vector(_stored(like), like.lanes)}, ptr {address}, align 1"))
+        return self._from_memory(
+            like, self.let(f"load {vector(_stored(like), like.lanes)}, ptr {address}, align 1")
+        )
 
     def write(self, value: Instr, address: str, suffix: str = "align 1") -> None:
         self.lines.append(f"  store {' '.join(self._to_memory(value))}, ptr {address}, {suffix}")
@@ -215,7 +231,9 @@ class _Emitter(Speller):
         if instr.lanes == 1:
             self.globals["zero"] = "@zero = private constant i64 0"
             return self.read(instr, self.let(f"select i1 {mask}, ptr {address}, ptr @zero"))
-        return self._from_memory(instr, self.masked_load(instr.op, _stored(instr), instr.lanes, address, mask))
+        return self._from_memory(
+            instr, self.masked_load(instr.op, _stored(instr), instr.lanes, address, mask)
+        )
 
     _gather = _load
 
@@ -262,13 +280,17 @@ class _Emitter(Speller):
         """A loop that tests at its foot, so that an iteration takes one branch."""
         head, done = self._labels("loop", "done")
         before = self.label
-        self.lines.append(f"  br i1 {self.let(f'icmp slt i64 {start}, {stop}')}, label %{head}, label %{done}")
+        self.lines.append(
+            f"  br i1 {self.let(f'icmp slt i64 {start}, {stop}')}, label %{head}, label %{done}"
+        )
         self._start(head)
         first_phi = len(self.lines)
         index, *carried = [self.let("") for _ in range(len(initial) + 1)]
         results = body(index, carried)
         following = self.let(f"add nsw i64 {index}, {step}")
-        self.lines.append(f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}")
+        self.lines.append(
+            f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}"
+        )
         phis = [
             f"phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
             for (kind, first), last in zip([("i64", start), *initial], [following, *results])
@@ -293,7 +315,9 @@ class _Emitter(Speller):
     def _if(self, instr: Instr) -> str:
         *arms, done = self._labels("then", "else", "endif")
         weights = ", !prof !1" if instr.attr else ""
-        self.lines.append(f"  br {self.typed(instr.operands[0])}, label %{arms[0]}, label %{arms[1]}{weights}")
+        self.lines.append(
+            f"  br {self.typed(instr.operands[0])}, label %{arms[0]}, label %{arms[1]}{weights}"
+        )
         incoming = []
         for label, block in zip(arms, instr.blocks):
             self._start(label)
@@ -307,7 +331,9 @@ class _Emitter(Speller):
     def _call(self, instr: Instr) -> str:
         module = _emit_routine(instr.attr, self.processor)
         self.needs[module.symbol] = module
-        results = [Instr(v.builder, "result", v.dtype, instr.lanes, (), None, 0) for v in instr.attr.body.results]
+        results = [
+            Instr(v.builder, "result", v.dtype, instr.lanes, (), None, 0) for v in instr.attr.body.results
+        ]
         slots = []
         for value in (*instr.operands, *results):
             slots.append(f"%slot{len(self.stack)}")

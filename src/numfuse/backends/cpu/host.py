@@ -29,15 +29,18 @@ class Processor:
     def target(self) -> Target:
         if self.triple.startswith(("aarch64", "arm64")):
             return Target(Features(fma=True, half=True), vector_bytes=16, registers=32)
-        features = Features(fma=self.has("fma"), half=self.has("f16c"))
-        if self.has("avx512bw"):
+        avx512 = self.has("avx512bw")
+        features = Features(fma=self.has("fma"), half=self.has("f16c"), exponents=avx512, small_tables=avx512)
+        if avx512:
             return Target(features, vector_bytes=64, registers=32, cheap_masks=True)
         return Target(features, vector_bytes=32 if self.has("avx2") else 16, registers=16)
 
 
 def find_processor(level: str | None) -> Processor:
     """The host's processor, or the narrower x86 `level` of it."""
-    host = Processor(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    host = Processor(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )
     if not level:
         return host
     name, features = _NARROWER.get(level.lower(), ("", ""))
@@ -62,7 +65,7 @@ def cpu_quotas(root: Path, membership: Path) -> list[int]:
     with contextlib.suppress(OSError):
         groups += [Path(line.split(":", 2)[2]) for line in membership.read_text().splitlines()]
     quotas = []
-    for group in {ancestor.relative_to("/") for group in groups for ancestor in (group, *group.parents)}:
+    for group in {ancestor.relative_to("/") for own in groups for ancestor in (own, *own.parents)}:
         version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
         for files in ([root / group / "cpu.max"], version_1):
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit ("max")

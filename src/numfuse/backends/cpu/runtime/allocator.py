@@ -1,0 +1,133 @@
+"""Aligned memory for temporaries and results. Native code: see the package's docstring.
+
+Large blocks are kept when freed, since fresh pages cost more to fault in than most kernels take to run.
+"""
+
+import mmap
+
+from numfuse.backends.cpu.runtime.layouts import COLOUR, POOL, POOL_BYTES, POOL_COUNT, POOL_ENTRIES, POOL_LOCK
+from numfuse.backends.cpu.runtime.machine import (
+    CACHE_LINE,
+    STATE,
+    WORD,
+    exchange,
+    fetch_add,
+    free,
+    madvise,
+    malloc,
+    memcpy,
+    memset,
+    sched_yield,
+    word,
+)
+
+POOL_LIMIT = 512 << 20
+LARGE = 64 << 10  # below this, malloc reuses memory by itself
+HUGE = 4 << 20
+HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
+PAGE = 4096
+# The two words before a block.
+ORIGIN, CAPACITY = -2 * WORD, -WORD
+
+
+def allocate(nbytes: int) -> int:
+    if nbytes < LARGE:
+        return fresh(nbytes, 0)
+    block = reuse(nbytes)
+    if block:
+        return block
+    # Arrays at the same place in their pages compete for cache sets and look aliased to the processor.
+    colour = fetch_add(STATE + COLOUR, 11 * CACHE_LINE) % PAGE
+    block = fresh(nbytes, colour)
+    if not block:
+        shrink_pool(0, 0)
+        block = fresh(nbytes, colour)
+    if block and HUGE_PAGES and nbytes >= HUGE:
+        madvise(block & -PAGE, nbytes, HUGE_PAGES)
+    return block
+
+
+def fresh(nbytes: int, padding: int) -> int:
+    origin = malloc(nbytes + padding + CACHE_LINE + 2 * WORD)
+    if not origin:
+        return 0
+    block = (origin + padding + CACHE_LINE + 2 * WORD) & -CACHE_LINE
+    word[block + ORIGIN] = origin
+    word[block + CAPACITY] = nbytes
+    return block
+
+
+def release(block: int) -> None:
+    if not block:
+        return
+    capacity = word[block + CAPACITY]
+    if capacity < LARGE or capacity > POOL_LIMIT:
+        free(word[block + ORIGIN])
+    else:
+        shrink_pool(POOL_LIMIT - capacity, block)
+
+
+def reuse(nbytes: int) -> int:
+    """The block freed last, which is the likeliest to be in cache, among those that waste little."""
+    lock_pool()
+    block = 0
+    entry = word[STATE + POOL_COUNT]
+    while entry and not block:
+        entry -= 1
+        capacity = word[word[STATE + POOL + entry * WORD] + CAPACITY]
+        if capacity >= nbytes and capacity <= nbytes + nbytes // 4:
+            block = take(entry)
+    word[STATE + POOL_LOCK] = 0
+    return block
+
+
+def shrink_pool(limit: int, newcomer: int) -> None:
+    """Free the oldest blocks until at most `limit` bytes are left, then add `newcomer` if there is one."""
+    lock_pool()
+    while word[STATE + POOL_BYTES] > limit or word[STATE + POOL_COUNT] == POOL_ENTRIES:
+        free(word[take(0) + ORIGIN])
+    if newcomer:
+        word[STATE + POOL + word[STATE + POOL_COUNT] * WORD] = newcomer
+        word[STATE + POOL_COUNT] += 1
+        word[STATE + POOL_BYTES] += word[newcomer + CAPACITY]
+    word[STATE + POOL_LOCK] = 0
+
+
+def take(entry: int) -> int:
+    block = word[STATE + POOL + entry * WORD]
+    word[STATE + POOL_COUNT] -= 1
+    word[STATE + POOL_BYTES] -= word[block + CAPACITY]
+    for later in range(entry, word[STATE + POOL_COUNT]):
+        word[STATE + POOL + later * WORD] = word[STATE + POOL + later * WORD + WORD]
+    return block
+
+
+def lock_pool() -> None:
+    while exchange(STATE + POOL_LOCK, 1):
+        sched_yield()
+
+
+# NumPy's memory handler (NEP 49), through which a result resizes and frees its data.
+
+
+def handler_malloc(context: int, nbytes: int) -> int:
+    return allocate(nbytes)
+
+
+def handler_calloc(context: int, count: int, itemsize: int) -> int:
+    block = allocate(count * itemsize)
+    if block:
+        memset(block, 0, count * itemsize)
+    return block
+
+
+def handler_realloc(context: int, old: int, nbytes: int) -> int:
+    block = allocate(nbytes)
+    if block and old:
+        memcpy(block, old, min(nbytes, word[old + CAPACITY]))
+        release(old)
+    return block
+
+
+def handler_free(context: int, block: int, nbytes: int) -> None:
+    release(block)

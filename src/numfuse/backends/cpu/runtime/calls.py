@@ -1,0 +1,235 @@
+"""The path from a Python call to kernels and back. Native code: see the package's docstring.
+
+A call is a table of words: the frame's length, the numbers of arguments and of results, whether to let go of
+the GIL, a record for each argument, the instructions (see `layouts`), and a record for each result.
+
+    argument:  kind; for CHECKED_ARRAY also dtype codes, written, first byte, end, rank, shape, strides
+    result:    slot, dtype, as scalar, rank, shape, strides
+"""
+
+from numfuse.backends.cpu.runtime.allocator import allocate, release
+from numfuse.backends.cpu.runtime.layouts import (
+    ALLOCATE,
+    ARRAY,
+    ARRAY_DATA,
+    ARRAY_DTYPE,
+    ARRAY_FLAGS,
+    ARRAY_HANDLER,
+    ARRAY_RANK,
+    ARRAY_SHAPE,
+    ARRAY_STRIDES,
+    BYTES_CONTENT,
+    CHECKED_ARRAY,
+    DTYPE_CODES,
+    END,
+    FLOAT,
+    FLOAT_VALUE,
+    HANDLER,
+    HOST_CALLBACK,
+    HOST_RAISED,
+    LAUNCH,
+    MISS,
+    NDARRAY,
+    NEW_ARRAY,
+    NEW_SCALAR,
+    OBJECT_TYPE,
+    OUT_OF_MEMORY,
+    OWNS_DATA,
+    RELEASE,
+    RERAISE,
+    RESTING,
+    RUN,
+    WRITEABLE,
+)
+from numfuse.backends.cpu.runtime.machine import (
+    STATE,
+    WORD,
+    Py_DecRef,
+    Py_IncRef,
+    PyErr_NoMemory,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
+    PyLong_AsUnsignedLongLongMask,
+    PyObject_CallNoArgs,
+    PyTuple_GetItem,
+    PyTuple_New,
+    PyTuple_SetItem,
+    call,
+    int32,
+    memset,
+    stack,
+    word,
+)
+from numfuse.backends.cpu.runtime.threads import THREAD_STATE, UNPOLLED, launch
+
+FRAME_LENGTH, ARGUMENT_COUNT, RESULT_COUNT, LETS_GO, RECORDS = range(0, 5 * WORD, WORD)
+CODES, WRITTEN, FIRST_BYTE, END_BYTE, RANK, SHAPE = range(WORD, 7 * WORD, WORD)
+RESULT_DTYPE, AS_SCALAR, RESULT_RANK, RESULT_SHAPE = range(WORD, 5 * WORD, WORD)
+NEXT = 3 * WORD  # in the caller's record: where the instructions that were run last end
+
+
+def enter(owner: int, arguments: int, count: int) -> int:
+    """A METH_FASTCALL function. Returns its one result, a tuple of them, or MISS for other arguments."""
+    table = PyTuple_GetItem(owner, 0) + BYTES_CONTENT
+    frame = stack(word[table + FRAME_LENGTH])
+    memset(frame, 0, word[table + FRAME_LENGTH] * WORD)
+    code = (
+        read_arguments(table + RECORDS, arguments, count, frame)
+        if count == word[table + ARGUMENT_COUNT]
+        else 0
+    )
+    if not code:
+        Py_IncRef(word[STATE + MISS])
+        return word[STATE + MISS]
+    caller = stack(4)
+    word[caller + UNPOLLED] = 0
+    word[caller + THREAD_STATE] = PyEval_SaveThread() if word[table + LETS_GO] else 0
+    failure = execute(code, frame, caller)
+    if word[caller + THREAD_STATE]:
+        PyEval_RestoreThread(word[caller + THREAD_STATE])
+    results = make_results(word[caller + NEXT], word[table + RESULT_COUNT], frame, failure)
+    if failure == OUT_OF_MEMORY:
+        PyErr_NoMemory()
+    elif failure == HOST_RAISED:
+        PyObject_CallNoArgs(word[STATE + RERAISE])
+    return results
+
+
+def read_arguments(record: int, arguments: int, count: int, frame: int) -> int:
+    """Fill the first slots, and return where the records end, or 0 if an array is not as expected."""
+    spans = stack(3 * count)
+    spans_end = spans
+    any_written = 0
+    for position in range(count):
+        argument = word[arguments + position * WORD]
+        kind = word[record]
+        if kind == CHECKED_ARRAY:
+            if not matches(argument, record):
+                return 0
+            value = word[argument + ARRAY_DATA]
+            word[spans_end] = value + word[record + FIRST_BYTE]
+            word[spans_end + WORD] = value + word[record + END_BYTE]
+            word[spans_end + 2 * WORD] = word[record + WRITTEN]
+            spans_end += 3 * WORD
+            any_written |= word[record + WRITTEN]
+            record += RANK + 2 * WORD * word[record + RANK]
+        elif kind == ARRAY:
+            value = word[argument + ARRAY_DATA]
+        elif kind == FLOAT:
+            value = word[argument + FLOAT_VALUE]
+        else:
+            value = PyLong_AsUnsignedLongLongMask(argument)
+        word[frame + WORD + position * WORD] = value
+        record += WORD
+    return 0 if any_written and overlap(spans, spans_end) else record
+
+
+def matches(array: int, record: int) -> int:
+    rank = word[record + RANK]
+    if word[array + OBJECT_TYPE] != word[STATE + NDARRAY] or int32[array + ARRAY_RANK] != rank:
+        return 0
+    if word[word[array + ARRAY_DTYPE] + DTYPE_CODES] & 0xFFFFFF != word[record + CODES]:
+        return 0
+    for axis in range(rank):
+        if word[word[array + ARRAY_SHAPE] + axis * WORD] != word[record + SHAPE + axis * WORD]:
+            return 0
+        if word[word[array + ARRAY_STRIDES] + axis * WORD] != word[record + SHAPE + (rank + axis) * WORD]:
+            return 0
+    return not word[record + WRITTEN] or int32[array + ARRAY_FLAGS] & WRITEABLE
+
+
+def overlap(spans: int, end: int) -> int:
+    """Whether an array that is written shares bytes with another."""
+    for one in range(spans, end, 3 * WORD):
+        if word[one + 2 * WORD]:
+            for other in range(spans, end, 3 * WORD):
+                if other != one and word[one] < word[other + WORD] and word[other] < word[one + WORD]:
+                    return 1
+    return 0
+
+
+def execute(code: int, frame: int, caller: int) -> int:
+    """Run instructions. After a failure only releases run, so that nothing leaks."""
+    failure = 0
+    while word[code] != END:
+        instruction = word[code]
+        slot = frame + word[code + WORD] * WORD
+        if instruction == ALLOCATE:
+            if not failure:
+                word[slot] = allocate(word[code + 2 * WORD])
+                failure = 0 if word[slot] else OUT_OF_MEMORY
+            code += 3 * WORD
+        elif instruction == RELEASE:
+            release(word[slot])
+            word[slot] = 0
+            code += 2 * WORD
+        else:
+            rest = code + 2 * WORD + 2 * WORD * word[code + WORD]
+            failure = failure or invoke(instruction, code + 2 * WORD, word[code + WORD], rest, frame, caller)
+            code = rest + (2 * WORD + 2 * WORD * word[rest + WORD] if instruction == LAUNCH else WORD)
+    word[caller + NEXT] = code + WORD
+    return failure
+
+
+def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, caller: int) -> int:
+    length = word[word[rest]] if instruction == RUN else count + 1
+    values = stack(length)
+    word[values] = 0
+    for position in range(count):
+        operand = operands + 2 * WORD * position
+        word[values + WORD + position * WORD] = word[frame + word[operand] * WORD] + word[operand + WORD]
+    if instruction == RUN:
+        for position in range(count + 1, length):
+            word[values + position * WORD] = 0
+        return execute(word[rest] + WORD, values, caller)
+    if instruction == LAUNCH:
+        first = 0
+        for phase in range(rest + 2 * WORD, rest + 2 * WORD + 2 * WORD * word[rest + WORD], 2 * WORD):
+            failure = launch(word[rest], values + WORD, first, word[phase], word[phase + WORD], caller)
+            if failure:
+                return failure
+            first += word[phase]
+        return 0
+    if word[rest] and not word[word[frame + word[rest] * WORD]]:
+        return 0
+    word[STATE + RESTING] = 1  # BLAS may want the cores
+    return call(word[STATE + HOST_CALLBACK], values + WORD)
+
+
+def make_results(record: int, count: int, frame: int, failure: int) -> int:
+    """Hand each result's memory to a new NumPy object, or free it."""
+    results = PyTuple_New(count) if count != 1 and not failure else 0
+    failure = failure or (count != 1 and not results)
+    for position in range(count):
+        data = word[frame + word[record] * WORD]
+        result = 0 if failure else make_result(record, data)
+        if not result or word[record + AS_SCALAR]:
+            release(data)
+        failure = not result
+        if count == 1:
+            return result
+        if result:
+            PyTuple_SetItem(results, position, result)
+        record += RESULT_SHAPE + 2 * WORD * word[record + RESULT_RANK]
+    if failure:
+        Py_DecRef(results)
+        return 0
+    return results
+
+
+def make_result(record: int, data: int) -> int:
+    dtype = word[record + RESULT_DTYPE]
+    if word[record + AS_SCALAR]:
+        return call(word[STATE + NEW_SCALAR], data, dtype, 0)
+    rank = word[record + RESULT_RANK]
+    shape = record + RESULT_SHAPE
+    Py_IncRef(dtype)
+    strides = shape + rank * WORD
+    array = call(
+        word[STATE + NEW_ARRAY], word[STATE + NDARRAY], dtype, rank, shape, strides, data, WRITEABLE, 0
+    )
+    if array:
+        int32[array + ARRAY_FLAGS] |= OWNS_DATA
+        word[array + ARRAY_HANDLER] = word[STATE + HANDLER]
+        Py_IncRef(word[STATE + HANDLER])
+    return array

@@ -1,0 +1,49 @@
+"""Offsets and codes that the native runtime shares with Python, CPython and NumPy."""
+
+import itertools
+
+from numfuse.backends.cpu.runtime.machine import CACHE_LINE, WORD
+
+MAX_THREADS = 256
+POOL_ENTRIES = 32
+
+# The global variables, as offsets from STATE. What threads contend for has a cache line to itself.
+_line = itertools.count(0, CACHE_LINE).__next__
+NDARRAY, NEW_ARRAY, NEW_SCALAR, HANDLER, MISS, RERAISE, HOST_CALLBACK, THREADS = range(
+    _line(), CACHE_LINE, WORD
+)
+BUSY, STARTED, LAST_JOB_TIME, CREDIT = range(_line(), 2 * CACHE_LINE, 2 * WORD)
+EPOCH, KERNEL, PARAMETERS, QUEUE_COUNT, FAILURE, RESTING, QUITTING, _ = range(_line(), 3 * CACHE_LINE, WORD)
+DONE = _line()
+POOL_LOCK, POOL_COUNT, POOL_BYTES, COLOUR = range(_line(), 5 * CACHE_LINE, 2 * WORD)
+POOL = _line()
+WORKERS = POOL + POOL_ENTRIES * WORD
+STATE_BYTES = WORKERS + MAX_THREADS * 2 * CACHE_LINE
+# In each worker's two lines:
+QUEUE, ASLEEP, ALARM, THREAD = 0, CACHE_LINE, CACHE_LINE + WORD, CACHE_LINE + 2 * WORD
+
+# Why a run stopped.
+OUT_OF_MEMORY, INTERRUPTED, HOST_RAISED = 1, 2, 3
+
+# Instructions. An operand is two words: a slot of the frame and a number to add to it. Slot 0 holds zero.
+END = 0
+ALLOCATE = 1  # slot, bytes
+RELEASE = 2  # slot
+RUN = 3  # count, operands..., procedure (its frame's length, then its instructions)
+LAUNCH = 4  # count, operands..., kernel, phases, (tasks, work)...
+HOST = 5  # count, operands..., slot: calls Python, unless the slot is not 0 and points at a zero
+
+# How an argument of a call is read.
+CHECKED_ARRAY, ARRAY, FLOAT, INTEGER = range(4)
+
+# CPython's and NumPy 2's structs, which are part of their ABIs.
+_HEAD = object.__basicsize__
+OBJECT_TYPE = _HEAD - WORD
+FLOAT_VALUE = _HEAD
+BYTES_CONTENT = bytes.__basicsize__ - 1
+ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(
+    _HEAD, _HEAD + 56, WORD
+)
+ARRAY_HANDLER = _HEAD + 72
+DTYPE_CODES = _HEAD + WORD  # kind, type character and byte order: one byte each
+OWNS_DATA, WRITEABLE = 0x4, 0x400

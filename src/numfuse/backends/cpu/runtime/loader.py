@@ -1,0 +1,102 @@
+"""Compiles the runtime, and connects it to this process's Python and NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from numfuse.backends.cpu.compiler import Compiler
+from numfuse.backends.cpu.emitter import Module
+from numfuse.backends.cpu.runtime import allocator, calls, layouts, threads
+from numfuse.backends.cpu.runtime.machine import CACHE_LINE
+from numfuse.backends.cpu.runtime.translator import translate
+
+MISS = object()  # what a native call returns for arguments that it was not made for
+
+_HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
+_PYARRAY_SCALAR, _PYARRAY_NEW_FROM_DESCR = 60, 94  # positions in NumPy's table of C functions
+_METH_FASTCALL = 0x80
+
+
+def _python_api(name: str, result: Any, *arguments: Any) -> Any:
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+_object, _address = ctypes.py_object, ctypes.c_void_p
+_new_function = _python_api("PyCFunction_NewEx", _object, _address, _object, _address)
+_new_capsule = _python_api("PyCapsule_New", _object, _address, _address, _address)
+_capsule_pointer = _python_api("PyCapsule_GetPointer", _address, _object, _address)
+_keep_forever = _python_api("Py_IncRef", None, _object)
+
+
+def address_of(content: bytes) -> int:
+    return id(content) + layouts.BYTES_CONTENT
+
+
+class Runtime:
+    def __init__(self, compiler: Compiler) -> None:
+        self._memory = ctypes.create_string_buffer(layouts.STATE_BYTES + CACHE_LINE)
+        self._state = ctypes.addressof(self._memory) + -ctypes.addressof(self._memory) % CACHE_LINE
+        module = Module(
+            "enter", translate([allocator, threads, calls], compiler.processor.triple.startswith("x86"))
+        )
+        self._code = compiler.load(module, 0, ("stop_workers", *_HANDLER_FUNCTIONS), {"STATE": self._state})
+        addresses = self._code.addresses
+
+        self._names = (b"numfuse_call", b"mem_handler")
+        self._method = struct.pack("PPiP", address_of(self._names[0]), addresses["enter"], _METH_FASTCALL, 0)
+        self._handler = struct.pack(
+            "127sB5P", b"numfuse", 1, 0, *(addresses[name] for name in _HANDLER_FUNCTIONS)
+        )
+        self._capsule = _new_capsule(address_of(self._handler), address_of(self._names[1]), None)
+        self._callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))(self._call_host)
+        self._raised = threading.local()
+        self._reraiser = self._reraise
+        numpy_api = ctypes.cast(
+            _capsule_pointer(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(_address)
+        )
+        self[layouts.NDARRAY] = id(np.ndarray)
+        self[layouts.NEW_ARRAY] = numpy_api[_PYARRAY_NEW_FROM_DESCR]
+        self[layouts.NEW_SCALAR] = numpy_api[_PYARRAY_SCALAR]
+        self[layouts.HANDLER] = id(self._capsule)
+        self[layouts.MISS] = id(MISS)
+        self[layouts.RERAISE] = id(self._reraiser)
+        self[layouts.HOST_CALLBACK] = ctypes.cast(self._callback, _address).value or 0
+
+        _keep_forever(self)  # results free their memory through this code, even as the interpreter ends
+        stop_workers = ctypes.CFUNCTYPE(None)(addresses["stop_workers"])
+        os.register_at_fork(before=stop_workers, after_in_child=self._forget_other_threads)
+
+    def __getitem__(self, variable: int) -> int:
+        return ctypes.c_int64.from_address(self._state + variable).value
+
+    def __setitem__(self, variable: int, value: int) -> None:
+        ctypes.c_int64.from_address(self._state + variable).value = value
+
+    def function(self, table: bytes, needs: object) -> Callable[..., Any]:
+        """A Python function that runs the call in `table`, and keeps alive what that `needs`."""
+        return _new_function(address_of(self._method), (table, needs), None)
+
+    def _forget_other_threads(self) -> None:
+        """A forked child has none of them, whatever they were in the middle of."""
+        start = layouts.BUSY
+        ctypes.memset(self._state + start, 0, layouts.STATE_BYTES - start)
+
+    def _call_host(self, words: Sequence[int]) -> int:
+        """The first word is the address of a Python function, which takes all the words."""
+        try:
+            ctypes.cast(words[0], _object).value(words)
+        except BaseException as error:  # it cannot pass through native frames
+            self._raised.error = error
+            return layouts.HOST_RAISED
+        return 0
+
+    def _reraise(self) -> None:
+        raise self._raised.__dict__.pop("error")

@@ -1,0 +1,196 @@
+"""The thread pool. Native code: see the package's docstring.
+
+Each thread has a queue of consecutive tasks, the same for each job so that its cache stays useful, and then
+helps with the others'. The caller works too, and waits for tasks to be done, never for a worker to arrive.
+"""
+
+import time
+
+from numfuse.backends.cpu.runtime.layouts import (
+    ALARM,
+    ASLEEP,
+    BUSY,
+    CREDIT,
+    DONE,
+    EPOCH,
+    FAILURE,
+    INTERRUPTED,
+    KERNEL,
+    LAST_JOB_TIME,
+    PARAMETERS,
+    QUEUE,
+    QUEUE_COUNT,
+    QUITTING,
+    RESTING,
+    STARTED,
+    THREAD,
+    THREADS,
+    WORKERS,
+)
+from numfuse.backends.cpu.runtime.machine import (
+    CACHE_LINE,
+    STATE,
+    WORD,
+    PyErr_CheckSignals,
+    PyEval_RestoreThread,
+    PyEval_SaveThread,
+    PyThread_acquire_lock,
+    PyThread_allocate_lock,
+    PyThread_release_lock,
+    address_of,
+    c_int,
+    call,
+    clock_gettime,
+    exchange,
+    fetch_add,
+    pause,
+    pthread_create,
+    pthread_join,
+    sched_yield,
+    stack,
+    word,
+)
+from numfuse.schedule.tasks import TASK_WORK
+
+CLOCK = time.CLOCK_MONOTONIC
+SPIN_NANOSECONDS = 200_000  # how long a worker expects another job; waking it takes a tenth of that
+WORTH_WAKING = 16 * TASK_WORK  # in one job, or in a quick succession of them
+WORK_BETWEEN_SIGNALS = 4096 * TASK_WORK
+# A caller's record: its Python thread state while it has let go of the GIL, and the work since it had it.
+THREAD_STATE, UNPOLLED, TASK_SIZE = 0, WORD, 2 * WORD
+
+
+def launch(kernel: int, parameters: int, first: int, tasks: int, work: int, caller: int) -> int:
+    """Run `tasks` tasks from `first` on. Returns why it failed, or 0."""
+    word[caller + TASK_SIZE] = work // tasks
+    threads = min(tasks, word[STATE + THREADS])
+    if threads > 1 and not exchange(STATE + BUSY, 1):
+        failure = share(kernel, parameters, first, tasks, threads, work, caller)
+        word[STATE + BUSY] = 0
+        return failure
+    for task in range(first, first + tasks):
+        failure = call(kernel, parameters, task) or poll_signals(caller)
+        if failure:
+            return failure
+    return 0
+
+
+def poll_signals(caller: int) -> int:
+    word[caller + UNPOLLED] += word[caller + TASK_SIZE]
+    if word[caller + UNPOLLED] < WORK_BETWEEN_SIGNALS or not word[caller + THREAD_STATE]:
+        return 0
+    word[caller + UNPOLLED] = 0
+    PyEval_RestoreThread(word[caller + THREAD_STATE])
+    raised = c_int(PyErr_CheckSignals())
+    PyEval_SaveThread()
+    return INTERRUPTED if raised else 0
+
+
+def share(kernel: int, parameters: int, first: int, tasks: int, threads: int, work: int, caller: int) -> int:
+    word[STATE + DONE] = 0
+    word[STATE + KERNEL] = kernel
+    word[STATE + PARAMETERS] = parameters
+    word[STATE + QUEUE_COUNT] = threads
+    word[STATE + FAILURE] = 0
+    word[STATE + RESTING] = 0
+    for thread in range(threads):
+        # The next task and the end share a word, so that one atomic addition claims a task or finds none.
+        end = first + tasks * (thread + 1) // threads
+        word[worker(thread) + QUEUE] = (end << 32) + first + tasks * thread // threads
+    fetch_add(STATE + EPOCH, 1)
+    if now() - word[STATE + LAST_JOB_TIME] > SPIN_NANOSECONDS:
+        word[STATE + CREDIT] = 0
+    word[STATE + CREDIT] = min(word[STATE + CREDIT] + work, WORTH_WAKING)
+    if word[STATE + CREDIT] == WORTH_WAKING:
+        wake_workers(threads)
+    run_tasks(0, caller)
+    spins = 0
+    while word[STATE + DONE] != tasks:
+        spins += 1
+        if spins > 2000:  # the worker may be waiting for this very core
+            sched_yield()
+        pause()
+    word[STATE + LAST_JOB_TIME] = now()
+    return word[STATE + FAILURE]
+
+
+def run_tasks(me: int, caller: int) -> None:
+    """The job cannot end while we hold one of its tasks, so it is read only after a claim."""
+    done = 0
+    queues = word[STATE + QUEUE_COUNT]
+    for step in range(queues):
+        queue = worker((me + step) % queues) + QUEUE
+        while has_task(word[queue]):
+            ticket = fetch_add(queue, 1)
+            if has_task(ticket):
+                done += 1
+                if not word[STATE + FAILURE]:
+                    failure = call(word[STATE + KERNEL], word[STATE + PARAMETERS], ticket & 0xFFFFFFFF)
+                    if caller and not failure:
+                        failure = poll_signals(caller)
+                    if failure:
+                        word[STATE + FAILURE] = failure
+    if done:
+        fetch_add(STATE + DONE, done)
+
+
+def has_task(ticket: int) -> int:
+    return ticket & 0xFFFFFFFF < ticket >> 32
+
+
+def worker(number: int) -> int:
+    return STATE + WORKERS + number * 2 * CACHE_LINE
+
+
+def wake_workers(threads: int) -> None:
+    for number in range(1, threads):
+        record = worker(number)
+        if number > word[STATE + STARTED]:
+            if not word[record + ALARM]:
+                word[record + ALARM] = PyThread_allocate_lock()
+                PyThread_acquire_lock(word[record + ALARM], 1)
+            if c_int(pthread_create(record + THREAD, 0, address_of(serve), number)):
+                return  # the threads that there are will do its tasks
+            word[STATE + STARTED] = number
+        elif word[record + ASLEEP] and exchange(record + ASLEEP, 0):
+            PyThread_release_lock(word[record + ALARM])
+
+
+def serve(me: int) -> None:
+    record = worker(me)
+    while 1:
+        epoch = word[STATE + EPOCH]
+        if word[STATE + QUITTING]:
+            return
+        if me < word[STATE + QUEUE_COUNT]:
+            run_tasks(me, 0)
+        deadline = now() + SPIN_NANOSECONDS
+        spins = 0
+        while word[STATE + EPOCH] == epoch and not word[STATE + RESTING] and (spins % 32 or now() < deadline):
+            spins += 1
+            pause()
+        if word[STATE + EPOCH] == epoch or me >= word[STATE + THREADS]:
+            exchange(record + ASLEEP, 1)
+            # A job may have come meanwhile. Whoever clears the flag first decides whether the alarm rings.
+            if word[STATE + EPOCH] == epoch or not exchange(record + ASLEEP, 0):
+                PyThread_acquire_lock(word[record + ALARM], 1)
+
+
+def stop_workers() -> None:
+    """End the workers. The next job that is worth it starts new ones."""
+    if exchange(STATE + BUSY, 1):
+        return
+    word[STATE + QUITTING] = 1
+    fetch_add(STATE + EPOCH, 1)
+    wake_workers(word[STATE + STARTED] + 1)
+    for number in range(1, word[STATE + STARTED] + 1):
+        pthread_join(word[worker(number) + THREAD], 0)
+    word[STATE + STARTED] = 0
+    word[STATE + QUITTING] = 0
+    word[STATE + BUSY] = 0
+
+
+def now() -> int:
+    reading = stack(2)
+    clock_gettime(CLOCK, reading)
+    return word[reading] * 1_000_000_000 + word[reading + WORD]

@@ -1,0 +1,120 @@
+"""Writes the tables that the native runtime executes. Their words may be symbols until they are packed."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from numfuse.backends.cpu.device import compile_kernel
+from numfuse.backends.cpu.runtime import layouts
+from numfuse.graph.layout import Layout, span
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, Tape
+from numfuse.ops.dtypes import DType
+from numfuse.schedule.exprs import Buffer
+from numfuse.schedule.nests import HostStep
+from numfuse.schedule.plan import Allocate, Launch, Plan, Release
+from numfuse.schedule.tasks import TASK_WORK
+
+Operand: TypeAlias = tuple[int, Int]  # a slot, and a number to add to it
+LONG_WORK = 8 * TASK_WORK  # from here on, other Python threads may run meanwhile
+_ALL_MEMORY: Any = (ctypes.c_char * (1 << 62)).from_address(1)  # address 0 would mean "no buffer" to NumPy
+
+
+class Table:
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._slots: list[int] = []
+
+    def add(self, *words: Int) -> None:
+        self._slots += map(self._tape.slot, words)
+
+    def add_call(self, instruction: int, operands: Sequence[Operand], *rest: Int) -> None:
+        self.add(instruction, len(operands), *[word for operand in operands for word in operand], *rest)
+
+    def add_array(self, layout: Layout, dtype: DType, written: bool) -> None:
+        """An argument that must be exactly this array."""
+        codes = int.from_bytes(ctypes.string_at(id(dtype) + layouts.DTYPE_CODES, 3), "little")
+        bounds = (0, 0) if 0 in layout.shape else span(layout, dtype.itemsize)
+        self.add(
+            layouts.CHECKED_ARRAY, codes, written, *bounds, len(layout.shape), *layout.shape, *layout.strides
+        )
+
+    def add_result(self, slot: int, node: Node, as_scalar: bool) -> None:
+        dtype = np.dtype(node.dtype.char)  # the built-in instance, which lives for ever
+        self.add(slot, id(dtype), as_scalar, len(node.shape), *node.shape, *node.layout.strides)
+
+    def pack(self, values: Sequence[int], header: Iterable[int] = ()) -> bytes:
+        words = [*header, *[values[slot] for slot in self._slots]]
+        return struct.pack(f"{len(words)}q", *words)
+
+
+class Procedure(NamedTuple):
+    """A plan's instructions. Its frame starts with the plan's parameters, then its scalars."""
+
+    table: Table
+    work: Int
+    needs: list[Any]  # what the table holds the addresses of
+
+
+def write_procedure(plan: Plan, tape: Tape) -> Procedure:
+    slots = {buffer: slot for slot, buffer in enumerate(plan.parameters, 1)}
+    first_scalar = len(slots) + 1
+    first_temporary = first_scalar + len(plan.graph.of_kind("scalar"))
+    temporaries = [action.buffer for action in plan.actions if isinstance(action, Allocate)]
+    slots.update((buffer, slot) for slot, buffer in enumerate(temporaries, first_temporary))
+
+    def slot_of(base: Buffer | int | None) -> int:
+        return 0 if base is None else first_scalar + base if isinstance(base, int) else slots[base]
+
+    table = Table(tape)
+    table.add(first_temporary + len(temporaries))
+    work: Int = 0
+    needs: list[Any] = []
+    for action in plan.actions:
+        match action:
+            case Allocate(buffer):
+                table.add(layouts.ALLOCATE, slots[buffer], buffer.nbytes)
+            case Release(buffer):
+                table.add(layouts.RELEASE, slots[buffer])
+            case Launch():
+                needs.append(compile_kernel(action.blueprint))
+                operands = [(slot_of(base), number) for base, number in action.arguments]
+                phases = [word for phase in zip(action.tasks, action.work) for word in phase]
+                table.add_call(layouts.LAUNCH, operands, needs[-1].address, len(action.tasks), *phases)
+                work = sum(action.work, work)
+            case HostStep():
+                needs.append(_HostFunction(action))
+                operands = [(0, id(needs[-1]))]
+                for buffer, layout, _ in action.operands:
+                    operands += [
+                        (slots[buffer], layout.offset),
+                        *((0, n) for n in (*layout.shape, *layout.strides)),
+                    ]
+                is_check = action.node.kind == "check"
+                operands += [(0, extent) for extent in (action.node.where.shape if is_check else ())]
+                table.add_call(layouts.HOST, operands, slots[action.operands[0].buffer] if is_check else 0)
+    table.add(layouts.END)
+    return Procedure(table, work, needs)
+
+
+class _HostFunction:
+    """Calls an opaque node's function on NumPy views of the buffers whose layouts are in `words`."""
+
+    def __init__(self, step: HostStep) -> None:
+        self.call = step.node.attr
+        self.operands = [(len(operand.layout.shape), operand.dtype) for operand in step.operands]
+        self.extras = len(step.node.region.shape) if step.node.region else 0
+
+    def __call__(self, words: Sequence[int]) -> None:
+        arrays, at = [], 1
+        for rank, dtype in self.operands:
+            address, *sizes = words[at : at + 1 + 2 * rank]
+            arrays.append(np.ndarray(sizes[:rank], dtype, _ALL_MEMORY, address - 1, sizes[rank:]))
+            at += 1 + 2 * rank
+        with np.errstate(all="ignore"):
+            self.call.function(*arrays, *words[at : at + self.extras], *self.call.options)
