@@ -1,4 +1,4 @@
-"""Runs an expansion on arrays through the CPU code generator alone, with no scheduler in between."""
+"""Runs an expansion on arrays through the CPU code generator or the interpreter, with no scheduler."""
 
 import contextlib
 import ctypes
@@ -11,6 +11,8 @@ from numfuse.backends.cpu.compiler import Compiler
 from numfuse.backends.cpu.emitter import emit_kernel
 from numfuse.backends.cpu.host import find_processor
 from numfuse.kernel.builder import KernelBuilder
+from numfuse.kernel.interpreter import interpret
+from numfuse.kernel.verifier import verify_kernel
 from numfuse.ops.dtypes import I64, component
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Complex
@@ -23,10 +25,29 @@ def compiler_for(level):
     return Compiler(find_processor(level))
 
 
-def compile_elementwise(function, dtypes, level=None, packets=2, lanes=None):
-    """Compile `function(*values) -> values` for real `dtypes`, to map 1-D arrays to a list of them."""
+def compile_native(kernel, level=None):
+    """A function of the parameter words that runs tasks of `kernel` as machine code."""
     compiler = compiler_for(level)
-    target = compiler.processor.target
+    loaded = compiler.load(emit_kernel(kernel, compiler.processor))
+
+    def run(words, tasks=1):
+        entry = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(loaded.addresses["kernel"])
+        parameters = np.array(words, I64)
+        for task in range(tasks):
+            assert entry(parameters.ctypes.data, task) == 0
+
+    return run
+
+
+def compile_interpreted(kernel, level=None):
+    """The same as `compile_native`, through the verifier and the interpreter."""
+    verify_kernel(kernel)
+    return functools.partial(interpret, kernel)
+
+
+def compile_elementwise(function, dtypes, level=None, packets=2, lanes=None, backend=compile_native):
+    """Compile `function(*values) -> values` for real `dtypes`, to map 1-D arrays to a list of them."""
+    target = compiler_for(level).processor.target
     lanes = lanes or max(1, packets * target.vector_bytes // max(dtype.itemsize for dtype in dtypes))
     builder = KernelBuilder(target.features)
     result_types = []
@@ -41,15 +62,13 @@ def compile_elementwise(function, dtypes, level=None, packets=2, lanes=None):
         return []
 
     builder.loop(0, builder.param(0, I64), lanes, [], body)
-    loaded = compiler.load(emit_kernel(builder.finish("elementwise"), compiler.processor))
+    kernel = backend(builder.finish("elementwise"), level)
 
     def run(*arrays):
         n = len(arrays[0])
         buffers = [np.resize(np.asarray(a, t), n + _PADDING) for a, t in zip(arrays, dtypes)]
         buffers += [np.empty(n + _PADDING, t) for t in result_types]
-        parameters = np.array([n, *(buffer.ctypes.data for buffer in buffers)])
-        kernel = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)(loaded.addresses["kernel"])
-        kernel(parameters.ctypes.data, 0)
+        kernel([n, *(buffer.ctypes.data for buffer in buffers)])
         return [buffer[:n] for buffer in buffers[len(dtypes) :]]
 
     return run
@@ -68,7 +87,7 @@ def available_levels():
 TARGETS = [(level, 1) for level in available_levels()] + [(None, 0)]  # as (level, packets)
 
 
-def compile_ops(calls, dtypes, level=None, packets=2):
+def compile_ops(calls, dtypes, level=None, packets=2, **options):
     """Compile `calls`, pairs of an operation's name and its result dtype, on operands that may be complex."""
 
     def expand(*values):
@@ -78,7 +97,7 @@ def compile_ops(calls, dtypes, level=None, packets=2):
         return [part for result in results for part in (result if isinstance(result, Complex) else [result])]
 
     part_types = [component(t) for t in dtypes for _ in range(1 + (t.kind == "c"))]
-    kernel = compile_elementwise(expand, part_types, level, packets)
+    kernel = compile_elementwise(expand, part_types, level, packets, **options)
 
     def run(*arrays):
         parts = iter(kernel(*(p for a in arrays for p in ([a.real, a.imag] if a.dtype.kind == "c" else [a]))))
@@ -153,7 +172,7 @@ def assert_nowhere(wrong, what, operands, actual, expected):
 
 
 def ulp_errors(actual, exact, floor=0):
-    """The distances from mpmath's numbers, in units of the last place of their size, or of `floor` if larger."""
+    """The distances from mpmath's numbers, in last places of their size, or of `floor` if that is larger."""
     info = np.finfo(actual.dtype)
     sizes = np.clip(np.maximum(np.array([abs(x) for x in exact], float), floor), info.tiny, info.max)
     units = np.ldexp(1.0, np.frexp(sizes)[1] - 1 - info.nmant).tolist()
