@@ -209,11 +209,8 @@ class Speller:
     def _exponent_op(self, instr: Instr) -> str:
         name, immediate = _EXPONENT_OPS[instr.op]
         kind, suffix, width = _register(instr.dtype)
-        unmasked = [
-            (kind, "zeroinitializer"),
-            (f"i{width}", "-1"),
-            ("i32", "4"),
-        ]  # in the current rounding mode
+        current_rounding = ("i32", "4")
+        unmasked = [(kind, "zeroinitializer"), (f"i{width}", "-1"), current_rounding]
 
         def apply(*registers: str) -> str:
             arguments = [*((kind, register) for register in registers), *immediate, *unmasked]
@@ -234,7 +231,7 @@ class Speller:
         )
 
     def _padded(self, value: Instr, width: int) -> list[str]:
-        """`value` in pieces of `width` lanes, the last filled out to length."""
+        """`value` in pieces of `width` lanes, the last filled out with zeros."""
         name = element(value.dtype)
         if value.lanes == 1:
             return [
@@ -243,8 +240,9 @@ class Speller:
         if value.lanes % width == 0:
             return self.split(value, width)
         whole, starts = self.names[value], range(0, value.lanes, width)
-        picks = [[min(lane, value.lanes - 1) for lane in range(at, at + width)] for at in starts]
-        return [self.pick(name, value.lanes, whole, "poison", positions) for positions in picks]
+        # Not with copies of the last lane: LLVM miscompiles a two-table permute of <0, 1, 1, ...>.
+        picks = [[min(lane, value.lanes) for lane in range(at, at + width)] for at in starts]
+        return [self.pick(name, value.lanes, whole, "zeroinitializer", positions) for positions in picks]
 
     def masked_load(self, op: str, name: str, lanes: int, address: str, mask: str) -> str:
         """A masked `load` or `gather`, giving zero in the idle lanes."""
