@@ -31,15 +31,40 @@ def log_of_sum(base):
 
 
 ORACLES = {
-    "exp": mp.exp, "exp2": lambda x: 2**x, "expm1": mp.expm1, "log": mp.log, "log2": lambda x: mp.log(x, 2),
-    "log10": mp.log10, "log1p": mp.log1p, "logaddexp": log_of_sum(mp.e), "logaddexp2": log_of_sum(2),
-    "power": mp.power, "float_power": mp.power, "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)), "hypot": mp.hypot,
-    "sin": mp.sin, "cos": mp.cos, "tan": mp.tan, "arcsin": mp.asin, "arccos": mp.acos, "arctan": mp.atan,
-    "arctan2": mp.atan2, "sinh": mp.sinh, "cosh": mp.cosh, "tanh": mp.tanh, "arcsinh": mp.asinh,
-    "arccosh": mp.acosh, "arctanh": mp.atanh, "erf": mp.erf, "erfc": mp.erfc, "ndtr": mp.ncdf,
-    "expit": lambda x: 1 / (1 + mp.exp(-x)), "gammaln": lambda x: mp.loggamma(x).real, "xlogy": lambda x, y: x * mp.log(y),
-}  # fmt: skip
-LOOSER = {"erfc": 5, "ndtr": 5, "gammaln": 4}
+    "exp": mp.exp,
+    "exp2": lambda x: 2**x,
+    "expm1": mp.expm1,
+    "log": mp.log,
+    "log2": lambda x: mp.log(x, 2),
+    "log10": mp.log10,
+    "log1p": mp.log1p,
+    "logaddexp": log_of_sum(mp.e),
+    "logaddexp2": log_of_sum(2),
+    "power": mp.power,
+    "float_power": mp.power,
+    "cbrt": lambda x: mp.sign(x) * mp.cbrt(abs(x)),
+    "hypot": mp.hypot,
+    "sin": mp.sin,
+    "cos": mp.cos,
+    "tan": mp.tan,
+    "arcsin": mp.asin,
+    "arccos": mp.acos,
+    "arctan": mp.atan,
+    "arctan2": mp.atan2,
+    "sinh": mp.sinh,
+    "cosh": mp.cosh,
+    "tanh": mp.tanh,
+    "arcsinh": mp.asinh,
+    "arccosh": mp.acosh,
+    "arctanh": mp.atanh,
+    "erf": mp.erf,
+    "erfc": mp.erfc,
+    "ndtr": mp.ncdf,
+    "expit": lambda x: 1 / (1 + mp.exp(-x)),
+    "gammaln": lambda x: mp.loggamma(x).real,
+    "xlogy": lambda x, y: x * mp.log(y),
+}
+LOOSER = {"erfc": 4, "ndtr": 4}
 # Beyond this these are constant in any float, and mpmath is slow.
 SATURATING = dict.fromkeys(
     ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "expit", "erf", "erfc", "ndtr"], 2000
@@ -81,7 +106,8 @@ def error_scale(name, operands):
     """Where a result is a difference of larger terms, its error is measured against those."""
     x = operands[0].astype(F64)
     if name.startswith("logaddexp"):
-        return abs(np.maximum(*operands)) * 2
+        larger = np.maximum(*operands)
+        return np.maximum(abs(larger), reference(name)(*operands) - larger)
     if name == "gammaln":
         return np.where(x < 0, np.maximum(4, abs(scipy.special.gammaln(1 - x))), 0)
     return 0
@@ -147,6 +173,7 @@ def test_answers_that_are_floats_are_exact(dtype, level, packets):
     check("exp2", np.ldexp(1.0, octaves), octaves)
     check("log2", octaves, np.ldexp(1.0, octaves))
     check("log10", range(11), [10**n for n in range(11)])
+    check("logaddexp2", wholes + 1, wholes, wholes)
     check("cbrt", wholes, wholes**3)
     check("hypot", abs(5 * wholes), 3 * wholes, 4 * wholes)
     bases, exponents = every_combination(wholes, np.arange(6))

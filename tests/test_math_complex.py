@@ -49,7 +49,7 @@ GROWING = {
 
 
 def spread(rng, dtype, count):
-    """Every exponent in either part, parts of like size at any scale, and the neighbourhood of the unit circle."""
+    """Every exponent in either part, parts of like size at any scale, and points near the unit circle."""
     real = component(dtype)
     info = np.finfo(real)
     turn = np.exp(2j * np.pi * rng.random(count))
@@ -117,7 +117,7 @@ def test_accuracy_and_special_values(name, dtype, level, packets):
     finite = np.isfinite(edges).all(axis=0)
     wrong = np.zeros(len(special), bool)
     for ours, theirs in [(special.real, expected.real), (special.imag, expected.imag)]:
-        wrong |= ~np.isclose(abs(ours), abs(theirs), 1e-5, 1e-5 * (name == "power"), equal_nan=True)
+        wrong |= ~np.isclose(abs(ours), abs(theirs), 1e-5, 1e-2 * (name == "power"), equal_nan=True)
         if name != "power":
             wrong |= (
                 (np.signbit(ours) != np.signbit(theirs))

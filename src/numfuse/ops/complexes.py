@@ -63,9 +63,8 @@ def reciprocal(z: Complex) -> Complex:
     flat = abs(z.re) >= abs(z.im)
     large, small = select(flat, z.re, z.im), select(flat, z.im, z.re)
     ratio = small / large
-    # Halving a denominator that might overflow costs less than a rare path.
-    shrink = select(abs(large) > format_of(large).huge / 2, large.like(0.5), 1)
-    denominator = large * shrink + small * shrink * ratio
-    return Complex(
-        select(flat, 1, ratio) * shrink / denominator, -select(flat, ratio, 1) * shrink / denominator
-    )
+    # Moving the denominator away from both ends of the range costs less than a rare path.
+    scale = select(abs(large) > 2**32, 0.5, select(abs(large) < 2**-32, 16, large.like(1)))
+    denominator = large * scale + small * scale * ratio
+    re, im = select(flat, 1, ratio), -select(flat, ratio, 1)
+    return Complex(re * scale / denominator, im * scale / denominator)

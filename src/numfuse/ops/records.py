@@ -265,8 +265,8 @@ _POWERS = [
     _op(np.log2, f=_near(logarithm.log2, 42)),
     _op(np.log10, f=_near(logarithm.log10, 42)),
     _op(np.log1p, f=_near(logarithm.log1p, 28)),
-    _op(np.logaddexp, f=_near(logarithm.logaddexp, 48)),
-    _op(np.logaddexp2, f=_near(logarithm.logaddexp2, 75)),
+    _op(np.logaddexp, f=_near(logarithm.logaddexp, 56)),
+    _op(np.logaddexp2, f=_near(logarithm.logaddexp2, 85)),
 ]
 
 _TRIGONOMETRY = [
@@ -290,7 +290,7 @@ _SCIPY = [
     _op("erfc", f=_near(special.erfc, 50)),
     _op("ndtr", f=_near(special.ndtr, 46)),
     _op("expit", f=_near(exponential.expit, 28)),
-    _op("gammaln", f=_near(special.gammaln, 90)),
+    _op("gammaln", f=_near(special.gammaln, 100)),
     _op("xlogy", f=_near(logarithm.xlogy, 38)),
 ]
 

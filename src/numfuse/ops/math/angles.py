@@ -1,5 +1,6 @@
 """Takes whole quarter turns out of an angle, however large."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ def _fraction_of_turn(size: Value) -> tuple[Value, Value]:
     skipped = clamp(bits >> 52, 1023, 2046) - (1075 + 2 - 128)
     words = [lookup(_TWO_OVER_PI, (skipped >> 6) + k, U64) for k in range(4)]
     shift = skipped & 63
-    first, second, third = ((a << shift) | (b >> 1 >> (63 - shift)) for a, b in zip(words, words[1:]))
+    first, second, third = ((a << shift) | (b >> 1 >> (63 - shift)) for a, b in itertools.pairwise(words))
     carried = _high_product(mantissa, third)
     low = mantissa * second + carried
     high = mantissa * first + _high_product(mantissa, second)

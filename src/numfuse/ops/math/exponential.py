@@ -32,6 +32,10 @@ def limited(x: Value) -> Value:
     return clamp(x, -by_width(x, _LIMIT), by_width(x, _LIMIT))
 
 
+def _limited_size(x: Value) -> Value:
+    return lesser(x.like(by_width(x, _LIMIT)), abs(x))
+
+
 def _uses_table(x: Value) -> bool:
     """The table saves five terms of float64's polynomial, but too few of float32's to repay the lookup."""
     return x.builder.features.small_tables and x.dtype.itemsize == 8
@@ -66,6 +70,12 @@ def exp(x: Value) -> Value:
     return scaled_exp(limited(x)).value()
 
 
+def careful_exp(x: Value, low: Value | None = None) -> Value:
+    """exp(x + low) for `limited` x, from the table where that is cheap, or where there is no fma."""
+    features = x.builder.features
+    return scaled_exp(x, low, precise=features.small_tables or not features.fma).value()
+
+
 def exp2(x: Value) -> Value:
     x = limited(x)
     octaves, key = round_product(x, 1, _STEP if _uses_table(x) else 1)
@@ -89,7 +99,7 @@ def expm1(x: Value) -> Value:
 
 
 def expit(x: Value) -> Value:
-    small = scaled_exp(-lesser(x.like(by_width(x, _LIMIT)), abs(x))).value()
+    small = careful_exp(-_limited_size(x))
     top, inverse = select(x < 0, small, 1), 1 / (1 + small)
     rough = top * inverse
     return fma(fma(-rough, small, top - rough), inverse, rough)  # makes up for the rounding of 1 + small
@@ -97,16 +107,14 @@ def expit(x: Value) -> Value:
 
 def scaled_sinh_cosh(x: Value) -> tuple[Scaled, Scaled]:
     """sinh and cosh of abs(x), by the addition formulas for k log(2) + r."""
-    octaves, rest = _reduce(lesser(x.like(by_width(x, _LIMIT)), abs(x)))
+    octaves, rest = _reduce(_limited_size(x))
     r = rest.rounded()
     odd = odd_series(r, coefficients.SINH, rest.low)
     even = r * r * polynomial(r * r, coefficients.COSH)
-    mirror = power_of_two(lesser(octaves, 32) * -2)
-
-    def combine(a: Value, b: Value) -> Scaled:  # a cosh(r) + b sinh(r)
-        return Scaled(residual(b, rest.high, a) + fma(a, even, b * odd), octaves - 1)
-
-    return combine(1 - mirror, 1 + mirror), combine(1 + mirror, 1 - mirror)
+    mirror = power_of_two(lesser(octaves, 32) * -2)  # the weight of exp(-r) beside exp(r)
+    sinh = residual(1 + mirror, rest.high, 1 - mirror) + fma(1 - mirror, even, (1 + mirror) * odd)
+    cosh = (1 + rest.high) + fma(mirror, (1 - rest.high) + (even - odd), even + odd)
+    return Scaled(sinh, octaves - 1), Scaled(cosh, octaves - 1)
 
 
 def sinh(x: Value) -> Value:
@@ -118,7 +126,7 @@ def cosh(x: Value) -> Value:
 
 
 def tanh(x: Value) -> Value:
-    """One polynomial serves twice: it is the answer below 1/2, and beyond that gives 1 - tanh(x)."""
+    """One polynomial serves twice: it is the answer near 0, and beyond that gives 1 - tanh(x)."""
     size = lesser(x.like(20), abs(x))
     small = size < 0.55
     octaves, _ = round_product(size, -2 / LN2)

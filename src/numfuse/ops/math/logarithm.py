@@ -4,8 +4,9 @@ import math
 
 from numfuse.ops.floats import bits_of, by_width, copysign, decompose, format_of, isfinite, isnan
 from numfuse.ops.math import coefficients, tables
-from numfuse.ops.math.exponential import LN2, limited, scaled_exp
+from numfuse.ops.math.exponential import LN2, careful_exp, limited
 from numfuse.ops.math.precision import (
+    Fitted,
     Pair,
     constant,
     exact_product,
@@ -23,8 +24,8 @@ from numfuse.ops.values import Value, greater, lesser, lookup_row, select
 
 # Each with its rounding error.
 _LN2 = (LN2, 2.3190468138462996e-17)
-LOG2_E = (1.4426950408889634, 2.0355273740931033e-17)
-LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
+_LOG2_E = (1.4426950408889634, 2.0355273740931033e-17)
+_LOG10_E = (0.4342944819032518, 1.098319650216765e-17)
 
 
 def _nearest_row(mantissa: Value, columns: tuple[tuple[float, ...], ...]) -> list[Value]:
@@ -35,6 +36,11 @@ def _nearest_row(mantissa: Value, columns: tuple[tuple[float, ...], ...]) -> lis
     else:
         shifted = (mantissa - 1) * last + format_of(mantissa).shifter
     return lookup_row(columns, bits_of(shifted), mantissa.dtype)
+
+
+def _ratio_series(ratio: Value, r: Value, fitted: Fitted) -> Value:
+    """For ratio = r / (2 + r), log1p(r) is 2 arctanh(ratio), which is r + ratio * this."""
+    return fma(ratio * ratio, polynomial(ratio * ratio, fitted), -r)
 
 
 def log(x: Value, extra: Value | None = None) -> Value:
@@ -48,8 +54,8 @@ def log(x: Value, extra: Value | None = None) -> Value:
     else:
         mantissa, exponent = decompose(x, math.sqrt(0.5))
         r = mantissa - 1
-        factor = r / (mantissa + 1)  # log(mantissa) is 2 arctanh(factor), and 2 factor is r - r factor
-        series = fma(factor * factor, polynomial(factor * factor, coefficients.LOG_RATIO), -r)
+        factor = r / (mantissa + 1)
+        series = _ratio_series(factor, r, coefficients.LOG_RATIO)
         first, second = _ln2_parts(x)
         whole = exponent * first
         extra = exponent * second if extra is None else fma(exponent, second, extra)
@@ -83,14 +89,14 @@ def _rebased(logarithm: Pair, factor: tuple[float, float]) -> Value:
 
 
 def log2(x: Value) -> Value:
-    return _rebased(precise_log(x), LOG2_E)
+    return _rebased(precise_log(x), _LOG2_E)
 
 
 def log10(x: Value) -> Value:
-    return _rebased(precise_log(x), LOG10_E)
+    return _rebased(precise_log(x), _LOG10_E)
 
 
-def relative_low(x: Pair) -> Value:
+def _relative_low(x: Pair) -> Value:
     """What the low part adds to the logarithm of the high part. Never NaN, which would spoil an infinity."""
     return lesser(x.low / x.high, 1)
 
@@ -101,7 +107,7 @@ def _one_plus(x: Value) -> Pair:
 
 def log1p(x: Value) -> Value:
     total = _one_plus(x)
-    return select(x.eq(0), x, log(total.high, relative_low(total)))
+    return select(x.eq(0), x, log(total.high, _relative_low(total)))
 
 
 def xlogy(x: Value, y: Value) -> Value:
@@ -114,15 +120,26 @@ def _gap(a: Value, b: Value) -> Pair:
     return Pair(limited(select(a.eq(b), 0, high)), or_zero(low))
 
 
+def _log1p_of_fraction(x: Value) -> Pair:
+    """log1p(x) for x from 0 to 1, which needs no reduction."""
+    ratio = x / (2 + x)
+    return Pair(x, ratio * _ratio_series(ratio, x, coefficients.LOG_RATIO_WIDE))
+
+
+def _plus(x: Value, y: Pair) -> Value:
+    """x + y, without rounding y first. `x` may be infinite."""
+    total = exact_sum(x, y.high)
+    return total.high + (or_zero(total.low) + y.low)
+
+
 def logaddexp(a: Value, b: Value) -> Value:
-    total = _one_plus(scaled_exp(*_gap(a, b)).value())
-    return greater(a, b) + log(total.high, total.low / total.high)
+    return _plus(greater(a, b), _log1p_of_fraction(careful_exp(*_gap(a, b))))
 
 
 def logaddexp2(a: Value, b: Value) -> Value:
-    total = _one_plus(scaled_exp(*pair_product(_gap(a, b), constant(a, _LN2)), precise=True).value())
-    high, low = precise_log(total.high)
-    return greater(a, b) + _rebased(Pair(high, low + total.low / total.high), LOG2_E)
+    fraction = careful_exp(*pair_product(_gap(a, b), constant(a, _LN2)))
+    excess = pair_product(ordered_sum(*_log1p_of_fraction(fraction)), constant(a, _LOG2_E))
+    return select(a.eq(b), a + 1, _plus(greater(a, b), excess))  # doubling adds exactly 1
 
 
 def _is_tiny(size: Value) -> Value:
@@ -138,7 +155,7 @@ def _log_of_root_sum(x: Value, offset: float) -> Value:
     total = exact_sum(x, root.high)
     total = ordered_sum(total.high, total.low + root.low)
     large = x > by_width(x, (2.0**13, 2.0**28))  # the sum is 2 x, and the square might overflow
-    return log(select(large, x, total.high), select(large, LN2, relative_low(total)))
+    return log(select(large, x, total.high), select(large, LN2, _relative_low(total)))
 
 
 def arcsinh(x: Value) -> Value:
@@ -152,4 +169,4 @@ def arccosh(x: Value) -> Value:
 def arctanh(x: Value) -> Value:
     size = abs(x)
     ratio = pair_quotient(_one_plus(size), _one_plus(-size))
-    return select(_is_tiny(size), x, copysign(log(ratio.high, relative_low(ratio)) * 0.5, x))
+    return select(_is_tiny(size), x, copysign(log(ratio.high, _relative_low(ratio)) * 0.5, x))

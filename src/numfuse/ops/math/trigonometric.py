@@ -81,7 +81,7 @@ def _turned(eighths: Value, t: Value, square: Value, series: Value) -> Value:
 
 
 def _half_angle(x: Value) -> tuple[Value, Value, Value]:
-    """Whether |x| <= 1/2; the square of x if so, and else of sin(arccos|x| / 2); and twice the latter sine."""
+    """Whether |x| <= 1/2; x**2 if so, and else s**2 for s = sin(arccos|x| / 2); and 2 s."""
     small = abs(x) <= 0.5
     square = select(small, x * x, fma(abs(x), -0.5, 0.5))
     root = square.native("sqrt")
@@ -90,8 +90,9 @@ def _half_angle(x: Value) -> tuple[Value, Value, Value]:
 
 def arcsin(x: Value) -> Value:
     small, square, chord = _half_angle(x)
-    eighths, t = select(small, 0, x.like(2)), select(small, abs(x), -chord)
-    return copysign(_turned(eighths, t, square, polynomial(square, coefficients.ARCSIN)), x)
+    first, second = (select(small, 0, x.like(2 * part)) for part in by_width(x, _EIGHTH_TURN))
+    t = select(small, abs(x), -chord)
+    return copysign(first + (t + fma(t * square, polynomial(square, coefficients.ARCSIN), second)), x)
 
 
 def arccos(x: Value) -> Value:
@@ -102,10 +103,11 @@ def arccos(x: Value) -> Value:
 
 
 def _arctan(y: Value, x: Value, leftward: Value | None) -> Value:
-    """The angle of (x, y), for x >= 0, or where `leftward` that of (-x, y). One division serves every octant."""
+    """The angle of (x, y) for x >= 0, or of (-x, y) where `leftward`. One division serves every octant."""
     near, far = lesser(x, abs(y)), greater(abs(y), x)  # a NaN in either survives
     gap = near - far
-    diagonal = ~(near <= -gap)  # measured from the diagonal, where the gap is exact; two infinities are on it
+    # Near the diagonal, measure from there: the gap is then exact. Two infinities count as on it.
+    diagonal = ~(near <= -gap)
     shrink = select(far > 1, x.like(0.5), 1)  # so that the sum cannot overflow
     t = select(diagonal, gap * shrink, near) / select(diagonal, fma(near, shrink, far * shrink), far)
     t, eighths = select(near.eq(far), 0, t), select(diagonal, 1, x.like(0))
