@@ -42,3 +42,7 @@ def unsigned(dtype: DType) -> DType:
 def component(dtype: DType) -> DType:
     """The type of a complex number's parts; a real type is its own."""
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+# NumPy has several equal instances of some dtypes. This gives the one that `is` can compare.
+CANONICAL = {dtype: dtype for dtype in SUPPORTED}
