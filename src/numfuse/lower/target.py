@@ -12,4 +12,4 @@ class Target:
     registers: int = 16  # vector registers
     cheap_masks: bool = False  # a masked load or store costs what a plain one does
     subgroup: int = 1  # GPU threads that can exchange values without memory
-    workgroup: int = 1  # GPU threads in a task
+    workgroup: int = 1  # the most GPU threads that a task can have

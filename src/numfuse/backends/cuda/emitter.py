@@ -1,0 +1,210 @@
+"""Kernel IR to PTX text. The kernel's one parameter is the array of its words."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numfuse.backends.gpu.machine import Machine, Register, name_of
+from numfuse.backends.gpu.scalariser import Code, scalarise
+from numfuse.lower.gpu import GpuKernel
+from numfuse.ops.dtypes import BOOL, I64, U32, U64, DType
+from numfuse.ops.values import Features, Value
+
+ENTRY = "numfuse"
+FEATURES = Features(fma=True, half=True)
+OLDEST = (7, 5)  # Turing
+_PLAIN_WORDS = 512  # more parameters than this take PTX 8.1, and so a driver from CUDA 12.1 on
+
+# An explicit rounding mode also stops ptxas from fusing a multiplication with an addition.
+_FLOAT = {op: f"{op}.rn" for op in ("add", "sub", "mul", "div", "sqrt", "fma")} | {"neg": "neg", "abs": "abs"}
+_INTEGER = {op: op for op in ("add", "sub", "div", "rem", "min", "max")} | {"mul": "mul.lo"}
+_TO_WHOLE = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "rint": "rni"}
+_PREFIXES = {"pred": "%p", "b32": "%r", "b64": "%rd", "f32": "%f", "f64": "%fd"}
+
+
+def emit_ptx(kernel: GpuKernel) -> Code:
+    machine = _Ptx()
+    words = scalarise(kernel, machine)
+    registers = [f".reg .{kind} {_PREFIXES[kind]}<{count}>;" for kind, count in machine.counts.items()]
+    lines = [
+        f".version {'8.1' if len(words) > _PLAIN_WORDS else '6.5'}",
+        f".target sm_{OLDEST[0]}{OLDEST[1]}",
+        ".address_size 64",
+        f".visible .entry {ENTRY}(.param .align 8 .b8 words[{8 * max(len(words), 1)}])",
+        f".reqntid {kernel.code.threads}, 1, 1",
+        "{",
+        ".reg .b16 %half;",
+        *registers,
+        *machine.arrays,
+        *machine.lines,
+        "ret;",
+        "}\n",
+    ]
+    return Code("\n".join(lines), words, kernel.code.threads)
+
+
+def _typed(dtype: DType) -> str:
+    return "pred" if dtype == BOOL else f"{dtype.kind.replace('i', 's')}{8 * dtype.itemsize}"
+
+
+def _untyped(dtype: DType) -> str:
+    return "pred" if dtype == BOOL else f"b{8 * dtype.itemsize}"
+
+
+def _listed(values: Sequence[Value]) -> str:
+    names = ", ".join(map(name_of, values))
+    return names if len(values) == 1 else f"{{{names}}}"
+
+
+def _vector(dtype: DType, count: int) -> str:
+    return _typed(dtype) if count == 1 else f"v{count}.{_typed(dtype)}"
+
+
+class _Ptx(Machine):
+    def __init__(self) -> None:
+        super().__init__(FEATURES)
+        self.counts: dict[str, int] = {}
+        self.arrays: list[str] = []
+        self.lines: list[str] = []
+
+    def _new(self, dtype: DType) -> Register:
+        kind = _typed(dtype) if dtype.kind == "f" else _untyped(dtype)
+        self.counts[kind] = self.counts.get(kind, 0) + 1
+        return Register(self, dtype, f"{_PREFIXES[kind]}{self.counts[kind] - 1}")
+
+    def _do(self, instruction: str, *operands: Value | str | int) -> None:
+        names = [name_of(each) if isinstance(each, Value) else str(each) for each in operands]
+        self.lines.append(f"{instruction} {', '.join(names)};")
+
+    def _let(self, dtype: DType, instruction: str, *operands: Value | str | int) -> Value:
+        result = self._new(dtype)
+        self._do(instruction, result, *operands)
+        return result
+
+    def _copy(self, value: Value) -> Value:
+        return self._let(value.dtype, f"mov.{_typed(value.dtype)}", value)
+
+    def _assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        for variable, value in zip(variables, values):
+            self._do(f"mov.{_typed(value.dtype)}", variable, value)
+
+    def literal(self, number: Any) -> str:
+        if number.dtype.kind != "f":
+            return str(int(number))
+        return ("0f" if number.itemsize == 4 else "0d") + number.tobytes()[::-1].hex().upper()
+
+    def spell(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+        first, source = operands[0], operands[0].dtype
+        match op:
+            case "select" if dtype == BOOL:
+                return (first & operands[1]) | (~first & operands[2])
+            case "select":
+                return self._let(dtype, f"selp.{_typed(dtype)}", *operands[1:], first)
+            case "eq" | "ne" if source == BOOL:
+                return first ^ operands[1] if op == "ne" else ~(first ^ operands[1])
+            case "eq" | "ne" | "lt" | "le":
+                test = "neu" if op == "ne" and source.kind == "f" else op  # true for NaN
+                return self._let(BOOL, f"setp.{test}.{_typed(source)}", *operands)
+            case "and" | "or" | "xor":
+                return self._let(dtype, f"{op}.{_untyped(dtype)}", *operands)
+            case "shl" | "shr":
+                kind = _untyped(dtype) if op == "shl" else _typed(dtype)
+                return self._let(dtype, f"{op}.{kind}", first, operands[1].convert(U32))
+            case "bitcast":
+                return self._let(dtype, f"mov.{_untyped(dtype)}", first)
+            case "convert":
+                return self._let(
+                    dtype, f"cvt{_rounding(source, dtype)}.{_typed(dtype)}.{_typed(source)}", first
+                )
+            case "from_half":
+                self._do("cvt.u16.u32", "%half", first)
+                return self._let(dtype, "cvt.f32.f16", "%half")
+            case "to_half":
+                self._do("cvt.rn.f16.f32", "%half", first)
+                return self._let(dtype, "cvt.u32.u16", "%half")
+        if op in _TO_WHOLE:
+            return self._let(dtype, f"cvt.{_TO_WHOLE[op]}.{_typed(dtype)}.{_typed(dtype)}", first)
+        return self._let(
+            dtype, f"{(_FLOAT if dtype.kind == 'f' else _INTEGER)[op]}.{_typed(dtype)}", *operands
+        )
+
+    def word(self, slot: int) -> Value:
+        return self._let(U64, "ld.param.u64", f"[words+{8 * slot}]")
+
+    def task(self) -> Value:
+        return self._let(U32, "mov.u32", "%ctaid.x")
+
+    def thread(self) -> Value:
+        return self._let(U32, "mov.u32", "%tid.x")
+
+    def read(self, address: Value, offset: int, dtype: DType, count: int, constant: bool) -> list[Value]:
+        values: list[Value] = [self._new(dtype if dtype.itemsize >= 4 else U32) for _ in range(count)]
+        space = "global.nc" if constant else "global"
+        self._do(f"ld.{space}.{_vector(dtype, count)}", _listed(values), f"[{name_of(address)}+{offset}]")
+        return values
+
+    def write(self, address: Value, offset: int, dtype: DType, values: Sequence[Value]) -> None:
+        registers = [value if name_of(value).startswith("%") else self._copy(value) for value in values]
+        self._do(
+            f"st.global.{_vector(dtype, len(values))}", f"[{name_of(address)}+{offset}]", _listed(registers)
+        )
+
+    def shared(self, length: int, dtype: DType) -> str:
+        name = f"shared{len(self.arrays)}"
+        self.arrays.append(f".shared .align 16 .b8 {name}[{length * dtype.itemsize}];")
+        return name
+
+    def _in_shared(self, array: str, index: Value, dtype: DType) -> str:
+        return f"[{name_of(self._let(U32, 'mov.u32', array) + index * dtype.itemsize)}+0]"
+
+    def read_shared(self, array: str, index: Value, dtype: DType) -> Value:
+        return self._let(dtype, f"ld.shared.{_typed(dtype)}", self._in_shared(array, index, dtype))
+
+    def write_shared(self, array: str, index: Value, value: Value) -> None:
+        self._do(f"st.shared.{_typed(value.dtype)}", self._in_shared(array, index, value.dtype), value)
+
+    def exchange(self, value: Value, distance: int) -> Value:
+        return self._let(U32, "shfl.sync.bfly.b32", value, distance, 31, "0xffffffff")
+
+    def barrier(self) -> None:
+        self._do("bar.sync", 0)
+
+    def _jump(self, label: str, unless: Value | None = None) -> None:
+        self._do("bra" if unless is None else f"@!{name_of(unless)} bra", label)
+
+    def branch(
+        self, condition: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
+    ) -> list[Value]:
+        other, done = f"else{len(self.lines)}", f"endif{len(self.lines)}"
+        self._jump(other, unless=condition)
+        results = [self._copy(value) for value in then()]
+        self._jump(done)
+        self.lines.append(f"{other}:")
+        self._assign(results, otherwise())
+        self.lines.append(f"{done}:")
+        return results
+
+    def loop(
+        self,
+        start: Value | int,
+        stop: Value | int,
+        step: Value | int,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        index, *carried = [self._copy(value) for value in (self.const(0, I64).like(start), *initial)]
+        head, done = f"loop{len(self.lines)}", f"done{len(self.lines)}"
+        self.lines.append(f"{head}:")
+        self._jump(done, unless=index < stop)
+        following = [self._copy(value) for value in body(index, carried)]  # they may be each other's inputs
+        self._assign([index, *carried], [index + step, *following])
+        self._jump(head)
+        self.lines.append(f"{done}:")
+        return carried
+
+
+def _rounding(source: DType, result: DType) -> str:
+    if result.kind != "f":
+        return ".rzi" if source.kind == "f" else ""
+    return "" if source.kind == "f" and source.itemsize < result.itemsize else ".rn"

@@ -1,0 +1,165 @@
+"""A GPU as a device: it compiles recipes, owns memory and moves data."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from numfuse.backends import disk_cache
+from numfuse.backends.cpu.device import tally
+from numfuse.backends.gpu import transfers
+from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.gpu.pool import Allocation, MemoryStats, Pool
+from numfuse.backends.gpu.scalariser import Code
+from numfuse.backends.gpu.staging import Staging
+from numfuse.backends.gpu.transfers import MemcpyDirection
+from numfuse.caches import Cache
+from numfuse.lower.gpu import GpuKernel, lower_for_gpu
+from numfuse.schedule.gpu_launches import Recipe
+
+_MOST_UNUSED = 64  # kernels; unloading them makes the host wait for the device
+
+
+@dataclass(frozen=True, eq=False)
+class Compiled:
+    """A kernel, which stays loaded as long as this object lives."""
+
+    code: Code
+    handle: Any
+
+
+class Gpu:
+    """`with gpu:` gives a thread the use of its driver."""
+
+    def __init__(self, description: Description) -> None:
+        self.name = description.name
+        self.description = description
+        self.driver = description.open()
+        self._lock = threading.RLock()
+        self._forked = False
+        self._pool = Pool(self.driver)
+        self._staging = Staging(self.driver)
+        self._kernels: Cache[Compiled] = Cache(1024)
+        self._unused: list[Any] = []
+        self._tables: dict[bytes, Allocation] = {}
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __enter__(self) -> None:
+        if self._forked:
+            raise DeviceError(
+                f"{self} was opened before this process was forked. Start processes by 'spawn'."
+            )
+        self._lock.acquire()
+        try:
+            self.driver.enter()
+        except BaseException:
+            self._lock.release()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self.driver.leave()
+        finally:
+            self._lock.release()
+
+    # Kernels
+
+    def compile(self, recipe: Recipe) -> Compiled:
+        return self._kernels.get(recipe) or self._kernels.put(
+            recipe, self.load(lower_for_gpu(recipe, self.driver.target))
+        )
+
+    def load(self, kernel: GpuKernel) -> Compiled:
+        code = self.driver.emit(kernel)
+        text = code.source if isinstance(code.source, str) else code.source.hex()
+        key = disk_cache.key_of(text, self.driver.identity)
+        cached = disk_cache.read(key)
+        with self:
+            if len(self._unused) > _MOST_UNUSED:
+                self.driver.synchronize()
+                while self._unused:
+                    self.driver.unload(self._unused.pop())
+            handle, binary = self.driver.load(code, cached)
+        if cached is None:
+            tally.compiles += 1
+            disk_cache.write(key, binary)
+        compiled = Compiled(code, handle)
+        weakref.finalize(compiled, self._unused.append, handle)
+        return compiled
+
+    def table(self, entries: bytes) -> int:
+        """The address of one of the math library's tables. It counts as code, not as a transfer."""
+        with self:
+            if entries not in self._tables:
+                memory = self.allocate(len(entries))
+                self._staging.upload(
+                    memory.address, np.frombuffer(entries, np.uint8).ctypes.data, len(entries)
+                )
+                self._tables[entries] = memory
+            return self._tables[entries].address
+
+    def synchronize(self) -> None:
+        with self:
+            self.driver.synchronize()
+
+    # Memory
+
+    def allocate(self, nbytes: int) -> Allocation:
+        with self:
+            return self.take(nbytes)
+
+    def take(self, nbytes: int) -> Allocation:
+        """`allocate`, for a thread that already has the use of the driver."""
+        try:
+            return self._pool.take(self, nbytes)
+        except MemoryError as error:
+            raise MemoryError(
+                f"{self} cannot allocate {nbytes:,} bytes, even with its pool emptied ({error}). "
+                f"Arrays hold {self._pool.stats().in_use:,} of its {self.description.memory:,} bytes."
+            ) from None
+
+    def memory_stats(self) -> MemoryStats:
+        with self:
+            return self._pool.stats()
+
+    def empty_cache(self) -> None:
+        with self:
+            self._pool.empty()
+            self._staging.empty()
+
+    def upload(self, target: int, source: int, nbytes: int) -> None:
+        """Copy from a host address. The source may change as soon as this returns."""
+        self._transfer(MemcpyDirection.HOST_TO_DEVICE, self._staging.upload, target, source, nbytes)
+
+    def download(self, target: int, source: int, nbytes: int) -> None:
+        self._transfer(MemcpyDirection.DEVICE_TO_HOST, self._staging.download, target, source, nbytes)
+
+    def _transfer(
+        self,
+        direction: MemcpyDirection,
+        copy: Callable[[int, int, int], None],
+        target: int,
+        source: int,
+        nbytes: int,
+    ) -> None:
+        if not nbytes:
+            return
+        with self:
+            if not transfers.trackers:
+                return copy(target, source, nbytes)
+            self.driver.synchronize()
+            start = time.perf_counter()
+            copy(target, source, nbytes)
+            self.driver.synchronize()
+            transfers.count_transfer(direction, self.name, nbytes, time.perf_counter() - start)

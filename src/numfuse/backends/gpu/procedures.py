@@ -1,0 +1,173 @@
+"""Run a plan on a GPU. It is compiled once, bound cheaply to sizes, and recorded when its addresses repeat.
+
+A run's frame holds the addresses of the plan's parameters, the bits of its scalars, the address of one piece
+of memory for all its temporaries, and a zero.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from numfuse.backends.gpu.device import Compiled, Gpu
+from numfuse.backends.gpu.driver import Dispatch
+from numfuse.backends.gpu.pool import GRANULE
+from numfuse.graph.layout import Layout, span
+from numfuse.graph.nodes import HostCall
+from numfuse.graph.sizes import Int, resolve
+from numfuse.ops.dtypes import DType
+from numfuse.schedule.exprs import Buffer
+from numfuse.schedule.gpu_launches import GpuLaunch
+from numfuse.schedule.nests import HostStep
+from numfuse.schedule.plan import Allocate, Plan, Release
+
+Frame: TypeAlias = tuple[int, ...]
+Sum: TypeAlias = tuple[int, int]  # a position in the frame, and a number to add to what is there
+_ARENA, _ZERO = -2, -1
+_RECORDINGS = 8  # for each batch: a steady loop cycles through a few sets of addresses
+
+
+class _Call(NamedTuple):
+    kernel: Compiled
+    tasks: int
+    words: list[Sum]
+
+
+class _Batch:
+    """Consecutive launches."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._driver = gpu.driver
+        self.calls: list[_Call] = []
+        self._seen: dict[Frame, Callable[[], None] | None] = {}
+
+    def __call__(self, frame: Frame) -> None:
+        if replay := self._seen.get(frame):
+            return replay()
+        dispatches = [
+            Dispatch(
+                kernel.handle,
+                kernel.code.threads,
+                tasks,
+                struct.pack(f"{len(words)}q", *[frame[position] + number for position, number in words]),
+            )
+            for kernel, tasks, words in self.calls
+        ]
+        if frame in self._seen:
+            replay = self._seen[frame] = self._driver.record(dispatches)
+            return replay()
+        self._seen[frame] = None
+        if len(self._seen) > _RECORDINGS:
+            del self._seen[next(iter(self._seen))]
+        self._driver.launch(dispatches)
+
+
+class _OnHost(NamedTuple):
+    """An opaque node or a check, run on copies of its operands."""
+
+    gpu: Gpu
+    call: HostCall
+    operands: list[tuple[Sum, Layout, DType]]
+    has_result: bool
+    extents: list[int]
+
+    def __call__(self, frame: Frame) -> None:
+        arrays, copies = [], []
+        for (position, number), layout, dtype in self.operands:
+            low, high = map(int, (layout.offset,) * 2 if 0 in layout.shape else span(layout, dtype.itemsize))
+            memory = np.empty(high - low, np.uint8)
+            copies.append((memory.ctypes.data, frame[position] + number + low, high - low))
+            arrays.append(np.ndarray(layout.shape, dtype, memory, int(layout.offset) - low, layout.strides))
+        for copy in copies[self.has_result :]:
+            self.gpu.download(*copy)
+        if self.has_result or arrays[0].any():
+            with np.errstate(all="ignore"):
+                self.call.function(*arrays, *self.extents, *self.call.options)
+        for host, device, nbytes in copies[: self.has_result]:
+            self.gpu.upload(device, host, nbytes)
+
+
+class Routine(NamedTuple):
+    """A procedure for particular sizes."""
+
+    gpu: Gpu
+    stages: list[_Batch | _OnHost]
+    arena_bytes: int
+    procedure: GpuProcedure
+
+    def run(self, words: Sequence[int]) -> None:
+        """Queue the work, given the frame up to its scalars. The thread has the use of the driver."""
+        arena = self.gpu.take(self.arena_bytes) if self.arena_bytes else None
+        frame = (*words, arena.address if arena else 0, 0)
+        for stage in self.stages:
+            stage(frame)
+
+
+class GpuProcedure:
+    def __init__(self, plan: Plan, gpu: Gpu) -> None:
+        self.plan, self.gpu = plan, gpu
+        self.kernels = {
+            each: gpu.compile(each.recipe) for each in plan.actions if isinstance(each, GpuLaunch)
+        }
+
+    def bind(self, values: Sequence[int]) -> Routine:
+        """The routine for one run of the tape that the plan's sizes are on."""
+        gpu, parameters = self.gpu, self.plan.parameters
+        places: dict[Any, Sum] = {buffer: (position, 0) for position, buffer in enumerate(parameters)}
+        arena = _Arena()
+        stages: list[_Batch | _OnHost] = []
+
+        def summed(base: Buffer | int | None, number: Int) -> Sum:
+            position, start = (
+                (len(parameters) + base, 0) if isinstance(base, int) else places.get(base, (_ZERO, 0))
+            )
+            return position, start + resolve(number, values)
+
+        def sized(layout: Layout) -> Layout:
+            shape, strides = (tuple(resolve(n, values) for n in each) for each in layout[:2])
+            return Layout(shape, strides, resolve(layout.offset, values))
+
+        for action in self.plan.actions:
+            match action:
+                case Allocate(buffer):
+                    places[buffer] = (_ARENA, arena.place(buffer, resolve(buffer.nbytes, values)))
+                case Release(buffer):
+                    del arena.taken[buffer]
+                case GpuLaunch() if tasks := resolve(action.tasks[0], values):
+                    kernel = self.kernels[action]
+                    words = [
+                        (_ZERO, gpu.table(word))
+                        if isinstance(word, bytes)
+                        else summed(*action.arguments[word])
+                        for word in kernel.code.words
+                    ]
+                    batch = stages.pop() if stages and isinstance(stages[-1], _Batch) else _Batch(gpu)
+                    assert isinstance(batch, _Batch)
+                    batch.calls.append(_Call(kernel, tasks, words))
+                    stages.append(batch)
+                case HostStep(node, operands):
+                    bound = [(places[buffer], sized(layout), dtype) for buffer, layout, dtype in operands]
+                    extents = [resolve(n, values) for n in (node.where.shape if node.kind == "check" else ())]
+                    stages.append(_OnHost(gpu, node.attr, bound, node.kind != "check", extents))
+        return Routine(gpu, stages, arena.nbytes, self)
+
+
+class _Arena:
+    """Places temporaries, each in the first gap that holds it."""
+
+    def __init__(self) -> None:
+        self.taken: dict[Buffer, tuple[int, int]] = {}
+        self.nbytes = 0
+
+    def place(self, buffer: Buffer, nbytes: int) -> int:
+        start, size = 0, -(-nbytes // GRANULE) * GRANULE
+        for low, high in sorted(self.taken.values()):
+            if start + size <= low:
+                break
+            start = high
+        self.taken[buffer] = (start, start + size)
+        self.nbytes = max(self.nbytes, start + size)
+        return start

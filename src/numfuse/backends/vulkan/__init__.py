@@ -1,0 +1,1 @@
+"""Any GPU, through SPIR-V and Vulkan 1.3."""

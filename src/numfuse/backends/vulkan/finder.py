@@ -1,0 +1,54 @@
+"""The Vulkan devices that can run our kernels, numbered with the most powerful kind first."""
+
+import functools
+
+from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.vulkan.api import create, lib, listed, new
+from numfuse.backends.vulkan.driver import VulkanDriver
+from numfuse.backends.vulkan.physical import VERSION, Physical
+from numfuse.backends.vulkan.spirv import Capability, Mode
+
+_KINDS = {
+    lib.VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
+    lib.VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "discrete",
+    lib.VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated",
+}
+
+
+def find_devices() -> list[Description]:
+    application = new("ApplicationInfo", apiVersion=VERSION)
+    try:
+        instance = create(
+            "Instance", lib.vkCreateInstance, new("InstanceCreateInfo", pApplicationInfo=application)
+        )
+        found = [
+            Physical(handle) for handle in listed("PhysicalDevice", lib.vkEnumeratePhysicalDevices, instance)
+        ]
+    except DeviceError as error:
+        raise DeviceError(f"{error}. Install your GPU's Vulkan driver.") from None
+    usable = sorted((each for each in found if not each.lacks), key=_kind)  # the kinds sort as they rank
+    if not usable:
+        reasons = "; ".join(f"{each.model} lacks {each.lacks}" for each in found)
+        raise DeviceError(f"{reasons or 'no driver lists a device'}. Install a recent driver for your GPU.")
+    return [_describe(f"vulkan:{number}", physical) for number, physical in enumerate(usable)]
+
+
+def _kind(physical: Physical) -> str:
+    return _KINDS.get(physical.properties.deviceType, "software")
+
+
+def _describe(name: str, physical: Physical) -> Description:
+    dialect = physical.dialect
+    features = {
+        "driver": physical.driver,
+        "subgroup size": physical.target.subgroup,
+        "largest array": f"{physical.largest_allocation:,} bytes",
+        "float64": Capability.Float64 in dialect.optional,
+        "16-bit types": Capability.StorageBuffer16BitAccess in dialect.optional,
+        "8-bit types": Capability.StorageBuffer8BitAccess in dialect.optional,
+        "fused multiply-add": dialect.features.fma,
+        "keeps subnormals": (Mode.DenormPreserve, 32) in dialect.controls,
+        "keeps NaN, Inf and -0": (Mode.SignedZeroInfNanPreserve, 32) in dialect.controls,
+    }
+    opener = functools.partial(VulkanDriver, physical, name)
+    return Description(name, physical.model, _kind(physical), physical.memory, features, opener)
