@@ -32,5 +32,8 @@ class Cache(Generic[T]):
                 self._entries.popitem(last=False)
         return value
 
+    def discard(self, key: Hashable) -> None:
+        self._entries.pop(key, None)
+
     def clear(self) -> None:
         self._entries.clear()

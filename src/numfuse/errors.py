@@ -6,7 +6,6 @@ from typing import NamedTuple
 class Source(NamedTuple):
     file: str
     line: int
-    in_try: bool = False  # a handler in the same function would see an exception raised here
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

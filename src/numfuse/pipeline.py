@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from numfuse.backends.cpu.tables import Procedure, write_procedure
@@ -30,7 +30,11 @@ os.register_at_fork(
 )
 
 
-def schedule(graph: Graph) -> Plan:
+def _cut_for_cpu(nest: Nest, exprs: Exprs) -> list[Launch]:
+    return [Launch.of(cut_into_tasks(nest, exprs))]
+
+
+def schedule(graph: Graph, cut: Callable[[Nest, Exprs], list[Launch]] = _cut_for_cpu) -> Plan:
     exprs = Exprs()
     placement = place(graph)
     stages, buffers = build_stages(graph, placement, exprs)
@@ -38,7 +42,7 @@ def schedule(graph: Graph) -> Plan:
     for step in merge_nests(stages, {buffers[node] for node in graph.outputs}, exprs):
         if isinstance(step, Nest):
             nests = [simplify_loops(nest, exprs) for nest in repack(step, exprs)]
-            steps += [Launch.of(cut_into_tasks(nest, exprs)) for nest in nests]
+            steps += [launch for nest in nests for launch in cut(nest, exprs)]
         else:
             steps.append(step)
     return plan_buffers(graph, steps, buffers)

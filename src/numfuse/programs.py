@@ -11,18 +11,29 @@ from numfuse.backends.cpu.runtime import layouts
 from numfuse.backends.cpu.runtime.loader import address_of
 from numfuse.backends.cpu.tables import LONG_WORK, Operand, Table
 from numfuse.caches import Cache
+from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Size, Tape, resolve
+from numfuse.ops.dtypes import DType
 from numfuse.pipeline import Planner, planner_for
 
 _CALL_WORK = 4096  # what a segment costs however small its arrays are
 
 
+class Result(NamedTuple):
+    """A node's memory, as the NumPy object that is returned."""
+
+    node: Node
+    layout: Layout
+    dtype: DType
+    as_scalar: bool = False
+
+
 class Signature(NamedTuple):
     arrays: Sequence[Node]  # the call's first arguments
     scalars: Sequence[Node]  # and the others; any other scalar keeps the value in its node
-    results: Sequence[tuple[Node, bool]]  # new memory, and whether it is returned as a NumPy scalar
+    results: Sequence[Result]  # in new memory
     written: Collection[Node] | None = None  # if given, the call checks its arrays, and misses on a mismatch
 
 
@@ -56,15 +67,15 @@ class Program:
             *(layouts.FLOAT if node.dtype.kind == "f" else layouts.INTEGER for node in signature.scalars)
         )
         last_use = {node: segment for segment in segments for node in segment.inputs}
-        kept = {node for node, _ in signature.results}
+        kept = {result.node for result in signature.results}
         for segment in segments:
             self._add(segment, tape)
             for node in (*segment.inputs, *segment.outputs):
                 if last_use.get(node, segment) is segment and node not in kept:
                     self._release(node)
         table.add(layouts.END)
-        for node, as_scalar in signature.results:
-            table.add_result(self._slots[node], node, as_scalar)
+        for node, layout, dtype, as_scalar in signature.results:
+            table.add_result(self._slots[node], layout, dtype, as_scalar)
         self._slots.clear()  # the graph is no longer needed
 
     def _add(self, segment: Segment, tape: Tape) -> None:
@@ -120,17 +131,10 @@ def run_segment(segment: Segment, arrays: Sequence[Any]) -> list[Any]:
     entry = _segments.get(segment.listing)
     if entry is None:
         tape, homes = Tape(), segment.listing.homes()
-        fresh = [
-            (node, False)
-            for node, home in zip(segment.outputs, homes)
-            if home is None and node.kind != "check"
-        ]
+        fresh = [Result(n, n.layout, n.dtype) for n, home in zip(segment.outputs, homes) if home is None]
         program = Program([segment], Signature(segment.inputs, segment.scalars, fresh), tape)
         entry = _segments.put(segment.listing, (program.bind(tape.values), homes))
     function, homes = entry
     results = function(*arrays, *[node.attr for node in segment.scalars])
     made = iter(results if type(results) is tuple else (results,))
-    return [
-        arrays[home] if home is not None else None if node.kind == "check" else next(made)
-        for node, home in zip(segment.outputs, homes)
-    ]
+    return [next(made) if home is None else arrays[home] for home in homes]

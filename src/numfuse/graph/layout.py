@@ -193,3 +193,19 @@ def index_map(view: Layout, base: Layout) -> IndexMap | None:
         if low < 0 or high > base.shape[axis]:
             return None
     return tuple(Coordinate(start, tuple(step)) for start, step in zip(starts, steps))
+
+
+@cached
+def is_empty(layout: Layout) -> bool:
+    return 0 in layout.shape
+
+
+@cached
+def overlaps_itself(layout: Layout, itemsize: int) -> bool:
+    """Whether two elements may share a byte."""
+    reach: Int = itemsize
+    for stride, extent in sorted((abs(s), n) for s, n in zip(layout.strides, layout.shape) if n != 1):
+        if stride < reach:
+            return True
+        reach = reach + stride * (extent - 1)
+    return False

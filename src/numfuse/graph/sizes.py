@@ -18,13 +18,13 @@ _Function: TypeAlias = Callable[[int, int], Any]
 class Tape:
     def __init__(self) -> None:
         self.values: list[int] = []
-        self._inputs: list[int] = []
+        self.inputs: list[int] = []
         self._steps: list[tuple[_Function, int, int, int, bool | None]] = []
         self._constants: dict[int, int] = {}
         self._known: dict[tuple[_Function, int, int], Any] = {}
 
     def input(self, value: int) -> Size:
-        self._inputs.append(len(self.values))
+        self.inputs.append(len(self.values))
         return self._new(value)
 
     def placeholder(self) -> Size:
@@ -42,7 +42,7 @@ class Tape:
     def run(self, inputs: Iterable[int]) -> list[int] | None:
         """Every value for other inputs, or None if a guard fails."""
         values = self.values.copy()
-        for slot, value in zip(self._inputs, inputs):
+        for slot, value in zip(self.inputs, inputs):
             values[slot] = value
         for function, left, right, result, expected in self._steps:
             if expected is None:

@@ -20,21 +20,23 @@ _SKIPS_NAN = ("fmax", "fmin")
 REDUCERS = frozenset({*_IDENTITIES, *_SEEKS_LARGEST, *_SKIPS_NAN})
 
 
-def identity(builder: Builder, reducer: str, dtype: DType) -> tuple[Number, ...]:
-    start: Any
+def start(reducer: str, dtype: DType) -> Any:
+    """The NumPy scalar that leaves any other as it is."""
     if reducer in _IDENTITIES:
-        start = _IDENTITIES[reducer]
-    elif dtype.kind in "fc":
-        start = np.nan if reducer in _SKIPS_NAN else -np.inf if _SEEKS_LARGEST[reducer] else np.inf
-    else:
-        lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        start = lowest if _SEEKS_LARGEST.get(reducer, reducer == "fmax") else highest
-    first = builder.const(start, component(dtype))
+        return np.array(_IDENTITIES[reducer]).astype(dtype)[()]
+    if dtype.kind in "fc":
+        edge = np.nan if reducer in _SKIPS_NAN else -np.inf if _SEEKS_LARGEST[reducer] else np.inf
+        return dtype.type(complex(edge, edge) if dtype.kind == "c" else edge)
+    lowest, highest = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(lowest if _SEEKS_LARGEST.get(reducer, reducer == "fmax") else highest)
+
+
+def identity(builder: Builder, reducer: str, dtype: DType) -> tuple[Number, ...]:
+    number = start(reducer, dtype)
+    first = builder.const(number.real, component(dtype))
     if reducer.startswith("arg"):
         return first, builder.const(np.iinfo(I64).max, I64)
-    return (
-        Complex(first, first.like(0) if reducer == "multiply" else first) if dtype.kind == "c" else first,
-    )
+    return (Complex(first, first.like(number.imag)) if dtype.kind == "c" else first,)
 
 
 def combine(reducer: str, dtype: DType, left: Sequence[Any], right: Sequence[Any]) -> tuple[Number, ...]:

@@ -24,7 +24,7 @@ ENOUGH_THREADS = 1 << 19  # twice what the largest GPUs run at once
 _IN_FLIGHT = 4  # packets that a thread loads before it uses the first
 _MOST_HELD = 8  # packets that a thread keeps in registers from one pass to the next
 _NEIGHBOURS = 32  # threads whose accesses the hardware merges
-_FEW_STEPS = 4  # these take less time than launching a second kernel
+_FEW_STEPS = 8  # these take less time than launching a second kernel
 _CHEAP, _DEAR, _LONGEST = 400, 800, 4000  # costs of one thread's step, which also set the time to compile
 _STAGED_BYTES = 24  # for each element of a tile, in all: 25 KiB
 
@@ -69,15 +69,24 @@ def choose_form(nest: Nest, largest: int) -> Form:
         wanted = 1 if rows < ENOUGH_THREADS else _IN_FLIGHT if width == 1 else 2
         return form._replace(packets=min(packets, wanted))
     if nest.axes[-1] not in nest.inner:
-        team = form.threads // _power_of_two(count_of(nest.axes[-1:], nest, width), _NEIGHBOURS)
-        while team > 1 and (rows * team >= 2 * ENOUGH_THREADS or team * packets >= 2 * items):
-            team //= 2
-        return _stepped(form._replace(team=team), items, packets)
+        return _down_columns(nest, form, rows, items)
     twice = needs_second_pass(nest)
-    team = _power_of_two(ceil_div(items, _IN_FLIGHT), largest if twice else form.threads)
-    team = max(team, _power_of_two(items, _NEIGHBOURS // _IN_FLIGHT))
     most = max(packets, min(_MOST_HELD, _LONGEST // (width * cost))) if twice else packets
+    share = most if width * max(access.dtype.itemsize for access in nest.accesses) < PACKET_BYTES else _IN_FLIGHT
+    team = _power_of_two(ceil_div(items, share), largest if twice else form.threads)
+    team = max(team, _power_of_two(items, _NEIGHBOURS // _IN_FLIGHT))
+    while not twice and team > _NEIGHBOURS and rows * team >= ENOUGH_THREADS:
+        team //= 2  # a small team spends less of its time combining
     return _stepped(form._replace(team=team, threads=max(team, form.threads)), items, most)
+
+
+def _down_columns(nest: Nest, form: Form, rows: Int, items: Int) -> Form:
+    """Neighbouring threads take neighbouring rows. A small table is in the cache, and needs fewer of those."""
+    neighbours = 2 if rows * items <= ENOUGH_THREADS else _NEIGHBOURS
+    team = form.threads // _power_of_two(count_of(nest.axes[-1:], nest, form.width), neighbours)
+    while team > 1 and (rows * team >= 2 * ENOUGH_THREADS or team * form.packets >= 2 * items):
+        team //= 2
+    return _stepped(form._replace(team=team), items, form.packets)
 
 
 def blocks_for(nest: Nest, form: Form) -> Int:
@@ -129,7 +138,7 @@ def _stepped(form: Form, items: Int, most: int) -> Form:
 
 
 def _width(nest: Nest, cost: int) -> int:
-    """Lanes that fill the widest access. Where that is not aligned, single elements coalesce better."""
+    """Lanes that fill the widest access. Where that is not aligned, narrower packets coalesce better."""
     vector = nest.axes[-1]
     packed = [access for access in nest.accesses if _is_packed(access, vector)]
     if not packed or nest.scatter or any(is_strided(access, vector) for access in nest.accesses):
@@ -137,15 +146,16 @@ def _width(nest: Nest, cost: int) -> int:
     sizes = [component(access.dtype).itemsize for access in packed]
     sums = [expr.dtype.itemsize // 2 for expr in nest.exprs if expr.kind in ("reduce", "scan")]
     width = PACKET_BYTES // max(sizes + sums)
-    while width > 1 and (width * cost > _DEAR or vector.extent < width):
+    while width > 1 and (width * cost > _DEAR or vector.extent < width or not _fits(nest, packed, width)):
         width //= 2
+    return width
 
-    def aligned(access: Access) -> bool:
-        return alignment(access, vector, width) > component(access.dtype).itemsize
 
-    written = {store.access.buffer: False for store in nest.stores if store.access in packed}
-    written |= {store.access.buffer: True for store in nest.stores if aligned(store.access)}
-    return width if all(written.values()) and any(map(aligned, packed)) else 1
+def _fits(nest: Nest, packed: Sequence[Access], width: int) -> bool:
+    """Whether packets are aligned somewhere, and in every buffer that they are stored to."""
+    aligned = [a for a in packed if alignment(a, nest.axes[-1], width) > component(a.dtype).itemsize]
+    stores = [store.access for store in nest.stores if store.access in packed]
+    return bool(aligned) and {a.buffer for a in stores} == {a.buffer for a in stores if a in aligned}
 
 
 def _transposing(nest: Nest, form: Form) -> Form | None:

@@ -100,11 +100,12 @@ def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
         inner=first.inner | second.inner,
         split=first.split or second.split,
         nodes=first.nodes | second.nodes,
+        reasons=tuple(dict.fromkeys(first.reasons + second.reasons)),
     )
-    return None if merged.split and _needs_second_pass(merged) else merged
+    return None if merged.split and needs_second_pass(merged) else merged
 
 
-def _needs_second_pass(nest: Nest) -> bool:
+def needs_second_pass(nest: Nest) -> bool:
     """Whether something is computed along the inner axes from a reduction over them."""
     finished: set[Expr] = set()
     for expr in nest.exprs:

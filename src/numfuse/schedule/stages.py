@@ -9,7 +9,7 @@ from typing import TypeAlias
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import WRITES, Graph, Node
 from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import BOOL, I64
+from numfuse.ops.dtypes import BOOL, F64, I64
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
 from numfuse.schedule.ordering import order_axes
@@ -138,8 +138,9 @@ class _Stages:
         match node.kind:
             case "map":
                 return make("apply", node.attr, self._broadcast_all(operands, index, guard), node.dtype)
-            case "scalar":
-                return make("scalar", self.scalars[node], (), node.dtype)
+            case "scalar":  # it is passed as a whole word
+                word = make("scalar", self.scalars[node], (), F64 if node.dtype.kind == "f" else I64)
+                return self.exprs.apply("cast", node.dtype, word)
             case "const" | "empty":
                 return make("const", node.attr or bytes(node.dtype.itemsize), (), node.dtype)
             case "iota":

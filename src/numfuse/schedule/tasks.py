@@ -29,7 +29,7 @@ def cut_into_tasks(nest: Nest, exprs: Exprs) -> list[Nest]:
     nest = replace(nest, tiles=_tiles(nest))
     if not nest.split:
         return [nest]
-    first, second = _split(nest, exprs)
+    first, second = split_reductions(nest, exprs)
     return [first, replace(second, tiles=_tiles(second))]
 
 
@@ -101,7 +101,7 @@ def _tile(axis: Axis, budget: Int, vector: Axis) -> Int:
     return ceil_div(tile, _PACKETS) * _PACKETS if axis is vector else tile
 
 
-def _split(nest: Nest, exprs: Exprs) -> tuple[Nest, Nest]:
+def split_reductions(nest: Nest, exprs: Exprs) -> tuple[Nest, Nest]:
     """A phase that leaves each task's partial results in memory, and one that combines them in order."""
     counters = {a: Axis(ceil_div(a.extent, nest.tiles[a])) for a in nest.axes if a in nest.inner}
     block = Axis(product(counter.extent for counter in counters.values()))

@@ -53,6 +53,11 @@ def set_num_threads(count: int) -> None:
     runtime[layouts.THREADS] = min(count, layouts.MAX_THREADS)
 
 
+def empty_cache() -> None:
+    """Give back the memory that is kept for reuse."""
+    runtime.empty_pool()
+
+
 def get_num_threads() -> int:
     """The most threads that a kernel uses."""
     return runtime[layouts.THREADS]

@@ -12,7 +12,6 @@ import numpy as np
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.graph.layout import Layout, span
-from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Tape
 from numfuse.ops.dtypes import DType
 from numfuse.schedule.exprs import Buffer
@@ -44,9 +43,9 @@ class Table:
             layouts.CHECKED_ARRAY, codes, written, *bounds, len(layout.shape), *layout.shape, *layout.strides
         )
 
-    def add_result(self, slot: int, node: Node, as_scalar: bool) -> None:
-        dtype = np.dtype(node.dtype.char)  # the built-in instance, which lives for ever
-        self.add(slot, id(dtype), as_scalar, len(node.shape), *node.shape, *node.layout.strides)
+    def add_result(self, slot: int, layout: Layout, dtype: DType, as_scalar: bool) -> None:
+        lasting = np.dtype(dtype.char)  # the built-in instance
+        self.add(slot, id(lasting), as_scalar, len(layout.shape), *layout.shape, *layout.strides)
 
     def pack(self, values: Sequence[int], header: Iterable[int] = ()) -> bytes:
         words = [*header, *[values[slot] for slot in self._slots]]

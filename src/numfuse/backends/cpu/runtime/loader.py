@@ -47,7 +47,9 @@ class Runtime:
         module = Module(
             "enter", translate([allocator, threads, calls], compiler.processor.triple.startswith("x86"))
         )
-        self._code = compiler.load(module, 0, ("stop_workers", *_HANDLER_FUNCTIONS), {"STATE": self._state})
+        self._code = compiler.load(
+            module, 0, ("stop_workers", "shrink_pool", *_HANDLER_FUNCTIONS), {"STATE": self._state}
+        )
         addresses = self._code.addresses
 
         self._names = (b"numfuse_call", b"mem_handler")
@@ -83,6 +85,9 @@ class Runtime:
     def function(self, table: bytes, needs: object) -> Callable[..., Any]:
         """A Python function that runs the call in `table`, and keeps alive what that `needs`."""
         return _new_function(address_of(self._method), (table, needs), None)
+
+    def empty_pool(self) -> None:
+        ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(self._code.addresses["shrink_pool"])(0, 0)
 
     def _forget_other_threads(self) -> None:
         """A forked child has none of them, whatever they were in the middle of."""

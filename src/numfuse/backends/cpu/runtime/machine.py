@@ -10,9 +10,9 @@ from typing import Any
 WORD = 8
 CACHE_LINE = 64
 
-word: dict[int, int]  # memory, by address; `word[a]` is atomic, and orders the accesses around it
-int32: dict[int, int]
-STATE: int  # the address of the runtime's global variables
+word: dict[int, int] = {}  # memory, by address; `word[a]` is atomic, and orders the accesses around it
+int32: dict[int, int] = {}
+STATE = 0  # the address of the runtime's global variables
 
 
 def stack(words: int) -> int: ...  # uninitialised memory that lasts until the function returns

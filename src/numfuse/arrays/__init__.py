@@ -1,0 +1,15 @@
+"""Lazy arrays, and the lazy forms of NumPy's functions. Importing a module registers its forms."""
+
+from numfuse.arrays import (  # noqa: F401
+    calculus,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    opaque,
+    products,
+    reductions,
+    searching,
+    shapes,
+    ufuncs,
+)

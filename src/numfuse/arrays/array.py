@@ -1,0 +1,207 @@
+"""The lazy array: a window on a cell, with the layout that NumPy would have given it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from numfuse.arrays.forms import Attribute, Method
+from numfuse.errors import Unsupported
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Shape
+from numfuse.ops.dtypes import DType
+
+NO_KEYWORDS: Mapping[str, Any] = {}
+
+
+class Owner(Protocol):
+    """Whoever records the work on an array."""
+
+    is_hidden: bool  # its arrays stand in for NumPy's inside a jitted function, and must not get out
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def real(self, array: Array) -> Any: ...
+
+
+class Cell:
+    """One allocation. A write replaces its value, so all the arrays that view it see the write."""
+
+    __slots__ = ("__weakref__", "fixed", "value")
+
+    def __init__(self, value: Node, fixed: bool = False) -> None:
+        self.value = value
+        self.fixed = fixed  # others know its memory, so that is where writes must go
+
+
+def _forward(function: Any) -> Callable[..., Any]:
+    def forward(self: Array, *args: Any, **kwargs: Any) -> Any:
+        return self.owner.call(function, (self, *args), kwargs)
+
+    return forward
+
+
+def _binary(function: Any) -> Callable[[Array, Any], Any]:
+    return lambda self, other: self.owner.call(function, (self, other), NO_KEYWORDS)
+
+
+def _reflected(function: Any) -> Callable[[Array, Any], Any]:
+    return lambda self, other: self.owner.call(function, (other, self), NO_KEYWORDS)
+
+
+def _arithmetic(name: str) -> tuple[Callable[[Array, Any], Any], ...]:
+    plain, in_place = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+    return _binary(plain), _reflected(plain), _binary(in_place)
+
+
+class Array:
+    """An array whose work is recorded, and runs in fused kernels when a value is needed.
+
+    It has the operators, methods and attributes of `numpy.ndarray`, and NumPy's functions accept it.
+    """
+
+    __slots__ = ("cell", "dtype", "layout", "owner", "scalar", "twin", "writeable")
+    __array_priority__ = 1.0
+    __hash__: Any = _forward(hash)
+
+    def __init__(
+        self,
+        owner: Owner,
+        cell: Cell,
+        layout: Layout,
+        dtype: DType,
+        scalar: bool = False,
+        writeable: bool = True,
+    ) -> None:
+        self.owner = owner
+        self.cell = cell
+        self.layout = layout
+        self.dtype = dtype
+        self.scalar = scalar  # NumPy would have a scalar here, not a 0-d array
+        self.writeable = writeable
+        self.twin: Any = None  # the NumPy object that was handed out for it
+
+    @property
+    def dims(self) -> Shape:
+        """The shape as symbols. Unlike `shape`, reading it does not tie a trace to these sizes."""
+        return self.layout.shape
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(int, self.layout.shape))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def size(self) -> int:
+        return int(self.layout.size)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self.dtype.type if self.scalar else np.ndarray, name)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if callable(found):
+            return _forward(Method(name)).__get__(self)
+        return self.owner.call(Attribute(name), (self,), NO_KEYWORDS)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *(name for name in dir(np.ndarray) if not name.startswith("_"))})
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return self.owner.call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self.owner.call(function, args, kwargs)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.array(self.owner.real(self), dtype, copy=copy)
+
+    def __reduce__(self) -> Any:
+        return self.owner.real(self).__reduce__()
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.owner.call(iter, (self,), NO_KEYWORDS)
+
+    __len__ = _forward(len)
+    __getitem__ = _binary(operator.getitem)
+    __setitem__ = _forward(operator.setitem)
+    __contains__ = _binary(operator.contains)
+    __copy__ = _forward(Method("__copy__"))
+
+    __bool__ = _forward(bool)
+    __int__ = _forward(int)
+    __float__ = _forward(float)
+    __complex__ = _forward(complex)
+    __index__ = _forward(operator.index)
+    __round__ = _forward(round)
+    __repr__ = _forward(repr)
+    __str__ = _forward(str)
+    __format__ = _forward(format)
+
+    __neg__ = _forward(operator.neg)
+    __pos__ = _forward(operator.pos)
+    __abs__ = _forward(abs)
+    __invert__ = _forward(operator.invert)
+
+    __eq__: Any = _binary(operator.eq)
+    __ne__: Any = _binary(operator.ne)
+    __lt__ = _binary(operator.lt)
+    __le__ = _binary(operator.le)
+    __gt__ = _binary(operator.gt)
+    __ge__ = _binary(operator.ge)
+
+    __add__, __radd__, __iadd__ = _arithmetic("add")
+    __sub__, __rsub__, __isub__ = _arithmetic("sub")
+    __mul__, __rmul__, __imul__ = _arithmetic("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _arithmetic("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _arithmetic("floordiv")
+    __mod__, __rmod__, __imod__ = _arithmetic("mod")
+    __pow__, __rpow__, __ipow__ = _arithmetic("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _arithmetic("matmul")
+    __and__, __rand__, __iand__ = _arithmetic("and")
+    __or__, __ror__, __ior__ = _arithmetic("or")
+    __xor__, __rxor__, __ixor__ = _arithmetic("xor")
+    __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
+    __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
+    __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
+
+
+class Selection(Array):
+    """`values[mask]` before it is packed, since its length depends on the data.
+
+    A few forms work on it as it is. The others meet `Unsupported` when they ask for its layout.
+    """
+
+    __slots__ = ("mask", "values")
+
+    def __init__(self, values: Array, mask: Array) -> None:
+        self.values = values  # both are private copies
+        self.mask = mask  # over the leading axes
+        self.owner, self.dtype = values.owner, values.dtype
+        self.scalar, self.writeable, self.twin = False, True, None
+
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim - self.mask.ndim + 1
+
+    shape = property(_forward(Attribute("shape")))
+    size = property(_forward(Attribute("size")))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("cell", "layout"):
+            raise Unsupported("the length of a[mask] depends on the data")
+        return super().__getattr__(name)

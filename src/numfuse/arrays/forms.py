@@ -1,0 +1,87 @@
+"""The table from NumPy's functions to their lazy forms.
+
+A form only has to notice what it cannot do, bad input included, and raise anything at all. NumPy then gets
+the original call, and gives the result or the error.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+# NumPy as forms call it. Given a lazy array it returns one, which its type stubs do not know.
+xp: Any = np
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Method(NamedTuple):
+    """Stands for a method of arrays and NumPy scalars."""
+
+    name: str
+
+    def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(array, self.name)(*args, **kwargs)
+
+
+class Attribute(NamedTuple):
+    name: str
+
+    def __call__(self, array: Any) -> Any:
+        return getattr(array, self.name)
+
+
+class Role(enum.Enum):
+    COMPUTES = enum.auto()
+    VIEWS = enum.auto()  # gains nothing on a real array
+    CREATES = enum.auto()  # needs no array to start from
+    OPAQUE = enum.auto()  # NumPy computes it, as a step of the plan
+
+
+class Form(NamedTuple):
+    function: Callable[..., Any]
+    role: Role
+
+
+FORMS: dict[Any, Form] = {}
+# The forms of functions in modules that are slow to import. They join FORMS once the user has the module.
+DEFERRED: dict[str, dict[str, Form]] = {}
+
+
+def lazy(*originals: Any, role: Role = Role.COMPUTES) -> Callable[[F], F]:
+    """Make a function the form of `originals`: functions, `Method`s, or dotted names."""
+
+    def register(function: F) -> F:
+        for original in originals:
+            if isinstance(original, str):
+                module, _, name = original.rpartition(".")
+                DEFERRED.setdefault(module, {})[name] = Form(function, role)
+            else:
+                FORMS[original] = Form(function, role)
+        return function
+
+    return register
+
+
+def form_of(function: Any) -> Form | None:
+    try:
+        form = FORMS.get(function)
+    except TypeError:  # not hashable
+        return None
+    if form is None and isinstance(name := getattr(function, "__name__", None), str):
+        for module, forms in DEFERRED.items():
+            if name in forms and getattr(sys.modules.get(module), name, None) is function:
+                form = FORMS[function] = forms[name]
+    return form
+
+
+def name_of(function: Any) -> str:
+    """A function as a message names it."""
+    if isinstance(function, Method | Attribute):
+        return f"ndarray.{function.name}"
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    module = str(getattr(function, "__module__", None)).lstrip("_")
+    return name if module in ("builtins", "None") else f"{module}.{name}"

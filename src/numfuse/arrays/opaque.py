@@ -1,0 +1,224 @@
+"""Sorting, FFTs and linear algebra. NumPy computes them, as steps of a plan, so they are no breaks."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import Method, Role, lazy
+from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, as_target
+from numfuse.arrays.primitives import as_scalar, assign, copy, opaque, view
+from numfuse.arrays.shapes import axis_order, expand_dims, ravel
+from numfuse.arrays.symbols import pin
+from numfuse.errors import Unsupported
+from numfuse.graph.layout import broadcast_shapes, dense
+from numfuse.graph.nodes import HostCall
+from numfuse.graph.sizes import Int, Shape, ceil_div, product
+from numfuse.nested import map_nested
+from numfuse.ops.dtypes import I64, U8
+
+stepping = functools.partial(lazy, role=Role.OPAQUE)
+_PACKING = 16  # several results share one buffer, each from a multiple of this many bytes
+
+
+def _frozen(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    def constant(value: Any) -> Any:
+        if isinstance(value, Array | np.ndarray):
+            raise Unsupported("an option is an array")
+        return pin(value)
+
+    items = map_nested(options, constant).items()
+    return tuple((name, tuple(value) if type(value) is list else value) for name, value in items)
+
+
+def _evaluate(result: Any, *arguments: Any) -> None:
+    *operands, function, options = arguments
+    values = function(*operands, **dict(options))
+    if not isinstance(values, tuple):
+        result[...] = values
+        return
+    start = 0
+    for value in map(np.asarray, values):
+        result[start : start + value.nbytes].view(value.dtype).reshape(value.shape)[...] = value
+        start += -(-value.nbytes // _PACKING) * _PACKING
+
+
+def by_numpy(
+    function: Callable[..., Any],
+    operands: Sequence[Array],
+    options: dict[str, Any],
+    shapes: Sequence[Shape],
+    raises: bool = False,
+) -> Any:
+    """`function(*operands, **options)`, whose results have `shapes` and lie in C order."""
+    frozen = _frozen(options)
+    samples = _sample(function, frozen, *((operand.ndim, operand.dtype) for operand in operands))
+    call = HostCall(function.__name__, _evaluate, (function, frozen), raises)
+    if not isinstance(samples, tuple):
+        return opaque(call, operands, as_dtype(samples.dtype), dense(shapes[0], samples.itemsize))
+    starts: list[Int] = [0]
+    for sample, shape in zip(samples, shapes):
+        starts.append(starts[-1] + ceil_div(product(shape) * sample.itemsize, _PACKING) * _PACKING)
+    packed = opaque(call, operands, U8, dense((starts[-1],), 1))
+    results = [
+        as_scalar(
+            copy(view(packed, shape, dense(shape, sample.itemsize).strides, start, as_dtype(sample.dtype)))
+        )
+        for sample, shape, start in zip(samples, shapes, starts)
+    ]
+    return tuple.__new__(type(samples), results)
+
+
+@functools.lru_cache(maxsize=256)
+def _sample(function: Callable[..., Any], options: Any, *operands: tuple[int, Any]) -> Any:
+    """The result for operands of one element, which shows its dtypes and checks the options."""
+    return function(*[np.ones((1,) * rank, dtype) for rank, dtype in operands], **dict(options))
+
+
+# Sorting
+
+
+def _sort(result: Any, a: Any, axis: int, options: Any) -> None:
+    result[...] = a
+    result.sort(axis, **dict(options))
+
+
+def _argsort(result: Any, a: Any, axis: int, options: Any) -> None:
+    result[...] = a.argsort(axis, **dict(options))
+
+
+@stepping(np.sort)
+def sort(a: Any, axis: Any = -1, **options: Any) -> Array:
+    a = ravel(a) if axis is None else as_array(a)
+    _sample(np.sort, _frozen(options), (1, a.dtype))
+    call = HostCall("sort", _sort, (as_axis(-1 if axis is None else axis, a.ndim), _frozen(options)))
+    return opaque(call, [a], a.dtype, dense(a.dims, a.itemsize, axis_order(a, "K")))
+
+
+@stepping(Method("sort"))
+def _sort_in_place(a: Any, axis: Any = -1, **options: Any) -> None:
+    assign(as_target(a), sort(a, as_axis(axis, a.ndim), **options))
+
+
+@stepping(np.argsort, Method("argsort"))
+def argsort(a: Any, axis: Any = -1, **options: Any) -> Array:
+    a = ravel(a) if axis is None else as_array(a)
+    _sample(np.argsort, _frozen(options), (1, a.dtype))
+    call = HostCall("argsort", _argsort, (as_axis(-1 if axis is None else axis, a.ndim), _frozen(options)))
+    return opaque(call, [a], I64, dense(a.dims, I64.itemsize))
+
+
+def _order_statistic(
+    function: Any, a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any
+) -> Array:
+    a = as_array(a)
+    axes, front = as_axes(axis, a.ndim), np.shape(map_nested(options.get("q", 0), pin))
+    kept = tuple(extent for k, extent in enumerate(a.dims) if k not in axes)
+    if len(kept) > 1 or options.keys() - {"q", "method"}:
+        raise Unsupported("it is compiled for results with at most one axis of the array's")
+    result = by_numpy(function, [a], options | {"axis": axes}, [(*front, *kept)])
+    return expand_dims(result, [len(front) + k for k in axes]) if keepdims and axes else result
+
+
+def _quantile(function: Any, a: Any, q: Any, *args: Any, **options: Any) -> Array:
+    return _order_statistic(function, a, *args, q=q, **options)
+
+
+stepping(np.median)(functools.partial(_order_statistic, np.median))
+for _function in (np.quantile, np.percentile):
+    stepping(_function)(functools.partial(_quantile, _function))
+
+
+# FFTs
+
+
+def _transform(result: Any, a: Any, name: str, length: int | None, axis: int, norm: str | None) -> None:
+    getattr(np.fft, name)(a, result.shape[axis] if name == "irfft" else length, axis, norm, out=result)
+
+
+def _fft(name: str, a: Any, n: Any = None, axis: Any = -1, norm: str | None = None) -> Array:
+    a = as_array(a)
+    axis, n = as_axis(axis, a.ndim), None if n is None else int(as_size(n))
+    length = n if n is not None else 2 * (a.dims[axis] - 1) if name == "irfft" else a.dims[axis]
+    if length < 1:
+        raise ValueError("there are no points")
+    dtype = as_dtype(_sample(getattr(np.fft, name), (("n", 2), ("norm", norm)), (1, a.dtype)).dtype)
+    shape = (*a.dims[:axis], length // 2 + 1 if name == "rfft" else length, *a.dims[axis + 1 :])
+    call = HostCall(name, _transform, (name, n, axis, norm))
+    return opaque(call, [a], dtype, dense(shape, dtype.itemsize, axis_order(a, "K")))
+
+
+def _fftn(name: str, default: Any, a: Any, s: Any = None, axes: Any = ..., norm: str | None = None) -> Array:
+    a, axes = as_array(a), default if axes is ... else axes
+    if s is not None and axes is None:
+        raise Unsupported("`s` comes without `axes`")
+    axes = as_axes(axes, a.ndim)
+    *others, last = zip([None] * len(axes) if s is None else s, axes, strict=True)
+    complex_name = name.replace("r", "")
+    if name == "irfft":
+        steps = [(complex_name, *each) for each in others] + [(name, *last)]
+    else:
+        steps = [(name, *last)] + [(complex_name, *each) for each in reversed(others)]
+    return functools.reduce(lambda x, step: _fft(step[0], x, step[1], step[2], norm), steps, a)
+
+
+for _name in ("fft", "ifft", "rfft", "irfft"):
+    stepping(f"numpy.fft.{_name}")(functools.partial(_fft, _name))
+    stepping(f"numpy.fft.{_name}2")(functools.partial(_fftn, _name, (-2, -1)))
+    stepping(f"numpy.fft.{_name}n")(functools.partial(_fftn, _name, None))
+
+
+def _shift(sign: int, x: Any, axes: Any = None) -> Array:
+    x = as_array(x)
+    axes = as_axes(axes, x.ndim)
+    return np.roll(x, [sign * (x.dims[axis] // 2) for axis in axes], axes)
+
+
+lazy("numpy.fft.fftshift")(functools.partial(_shift, 1))
+lazy("numpy.fft.ifftshift")(functools.partial(_shift, -1))
+
+
+# Linear algebra. Each rule gives the shapes of the results for one matrix of m by n.
+
+_RULES: dict[str, Callable[..., Sequence[Shape]]] = {
+    "inv": lambda m, n: [(n, n)],
+    "cholesky": lambda m, n, upper=False: [(n, n)],
+    "det": lambda m, n: [()],
+    "slogdet": lambda m, n: [(), ()],
+    "eigh": lambda m, n, UPLO="L": [(n,), (n, n)],
+    "eigvalsh": lambda m, n, UPLO="L": [(n,)],
+    "pinv": lambda m, n, rcond=None: [(n, m)],
+    "svdvals": lambda m, n: [(min(m, n),)],
+    "svd": lambda m, n, full_matrices=True: (
+        [(m, m), (min(m, n),), (n, n)] if full_matrices else [(m, min(m, n)), (min(m, n),), (min(m, n), n)]
+    ),
+    "qr": lambda m, n: [(m, min(m, n)), (min(m, n), n)],
+}
+_TAKE_ANY_MATRIX = ("pinv", "svdvals", "svd", "qr")
+
+
+def _decompose(name: str, a: Any, **options: Any) -> Any:
+    a = as_array(a)
+    *batch, rows, columns = a.dims
+    if rows != columns and name not in _TAKE_ANY_MATRIX:
+        raise ValueError("the matrix is not square")
+    shapes = [(*batch, *shape) for shape in _RULES[name](rows, columns, **options)]
+    return by_numpy(getattr(np.linalg, name), [a], options, shapes, raises="det" not in name)
+
+
+for _name in _RULES:
+    stepping(getattr(np.linalg, _name))(functools.partial(_decompose, _name))
+
+
+@stepping(np.linalg.solve)
+def solve(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    *batch, rows, columns = a.dims
+    if not rows == columns == b.dims[-min(b.ndim, 2)]:
+        raise ValueError("the sizes differ")
+    shape = (*broadcast_shapes(tuple(batch), b.dims[:-2]), *b.dims[-2:])
+    return by_numpy(np.linalg.solve, [a, b], {}, [shape], raises=True)

@@ -1,0 +1,188 @@
+"""Whatever users pass, as arrays, scalars, dtypes, axes and sizes."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.primitives import assign, cast, compute, empty, read, view
+from numfuse.arrays.recorder import current
+from numfuse.arrays.symbols import NUMBERS, Symbol, derive, peek
+from numfuse.errors import Unsupported
+from numfuse.graph.layout import SCALAR, dense
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, Shape, Size
+from numfuse.nested import leaves
+from numfuse.ops.dtypes import BOOL, CANONICAL, I64, DType, component, native
+
+REAL_ARRAYS = (np.ndarray, np.memmap)
+WEAK: dict[Any, Any] = {int: 0, float: 0.0, complex: 0j}  # Python's numbers adapt to the arrays beside them
+_SCALARS = (*NUMBERS, Size)
+
+
+def as_dtype(dtype: Any) -> DType:
+    found = CANONICAL.get(np.dtype(dtype))
+    if found is None:
+        raise Unsupported(f"kernels do not compute with {np.dtype(dtype)}")
+    return found
+
+
+def as_array(value: Any) -> Array:
+    """As `np.asarray`, except that a NumPy scalar stays one."""
+    if isinstance(value, Array):
+        return value if value.owner is current.get() else current.get().wrap(value.owner.real(value))
+    if type(value) in REAL_ARRAYS:
+        return current.get().wrap(value)
+    if isinstance(value, _SCALARS):
+        dtype = as_dtype(np.result_type(0 if type(value) is Size else peek(value)))
+        return compute("cast", (scalar_node(value, dtype),), dtype, SCALAR, scalar=True)
+    if type(value) not in (list, tuple, range):
+        raise Unsupported(f"one operand is a {type(value).__name__}")
+    if not any(isinstance(item, Array | Symbol | Size) for item in leaves(value)):
+        return current.get().wrap(np.array(value))
+    items = [as_array(item) for item in value]
+    dtype = np.result_type(*[item.dtype for item in items])
+    result = empty((len(items), *items[0].dims), dtype)
+    step, *strides = result.layout.strides
+    for position, item in enumerate(items):
+        if item.dims != items[0].dims:
+            raise ValueError("the items have different shapes")
+        assign(view(result, item.dims, tuple(strides), position * step), item)
+    return result
+
+
+def as_operand(value: Any) -> Any:
+    """An array, or a scalar that has not yet been given a type."""
+    return value if isinstance(value, _SCALARS) else as_array(value)
+
+
+def type_of(operand: Any) -> Any:
+    """An operand's dtype, or the Python type of a weak scalar."""
+    if isinstance(operand, Array):
+        return native(operand.dtype)
+    kind = type(peek(operand))
+    return kind if kind in WEAK else int if kind is Size else np.result_type(peek(operand))
+
+
+def result_type(*operands: Any) -> DType:
+    return _promoted(*map(type_of, operands))
+
+
+@functools.cache
+def _promoted(*types: Any) -> DType:
+    return as_dtype(np.result_type(*[WEAK[kind] if isinstance(kind, type) else kind for kind in types]))
+
+
+def typed(operand: Any, dtype: DType) -> Node:
+    """The node for an operand, converted to `dtype`."""
+    if not isinstance(operand, Array):
+        return scalar_node(operand, dtype)
+    node = read(operand)
+    return node if node.dtype == dtype else read(cast(operand, dtype))
+
+
+def as_typed(value: Any, dtype: DType) -> Array:
+    """`value` as an assignment to an array of `dtype` converts it."""
+    if isinstance(value, _SCALARS):
+        return compute("cast", (scalar_node(value, dtype),), dtype, SCALAR)
+    if type(value) in (list, tuple) and not any(isinstance(item, Array | Symbol) for item in leaves(value)):
+        return current.get().wrap(np.array(value, dtype))
+    array = as_array(value)
+    return array if array.dtype == dtype else cast(array, dtype)
+
+
+def scalar_node(value: Any, dtype: DType) -> Node:
+    """A number that the kernel gets as an argument. It raises where NumPy would, as for 400 in a uint8."""
+    scalars, key = current.get().scalars, (id(value), dtype)
+    node = scalars.get(key)
+    if node is not None and node.attr is value:
+        return node
+    kind = dtype.kind
+    if kind == "c":
+        whole = value if type(value) is Size else derive(complex, value)
+        parts = (whole, 0.0) if type(value) is Size else (derive(_real, whole), derive(_imag, whole))
+        return read(compute("complex", tuple(scalar_node(x, component(dtype)) for x in parts), dtype, SCALAR))
+    if type(value) is Size:
+        return read(compute("cast", (Node("scalar", value, (), I64, SCALAR),), dtype, SCALAR))
+    if kind == "f":
+        if isinstance(peek(value), complex | np.complexfloating):
+            raise TypeError("a complex number does not fit a float")
+        number = value if type(peek(value)) is float else derive(float, value)
+    else:
+        number = derive(bool, value) if dtype == BOOL else derive(int, value)
+        if kind != "b" and not fits(number, dtype):
+            raise OverflowError(f"{peek(value)} does not fit {dtype}")
+    node = Node("scalar", number, (), dtype, SCALAR)
+    if number is value and type(value) is not int:  # small ints are one object wherever they come from
+        scalars[key] = node
+    return node
+
+
+_real, _imag = operator.attrgetter("real"), operator.attrgetter("imag")
+
+
+def fits(number: Any, dtype: DType) -> bool:
+    bits = 8 * dtype.itemsize - (dtype.kind == "i")
+    return bool((-1 << bits if dtype.kind == "i" else 0) <= number < 1 << bits)
+
+
+def constant(number: Any, dtype: DType) -> Array:
+    """A number that is built into the code."""
+    node = Node("const", np.array(number, dtype).tobytes(), (), dtype, SCALAR)
+    return Array(current.get(), Cell(node), SCALAR, dtype, scalar=True, writeable=False)
+
+
+def as_target(value: Any) -> Array:
+    """An array to write to."""
+    if not isinstance(value, (Array, *REAL_ARRAYS)):
+        raise TypeError("only an array can be written to")
+    return as_array(value)
+
+
+def deliver(result: Array, out: Any) -> Any:
+    """The result of a function that takes `out`."""
+    if out is None:
+        return result
+    target = as_target(out)
+    if (target.dims, target.dtype) != (result.dims, result.dtype):
+        raise Unsupported("`out` has another shape or dtype than the result")
+    assign(target, result)
+    return out
+
+
+def as_size(value: Any) -> Int:
+    if type(value) is Symbol:
+        operator.index(value.value)
+        return value.evaluator.size(value)
+    return (
+        value
+        if type(value) is Size
+        else operator.index(current.get().value(value) if isinstance(value, Array) else value)
+    )
+
+
+def as_shape(shape: Any) -> Shape:
+    sizes = tuple(map(as_size, shape)) if isinstance(shape, tuple | list) else (as_size(shape),)
+    if any(size < 0 for size in sizes) or dense(sizes, 1).size >= 1 << 56:
+        raise ValueError("the shape is negative or too large")
+    return sizes
+
+
+def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    return normalize_axis_tuple(operator.index(axis), rank)[0]
+
+
+def as_arrays(values: Iterable[Any]) -> list[Array]:
+    if not isinstance(values, (tuple, list, Array, *REAL_ARRAYS)):
+        raise TypeError("the arrays must be in a sequence")
+    return [as_array(value) for value in values]

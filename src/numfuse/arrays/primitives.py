@@ -1,0 +1,196 @@
+"""The few operations that make nodes. Every form is a composition of these."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.recorder import Check, current
+from numfuse.errors import Unsupported
+from numfuse.graph import layout as layouts
+from numfuse.graph.layout import Layout, dense, is_empty
+from numfuse.graph.nodes import HostCall, Node, Scatter
+from numfuse.graph.sizes import Int, Shape
+from numfuse.ops.dtypes import I64, DType, native
+
+
+def record(
+    kind: str,
+    attr: Any,
+    operands: tuple[Node, ...],
+    dtype: DType,
+    layout: Layout,
+    region: Layout | None = None,
+) -> Node:
+    recorder = current.get()
+    node = Node(kind, attr, operands, dtype, layout, region, recorder.source)
+    recorder.nodes.append(node)
+    return node
+
+
+def new(
+    kind: str,
+    attr: Any,
+    operands: tuple[Node, ...],
+    dtype: DType,
+    layout: Layout,
+    region: Layout | None = None,
+    scalar: bool = False,
+) -> Array:
+    """An array with a cell of its own."""
+    if not dtype.isnative:
+        raise Unsupported("the result would be byte-swapped")
+    if is_empty(layout):
+        kind, attr, operands, region = "empty", None, (), None
+        layout = Layout(layout.shape, (0,) * len(layout.shape))
+    recorder = current.get()
+    node = Node(kind, attr, operands, dtype, layout, region, recorder.source)
+    cell = Cell(node)
+    recorder.nodes.append(node)
+    recorder.cells.append(weakref.ref(cell))
+    return Array(recorder, cell, layout, dtype, scalar)
+
+
+def compute(op: str, operands: tuple[Node, ...], dtype: DType, layout: Layout, scalar: bool = False) -> Array:
+    return new("map", op, operands, dtype, layout, None, scalar)
+
+
+def empty(shape: Shape, dtype: DType, order: tuple[int, ...] | None = None) -> Array:
+    return new("empty", None, (), dtype, dense(shape, dtype.itemsize, order))
+
+
+def iota(length: Int) -> Array:
+    return new("iota", None, (), I64, dense((length,), I64.itemsize))
+
+
+def read(array: Array) -> Node:
+    """The elements as they are now, in native byte order. The node must be used before the next write."""
+    node, layout, dtype = array.cell.value, array.layout, array.dtype
+    if (layout is node.layout or layout == node.layout) and dtype is node.dtype and dtype.isnative:
+        return node
+    packed = layouts.elementwise(dtype.itemsize, layout)
+    node = record("view", None, (node,), native(dtype), packed, layout)
+    return node if dtype.isnative else record("map", "byteswap", (node,), node.dtype, packed)
+
+
+def cast(array: Array, dtype: DType, order: tuple[int, ...] | None = None) -> Array:
+    """A copy, by default with the array's own order of axes."""
+    if array.dtype.kind == "c" and dtype.kind not in "cb":
+        raise Unsupported("it discards an imaginary part, of which NumPy warns")
+    order = layouts.memory_order(array.layout, array.itemsize) if order is None else order
+    return compute("cast", (read(array),), dtype, dense(array.dims, dtype.itemsize, order), array.scalar)
+
+
+def copy(array: Array, order: tuple[int, ...] | None = None) -> Array:
+    return cast(array, array.dtype, order)
+
+
+def view(array: Array, shape: Shape, strides: Shape, shift: Int = 0, dtype: DType | None = None) -> Array:
+    """Other elements of the same memory, from `shift` bytes after the array's first."""
+    if array.scalar:  # which must never change
+        array = copy(array)
+    layout = Layout(shape, strides, array.layout.offset + shift)
+    return Array(
+        array.owner, array.cell, layout, array.dtype if dtype is None else dtype, False, array.writeable
+    )
+
+
+def as_scalar(array: Array) -> Array:
+    """What a NumPy function returns for a fresh result: a scalar if it has no axes."""
+    array.scalar = not array.dims
+    return array
+
+
+def assign(target: Array, values: Array) -> None:
+    """`target[...] = values`, which broadcast to it."""
+    layouts.broadcast_to(values.layout, target.dims)
+    if values.cell is target.cell and (values.layout, values.dtype) == (target.layout, target.dtype):
+        _check_writeable(target)
+        return  # the store that ends `a[i] += b`
+    cell, whole = target.cell, target.cell.value
+    if values.dtype != target.dtype or (cell.fixed and values.cell.fixed and values.cell is not cell):
+        values = cast(values, native(target.dtype))
+    if _prepare_write(target):
+        if not cell.fixed and target.layout == whole.layout and target.dtype == whole.dtype:
+            cell.value = record("map", "cast", (read(values),), whole.dtype, whole.layout)
+        else:
+            _write(cell, "update", None, (read(values),), target.layout)
+
+
+def _check_writeable(target: Array) -> None:
+    if target.scalar or not target.writeable:
+        raise ValueError("the array is read-only")
+
+
+def _prepare_write(target: Array) -> bool:
+    """Whether there is anything to write."""
+    _check_writeable(target)
+    if is_empty(target.layout):
+        return False
+    if not target.dtype.isnative or layouts.overlaps_itself(target.layout, target.itemsize):
+        raise Unsupported("the array is byte-swapped, or its elements share memory")
+    recorder = current.get()
+    recorder.before_write(target.cell)
+    recorder.cells.append(weakref.ref(target.cell))
+    return True
+
+
+def _write(cell: Cell, kind: str, attr: Any, operands: tuple[Node, ...], region: Layout) -> None:
+    old = cell.value
+    cell.value = record(kind, attr, (old, *operands), old.dtype, old.layout, region)
+
+
+def reduce(reducer: str, array: Array, axes: tuple[int, ...], indices: Array | None = None) -> Array:
+    """Drop `axes`, which are not empty. With `indices`, the result is the index of the winner."""
+    axes = tuple(sorted(axes))
+    operands = (read(array),) if indices is None else (read(array), read(indices))
+    dtype = operands[-1].dtype
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    order = [kept.index(axis) for axis in layouts.iteration_order(array.dims, array.layout) if axis in kept]
+    layout = dense(
+        tuple(array.dims[a] for a in kept), dtype.itemsize, tuple(order) if indices is None else None
+    )
+    return new("reduce", (reducer, axes), operands, dtype, layout, scalar=not kept)
+
+
+def scan(op: str, array: Array, axis: int) -> Array:
+    node = read(array)
+    layout = layouts.elementwise(array.itemsize, array.layout)
+    if array.dims[axis] == 1:
+        return compute("cast", (node,), node.dtype, layout)
+    return new("scan", (op, axis), (node,), node.dtype, layout)
+
+
+def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | None = None) -> Array:
+    """The last axes of `source` picked by `indices`, which are in range and broadcast to its other axes."""
+    layout = dense(source.dims[: -len(indices)], source.itemsize, order)
+    return new("gather", None, (source.cell.value, *map(read, indices)), source.dtype, layout, source.layout)
+
+
+def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Array, how: Scatter) -> None:
+    """Write to the elements of `target` that `gather` would read through `window`."""
+    layouts.broadcast_to(values.layout, window.shape[: -len(indices)])
+    operands = [cast(values, target.dtype), *map(copy, indices)]
+    if _prepare_write(target) and not is_empty(window):
+        _write(target.cell, "scatter", how, tuple(map(read, operands)), window)
+
+
+def search(table: Array, values: Array, side: str) -> Array:
+    operands = (read(copy(table)), read(values))
+    return new("search", side, operands, I64, dense(values.dims, I64.itemsize), scalar=not values.dims)
+
+
+def opaque(call: HostCall, operands: Sequence[Array], dtype: DType, layout: Layout) -> Array:
+    if any(is_empty(operand.layout) for operand in operands):
+        raise Unsupported("an operand is empty")
+    result = new("opaque", call, tuple(map(read, operands)), dtype, layout, scalar=not layout.shape)
+    if call.raises:
+        current.get().add_step(result.cell.value)
+    return result
+
+
+def check(call: HostCall, offender: Array, sizes: Shape = ()) -> None:
+    """Have `call` raise unless the int64 `offender` is zero."""
+    current.get().checks.append(Check(call, offender, sizes))

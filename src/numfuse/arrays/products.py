@@ -1,0 +1,206 @@
+"""Matrix products. Large ones go to BLAS; the others are a sum of products, and fuse like any other."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import string
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import Method, lazy, xp
+from numfuse.arrays.operands import as_array, as_axes, as_typed, deliver, result_type
+from numfuse.arrays.primitives import as_scalar, cast, copy, opaque, view
+from numfuse.arrays.reductions import fold
+from numfuse.arrays.shapes import c_order, expand_dims, permute, ravel, reshape, squeeze
+from numfuse.arrays.ufuncs import in_place
+from numfuse.errors import Unsupported
+from numfuse.graph.layout import broadcast_shapes, dense, iteration_order
+from numfuse.graph.nodes import HostCall
+from numfuse.graph.sizes import Int, product
+from numfuse.ops.dtypes import F16, F32, DType
+
+_SKINNY = 4  # with a side this short, a product is bound by memory, which BLAS does not help with
+_SMALL = 16**3  # multiplications in a product that is over before BLAS has started
+
+
+def contract(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
+    """The sum over `axes` of `a * b`, in their common dtype."""
+    dtype = result_type(a, b)
+    working = F32 if dtype == F16 else dtype
+    total = fold(np.add, as_typed(a, working) * as_typed(b, working), axes, None, working)
+    return total if working == dtype else cast(total, dtype)
+
+
+def _suits_blas(rows: Int, inner: Int, columns: Int, dtype: DType) -> bool:
+    if dtype.kind not in "fc" or rows * inner * columns <= _SMALL:
+        return False
+    return min(rows, columns) > 1 and sorted((rows, inner, columns))[1] > _SKINNY
+
+
+def _multiply_matrices(result: Any, a: Any, b: Any) -> None:
+    np.matmul(a, b, out=result)
+
+
+@lazy(np.matmul, np.linalg.matmul, operator.matmul)
+def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
+    a, b = as_array(x1), as_array(x2)
+    left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
+    (*_, rows, inner), (*_, length, columns) = left.dims, right.dims
+    if inner != length:
+        raise ValueError("the inner sizes differ")
+    batch, dtype = broadcast_shapes(left.dims[:-2], right.dims[:-2]), result_type(a, b)
+    batches = [operand.layout.take_axes(range(operand.ndim - 2)) for operand in (left, right)]
+    order = (*iteration_order(batch, *batches), len(batch), len(batch) + 1)
+    if _suits_blas(rows, inner, columns, dtype):
+        working = F32 if dtype == F16 else dtype
+        layout = dense((*batch, rows, columns), working.itemsize, order)
+        operands = [as_typed(left, working), as_typed(right, working)]
+        result = as_typed(opaque(HostCall("matmul", _multiply_matrices), operands, working, layout), dtype)
+    else:
+        result = contract(expand_dims(left, -1), expand_dims(right, -3), (len(batch) + 1,))
+        result = copy(result, order)
+    result = squeeze(result, [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
+    return deliver(result if result.ndim else as_scalar(copy(result)), out)
+
+
+lazy(operator.imatmul)(in_place(matmul))
+
+
+@lazy(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
+    a, b = as_array(a), as_array(b)
+    pair = axes if isinstance(axes, tuple | list) else (tuple(range(-axes, 0)), tuple(range(axes)))
+    summed_a, summed_b = (as_axes(each, array.ndim) for each, array in zip(pair, (a, b), strict=True))
+    if [a.dims[k] for k in summed_a] != [b.dims[k] for k in summed_b]:
+        raise ValueError("the summed sizes differ")
+    kept_a, kept_b = ([k for k in range(x.ndim) if k not in s] for x, s in ((a, summed_a), (b, summed_b)))
+    rows, columns = [a.dims[k] for k in kept_a], [b.dims[k] for k in kept_b]
+    inner = product(a.dims[k] for k in summed_a)
+    left = reshape(permute(a, [*kept_a, *summed_a]), (product(rows), inner))
+    right = reshape(permute(b, [*summed_b, *kept_b]), (inner, product(columns)))
+    return reshape(matmul(left, right), rows + columns)
+
+
+@lazy(np.dot, Method("dot"))
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if not a.ndim or not b.ndim:
+        raise Unsupported("an operand is a scalar")
+    if (
+        out is not None
+        and not as_array(out).layout.strides == dense(as_array(out).dims, out.itemsize).strides
+    ):
+        raise ValueError("`out` is not contiguous")
+    return deliver(
+        matmul(a, b) if max(a.ndim, b.ndim) <= 2 else tensordot(a, b, (-1, max(b.ndim - 2, 0))), out
+    )
+
+
+@lazy(np.inner)
+def inner(a: Any, b: Any) -> Array:
+    result = tensordot(a, b, (-1, -1))
+    return result if result.ndim else as_scalar(copy(result))
+
+
+lazy(np.vdot)(lambda a, b: matmul(ravel(a).conj(), ravel(b)))
+lazy(np.outer)(lambda a, b, out=None: np.multiply(expand_dims(ravel(a), 1), ravel(b), out=out))
+
+
+@lazy(np.vecdot, np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
+    a, b = xp.moveaxis(as_array(x1), axis, -1), xp.moveaxis(as_array(x2), axis, -1)
+    if a.dims[-1] != b.dims[-1]:
+        raise ValueError("the summed sizes differ")
+    return contract(a.conj(), b, (max(a.ndim, b.ndim) - 1,))
+
+
+@lazy(np.cross, np.linalg.cross)
+def cross(a: Any, b: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    if a.dims[-1] != 3 or b.dims[-1] != 3:
+        raise Unsupported("it is compiled for vectors of length 3")
+    parts = [a[..., j] * b[..., k] - a[..., k] * b[..., j] for j, k in ((1, 2), (2, 0), (0, 1))]
+    result = xp.stack(parts, axis=-1)
+    return copy(result, c_order(result))
+
+
+def _subscripts(text: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with digits in place of an ellipsis."""
+    given, arrow, output = text.replace(" ", "").partition("->")
+    terms = given.split(",")
+    spare = [array.ndim - len(term.replace("...", "")) for term, array in zip(terms, arrays, strict=True)]
+    digits = string.digits[: max(spare)]
+    if not set(given.replace("...", "") + output.replace("...", "")) <= {*string.ascii_letters, ","}:
+        raise ValueError("a subscript is not a letter")
+    terms = [term.replace("...", digits[len(digits) - count :], 1) for term, count in zip(terms, spare)]
+    once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+    output = output.replace("...", digits, 1) if arrow else digits + "".join(once)
+    fits = all(len(term) == array.ndim for term, array in zip(terms, arrays))
+    if not fits or len(set(output)) != len(output) or not set(digits) <= set(output) <= set("".join(terms)):
+        raise ValueError("the subscripts do not match the operands")
+    return terms, output
+
+
+def _aligned(array: Array, term: str, letters: str) -> Array:
+    """A view with one axis for each of `letters`. A repeated letter takes the diagonal."""
+    axes = [[k for k, own in enumerate(term) if own == letter] for letter in letters]
+    if any(array.dims[k] != array.dims[group[0]] for group in axes for k in group):
+        raise ValueError("a diagonal is not square")
+    shape = tuple(array.dims[group[0]] if group else 1 for group in axes)
+    return view(array, shape, tuple(sum(array.layout.strides[k] for k in group) for group in axes))
+
+
+def _contract_pair(a: Array, b: Array, summed: Sequence[int]) -> Array:
+    """Aligned operands multiplied and summed, keeping their rank. It is a matrix product where that pays."""
+    axes = range(a.ndim)
+    rows = [k for k in axes if k not in summed and a.dims[k] != 1 and b.dims[k] == 1]
+    columns = [k for k in axes if k not in summed and a.dims[k] == 1 and b.dims[k] != 1]
+    batch = [k for k in axes if k not in (*summed, *rows, *columns)]
+    shape = broadcast_shapes(a.dims, b.dims)
+    m, k, n = (product(shape[axis] for axis in group) for group in (rows, summed, columns))
+    if k == 1 or any(a.dims[s] != b.dims[s] for s in summed) or not _suits_blas(m, k, n, a.dtype):
+        return expand_dims(contract(a, b, tuple(summed)), summed) if summed else a * b
+    front = [shape[axis] for axis in batch]
+    left = reshape(permute(a, [*batch, *rows, *summed, *columns]), (*front, m, k))
+    right = reshape(permute(b, [*batch, *summed, *columns, *rows]), (*front, k, n))
+    order = [*batch, *rows, *columns, *summed]
+    result = reshape(matmul(left, right), [1 if axis in summed else shape[axis] for axis in order])
+    return permute(result, [order.index(axis) for axis in axes])
+
+
+@lazy(np.einsum)
+def einsum(subscripts: str, *operands: Any, out: Any = None, optimize: Any = False) -> Any:
+    arrays = [as_array(operand) for operand in operands]
+    terms, output = _subscripts(subscripts, arrays)
+    letters = output + "".join(sorted(set("".join(terms)) - set(output)))
+    aligned = [_aligned(array, term, letters) for array, term in zip(arrays, terms)]
+    if len(arrays) == 1 and letters == output and output and out is None:
+        return aligned[0]
+    shape, dtype = broadcast_shapes(*(each.dims for each in aligned)), result_type(*arrays)
+    order = [
+        axis for axis in iteration_order(shape, *(each.layout for each in aligned)) if axis < len(output)
+    ]
+    summed, pending = range(len(output), len(letters)), [as_typed(each, dtype) for each in aligned]
+    while len(pending) > 1:  # always the pair with the smallest product
+        pairs = [(i, j) for j in range(len(pending)) for i in range(j)]
+        i, j = min(pairs, key=functools.partial(_pair_size, pending))
+        b, a = pending.pop(j), pending.pop(i)
+        done = [
+            k
+            for k in summed
+            if all(other.dims[k] == 1 for other in pending) and (a.dims[k], b.dims[k]) != (1, 1)
+        ]
+        pending.append(_contract_pair(a, b, done))
+    total = pending[0]
+    total = (
+        fold(np.add, total, tuple(summed), None, dtype) if len(arrays) == 1 else squeeze(total, tuple(summed))
+    )
+    return deliver(as_scalar(copy(total, tuple(order))), out)
+
+
+def _pair_size(arrays: Sequence[Array], pair: tuple[int, int]) -> Int:
+    return product(broadcast_shapes(*(arrays[k].dims for k in pair)))

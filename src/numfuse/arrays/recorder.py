@@ -1,0 +1,186 @@
+"""Collects the work on lazy arrays, and runs it when a value is needed."""
+
+from __future__ import annotations
+
+import contextvars
+import types
+import weakref
+from collections.abc import Container, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Cell, Selection
+from numfuse.arrays.forms import Form, form_of, name_of
+from numfuse.errors import NOWHERE, Unsupported
+from numfuse.graph.layout import Layout
+from numfuse.graph.listing import Segment, list_segments
+from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.sizes import Shape
+from numfuse.ops.dtypes import CANONICAL, DType, native
+from numfuse.programs import run_segment
+
+LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
+LOOP_STRETCH = 48  # from this many nodes on, a loop is cut where it repeats
+
+current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
+
+
+class Recorder:
+    is_hidden = True
+    selects = True  # whether `a[mask]` may stay unpacked
+    literals: Container[int] = ()  # the ids of numbers that are written in the user's code
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.cells: list[weakref.ref[Cell]] = []  # whose values may be among those nodes
+        self.checks: list[Check] = []
+        self.scalars: dict[tuple[int, DType], Node] = {}
+        self.inputs: dict[int, Array] = {}  # outside arrays that are in use, by id
+        self.wrote_outside = False
+        self.in_form = False
+        self.source = NOWHERE
+
+    # Calls
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """`function(*args, **kwargs)`: lazily if there is a way, or else by NumPy."""
+        form = form_of(function)
+        if self.in_form:  # one form is using another
+            if form is None:
+                raise Unsupported(f"it needs {name_of(function)}")
+            return form.function(*args, **kwargs)
+        return self.enter(function, form, args, kwargs)
+
+    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if form is None:
+            return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
+        self.in_form = True
+        try:
+            return form.function(*args, **kwargs)
+        except _Raised as raised:
+            error = raised.args[0]
+        except Exception as refusal:
+            error, reason = None, f"{name_of(function)} is not compiled here: {refusal}"
+        finally:
+            self.in_form = False
+        if error:
+            raise error
+        return self.fall_back(function, args, kwargs, reason)
+
+    def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        raise NotImplementedError
+
+    # What forms need
+
+    def wrap(self, memory: np.ndarray[Any, Any]) -> Array:
+        """A lazy array on a real one."""
+        array = self.inputs.get(id(memory))
+        if array is None:
+            layout = Layout(memory.shape, memory.strides)
+            array = self.inputs[id(memory)] = self.input(memory, layout)
+        return array
+
+    def input(self, memory: np.ndarray[Any, Any], layout: Layout) -> Array:
+        dtype = CANONICAL.get(memory.dtype, memory.dtype)
+        if dtype.kind not in "biufc" or native(dtype) not in CANONICAL:
+            raise Unsupported(f"kernels do not compute with {dtype}")
+        cell = Cell(Node("input", memory, (), dtype, layout), fixed=True)
+        array = Array(self, cell, layout, dtype, writeable=memory.flags.writeable)
+        array.twin = memory
+        return array
+
+    def before_write(self, cell: Cell) -> None:
+        """Earlier errors come first. And graphs take their inputs to be disjoint, so whatever reads this
+        memory by another name is finished."""
+        node = cell.value
+        if self.checks or (cell.fixed and node.kind == "input" and self.reads(node.attr, besides=node)):
+            self.sync()
+        self.wrote_outside |= cell.fixed
+
+    def reads(self, memory: np.ndarray[Any, Any], besides: Node | None = None) -> bool:
+        """Whether pending work may read `memory`."""
+        inputs = {o for node in self.nodes for o in node.operands if o.kind == "input" and o is not besides}
+        return any(np.may_share_memory(memory, node.attr) for node in inputs)
+
+    def add_step(self, node: Node) -> None:
+        """Take note of an opaque node that can raise. Only a trace has such nodes."""
+        raise Unsupported("it can raise")
+
+    def value(self, array: Array) -> Any:
+        """The real array, for a form that cannot go on without it."""
+        self.sync()
+        return self.real(array)
+
+    def sync(self) -> None:
+        """`flush` from inside a form. An error of the pending work is not the form's own refusal."""
+        try:
+            self.flush()
+        except Exception as error:
+            raise _Raised(error) from None
+
+    # Values
+
+    def flush(self) -> None:
+        """Compute every array that is still alive, and raise what the checks find."""
+        if self.nodes:
+            alive = [cell.value for reference in self.cells if (cell := reference())]
+            for segment in list_segments([self.nodes], alive):
+                for node, memory in zip(segment.outputs, self.run(segment)):
+                    node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+        checks = self.checks
+        self.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
+        self.wrote_outside = False
+        for call, offender, sizes in checks:
+            if found := self.handed_out(offender):
+                call.function(found, *sizes, *call.options)
+
+    def run(self, segment: Segment) -> list[Any]:
+        return run_segment(segment, [node.attr for node in segment.inputs])
+
+    def real(self, array: Array) -> Any:
+        """The NumPy array or scalar that `array` stands for, on the same memory."""
+        self.flush()
+        return self.handed_out(array)
+
+    def handed_out(self, array: Array) -> Any:
+        """`real` for an array that has been computed."""
+        if array.twin is None:
+            if isinstance(array, Selection):
+                array.twin = self.real(array.values)[self.real(array.mask)]
+            else:
+                array.cell.fixed = True
+                array.twin = window_on(array.cell.value, array)
+        return array.twin
+
+
+class Check(NamedTuple):
+    call: HostCall  # raises, given the offender, the sizes and its options
+    offender: Array  # an int64, which is zero if all is well
+    sizes: Shape
+
+
+class _Raised(BaseException):
+    """Carries an error past the handlers of forms."""
+
+
+def window_on(whole: Node, array: Array) -> Any:
+    """What `array` views of an input's memory."""
+    memory = whole.attr
+    if array.layout != whole.layout or array.dtype != whole.dtype or array.writeable < memory.flags.writeable:
+        memory = view_of(memory, array.layout, array.dtype, array.writeable)
+    return memory[()] if array.scalar else memory
+
+
+def view_of(memory: np.ndarray[Any, Any], layout: Any, dtype: DType, writeable: bool) -> np.ndarray[Any, Any]:
+    shape, strides, offset = layout
+    if memory.flags.forc and 0 not in shape:
+        view = np.ndarray(shape, dtype, memory if memory.flags.c_contiguous else memory.T, offset, strides)
+    else:
+        address, read_only = memory.__array_interface__["data"]
+        interface = {"data": (address + offset, read_only), "shape": shape, "strides": strides}
+        interface |= {"typestr": dtype.str, "version": 3}
+        view = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=memory))
+    if not writeable:
+        view.flags.writeable = False
+    return view

@@ -1,0 +1,78 @@
+"""`a[mask]` without packing it: element-wise work is done on all of `a`, and the mask is applied last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.primitives import cast, copy, view
+from numfuse.arrays.recorder import current
+from numfuse.errors import Unsupported
+from numfuse.graph.nodes import Node
+
+_DEEPEST_COMPARISON = 6
+
+
+def select(array: Array, mask: Array) -> Selection:
+    if not current.get().selects:
+        raise Unsupported("the length of a[mask] depends on the data")
+    return Selection(copy(array), copy(mask))
+
+
+def spread(mask: Array, rank: int) -> Array:
+    """`mask` with axes added at the end, so that it broadcasts against the array that it selects from."""
+    added = rank - mask.ndim
+    return view(mask, mask.dims + (1,) * added, mask.layout.strides + (0,) * added)
+
+
+def unpacked(operand: Any, mask: Array, rank: int) -> Any:
+    """An operand of a selection with `rank` axes, as an operand of the whole array."""
+    if isinstance(operand, Selection):
+        if operand.twin is None and operand.ndim == rank and _same(operand.mask.cell.value, mask.cell.value):
+            return operand.values
+    elif not isinstance(operand, Array) or operand.ndim < rank:
+        return operand
+    raise Unsupported("the length of a[mask] depends on the data")
+
+
+def each(function: Callable[..., Array], operands: Sequence[Any]) -> Selection:
+    """An element-wise function of operands among which are selections."""
+    first = next(operand for operand in operands if isinstance(operand, Selection))
+    checks = len(current.get().checks)
+    values = function(*[unpacked(operand, first.mask, first.ndim) for operand in operands])
+    if len(current.get().checks) > checks:
+        del current.get().checks[checks:]
+        raise Unsupported("it could raise for an element that the mask leaves out")
+    return Selection(values, first.mask)
+
+
+def replace(target: Selection, new: Array) -> None:
+    values = unpacked(new, target.mask, target.ndim)
+    if values.dims != target.values.dims:
+        raise ValueError("the shapes differ")
+    target.values = cast(values, target.dtype)
+
+
+def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
+    """Whether two nodes surely hold equal values, as do the masks of `a[a < 0] = -a[a < 0]`."""
+    left, right = _original(left), _original(right)
+    if left is right:
+        return True
+    if not depth or left.kind not in ("map", "view", "scalar", "const") or left.kind != right.kind:
+        return False
+    if left.attr is not right.attr and not (
+        type(left.attr) in (str, bytes, int, float) and left.attr == right.attr
+    ):
+        return False
+    alike = (left.dtype, left.layout, left.region) == (right.dtype, right.layout, right.region)
+    return alike and all(_same(a, b, depth - 1) for a, b in zip(left.operands, right.operands))
+
+
+def _original(node: Node) -> Node:
+    while node.kind == "map" and node.attr == "cast":
+        (source,) = node.operands
+        if (source.dtype, source.layout) != (node.dtype, node.layout):
+            break
+        node = source
+    return node

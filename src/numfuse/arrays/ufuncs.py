@@ -1,0 +1,237 @@
+"""Ufuncs, and the operators that stand for them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays import selections
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.checks import require
+from numfuse.arrays.forms import Method, lazy
+from numfuse.arrays.operands import as_array, as_dtype, as_operand, as_target, constant, fits, type_of, typed
+from numfuse.arrays.powers import constant_power
+from numfuse.arrays.primitives import assign, compute, view
+from numfuse.arrays.recorder import current
+from numfuse.errors import Unsupported
+from numfuse.graph import layout as layouts
+from numfuse.graph.layout import SCALAR
+from numfuse.graph.sizes import Size
+from numfuse.ops.dtypes import BOOL, F32, F64, I64, DType
+from numfuse.ops.records import OPS
+
+_COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+_CHEAPER_BY_A_CONSTANT = frozenset(
+    {"divide", "floor_divide", "remainder", "fmod", "left_shift", "right_shift"}
+)
+
+
+def apply(op: str, operands: Sequence[Any], loop: Sequence[DType]) -> Array:
+    """An operation on arrays and scalars. `loop` has the dtypes that they take, and then the result's."""
+    shaped = [operand.layout for operand in operands if type(operand) is Array]
+    layout = layouts.elementwise(loop[-1].itemsize, *shaped) if shaped else SCALAR
+    return compute(op, tuple(map(typed, operands, loop)), loop[-1], layout, not layout.shape)
+
+
+@functools.cache
+def loop_of(ufunc: np.ufunc, dtype: DType | None, *types: Any) -> tuple[DType, ...]:
+    """The dtypes of the loop that NumPy picks."""
+    signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
+    loop = tuple(map(as_dtype, ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **signature)))  # type: ignore[arg-type]
+    if ufunc.__name__ in OPS and not OPS[ufunc.__name__].supports(loop[: ufunc.nin]):
+        raise Unsupported(f"there is no kernel for it on {loop[0]}")
+    return loop
+
+
+def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Array:
+    operands = [operand if type(operand) is Array else as_operand(operand) for operand in args]
+    if Selection in map(type, operands):
+        return selections.each(functools.partial(call_ufunc, ufunc, dtype=dtype), operands)
+    op, last = ufunc.__name__, operands[-1]
+    loop = loop_of(ufunc, dtype if dtype is None else as_dtype(dtype), *map(type_of, operands))
+    if op == "power":
+        return _power(operands[0], last, loop)
+    if op in _CHEAPER_BY_A_CONSTANT and id(last) in current.get().literals:
+        if (
+            op == "divide"
+            and loop[1].kind == "f"
+            and abs(math.frexp(last)[0]) == 0.5
+            and 1e-4 < abs(last) < 1e4
+        ):
+            op, operands[1] = "multiply", 1 / last  # exact for a power of two
+        elif loop[1].kind in "iu":
+            operands[1] = constant(last, loop[1])
+    elif op in _COMPARISONS and loop[0].kind in "iu" and loop[0].itemsize < 8:
+        weak = [x for x in operands if type_of(x) is int]
+        if weak and (type(weak[0]) is Size or not fits(weak[0], loop[0])):
+            loop = (I64, I64, BOOL)  # a comparison takes a Python int of any size
+    return apply(op, operands, loop)
+
+
+def _power(base: Any, exponent: Any, loop: tuple[DType, ...]) -> Array:
+    if not isinstance(exponent, Array):
+        if (result := constant_power(base, exponent, loop[-1])) is not None:
+            return result
+        if loop[1].kind == "i" and exponent < 0:
+            raise ValueError("the exponent is negative")
+    result = apply("power", (base, exponent), loop)
+    if isinstance(exponent, Array) and loop[1].kind == "i" and not layouts.is_empty(result.layout):
+        require(~(exponent < 0), ValueError, "Integers to negative integer powers are not allowed.")
+    return result
+
+
+def store(result: Array, out: Any, where: Any = True, casting: Any = "same_kind") -> Any:
+    """Write a ufunc's result to its `out`."""
+    target = as_target(out)
+    if not np.can_cast(result.dtype, target.dtype, casting):
+        raise TypeError("the result does not fit `out`")
+    if isinstance(target, Selection):
+        selections.replace(target, result)
+        return out
+    if where is not True:
+        mask = as_array(where)
+        if mask.dtype != BOOL:
+            raise TypeError("`where` is not boolean")
+        result = apply("where", (mask, result, target), (BOOL, *[target.dtype] * 3))
+    assign(target, result)
+    return out
+
+
+def _form(ufunc: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` with a ufunc's keywords."""
+
+    def form(
+        *args: Any, out: Any = None, where: Any = True, casting: Any = "same_kind", **options: Any
+    ) -> Any:
+        if len(args) == ufunc.nin + 1 and out is None:
+            *args, out = args  # type: ignore[assignment]
+        if len(args) != ufunc.nin or casting not in ("same_kind", "unsafe"):
+            raise TypeError("the arguments are unusual")
+        result = function(*args, **options)
+        if out is None and where is True:
+            return result
+        return store(result, out[0] if type(out) is tuple and len(out) == 1 else out, where, casting)
+
+    return form
+
+
+def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return call_ufunc(ufunc, view(a, a.dims + (1,) * b.ndim, a.layout.strides + (0,) * b.ndim), b, **options)
+
+
+for _op in OPS.values():
+    if _op.ufunc:
+        lazy(_op.ufunc)(_form(_op.ufunc, functools.partial(call_ufunc, _op.ufunc)))
+        if _op.ufunc.nin == 2:
+            lazy(_op.ufunc.outer)(_form(_op.ufunc, functools.partial(outer, _op.ufunc)))
+
+
+@lazy(np.divmod, divmod)
+def _divmod(a: Any, b: Any) -> tuple[Array, Array]:
+    return call_ufunc(np.floor_divide, a, b), call_ufunc(np.remainder, a, b)
+
+
+@lazy(np.modf)
+def _modf(x: Any) -> tuple[Array, Array]:
+    loop = loop_of(np.modf, None, type_of(x := as_operand(x)))
+    return apply("modf_fraction", (x,), loop[:2]), apply("trunc", (x,), loop[::2])
+
+
+@lazy(np.frexp)
+def _frexp(x: Any) -> tuple[Array, Array]:
+    loop = loop_of(np.frexp, None, type_of(x := as_operand(x)))
+    return apply("frexp_mantissa", (x,), loop[:2]), apply("frexp_exponent", (x,), loop[::2])
+
+
+def _special(name: str, *args: Any) -> Array:
+    from scipy import special  # the caller has it already
+
+    operands = [as_operand(operand) for operand in args]
+    if Selection in map(type, operands):
+        return selections.each(functools.partial(_special, name), operands)
+    loop = loop_of(getattr(special, name), None, *map(type_of, operands))
+    if loop[0] not in (F32, F64):
+        raise Unsupported(f"there is no kernel for it on {loop[0]}")
+    return apply(name, operands, loop)
+
+
+for _name in ("erf", "erfc", "expit", "ndtr", "gammaln", "xlogy"):
+    lazy(f"scipy.special.{_name}")(functools.partial(_special, _name))
+
+
+# Operators
+
+
+def _raise_to(base: Any, exponent: Any) -> Array:
+    if (
+        isinstance(base, Array | np.ndarray)
+        and base.dtype == BOOL
+        and type_of(exponent) is int
+        and exponent == 2
+    ):
+        return (
+            call_ufunc(np.square, base)
+            if not getattr(base, "scalar", False)
+            else call_ufunc(np.power, base, 2)
+        )
+    return call_ufunc(np.power, base, exponent)
+
+
+def _operator(function: Callable[..., Array]) -> Callable[[Any, Any], Array]:
+    def form(left: Any, right: Any) -> Array:
+        for sequence, count in ((left, right), (right, left)):
+            if type(sequence) in (list, tuple) and type(count) is Array and count.scalar:
+                raise Unsupported("a scalar repeats a sequence")
+        return function(left, right)
+
+    return form
+
+
+def in_place(function: Callable[..., Array]) -> Callable[[Any, Any], Any]:
+    def form(left: Any, right: Any) -> Any:
+        if type(left) is list:
+            raise Unsupported("a list is extended")
+        immutable = left.scalar if isinstance(left, Array) else not isinstance(left, np.ndarray)
+        return function(left, right) if immutable else store(function(left, right), left)
+
+    return form
+
+
+_ARITHMETIC: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "pow": np.power,
+}
+_ARITHMETIC |= {
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_ARITHMETIC |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+for _name, _ufunc in _ARITHMETIC.items():
+    _plain: Callable[..., Array] = _raise_to if _ufunc is np.power else functools.partial(call_ufunc, _ufunc)
+    _plain = _operator(_plain) if _ufunc is np.multiply else _plain
+    lazy(getattr(operator, f"__{_name}__"))(_plain)
+    lazy(getattr(operator, f"__i{_name}__"))(in_place(_plain))
+lazy(pow)(_raise_to)
+
+for _name, _comparison in zip(("eq", "ne", "lt", "le", "gt", "ge"), _COMPARISONS):
+    lazy(getattr(operator, _name))(functools.partial(call_ufunc, getattr(np, _comparison)))
+lazy(operator.neg)(functools.partial(call_ufunc, np.negative))
+lazy(operator.pos)(functools.partial(call_ufunc, np.positive))
+lazy(operator.invert)(functools.partial(call_ufunc, np.invert))
+lazy(abs, operator.abs)(functools.partial(call_ufunc, np.absolute))
+
+
+@lazy(Method("conj"), Method("conjugate"))
+def _conjugate(a: Any) -> Any:
+    return call_ufunc(np.conjugate, a) if a.dtype.kind == "c" else a

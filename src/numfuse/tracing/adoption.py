@@ -1,0 +1,247 @@
+"""Takes outside values into a trace, guarding each by the path that it was reached through."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.primitives import copy
+from numfuse.arrays.recorder import Recorder
+from numfuse.arrays.symbols import Symbol
+from numfuse.errors import Unsupported
+from numfuse.frames import user_source
+from numfuse.graph.layout import Layout, dense, fortran_order
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, Tape
+from numfuse.nested import PLAIN, is_named_tuple, map_nested
+from numfuse.ops.dtypes import SUPPORTED
+from numfuse.tracing.callables import is_users
+from numfuse.tracing.proxies import Opaque, Proxy
+from numfuse.tracing.script import Script
+
+MOST_ITEMS = 4096  # in a container whose items are each guarded
+_SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED if dtype.kind != "b")})
+_IMMUTABLE = (np.dtype, np.bool_, np.str_)
+_LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
+_LASTING += (types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
+INDEX_TRICKS = tuple({type(trick) for trick in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)})
+
+
+class Restart(BaseException):
+    """The trace cannot be replayed. It has had no effect, so the call starts again in another mode."""
+
+
+class Inlined:
+    """A callable that a trace looks through, to the function in `__wrapped__`."""
+
+    __slots__ = ()
+
+
+class Adopter(Recorder):
+    def __init__(self, package: str) -> None:
+        super().__init__()
+        self.package = package
+        self.script = Script()
+        self.tape = Tape()
+        self.arrays: list[tuple[str, Array, Node]] = []  # the path, and the array and its value as it came in
+        self.constants: list[Node] = []
+        self.mapped: set[Cell] = set()  # of memory-mapped arrays, whose views have a class of their own
+        self.paths: dict[int, str] = {}  # of what the user's code holds, by its id
+        self.closures: list[tuple[types.CellType, Any]] = []  # our copies of outside cells, as they were made
+        self.stopped: Restart | None = None
+        self._adopted: dict[Any, Any] = {}  # by path
+        self._first_paths: dict[int, tuple[str, Any]] = {}  # by the outside object's id
+        self._originals: dict[int, Any] = {}
+        self._extents: dict[int, Int] = {}
+
+    def restart(self, reason: str, mode: str = "record") -> NoReturn:
+        self.stopped = self.stopped or Restart(mode, reason, user_source())  # a bare `except` cannot undo it
+        raise self.stopped
+
+    def adopt(self, value: Any, path: str) -> Any:
+        """What the user's code gets in place of `value`."""
+        if path not in self._adopted:
+            if type(value) in _SYMBOLIC or type(value) in PLAIN or isinstance(value, _IMMUTABLE):
+                self._adopted[path] = self._adopt_immutable(value, path)
+            elif (first := self._first_paths.setdefault(id(value), (path, value))[0]) in self._adopted:
+                self.script.require(f"{path} is {first}")
+                self._adopted[path] = self._adopted[first]
+            else:
+                adopted = self._adopted[path] = self._adopt_object(value, path)
+                self.paths[id(adopted)], self._originals[id(adopted)] = path, value
+        return self._adopted[path]
+
+    def symbol(self, value: Any, path: str) -> Symbol:
+        return self._adopted.setdefault(path, Symbol(self, path, value))  # type: ignore[arg-type]
+
+    def original(self, adopted: Any) -> Any:
+        """The outside object that `adopted` stands for."""
+        return self._originals.get(id(adopted), adopted)
+
+    def _adopt_immutable(self, value: Any, path: str) -> Any:
+        if value is None or type(value) is bool:
+            self.script.require_same(path, value)
+            return value
+        self.script.require_type(path, value)
+        if type(value) in _SYMBOLIC:
+            return self.symbol(value, path)
+        self.script.require(f"{path} == {self.script.constant(value)}")
+        return value
+
+    def _adopt_object(self, value: Any, path: str) -> Any:
+        script, kind = self.script, type(value)
+        if kind is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+            return self._adopt_array(value, path)  # the native call checks its type
+        if kind is types.FunctionType and is_users(value, self.package):
+            return self._adopt_function(value, path)
+        if isinstance(value, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
+            script.require_same(path, value)
+            return value
+        script.require_type(path, value)
+
+        def part(name: str) -> Any:
+            return self.adopt(getattr(value, name), script.attribute(path, name))
+
+        if kind is np.memmap:
+            array = self.adopt(np.asarray(value), script.call(np.asarray, path))
+            self.mapped.update([array.cell] if type(array) is Array else [])
+            return array
+        if kind is tuple or (is_named_tuple(value) and _keeps_tuple_protocol(kind)):
+            return tuple.__new__(kind, self.adopt_items(value, path))
+        if kind is slice:
+            return slice(part("start"), part("stop"), part("step"))
+        if kind is types.MethodType:
+            return types.MethodType(part("__func__"), part("__self__"))
+        if kind is types.BuiltinFunctionType and isinstance(value.__self__, np.ufunc):
+            return getattr(part("__self__"), part("__name__"))
+        if kind is functools.partial:
+            return functools.partial(part("func"), *part("args"), **part("keywords"))
+        if isinstance(value, Inlined):
+            return part("__wrapped__")
+        if kind is np.ndarray:
+            script.require(f"{path}.dtype == {script.constant(value.dtype)}")
+        if kind in (list, dict, types.SimpleNamespace, np.iinfo) or self.is_plain_class(kind):
+            return Proxy(self, value, path)  # type: ignore[arg-type]
+        return Opaque(self, value, path)  # type: ignore[arg-type]
+
+    def is_plain_class(self, kind: type) -> bool:
+        """Whether all that its instances do is the user's Python, on attributes that are simply stored."""
+        bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+        magic = (
+            "__getattr__",
+            "__getattribute__",
+            "__del__",
+            "__new__",
+            "__array_ufunc__",
+            "__array_function__",
+        )
+        ours = all(is_users(base, self.package) and base.__dict__.keys().isdisjoint(magic) for base in bases)
+        return ours and bool(bases) and type(kind).__module__ in ("builtins", "abc")
+
+    def adopt_items(self, items: Any, path: str) -> list[Any]:
+        if len(items) > MOST_ITEMS:
+            self.script.require(f"len({path}) > {MOST_ITEMS}")
+            self.restart(f"a container has more than {MOST_ITEMS} items, too many to guard")
+        return list(map(self.adopt, items, self.script.unpack(path, len(items))))
+
+    def adopt_dict(self, items: dict[Any, Any], path: str) -> dict[Any, Any]:
+        if not items:
+            self.script.require(f"not {path}")
+            return {}
+        if not all(type(key) in PLAIN or isinstance(key, enum.Enum) for key in items):
+            self.restart("a dict has keys that cannot be guarded")
+        values = self.adopt_items(items.values(), self.script.let(f"{path}.values()"))
+        keys = self.script.constant([(type(key), key) for key in items])
+        self.script.require(f"[*zip(map(type, {path}), {path})] == {keys}")
+        return dict(zip(items, values))
+
+    def _adopt_function(self, function: types.FunctionType, path: str) -> types.FunctionType:
+        """A copy with cells and defaults of its own. Another closure of the same code passes its guards."""
+        script = self.script
+        script.require_same(script.attribute(path, "__code__"), function.__code__)
+        script.require_same(script.attribute(path, "__globals__"), function.__globals__)
+        cells = tuple(types.CellType() for _ in function.__closure__ or ())
+        twin = self._adopted[path] = types.FunctionType(
+            function.__code__, function.__globals__, None, None, cells
+        )
+        for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
+            if theirs != types.CellType():
+                ours.cell_contents = self.adopt(
+                    theirs.cell_contents, script.let(f"{path}.__closure__[{position}].cell_contents")
+                )
+                self.closures.append((ours, ours.cell_contents))
+        if function.__defaults__:
+            twin.__defaults__ = self.adopt(function.__defaults__, script.attribute(path, "__defaults__"))
+        if function.__kwdefaults__:
+            twin.__kwdefaults__ = self.adopt_dict(
+                function.__kwdefaults__, script.attribute(path, "__kwdefaults__")
+            )
+        return twin
+
+    def _adopt_array(self, memory: np.ndarray[Any, Any], path: str) -> Array:
+        """An input whose sizes are symbols. Equal extents share one, and dense strides follow from them."""
+        extents, given = ([self.tape.input(n) for n in sizes] for sizes in (memory.shape, memory.strides))
+        shape = tuple(int(n) if n <= 1 else self._extents.setdefault(n.value, n) for n in extents)
+        for order in (None, fortran_order(memory.ndim)):
+            strides = dense(shape, memory.itemsize, order).strides
+            if tuple(given) == strides:
+                break
+        else:
+            strides = tuple(int(stride) if abs(stride) <= 4 * memory.itemsize else stride for stride in given)
+        assert tuple(extents) == shape  # which guards that they stay so
+        array = self.input(memory, Layout(shape, strides))
+        self.arrays.append((path, array, array.cell.value))
+        return array
+
+    def wrap(self, memory: np.ndarray[Any, Any]) -> Array:
+        """A real array can only be one that the trace has made from constants."""
+        array = self.input(memory.copy(order="K"), Layout(memory.shape, np.empty_like(memory).strides))
+        array.writeable = False
+        self.constants.append(array.cell.value)
+        return array
+
+    def adopt_made(self, value: Any, path: str | None) -> Any:
+        """The result of a pure function. With a path it is made anew on each call, and is otherwise kept."""
+        if path is None:
+            return map_nested(value, self._constant)
+        if type(value) in (tuple, list) or is_named_tuple(value):
+            items = list(map(self.adopt_made, value, self.script.unpack(path, len(value))))
+            return items if type(value) is list else tuple.__new__(type(value), items)
+        return self._private(self.adopt(value, path))
+
+    def _constant(self, value: Any) -> Any:
+        if type(value) in PLAIN or isinstance(value, np.generic):
+            return value
+        if type(value) in REAL_ARRAYS:
+            try:
+                return self._private(self.wrap(value))
+            except Unsupported as refusal:
+                self.restart(str(refusal))
+        return self.adopt(value, self.script.constant(value))
+
+    def _private(self, value: Any) -> Any:
+        return copy(value) if type(value) is Array else value
+
+
+def _is_lasting_builtin(value: Any) -> bool:
+    return type(value) is types.BuiltinFunctionType and isinstance(
+        value.__self__, types.ModuleType | type | None
+    )
+
+
+def _keeps_tuple_protocol(kind: type) -> bool:
+    """Whether none of its operators is Python code, which would run without hooks."""
+    harmless = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")
+    methods: list[tuple[str, Callable[..., Any]]] = [
+        item for base in kind.__mro__ for item in vars(base).items()
+    ]
+    return not any(
+        n.startswith("__") and n not in harmless and type(f) is types.FunctionType for n, f in methods
+    )

@@ -1,0 +1,178 @@
+"""`explain`: how a call runs, kernel by kernel."""
+
+from __future__ import annotations
+
+import copy
+import linecache
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from numfuse.backends.cpu.device import compile_kernel, target
+from numfuse.errors import NOWHERE, Source
+from numfuse.graph.listing import Listing
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.printer import format_graph
+from numfuse.graph.sizes import current, product
+from numfuse.lower.cpu import packet_width
+from numfuse.pipeline import schedule
+from numfuse.schedule.alignment import nest_is_aligned
+from numfuse.schedule.nests import HostStep, Nest
+from numfuse.schedule.plan import Launch
+from numfuse.tracing.callables import errors_matter
+from numfuse.tracing.jit import Jitted, jit
+
+_MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
+
+
+class Break(NamedTuple):
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    code: str | bytes
+    lines: tuple[Source, ...]  # of the user's code that it fuses
+    packet_width: int
+    aligned: bool
+    bytes_moved: int  # in one run, counting each element that it reads or writes once
+    reasons: tuple[str, ...]  # why its results go to memory
+    runs: int = 1
+
+    def __str__(self) -> str:
+        packets = f"packets of {self.packet_width}, {'aligned' if self.aligned else 'unaligned'}"
+        head = f"{packets}, {self.bytes_moved:,} bytes moved" + (
+            f", runs {self.runs} times" if self.runs > 1 else ""
+        )
+        fused = [f"    {source}: {linecache.getline(*source).strip()}" for source in self.lines]
+        return "\n".join([head, *fused, *(f"    ends because {reason}" for reason in self.reasons)])
+
+
+@dataclass(frozen=True)
+class Report:
+    mode: str  # "replay", "record" or "numpy"
+    reason: str  # why it is not replayed
+    breaks: list[Break]
+    kernels: list[KernelReport]
+    steps: list[str]  # what NumPy computes between the kernels, such as a sort or a large matrix product
+    graphs: list[Graph]
+
+    def __str__(self) -> str:
+        parts = [f"mode: {self.mode}" + (f", because {self.reason}" if self.reason else "")]
+        parts += [f"break at {file}:{line}: {reason}" for file, line, reason in self.breaks]
+        parts += [f"kernel {number}: {kernel}" for number, kernel in enumerate(self.kernels)]
+        return "\n".join(parts + [f"in NumPy: {step}" for step in self.steps])
+
+    __repr__ = __str__
+
+    def graph_text(self) -> str:
+        return "\n\n".join(map(format_graph, self.graphs))
+
+
+class _Stretch(NamedTuple):
+    listing: Listing
+    sources: Sequence[Source]  # of each row
+    memories: Sequence[Any]  # of each input, if it is known
+
+
+def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
+    """Report how `function(*args, **kwargs)` runs. No argument is changed.
+
+    A function that is not replayed has to be run, on copies of the arguments, so its other effects do happen.
+    """
+    if isinstance(getattr(function, "__func__", None), Jitted):
+        function, args = function.__func__, (function.__self__, *args)
+    jitted = function if isinstance(function, Jitted) else jit(function)
+    if errors_matter():
+        return Report("numpy", "np.errstate asks for floating-point errors", [], [], [], [])
+    return jitted.counted(_explain, jitted, args, kwargs)
+
+
+def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
+    draft, tracer = jitted.draft(args, kwargs, explaining=True)
+    mode, reason, source = tracer.stopped.args if tracer.stopped else ("replay", "", NOWHERE)
+    if mode == "replay" and tracer.writes_shared_memory():
+        mode, reason = "record", "an array that it writes overlaps another"
+    if mode == "numpy":
+        return Report(mode, reason, [Break(source.file, source.line, reason)], [], [], [])
+    if mode == "replay":
+        concrete = {
+            listing: listing.with_sizes(current, current) for listing in {s.listing for s in draft.segments}
+        }
+        stretches = [
+            _Stretch(
+                concrete[s.listing],
+                [n.source for n in s.nodes],
+                [n.attr if n.kind == "input" else None for n in s.inputs],
+            )
+            for s in draft.segments
+        ]
+        return _report(mode, reason, [], stretches)
+    recording = jitted.recording(explaining=True)
+    recording.record(jitted.__wrapped__, *copy.deepcopy((args, kwargs)))
+    breaks = [Break(at.file, at.line, why) for at, why in recording.breaks] or [
+        Break(source.file, source.line, reason)
+    ]
+    if recording.is_wasted:
+        return Report(
+            "numpy",
+            f"{reason}, and it has no compiled operations large enough to repay recording",
+            breaks,
+            [],
+            [],
+            [],
+        )
+    return _report(mode, reason, breaks, [_Stretch(*each) for each in recording.stretches])
+
+
+def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretch]) -> Report:
+    runs = Counter(stretch.listing for stretch in stretches)
+    firsts = list({stretch.listing: stretch for stretch in reversed(stretches)}.values())
+    order = {listing: position for position, listing in enumerate(runs)}
+    kernels: dict[Any, KernelReport] = {}
+    steps, graphs = [], []
+    for stretch in sorted(firsts, key=lambda each: order[each.listing])[:_MOST_LISTINGS]:
+        graphs.append(graph := stretch.listing.graph())
+        for node, source in zip(graph.nodes, stretch.sources):
+            node.source = source
+        for step in _steps(graph, stretch.memories):
+            if isinstance(step, Node):
+                steps.append(f"{step.attr.name} at {step.source}")
+                continue
+            same = kernels.get(key := (step.code, step.lines))
+            kernels[key] = replace(same or step, runs=runs[stretch.listing] + (same.runs if same else 0))
+    return Report(mode, reason, breaks, list(kernels.values()), list(dict.fromkeys(steps)), graphs)
+
+
+def _steps(graph: Graph, memories: Sequence[Any]) -> Iterator[KernelReport | Node]:
+    plan = schedule(graph)
+    addresses = {
+        buffer: memory.ctypes.data for buffer, memory in zip(plan.parameters, memories) if memory is not None
+    }
+    for action in plan.actions:
+        if isinstance(action, HostStep) and action.node.kind == "opaque":
+            yield action.node
+        elif isinstance(action, Launch):
+            nest = action.phases[0]
+            yield KernelReport(
+                compile_kernel(action.blueprint).code,
+                tuple(sorted({node.source for node in nest.nodes} - {NOWHERE})),
+                packet_width(action.blueprint[0], target),
+                nest_is_aligned(nest, lambda buffer: addresses.get(buffer, 0), target.vector_bytes),
+                sum(map(_bytes_moved, action.phases)),
+                nest.reasons,
+            )
+
+
+def _bytes_moved(nest: Nest) -> int:
+    total = 0
+    for accesses in (set(nest.loads), {store.access for store in nest.stores}):
+        moved: Counter[Any] = Counter()
+        for access in accesses:
+            axes = nest.axes if access.picks else access.address.axes
+            moved[access.buffer] += int(product(axis.extent for axis in axes)) * access.dtype.itemsize
+        total += sum(min(count, int(buffer.nbytes)) for buffer, count in moved.items())
+    return total

@@ -1,0 +1,157 @@
+"""The `jit` decorator: picks a mode for each call, and keeps what it has learnt."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import time
+import types
+from collections.abc import Callable
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from numfuse.arrays.eager import find_owner
+from numfuse.backends.cpu.device import tally
+from numfuse.backends.cpu.runtime.loader import MISS
+from numfuse.caches import Cache
+from numfuse.errors import StrictError
+from numfuse.tracing.adoption import Inlined, Restart
+from numfuse.tracing.callables import errors_matter, package_of
+from numfuse.tracing.recording import Recording
+from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
+from numfuse.tracing.tracer import Tracer
+
+P = ParamSpec("P")
+R = TypeVar("R")
+_MOST_REPLAYS = 32
+_OUTGROWN = 8  # a call that takes this many times as long as when it was judged too small is judged again
+
+
+class CacheInfo(NamedTuple):
+    compiles: int  # kernels sent to a native compiler for this function in this process
+    traces: int  # that are kept now
+
+
+class Jitted(Inlined, Generic[P, R]):
+    """A function that runs as fused kernels. See `jit`."""
+
+    # `__call__` is a slot, so that a call goes straight to the generated code of the latest trace.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[P, R]
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], strict: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.strict = strict
+        self._package = package_of(getattr(function, "__func__", None) or getattr(function, "func", function))
+        self._replays: list[Replay] = []  # the latest first
+        self._too_small: Cache[float] = Cache(256)  # with the seconds that such a call took
+        self._compiles = 0
+        self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        name = getattr(self, "__qualname__", "")
+        home = functools.reduce(
+            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
+        )
+        return name if home is self else (Jitted, (self.__wrapped__, self.strict))  # type: ignore[comparison-overlap]
+
+    def __repr__(self) -> str:
+        return f"numfuse.jit({self.__wrapped__!r})"
+
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(self._compiles, sum(len(replay.variants) for replay in self._replays))
+
+    def counted(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call `function`, and put down to this one what it compiles."""
+        before = tally.compiles
+        try:
+            return function(*args)
+        finally:
+            self._compiles += tally.compiles - before
+
+    def draft(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
+    ) -> tuple[Draft, Tracer]:
+        tracer = Tracer(self._package, self.strict, explaining)
+        try:
+            return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
+        except Restart as restart:
+            restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
+            return draft_restart(tracer, restart.args[0]), tracer
+
+    def recording(self, explaining: bool = False) -> Recording:
+        return Recording(self._package, self.strict, explaining)
+
+    def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if owner := find_owner((args, kwargs)):
+            return owner.on_real_arrays(self, args, kwargs)
+        if errors_matter():
+            if self.strict:
+                raise StrictError("np.errstate asks for floating-point errors, which only NumPy detects")
+            return self._plain(args, kwargs)
+        for replay in self._replays:
+            if (result := replay.attempt(*args, **kwargs)) is not MISS:
+                self._prefer(replay)
+                return result
+        draft, tracer = self.draft(args, kwargs)
+        tracer.release()
+        found = next((replay for replay in self._replays if replay.serves(draft)), None)
+        if found:
+            found.variants.appendleft(draft.variant)
+        replay = found or Replay(
+            draft, self._dispatch, {"record": self._record, "numpy": self._plain}, self.counted
+        )
+        del draft, tracer
+        self._prefer(replay)
+        result = replay.attempt(*args, **kwargs)
+        return (
+            self._record(args, kwargs) if result is MISS else result
+        )  # another thread changed what is guarded
+
+    def _prefer(self, replay: Replay) -> None:
+        self._replays = [replay, *(other for other in self._replays if other is not replay)][:_MOST_REPLAYS]
+        self.__call__ = replay.call
+
+    def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record the call, unless one like it gained nothing and had NumPy's very bits."""
+        key = tuple([_magnitude(value) for value in (*args, *kwargs.values())])
+        seconds, start = self._too_small.get(key), time.perf_counter()
+        if seconds is not None:
+            result = self._plain(args, kwargs)
+            if time.perf_counter() - start > _OUTGROWN * seconds:
+                self._too_small.discard(key)
+            return result
+        recording = self.recording()
+        result = self.counted(recording.record, self.__wrapped__, args, kwargs)
+        if recording.is_wasted:
+            self._too_small.put(key, time.perf_counter() - start)
+        return result
+
+
+def _magnitude(value: Any) -> Any:
+    kind = type(value)
+    return (value.shape, value.dtype) if kind is np.ndarray else value.bit_length() if kind is int else kind
+
+
+@overload
+def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+@overload
+def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(function: Any = None, /, *, strict: bool = False) -> Any:
+    """Run a NumPy function as fused kernels, with NumPy's results.
+
+    What cannot be compiled runs in NumPy. With `strict=True` it raises `StrictError` instead.
+    """
+    if function is None:
+        return functools.partial(jit, strict=strict)
+    if not callable(function):
+        raise TypeError(f"jit takes a function, not a {type(function).__name__}")
+    return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, strict)

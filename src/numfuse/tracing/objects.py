@@ -1,0 +1,219 @@
+"""What a trace does with attributes, operators and instances of objects that are not arrays."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import operator
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import Method
+from numfuse.arrays.symbols import Symbol, peek, pin
+from numfuse.nested import PLAIN, is_named_tuple, map_nested
+from numfuse.tracing.adoption import Adopter
+from numfuse.tracing.callables import MUTATORS, class_attribute, is_users
+from numfuse.tracing.lazy_values import array_attribute, real_type
+from numfuse.tracing.proxies import Opaque, Proxy
+
+_MISSING = object()
+_CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__"}
+
+
+class Super(NamedTuple):
+    start: type
+    instance: Any
+
+
+class ObjectTracer(Adopter):
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+    def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def type_of(self, value: Any) -> type:
+        return type(value._real) if isinstance(value, Proxy) else real_type(peek(value))
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        if name == "__class__":
+            return self.type_of(owner)
+        if isinstance(owner, Array):
+            return array_attribute(owner, name)
+        if isinstance(owner, Proxy):
+            return self._proxy_attribute(owner, name)
+        if type(owner) is Symbol:
+            is_method = callable(getattr(owner.value, name))
+            return (
+                functools.partial(self.evaluate, Method(name), owner)
+                if is_method
+                else self.evaluate(getattr, owner, name)
+            )
+        if type(owner) is Super:
+            inherited = super(owner.start, self.type_of(owner.instance))
+            path = self.script.attribute(self.script.constant(inherited), name)
+            found = self.adopt(getattr(inherited, name), path)
+            if not isinstance(found, types.FunctionType | types.WrapperDescriptorType):
+                self.restart("super() is used for something other than a method")
+            return types.MethodType(found, owner.instance)
+        if is_named_tuple(owner) and name not in (*owner._fields, *dir(tuple), "_fields"):
+            return self._from_class(owner, name)
+        if isinstance(owner, types.ModuleType | type | enum.Enum) or (
+            id(owner) in self.paths and callable(owner)
+        ):
+            return self._lasting_attribute(owner, name)
+        found = getattr(owner, name)
+        if name.startswith(("__", "gi_")) and not callable(found) and type(found) not in PLAIN:
+            self.restart(f"{name} is read")
+        return found
+
+    def _lasting_attribute(self, owner: Any, name: str) -> Any:
+        """Of a module, class or function, which is held as it is."""
+        path = self.paths.get(id(owner)) or self.script.constant(owner)
+        original = self.original(owner)
+        if isinstance(owner, type | enum.Enum):
+            rule = class_attribute(owner if isinstance(owner, type) else type(owner), name)
+            if hasattr(type(rule), "__get__") and is_users(getattr(rule, "fget", type(rule)), self.package):
+                self.restart(f"{name} is computed by a descriptor")
+        found = self._stored(original, path, name)
+        if (
+            isinstance(owner, types.ModuleType)
+            and type(found) is float
+            and not is_users(_Named(owner.__name__), self.package)
+        ):
+            self.script.require_same(self.script.attribute(path, name), found)  # such as np.pi
+            return found
+        return self.adopt(found, self.script.attribute(path, name))
+
+    def _stored(self, real: Any, path: str, name: str) -> Any:
+        if not hasattr(real, name):
+            self.script.require(f"not hasattr({path}, {self.script.constant(name)})")
+        return getattr(real, name)
+
+    def _proxy_attribute(self, proxy: Proxy, name: str) -> Any:
+        real, path = proxy._real, proxy._path
+        if type(proxy) is Opaque:
+            self.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
+        if type(real) in (list, dict):
+            getattr(real, name)
+            return functools.partial(self.special, proxy, name)
+        rule = class_attribute(type(real), name, _MISSING)
+        is_own = name in getattr(real, "__dict__", ()) and not hasattr(type(rule), "__set__")
+        if type(real) is np.iinfo or is_own or rule is _MISSING or type(rule) is types.MemberDescriptorType:
+            return (
+                getattr(real, name)
+                if path is None
+                else self.adopt(self._stored(real, path, name), self.script.attribute(path, name))
+            )
+        if path is not None and hasattr(real, "__dict__") and not hasattr(type(rule), "__set__"):
+            self.script.require(f"{self.script.constant(name)} not in {path}.__dict__")
+        return self._from_class(proxy, name)
+
+    def _from_class(self, instance: Any, name: str) -> Any:
+        kind = self.type_of(instance)
+        rule, path = class_attribute(kind, name), self.script.attribute(self.script.constant(kind), name)
+        if type(rule) is property:
+            return self.invoke(self.adopt(rule.fget, self.script.attribute(path, "fget")), [instance], {})
+        if type(rule) in (types.FunctionType, types.WrapperDescriptorType):
+            return types.MethodType(self.adopt(rule, path), instance)
+        if hasattr(type(rule), "__get__") and type(rule) not in (classmethod, staticmethod):
+            self.restart(f"{name} is computed by a descriptor")
+        return self.adopt(getattr(kind, name), path)
+
+    def store_attribute(self, owner: Any, name: str, value: Any, direct: bool = False) -> None:
+        if type(owner) is not Proxy or owner._path is not None:
+            self.restart(f"it stores into the attribute {name} of an outside object")
+        kind = type(owner._real)
+        rule = class_attribute(kind, name)
+        if not direct and type(class_attribute(kind, "__setattr__")) is types.FunctionType:
+            self.special(owner, "__setattr__", name, value)
+        elif hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType:
+            self.restart(f"{name} is set by a descriptor")
+        else:
+            object.__setattr__(owner._real, name, value)
+
+    def instantiate(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Proxy:
+        instance = Proxy(
+            self, kind(**kwargs) if kind is types.SimpleNamespace else object.__new__(kind), None
+        )
+        if kind is not types.SimpleNamespace:
+            self.invoke(self._from_class(instance, "__init__"), args, kwargs)
+        return instance
+
+    def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
+        """An operator on a proxy, or a method of an outside list or dict."""
+        real = proxy._real
+        if type(real) in (list, dict):
+            return self._on_container(proxy, name, args, kwargs)
+        rule = None if type(proxy) is Opaque else class_attribute(type(real), name)
+        if type(rule) is types.FunctionType and is_users(rule, self.package):
+            return self.invoke(self._from_class(proxy, name), args, kwargs)
+        if type(proxy) is Proxy and rule is None:
+            if name == "__bool__":
+                return class_attribute(type(real), "__len__") is None or len(proxy) > 0
+            if len(args) == 1 and name[2:-2].removeprefix("r").removeprefix("i") in (
+                "add",
+                "sub",
+                "mul",
+                "truediv",
+            ):
+                return NotImplemented
+        self.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
+
+    def _on_container(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        real, path, script = proxy._real, str(proxy._path), self.script
+        if name in _CHANGES:
+            self.restart(f"it changes an outside {type(real).__name__}")
+        if name == "__bool__":
+            return self.adopt(bool(real), script.call(bool, path))
+        if (
+            name in ("__getitem__", "get", "__contains__") and type(peek(args[0])) in PLAIN
+        ):  # one item will do
+            key = pin(args[0])
+            if type(real) is dict:
+                found = self.adopt(key in real, script.call(operator.contains, path, script.constant(key)))
+                if name == "__contains__" or not found:
+                    return found or getattr({}, name)(key, *args[1:])
+            if type(real) is dict or (name == "__getitem__" and -len(real) <= key < len(real)):
+                return self.adopt(real[key], script.item(path, key))
+        if name in ("__radd__", "__ror__"):
+            return getattr(operator, name.replace("r", "", 1))(args[0], self.contents(proxy))
+        method = getattr(self.contents(proxy), name, None)
+        return NotImplemented if method is None else method(*self.unwrapped(args), **kwargs)
+
+    def contents(self, proxy: Proxy) -> Any:
+        """A copy of an outside list or dict, with every item guarded."""
+        if proxy._contents is None:
+            adopt_all = self.adopt_items if type(proxy._real) is list else self.adopt_dict
+            proxy._contents = adopt_all(proxy._real, str(proxy._path))
+        return proxy._contents.copy()
+
+    def unwrapped(self, value: Any) -> Any:
+        """`value` with copies in place of the outside lists and dicts in it."""
+
+        def unwrap(item: Any) -> Any:
+            is_container = type(item) is Proxy and type(item._real) in (list, dict)
+            return self.unwrapped(self.contents(item)) if is_container else item
+
+        return map_nested(value, unwrap)
+
+    def same(self, left: Any, right: Any) -> bool:
+        paths = [
+            value.name if type(value) is Symbol else self.paths.get(id(value)) for value in (left, right)
+        ]
+        if left is not right and None not in paths:
+            answer = peek(left) is peek(right)
+            self.script.require(f"{paths[0]} is {'' if answer else 'not '}{paths[1]}")
+            return answer
+        return left is right
+
+
+class _Named:
+    """Stands for the code of a module."""
+
+    def __init__(self, module: str) -> None:
+        self.__module__ = module

@@ -1,0 +1,50 @@
+"""Stand-ins for outside objects, which a trace must neither read unguarded nor change.
+
+A proxy shows nothing by itself: every use of it, operators included, goes to the tracer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+_ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
+_OTHERS = """bool len iter next reversed contains getitem setitem delitem call hash repr str format index int
+float complex round neg pos abs invert eq ne lt le gt ge enter exit array delattr"""
+
+
+class Handler(Protocol):
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class Proxy:
+    __slots__ = ("_contents", "_handler", "_path", "_real")
+    __array_ufunc__ = None
+
+    def __init__(self, handler: Handler, real: Any, path: str | None) -> None:
+        self._handler = handler
+        self._real = real
+        self._path = path  # the variable that holds it on each call; None if the trace itself made it
+        self._contents: Any = None  # of a list or dict, once all of them have been needed
+
+    def __getattr__(self, name: str) -> Any:
+        return self._handler.attribute(self, name)
+
+
+class Opaque(Proxy):
+    """An object that cannot be guarded. It may be passed around, but using it ends the trace."""
+
+    __slots__ = ()
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: self._handler.special(self, name, *args, **kwargs)
+
+
+for _name in (
+    *_OTHERS.split(),
+    *(prefix + name for name in _ARITHMETIC.split() for prefix in ("", "r", "i")),
+):
+    setattr(Proxy, f"__{_name}__", _special(f"__{_name}__"))

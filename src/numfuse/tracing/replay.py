@@ -1,0 +1,266 @@
+"""A finished trace as a Python function: guards, one native call, and the result put together."""
+
+from __future__ import annotations
+
+import types
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Cell, Selection
+from numfuse.arrays.recorder import view_of
+from numfuse.arrays.symbols import Symbol
+from numfuse.backends.cpu.runtime.loader import MISS
+from numfuse.caches import Cache
+from numfuse.frames import GENERATED
+from numfuse.graph.layout import Layout, overlaps_itself
+from numfuse.graph.listing import Segment, list_segments
+from numfuse.graph.sizes import Tape, resolve
+from numfuse.nested import PLAIN, is_named_tuple
+from numfuse.programs import Program, Result, Signature
+from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.tracer import Tracer
+
+Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_VARIANTS = 32
+_BINDINGS = 256
+
+
+class Variant(NamedTuple):
+    """What one trace found, for all the sizes that its tape accepts."""
+
+    kinds: tuple[Any, ...]  # the dtype and rank of each array
+    tape: Tape
+    order: list[int]  # where each input of the tape is, among the arrays' sizes and then the indices
+    program: Program | None  # None if the trace ended in a restart
+    views: list[Layout]
+    mode: str = "replay"
+
+
+class Binding(NamedTuple):
+    """A variant for particular sizes."""
+
+    native: Callable[..., Any]
+    indices: tuple[int, ...] | None
+    views: Sequence[Any]
+    mode: str
+
+
+class Draft(NamedTuple):
+    """A trace's source, and what goes with it."""
+
+    source: str
+    constants: list[Any]
+    variant: Variant
+    segments: list[Segment]
+
+
+def _always_miss(*arguments: Any) -> Any:
+    return MISS
+
+
+def draft_replay(tracer: Tracer, result: Any) -> Draft:
+    template = _Template(tracer)
+    returned = template.spell(result)
+    written = [(node, array.cell.value) for _, array, node in tracer.arrays if array.cell.value is not node]
+    wanted = [*(each.node for each in template.results), *(value for _, value in written), *tracer.effects]
+    segments = list_segments(tracer.stretches, wanted)
+    used = {node for segment in segments for node in segment.inputs}
+    constants = [node for node in tracer.constants if node in used]
+    scalars = list(
+        dict.fromkeys(n for segment in segments for n in segment.scalars if type(n.attr) is Symbol)
+    )
+    arrays = [*(node for _, _, node in tracer.arrays), *constants]
+    signature = Signature(arrays, scalars, template.results, {node for node, _ in written})
+    arguments = [path for path, _, _ in tracer.arrays] + [tracer.script.constant(n.attr) for n in constants]
+    call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
+    count = len(template.results)
+    lines = [
+        "native, indices, views, _ = latest[0]",
+        f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
+        "if results is MISS:",
+        f"    binding = bind({_arrays(tracer)}, {_indices(tracer)})",
+        "    if binding is None: return otherwise(args, kwargs)",
+        "    native, indices, views, _ = binding",
+        f"    results = {call}",
+        "    if results is MISS: return run['record'](args, kwargs)",  # arrays overlap, or are read-only
+        f"[{', '.join(f'r{k}' for k in range(count))}] = results" if count != 1 else "r0 = results",
+        *template.lines,
+        f"return {returned}",
+    ]
+    variant = _variant(tracer, Program(segments, signature, tracer.tape), template.views, "replay")
+    return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
+
+
+def draft_restart(tracer: Tracer, mode: str) -> Draft:
+    """Where the guards so far hold, another trace would end in the same way."""
+    lines = [
+        f"binding = bind({_arrays(tracer)}, {_indices(tracer)})",
+        "return otherwise(args, kwargs) if binding is None else run[binding.mode](args, kwargs)",
+    ]
+    source = _function(tracer.script.only_guards(lines[0]), lines)
+    return Draft(source, tracer.script.constants, _variant(tracer, None, [], mode), [])
+
+
+def _arrays(tracer: Tracer) -> str:
+    return f"({''.join(f'{path}, ' for path, _, _ in tracer.arrays)})"
+
+
+def _indices(tracer: Tracer) -> str:
+    return f"({''.join(f'{name}, ' for name in tracer.indices)})"
+
+
+def _variant(tracer: Tracer, program: Program | None, views: list[Layout], mode: str) -> Variant:
+    kinds = tuple((node.attr.dtype, node.attr.ndim) for _, _, node in tracer.arrays)
+    slots = [slot for slot in tracer.tape.inputs if slot not in tracer.index_slots] + tracer.index_slots
+    return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views, mode)
+
+
+def _function(guards: list[str], rest: list[str]) -> str:
+    head = [
+        "def make(otherwise):",
+        " def call(*args, **kwargs):",
+        "  try:",
+        *(f"   {line}" for line in guards),
+    ]
+    tail = ["  except Exception: pass", "  else:", *(f"   {line}" for line in rest)]
+    return "\n".join([*head, *tail, "  return otherwise(args, kwargs)", " return call"])
+
+
+class _Template:
+    """Source that builds the function's result from the native call's."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.tracer = tracer
+        self.results: list[Result] = []
+        self.views: list[Layout] = []
+        self.lines: list[str] = []
+        self._names: dict[int, str] = {}
+        self._memories: dict[Cell, str] = {array.cell: path for path, array, _ in tracer.arrays}
+
+    def spell(self, value: Any) -> str:
+        tracer = self.tracer
+        if type(value) is Symbol:
+            return value.name
+        if id(value) in tracer.paths:
+            return tracer.paths[id(value)]
+        if type(value) in PLAIN or isinstance(value, np.generic | np.dtype | type):
+            return tracer.script.constant(value)
+        if id(value) not in self._names:
+            expression = self._array(value) if isinstance(value, Array) else self._container(value)
+            self._names[id(value)] = expression if expression.isidentifier() else f"t{len(self.lines)}"
+            self.lines += [] if expression.isidentifier() else [f"{self._names[id(value)]} = {expression}"]
+        return self._names[id(value)]
+
+    def _container(self, value: Any) -> str:
+        constant = self.tracer.script.constant
+        if type(value) is dict:
+            return (
+                "{" + ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items()) + "}"
+            )
+        if type(value) is Proxy:
+            real = value._real
+            slots = [
+                n for n in dir(type(real)) if type(getattr(type(real), n, None)) is types.MemberDescriptorType
+            ]
+            names = [
+                *getattr(real, "__dict__", ()),
+                *(n for n in slots if hasattr(real, n) and n != "__dict__"),
+            ]
+            state = self._container({name: object.__getattribute__(real, name) for name in names})
+            return f"{constant(_instance)}({constant(type(real))}, {state})"
+        if type(value) not in (list, tuple) and not is_named_tuple(value):
+            self.tracer.restart(f"it returns a {type(value).__name__}")
+        items = "".join(f"{self.spell(item)}, " for item in value)
+        if is_named_tuple(value):
+            return f"tuple.__new__({constant(type(value))}, ({items}))"
+        return f"[{items}]" if type(value) is list else f"({items})"
+
+    def _array(self, array: Array) -> str:
+        if isinstance(array, Selection):
+            self.tracer.restart("it returns a[mask], whose length depends on the data")
+        cell, node, layout = array.cell, array.cell.value, array.layout
+        if cell in self.tracer.mapped or (cell.fixed and cell not in self._memories):
+            self.tracer.restart("it returns a view of a memory-mapped array")
+        if cell not in self._memories:
+            self._memories[cell] = f"r{len(self.results)}"
+            covers = layout is node.layout or (
+                layout.offset == 0
+                and layout.size == node.layout.size
+                and all(s >= 0 for s in layout.strides)
+                and not overlaps_itself(layout, array.itemsize)
+            )
+            if covers and array.dtype == node.dtype and (array.writeable or array.scalar):
+                self.results.append(Result(node, layout, array.dtype, array.scalar))
+                return self._memories[cell]
+            self.results.append(Result(node, node.layout, node.dtype))
+        self.views.append(layout)
+        constant = self.tracer.script.constant
+        arguments = f"{self._memories[cell]}, views[{len(self.views) - 1}], {constant(array.dtype)}"
+        writeable = array.writeable or (cell.fixed and not node_writeable(self.tracer, cell))
+        return f"{constant(view_of)}({arguments}, {writeable})" + "[()]" * array.scalar
+
+
+def node_writeable(tracer: Tracer, cell: Cell) -> bool:
+    return next(array.writeable for _, array, _ in tracer.arrays if array.cell is cell)
+
+
+def _instance(kind: Any, state: dict[str, Any]) -> Any:
+    instance = kind.__new__(kind)
+    for name, value in state.items():
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+class Replay:
+    """The traces of a function that have the same source, and so differ only in their arrays."""
+
+    def __init__(
+        self, draft: Draft, otherwise: Runner, run: dict[str, Runner], counted: Callable[..., Any]
+    ) -> None:
+        self.source, self.constants = draft.source, list(draft.constants)
+        self.variants: deque[Variant] = deque([draft.variant], maxlen=_VARIANTS)
+        self._bindings: Cache[Binding] = Cache(_BINDINGS)
+        self._latest = [Binding(_always_miss, None, (), "")]
+        self._counted = counted
+        namespace = {f"c{number}": value for number, value in enumerate(self.constants)}
+        namespace |= {"MISS": MISS, "latest": self._latest, "bind": self._bind, "run": run}
+        exec(compile(self.source, GENERATED, "exec"), namespace)
+        self.call = namespace["make"](otherwise)
+        self.attempt = namespace["make"](_always_miss)
+
+    def serves(self, draft: Draft) -> bool:
+        pairs = zip(self.constants, draft.constants)
+        return self.source == draft.source and all(
+            a is b or (type(a) is type(b) and type(a) in (int, str, list) and a == b) for a, b in pairs
+        )
+
+    def _bind(self, arrays: tuple[Any, ...], indices: tuple[int, ...]) -> Binding | None:
+        for array in arrays:
+            if type(array) is not np.ndarray:
+                return None
+        key = (indices, *[(array.dtype, array.shape, array.strides) for array in arrays])
+        binding = self._bindings.get(key)
+        if binding is None:
+            kinds = tuple([(array.dtype, array.ndim) for array in arrays])
+            sizes = [*[size for array in arrays for size in array.shape + array.strides], *map(int, indices)]
+            for variant in tuple(self.variants):
+                if (
+                    variant.kinds == kinds
+                    and (values := variant.tape.run([sizes[k] for k in variant.order])) is not None
+                ):
+                    break
+            else:
+                return None
+            native = self._counted(variant.program.bind, values) if variant.program else _always_miss
+            views = [_resolved(view, values) for view in variant.views]
+            binding = self._bindings.put(key, Binding(native, indices, views, variant.mode))
+        self._latest[0] = binding
+        return binding
+
+
+def _resolved(layout: Layout, values: list[int]) -> Layout:
+    shape, strides = (tuple([resolve(size, values) for size in sizes]) for sizes in layout[:2])
+    return Layout(shape, strides, resolve(layout.offset, values))

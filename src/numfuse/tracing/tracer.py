@@ -1,0 +1,392 @@
+"""The first attempt at a call: trace it with no effect at all, so that later calls need no Python.
+
+It is a whitelist. Whatever is not known to be pure ends the attempt, and the call starts again, recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import sys
+import types
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.forms import Form, Role, form_of, name_of
+from numfuse.arrays.primitives import read, record
+from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
+from numfuse.arrays.symbols import NUMBERS, Symbol, peek, pin
+from numfuse.frames import in_try, user_source
+from numfuse.graph.layout import SCALAR, Layout
+from numfuse.graph.listing import list_segments
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, Size
+from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
+from numfuse.ops.dtypes import I64
+from numfuse.programs import run_segment
+from numfuse.tracing import callables
+from numfuse.tracing.adoption import INDEX_TRICKS
+from numfuse.tracing.budget import Budget
+from numfuse.tracing.instrument import Hooks
+from numfuse.tracing.objects import ObjectTracer, Super
+from numfuse.tracing.proxies import Proxy
+
+_SCRIPT_LINES = 2000  # beyond these, and one for each node, scalar arithmetic is pinned rather than repeated
+_MOST_EVALUATIONS = 64
+_KEEP_THEIR_TYPE = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, float, int)
+
+
+class Tracer(ObjectTracer):
+    def __init__(self, package: str, strict: bool, explaining: bool) -> None:
+        super().__init__(package)
+        self.explaining = explaining
+        self.stretches: list[list[Node]] = []
+        self.effects: list[Node] = []
+        self.indices: list[str] = []  # the variables of the script that are inputs of the tape
+        self.index_slots: list[int] = []
+        self.literals: set[int] = set()
+        self._budget = Budget(strict)
+        self._sizes: dict[str, Int] = {}
+        self._values: dict[Node, Any] = {}
+        self._cut_loop: Any = None
+        self._outermost = sys._getframe(1)
+
+    def trace(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The call's result, made of lazy arrays and symbols."""
+        script = self.script
+        self._outermost = sys._getframe()
+        token = current.set(self)
+        try:
+            state, matters = script.call(callables.error_state), script.constant(callables.errors_matter)
+            script.require(f"{state} is {script.constant(callables.error_state())} or not {matters}()")
+            arguments = self.adopt_items(args, "args"), self.adopt_dict(kwargs, "kwargs")
+            result = self.invoke(self.adopt(function, script.constant(function)), *arguments)
+            if self.stopped or any(
+                cell == types.CellType() or cell.cell_contents is not old for cell, old in self.closures
+            ):
+                self.restart("it assigns to a variable of an enclosing function")
+            self.cut()
+            return result
+        except Exception as error:
+            self.restart(f"it raises {type(error).__name__}: {error}")
+        finally:
+            current.reset(token)
+            del self._outermost
+
+    def writes_shared_memory(self) -> bool:
+        written = [node for _, array, node in self.arrays if array.cell.value is not node]
+        pairs = ((one, other) for one in written for _, _, other in self.arrays if other is not one)
+        return any(np.may_share_memory(one.attr, other.attr) for one, other in pairs)
+
+    def release(self) -> None:
+        """Let go of the arguments now. The trace's cycles would keep them until a collection."""
+        for _, array, node in self.arrays:
+            array.twin = node.attr = None
+        vars(self).clear()
+
+    # Calls
+
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        kind = type(function)
+        if self.stopped:
+            raise self.stopped
+        if kind is types.MethodType:
+            return self.invoke(function.__func__, (function.__self__, *args), kwargs)
+        if kind is functools.partial:
+            return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
+        if kind is types.FunctionType and callables.is_users(function, self.package):
+            twin = callables.with_hooks(function, HOOKS)
+            if twin is None:
+                self.restart(f"{name_of(function)} cannot be instrumented", "record")
+            self.literals.update(map(id, twin.__code__.co_consts))
+            return twin(*args, **kwargs)
+        if isinstance(function, Proxy) or (
+            kind is types.FunctionType
+            and callables.package_of(function) == "numfuse"
+            and id(function) not in self.paths
+        ):
+            return function(*args, **kwargs)
+        if (builtin := _BUILTINS.get(id(function))) is not None:
+            return builtin(self, *args, **kwargs)
+        if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
+            return self.evaluate(function, *args, **kwargs)
+        if callables.is_transparent(function) or _is_simple_class(function):
+            return self._transparent(function, args, kwargs)
+        if isinstance(function, type) and (
+            function is types.SimpleNamespace or self.is_plain_class(function)
+        ):
+            return self.instantiate(function, args, kwargs)
+        return self._library(function, *self.unwrapped((tuple(args), dict(kwargs))))
+
+    def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if function in callables.CALL_BACK or getattr(function, "__name__", None) == "sort":
+            args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
+        return function(*args, **kwargs)
+
+    def _library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        form = form_of(function)
+        if form is None and not callables.is_pure(function):
+            self.restart(f"it calls {name_of(function)}")
+        if (form and form.role is Role.CREATES) or any(isinstance(x, Array) for x in leaves((args, kwargs))):
+            return self.enter(function, form, args, kwargs)
+        return self.evaluate(function, *args, **kwargs)
+
+    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.explaining:
+            self.source = user_source()
+        if len(self.nodes) > LONGEST_STRETCH:
+            self.cut()
+        for operand in args:
+            if type(operand) not in _DIRECT_OPERANDS:
+                args = self.unwrapped(tuple(args))
+                break
+        result = super().enter(function, form, args, kwargs)
+        if self.checks:
+            self._place_checks()
+        return result
+
+    def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        """NumPy can still run it now, if its arrays are made of constants."""
+        given = map_nested(
+            (tuple(args), dict(kwargs)), lambda x: self._known(x, reason) if isinstance(x, Array) else x
+        )
+        operands = [x for x in leaves(given) if type(x) is np.ndarray]
+        try:
+            result = self._run_pure(function, *self._pinned(given))
+        except Exception:
+            self.restart(reason)
+        if any(type(x) is np.ndarray and np.may_share_memory(x, y) for x in leaves(result) for y in operands):
+            self.restart(reason)
+        return self.adopt_made(result, None)
+
+    def _run_pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        for value in leaves((args, kwargs)):
+            if isinstance(value, Proxy) or not (type(value) in PLAIN or isinstance(value, _PURE_ARGUMENTS)):
+                self.restart(f"{name_of(function)} is given a {self.type_of(value).__name__}")
+        return function(*args, **kwargs)
+
+    # Symbols
+
+    def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """Call a pure function now, and again in the script if it is given symbols."""
+        symbols = [x for x in leaves((args, kwargs)) if type(x) is Symbol]
+        try:
+            result = self._run_pure(function, *map_nested((args, kwargs), peek))
+        except Exception:
+            self._pinned(symbols)
+            raise
+        if not symbols or len(self.script.lines) > _SCRIPT_LINES + self._budget.nodes:
+            self._pinned(symbols)
+            return self.adopt_made(result, None)
+        keywords = [f"**{self.spell(kwargs)}"] if kwargs else []
+        path = self.script.call(function, *map(self.spell, args), *keywords)
+        if function in _KEEP_THEIR_TYPE and type(result) in (int, float):
+            return self.symbol(result, path)
+        return self.adopt_made(result, path)
+
+    def spell(self, value: Any) -> str:
+        """Source for symbols and constants, and for containers of them."""
+        if type(value) in (tuple, list):
+            items = "".join(f"{self.spell(item)}, " for item in value)
+            return f"({items})" if type(value) is tuple else f"[{items}]"
+        if type(value) is dict:
+            return (
+                "{" + ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items()) + "}"
+            )
+        if type(value) is slice or is_named_tuple(value):
+            return self.script.constant(self._pinned(value))
+        return value.name if type(value) is Symbol else self.script.constant(value)
+
+    def _pinned(self, values: Any) -> Any:
+        return map_nested(values, pin)
+
+    def pin(self, symbol: Symbol) -> Any:
+        value, script = symbol.value, self.script
+        if isinstance(value, int | np.integer) or (
+            value == value and value != 0 and value.imag == 0 and not np.iscomplexobj(value)
+        ):
+            script.require(f"{symbol.name} == {script.constant(value)}")
+        else:  # NaN is unequal to itself, and the two zeros are equal
+            script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
+        return value
+
+    def size(self, symbol: Symbol) -> Int:
+        if symbol.name not in self._sizes:
+            if abs(symbol.value) >= 1 << 62 or len(self.indices) >= _MOST_EVALUATIONS:
+                return int(self.pin(symbol))
+            size = self._sizes[symbol.name] = self.tape.input(int(symbol.value))
+            self.indices.append(symbol.name)
+            self.index_slots.append(size.slot)
+        return self._sizes[symbol.name]
+
+    # The graph
+
+    def before_write(self, cell: Any) -> None:
+        self._place_checks()
+
+    def _place_checks(self) -> None:
+        checks, self.checks = self.checks, []
+        for call, offender, sizes in checks:
+            self.add_step(
+                record("check", call, (read(offender),), I64, SCALAR, Layout(sizes, (0,) * len(sizes)))
+            )
+
+    def add_step(self, node: Node) -> None:
+        if in_try(self._outermost):
+            self.restart("an operation that can raise on its data is inside `try` or `with`")
+        self.effects.append(node)
+
+    def repeat(self, loop: Any) -> None:
+        """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
+        if len(self.nodes) >= LOOP_STRETCH:
+            self.cut()
+            self._cut_loop = loop
+        elif self._cut_loop not in (None, loop):
+            self.cut()
+            self._cut_loop = None
+
+    def cut(self) -> None:
+        if self.nodes:
+            self.stretches.append(self.nodes)
+            if verdict := self._budget.spend(self.nodes):
+                self.restart(*verdict)
+        self.nodes, self.cells = [], []
+
+    def real(self, array: Array) -> Any:
+        return self._known(array, "it needs the values of an array")
+
+    value = real
+
+    def _known(self, array: Array, reason: str) -> Any:
+        """The values of an array that is made of constants alone, read-only."""
+        if isinstance(array, Selection):
+            return self._known(array.values, reason)[self._known(array.mask, reason)]
+        node, layout = array.cell.value, array.layout
+        if (
+            array.scalar
+            and node.attr == "cast"
+            and node.operands[0].kind == "view"
+            and node.operands[0].dtype == node.dtype
+        ):
+            node, layout = (
+                node.operands[0].operands[0],
+                node.operands[0].where,
+            )  # one of many elements, probably
+        if node not in self._values:
+            self._values[node] = node.attr if node in self.constants else self._compute(node, reason)
+        shape, strides = (tuple(map(int, sizes)) for sizes in layout[:2])
+        memory = view_of(self._values[node], (shape, strides, int(layout.offset)), array.dtype, False)
+        return memory[()] if array.scalar else memory
+
+    def _compute(self, node: Node, reason: str) -> Any:
+        segments = list_segments([[*(n for stretch in self.stretches for n in stretch), *self.nodes]], [node])
+        if not segments or len(self._values) > _MOST_EVALUATIONS or self.effects:
+            self.restart(reason)
+        (segment,) = segments
+        if not set(segment.inputs) <= set(self.constants) or any(
+            type(s.attr) is Symbol for s in segment.scalars
+        ):
+            self.restart(reason)
+        listing = segment.listing.with_sizes(int, int)
+        graph = listing.graph()
+        for scalar, original in zip(graph.of_kind("scalar"), segment.scalars):
+            scalar.attr = int(original.attr) if type(original.attr) is Size else original.attr
+        concrete = segment._replace(
+            listing=listing,
+            inputs=graph.of_kind("input"),
+            scalars=graph.of_kind("scalar"),
+            outputs=graph.outputs,
+            nodes=graph.nodes,
+        )
+        return run_segment(concrete, [each.attr for each in segment.inputs])[0]
+
+
+_DIRECT_OPERANDS = frozenset({Array, Symbol, slice, *PLAIN})
+_PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, *INDEX_TRICKS)
+
+
+def _is_simple_class(function: Any) -> bool:
+    """A named tuple, or one of Python's exceptions."""
+    if not isinstance(function, type):
+        return False
+    generated = getattr(function.__new__, "__module__", "") or ""
+    return generated.startswith("namedtuple_") or (
+        issubclass(function, Exception) and function.__module__ == "builtins"
+    )
+
+
+def _get_attribute(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return tracer.attribute(owner, name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+class _ErrorState:
+    """An `np.errstate` that only silences warnings, which kernels do not give anyway."""
+
+    def __init__(self, tracer: Tracer, **modes: str) -> None:
+        if not {"ignore", "warn"}.issuperset(modes.values()) or modes.keys() - {"all", *np.geterr()}:
+            tracer.restart("np.errstate asks for floating-point errors, which only NumPy detects")
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: Any) -> None:
+        pass
+
+
+_BUILTINS: dict[int, Any] = {
+    id(function): version
+    for function, version in {
+        isinstance: lambda tracer, value, kinds: issubclass(tracer.type_of(value), kinds),
+        type: Tracer.type_of,
+        callable: lambda tracer, value: "__call__" in dir(tracer.type_of(value)),
+        getattr: _get_attribute,
+        hasattr: lambda tracer, owner, name: _get_attribute(tracer, owner, name, math) is not math,
+        setattr: Tracer.store_attribute,
+        object.__setattr__: functools.partial(Tracer.store_attribute, direct=True),
+        object.__init__: lambda tracer, instance: None,
+        super: lambda tracer, *args: Super(*args or callables.implicit_super_arguments()),
+        np.errstate: _ErrorState,
+    }.items()
+}
+
+
+def _tracer() -> Tracer:
+    tracer = current.get()
+    assert isinstance(tracer, Tracer)
+    return tracer
+
+
+def _load_global(value: Any, name: str) -> Any:
+    tracer, frame = _tracer(), sys._getframe(1)
+    script, home = tracer.script, frame.f_globals
+    if name not in home:
+        script.require(f"{script.constant(name)} not in {script.constant(home)}")
+        home = frame.f_builtins
+    return tracer.adopt(value, script.item(script.constant(home), name))
+
+
+def _manage(manager: Any) -> Any:
+    return manager if type(manager) is _ErrorState else _tracer().restart("it enters a `with` block")
+
+
+HOOKS = Hooks(
+    call=lambda function, /, *args, **kwargs: _tracer().invoke(function, args, kwargs),
+    load_attr=lambda owner, name: _tracer().attribute(owner, name),
+    store_attr=lambda value, owner, name: _tracer().store_attribute(owner, name, value),
+    store_outside=lambda value: _tracer().restart("it changes a global or an attribute"),
+    store_enclosed=lambda value: value,  # the cells are copies, which are compared afterwards
+    same=lambda left, right: _tracer().same(left, right),
+    manage=_manage,
+    repeat=lambda loop: _tracer().repeat(loop),
+    load_global=_load_global,
+    handle=lambda _: _tracer().restart("an exception is raised inside `try` or `with`"),
+)
