@@ -46,3 +46,18 @@ def component(dtype: DType) -> DType:
 
 # NumPy has several equal instances of some dtypes. This gives the one that `is` can compare.
 CANONICAL = {dtype: dtype for dtype in SUPPORTED}
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    """ml_dtypes is slow to import, so its type is known by name. Whoever has such an array has the module."""
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16" and dtype.isnative
+
+
+def storage(dtype: DType) -> DType:
+    """The type that kernels move. They have no bfloat16: it is held as its bits, and computed in float32."""
+    return U16 if is_bfloat16(dtype) else dtype
+
+
+def arithmetic(dtype: DType) -> DType:
+    """The type that kernels compute in."""
+    return F32 if is_bfloat16(dtype) else dtype

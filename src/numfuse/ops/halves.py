@@ -1,4 +1,4 @@
-"""float16, which is stored and converted but never computed with."""
+"""float16 and bfloat16, which are stored and converted but never computed with."""
 
 import math
 
@@ -37,6 +37,18 @@ def narrow(x: Value) -> Value:
     subnormal = bits_of(size + 0.5) & 0x7FF
     result = select(floats.isnan(x), _INFINITY | 0x200, select(size < 2.0**-14, subnormal, normal))
     return (result | (floats.sign_bit(x) >> 16)).convert(U16).bitcast(F16)
+
+
+def from_bfloat16(bits: Value) -> Value:
+    return (bits.convert(U32) << 16).bitcast(F32)
+
+
+def to_bfloat16(x: Value) -> Value:
+    """The bits of the bfloat16 nearest to a float32 or float64."""
+    x = _round_to_odd(x) if x.dtype == F64 else x
+    bits = bits_of(x)
+    nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return select(floats.isnan(x), (bits >> 16) | 0x40, nearest).convert(U16)
 
 
 def _round_to_odd(x: Value) -> Value:

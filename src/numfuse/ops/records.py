@@ -11,7 +11,7 @@ import numpy as np
 
 from numfuse.ops import casts, comparisons, complexes, floats, halves, integers, remainders
 from numfuse.ops.comparisons import truth
-from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType
+from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType, arithmetic, is_bfloat16
 from numfuse.ops.math import complex_functions, exponential, logarithm, powers, special, trigonometric
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select_number
 
@@ -38,11 +38,13 @@ class Op:
         return f"Op({self.name})"
 
     def _rule(self, dtype: DType) -> Rule:
-        return self.rules["e" if dtype == F16 and "e" in self.rules else dtype.kind]
+        return self.rules["e" if dtype == F16 and "e" in self.rules else arithmetic(dtype).kind]
 
     def supports(self, dtypes: tuple[DType, ...]) -> bool:
         """Whether the loop with these operands can be compiled."""
-        return SUPPORTED.issuperset(dtypes) and dtypes[0].kind in self.rules
+        if self.name in ("nextafter", "spacing") and is_bfloat16(dtypes[0]):
+            return False  # float32 would answer for itself
+        return SUPPORTED.issuperset(map(arithmetic, dtypes)) and arithmetic(dtypes[0]).kind in self.rules
 
     def cost(self, dtype: DType) -> int:
         """Roughly how many vector instructions it takes, given the first operand's dtype."""
@@ -241,6 +243,8 @@ _MOVES = [
         biuf=Rule(integers.swap_bytes, 8, widens=False),
         c=Rule(_each_part(integers.swap_bytes), 16),
     ),
+    _op("from_bfloat16", u=Rule(halves.from_bfloat16, 2)),
+    _op("to_bfloat16", f=Rule(halves.to_bfloat16, 8)),
     _op("where", b=select_number),
     _op("real", biuf=_SAME, c=Rule(lambda z: z.re, 0)),
     _op("imag", biuf=Rule(lambda x: x.like(0), 0, widens=False), c=Rule(lambda z: z.im, 0)),

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import WRITES, Graph, Node
 from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import BOOL, F64, I64
+from numfuse.ops.dtypes import BOOL, F32, F64, I64, U16, DType, arithmetic, is_bfloat16, storage
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
 from numfuse.schedule.ordering import order_axes
@@ -86,7 +86,7 @@ class _Stages:
     def _fill(self, node: Node, buffer: Buffer) -> Nest:
         """The nest that computes all of `node`."""
         axes, index = _domain(node.shape)
-        access = Access(buffer, _address(node.layout, index), node.dtype)
+        access = Access(buffer, _address(node.layout, index), storage(node.dtype))
         if node.kind == "scan":
             op, position = node.attr
             along = tuple(index[position].axes)
@@ -105,7 +105,7 @@ class _Stages:
         rank = len(node.where.shape) - len(indices)
         axes, index = _domain(node.where.shape[:rank])
         value, *picked = self._broadcast_all([new, *indices], index, self.exprs.true)
-        access = Access(buffer, _address(node.where, index), new.dtype, node.where.strides[rank:])
+        access = Access(buffer, _address(node.where, index), value.dtype, node.where.strides[rank:])
         return Nest(tuple(axes), (Store(access, value, tuple(picked)),), scatter=node.attr)
 
     def value(self, node: Node, index: Index, guard: Expr) -> Expr:
@@ -127,22 +127,25 @@ class _Stages:
         self, node: Node, source: Node, layout: Layout, index: Index, guard: Expr, picked: Sequence[Expr] = ()
     ) -> Expr:
         access = Access(
-            self.buffers[source], _address(layout, index), node.dtype, layout.strides[len(index) :]
+            self.buffers[source], _address(layout, index), storage(node.dtype), layout.strides[len(index) :]
         )
         if all(linear == Linear() for linear in index):
             guard = self.exprs.true  # the first element is always there
-        return self.exprs.make("load", access, (guard, *picked), node.dtype)
+        return self.exprs.make("load", access, (guard, *picked), access.dtype)
 
     def _compute(self, node: Node, index: Index, guard: Expr) -> Expr:
         make, operands = self.exprs.make, node.operands
         match node.kind:
             case "map":
-                return make("apply", node.attr, self._broadcast_all(operands, index, guard), node.dtype)
+                values = self._broadcast_all(operands, index, guard)
+                return self._apply(node.attr, values, [operand.dtype for operand in operands], node.dtype)
             case "scalar":  # it is passed as a whole word
-                word = make("scalar", self.scalars[node], (), F64 if node.dtype.kind == "f" else I64)
-                return self.exprs.apply("cast", node.dtype, word)
+                word = make(
+                    "scalar", self.scalars[node], (), F64 if arithmetic(node.dtype).kind == "f" else I64
+                )
+                return self._apply("cast", [word], [word.dtype], node.dtype)
             case "const" | "empty":
-                return make("const", node.attr or bytes(node.dtype.itemsize), (), node.dtype)
+                return make("const", node.attr or bytes(node.dtype.itemsize), (), storage(node.dtype))
             case "iota":
                 return make("index", index[0], (), I64)
             case "view":
@@ -160,6 +163,18 @@ class _Stages:
             "search", (access, table.shape[0], node.attr), (self.value(operands[1], index, guard),), I64
         )
 
+    def _apply(self, op: str, values: Sequence[Expr], dtypes: Sequence[DType], result: DType) -> Expr:
+        apply = self.exprs.apply
+        if op == "where" or (op == "cast" and dtypes[0] == result):
+            return apply(op, storage(result), *values)
+        values = [apply("from_bfloat16", F32, x) if is_bfloat16(t) else x for x, t in zip(values, dtypes)]
+        if not is_bfloat16(result):
+            return apply(op, result, *values)
+        working = (
+            F64 if op == "cast" and dtypes[0] != F32 and dtypes[0].itemsize >= 4 else F32
+        )  # to round once
+        return apply("to_bfloat16", U16, apply(op, working, *values))
+
     def _view(self, node: Node, index: Index, guard: Expr) -> Expr:
         (source,) = node.operands
         if source in self.buffers:
@@ -171,7 +186,7 @@ class _Stages:
         if node.dtype == source.dtype:
             return value
         if source.dtype.kind != "c":
-            return self.exprs.apply("bitcast", node.dtype, value)
+            return self.exprs.apply("bitcast", storage(node.dtype), value)
         return self.exprs.apply(
             "imag" if node.where.offset % source.dtype.itemsize else "real", node.dtype, value
         )
@@ -200,4 +215,4 @@ class _Stages:
         (value,) = self._broadcast_all([new], tuple(within), exprs.both(guard, inside))
         if old.kind == "empty":
             return value
-        return exprs.apply("where", node.dtype, inside, value, self.value(old, index, guard))
+        return exprs.apply("where", value.dtype, inside, value, self.value(old, index, guard))

@@ -44,7 +44,7 @@ class Table:
         )
 
     def add_result(self, slot: int, layout: Layout, dtype: DType, as_scalar: bool) -> None:
-        lasting = np.dtype(dtype.char)  # the built-in instance
+        lasting = np.dtype(dtype.type if dtype.kind == "V" else dtype.char)  # the built-in instance
         self.add(slot, id(lasting), as_scalar, len(layout.shape), *layout.shape, *layout.strides)
 
     def pack(self, values: Sequence[int], header: Iterable[int] = ()) -> bytes:
