@@ -1,4 +1,8 @@
-"""Fixtures for all tests. A test that takes `device` runs on the CPU and on each GPU backend that is there."""
+"""Fixtures for all tests. A test that takes `device` runs on the CPU and on each GPU backend that is there.
+
+NUMFUSE_REQUIRE_GPU=1 turns the skips into failures: Vulkan, its validation layer and ptxas must be there.
+Backends may be named instead, as in NUMFUSE_REQUIRE_GPU=cuda,vulkan.
+"""
 
 import os
 import tempfile
@@ -6,13 +10,29 @@ import tempfile
 import pytest
 from hypothesis import settings
 
-_cache = tempfile.TemporaryDirectory(prefix="numfuse-tests-")
-os.environ["NUMFUSE_CACHE_DIR"] = _cache.name
+_folder = tempfile.TemporaryDirectory(prefix="numfuse-tests-")
+os.environ["NUMFUSE_CACHE_DIR"] = _folder.name
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+from gpu_checks import GpuChecks  # noqa: E402  (numfuse is imported with the cache folder set)
 
-@pytest.fixture(params=["cpu"])
+_checks = GpuChecks(_folder.name)
+
+
+@pytest.fixture
+def use_gpu():
+    """Gives a backend's name, or skips the test. Afterwards it checks all that the test ran there."""
+    with _checks.watching():
+        yield _checks.require
+
+
+@pytest.fixture(params=["cpu", "vulkan", "cuda"])
 def device(request):
-    return request.param
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("use_gpu")(request.param)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for tool, why in _checks.missing().items():
+        terminalreporter.write_line(f"skipped the checks that need {tool}: {why}")

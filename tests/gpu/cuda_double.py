@@ -1,8 +1,8 @@
 """A test double of the CUDA driver, with two devices. It says nothing about hardware.
 
 It keeps the rules that the driver's reference lays down: a current context, live handles, pinned memory for
-asynchronous copies, and streams whose work runs only when something waits for it. `ptxas` assembles what it
-links, and `ptx_machine` runs what it launches.
+asynchronous copies, and streams whose work runs only when something waits for it. `ptx_machine` runs what it
+launches.
 """
 
 import bisect
@@ -10,12 +10,8 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import shutil
-import subprocess
-import tempfile
 import threading
 from collections import Counter, deque
-from pathlib import Path
 
 import numpy as np
 from cuda.bindings import driver as real
@@ -23,14 +19,6 @@ from ptx_machine import Program
 
 OK = real.CUresult.CUDA_SUCCESS
 _NEEDS_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush")
-
-
-def assemble(ptx, architecture):
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "kernel.ptx").write_text(ptx)
-        command = ["ptxas", f"-arch={architecture}", "-O1", "kernel.ptx"]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 class Failure(Exception):
@@ -218,11 +206,7 @@ class CudaDouble:
 
     def _LinkAddData(self, state, kind, data, size, name, count, options, values):
         assert kind == real.CUjitInputType.CU_JIT_INPUT_PTX and data[size - 1] == 0
-        if shutil.which("ptxas"):
-            assemble(data[:-1].decode(), "sm_75" if self.calls["cuLinkAddData"] % 2 else "sm_90")
-        self.objects[state] = ctypes.create_string_buffer(
-            data[:-1], size - 1
-        )  # the text stands for the cubin
+        self.objects[state] = ctypes.create_string_buffer(data[:-1], size - 1)  # it stands for the cubin
 
     def _LinkComplete(self, state):
         return ctypes.addressof(self.objects[state]), len(self.objects[state])

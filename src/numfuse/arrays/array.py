@@ -22,6 +22,7 @@ class Owner(Protocol):
     """Whoever records the work on an array."""
 
     is_hidden: bool  # its arrays stand in for NumPy's inside a jitted function, and must not get out
+    device: Any  # a GPU, or None
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
@@ -110,6 +111,19 @@ class Array:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    @property
+    def device(self) -> str:
+        """Where it lives, such as "cpu" or "cuda:0"."""
+        return "cpu" if self.owner.is_hidden or not self.owner.device else self.owner.device.name
+
+    def to_device(self, device: str, /, *, stream: None = None) -> Any:
+        """The array on `device`. It is copied unless it is there already."""
+        if self.owner.is_hidden:
+            return self.owner.call(Method("to_device"), (self, device), {"stream": stream})
+        if stream is not None:
+            raise ValueError("to_device: each device has one stream of its own, so `stream` must be None")
+        return _on_device(self, device, self.scalar)
+
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.dtype.type if self.scalar else np.ndarray, name)
         if name.startswith("__"):
@@ -128,10 +142,20 @@ class Array:
         return self.owner.call(function, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.owner.real(self), dtype, copy=copy)
+        if self.device == "cpu":
+            return np.array(self.owner.real(self), dtype, copy=copy)
+        if copy is False:
+            raise ValueError(
+                f"an array on {self.device} reaches NumPy only as a copy, but copy=False was given"
+            )
+        return np.asarray(self.owner.real(self), dtype)
 
     def __reduce__(self) -> Any:
-        return self.owner.real(self).__reduce__()
+        real = self.owner.real(self)
+        return real.__reduce__() if self.owner.is_hidden else (_on_device, (real, self.device, self.scalar))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.owner.real(self).copy("K") if self.owner.is_hidden else self.__copy__()
 
     def __iter__(self) -> Iterator[Any]:
         return self.owner.call(iter, (self,), NO_KEYWORDS)
@@ -178,6 +202,16 @@ class Array:
     __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
     __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
     __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
+
+
+def _on_device(values: Any, device: str, scalar: bool) -> Array:
+    from numfuse.arrays.eager import asarray, owner_of
+
+    if isinstance(values, Array) and values.owner is owner_of(device):
+        return values
+    array = asarray(values, device=device)
+    array.scalar = scalar
+    return array
 
 
 class Selection(Array):

@@ -1,22 +1,55 @@
-"""Lazy arrays outside `jit`."""
+"""Lazy arrays outside `jit`. Each device has one recorder, which owns all the arrays on it."""
 
 from __future__ import annotations
 
+import contextvars
+import copy
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Form, Role, form_of
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.forms import Form, Role, form_of, name_of
+from numfuse.arrays.loans import Loans
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current, window_on
+from numfuse.backends.gpu.discovery import find_device
+from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import Node
+from numfuse.graph.listing import Segment, list_segments
+from numfuse.graph.nodes import WRITES, Node
 from numfuse.nested import leaves, map_nested
+from numfuse.ops.dtypes import CANONICAL
+from numfuse.programs import copies
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
+
+
+class Watcher(Protocol):
+    """A jitted function that runs on these arrays, and has to know what becomes of its work."""
+
+    def saw_segment(self, segment: Segment) -> None: ...
+
+    def saw_break(self, reason: str) -> None: ...
+
+
+watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watcher", default=None)
+
+
+class _Lost(NamedTuple):
+    """Stands for the memory of an array whose computation failed."""
+
+    error: Exception
+
+    def check(self) -> None:
+        error = copy.copy(self.error)
+        error.add_note("This array was lost to that error, when it was to be computed.")
+        raise error
 
 
 class Eager(Recorder):
@@ -24,10 +57,17 @@ class Eager(Recorder):
 
     is_hidden = selects = False
 
-    def __init__(self) -> None:
+    def __init__(self, device: Gpu | None) -> None:
         super().__init__()
+        self.device = device
+        self.name = device.name if device else "cpu"
         self._lock = threading.RLock()
         self._anchor: Source | None = None
+
+    def __reduce__(self) -> Any:
+        return owner_of, (self.name,)
+
+    # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return self.run_form(function, form_of(function), args, kwargs)
@@ -40,18 +80,31 @@ class Eager(Recorder):
                 return super().call(function, args, kwargs)
             if len(self.nodes) >= LOOP_STRETCH and self._loop_repeats():
                 self.flush()
+            if form and form.role is Role.OPAQUE and not self.device:
+                form = None  # NumPy would compute it anyway
+            if watcher.get():
+                self.source = user_source()
             token, pending, known = current.set(self), self.nodes, len(self.nodes)
             try:
-                result = self.enter(
-                    function, None if form and form.role is Role.OPAQUE else form, args, kwargs
-                )
+                result = self.enter(function, form, args, kwargs)
             finally:
                 current.reset(token)
+                given, self.inputs = self.inputs, {}
+            if self.device and given:
+                self._upload(given)
+            del given
             recorded = self.nodes[known if self.nodes is pending else 0 :]
-            self.inputs = {}
             if self.checks or any(_is_shared(operand) for node in recorded for operand in node.operands):
                 self.flush()
             return result
+
+    def _upload(self, given: dict[int, Array]) -> None:
+        """Copy the NumPy operands of a call now, so that it can stay pending whatever happens to them."""
+        assert self.device
+        if all(array.cell.value.kind == "input" for array in given.values()):
+            for array in given.values():
+                node = array.cell.value
+                node.attr, array.twin = copies.mirror(self.device, node.attr), None
 
     def _loop_repeats(self) -> bool:
         """Whether to cut here. Always cutting at one line makes the stretches of a loop alike."""
@@ -61,70 +114,167 @@ class Eager(Recorder):
         return source == self._anchor
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        require_one_device(name_of(function), self.name, (args, kwargs))
         self.in_form, was_in_form = False, self.in_form
         try:
-            return self.on_real_arrays(function, args, kwargs)
+            result = self.on_real_arrays(function, args, kwargs)
         finally:
             self.in_form = was_in_form
+        if watching := watcher.get():
+            watching.saw_break(reason)
+        return result
 
     def on_real_arrays(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Call a function that takes and gives NumPy's arrays."""
-        originals: dict[int, Any] = {}
-
-        def lower(value: Any) -> Any:
-            real = value.owner.real(value) if isinstance(value, Array) else value
-            originals[id(real)] = value
-            return real
-
-        def lift(value: Any) -> Any:
-            if type(value) is not np.ndarray:
-                return value
-            try:
-                return originals[id(value)] if id(value) in originals else self.adopt(value)
-            except Unsupported:
-                return value
-
         self.flush()
-        args, kwargs = map_nested((tuple(args), dict(kwargs)), lower)
-        return map_nested(function(*args, **kwargs), lift)
+        with Loans(self) as loans:
+            args, kwargs = map_nested((tuple(args), dict(kwargs)), loans.lower)
+            return map_nested(function(*args, **kwargs), loans.lift)
+
+    # Arrays and their memory
 
     def adopt(self, memory: np.ndarray[Any, Any]) -> Array:
-        """An array on `memory`, without a copy."""
-        array = self.input(memory, Layout(memory.shape, memory.strides))
-        array.twin = None  # so that we hold just one reference
+        """An array with the values of `memory`. On the CPU that takes no copy."""
+        dtype = self.checked_dtype(memory.dtype)
+        if self.device:
+            resident = copies.upload(self.device, memory)
+            return self.own(resident, resident.layout, dtype)
+        array = self.own(memory, Layout(memory.shape, memory.strides), dtype)
+        array.writeable = memory.flags.writeable
         return array
+
+    def own(self, memory: Any, layout: Layout, dtype: Any, scalar: bool = False) -> Array:
+        """An array on memory of this device."""
+        return Array(self, Cell(Node("input", memory, (), dtype, layout), True), layout, dtype, scalar)
+
+    def lend(self, array: Array) -> Any:
+        """The array's own memory, computed: an `ndarray` or a `Resident`. The borrower must not keep it."""
+        if self.nodes:
+            self.flush()
+        node = array.cell.value
+        memory = node.attr
+        if type(memory) is _Lost:
+            memory.check()
+        if array.layout is node.layout and array.dtype is node.dtype:
+            return memory
+        if self.device:
+            return memory.view(array.layout, array.dtype)
+        return window_on(node, Array(self, array.cell, array.layout, array.dtype, False, array.writeable))
+
+    def view(self, array: Array, layout: Layout, dtype: Any, writeable: bool, scalar: bool = False) -> Array:
+        """An array on the cell of `array`, at `layout` in what `lend` gives for that."""
+        memory: Any = self.lend(array)
+        start = array.layout.offset - (memory.layout.offset if self.device else 0)
+        layout = layout._replace(offset=start + layout.offset)
+        return Array(self, array.cell, layout, CANONICAL.get(dtype, dtype), scalar, writeable)
+
+    def real(self, array: Array) -> Any:
+        asker = current.get(None)
+        if asker is not None and asker is not self and asker.in_form:
+            raise Unsupported(f"one operand is an nf.Array on {self.name}")  # whose owner then gets the call
+        return super().real(array)
+
+    def handed_out(self, array: Array) -> Any:
+        """The array on the host. A GPU's is a copy."""
+        node = array.cell.value
+        if type(node.attr) is _Lost:
+            node.attr.check()
+        if type(node.attr) is Resident:
+            host = copies.download(node.attr.view(array.layout, array.dtype))
+            return host[()] if array.scalar else host
+        array.cell.fixed = True
+        return window_on(node, array)
+
+    # Computing
 
     def flush(self) -> None:
         with self._lock:
-            super().flush()
+            try:
+                super().flush()
+            except BaseException as error:
+                self._salvage(error)
+                raise
 
-    def handed_out(self, array: Array) -> Any:
-        array.cell.fixed = True
-        return window_on(array.cell.value, array)
+    def run(self, segment: Segment) -> list[Any]:
+        for node in segment.inputs:
+            if type(node.attr) is _Lost:
+                node.attr.check()
+        if watching := watcher.get():
+            watching.saw_segment(segment)
+        return super().run(segment)
+
+    def _salvage(self, error: BaseException) -> None:
+        """Compute the arrays that can be, one by one, so that a failure is not met again by later work."""
+        nodes, alive = self.nodes, {cell.value for reference in self.cells if (cell := reference())}
+        # A GPU has compiled and allocated all that it needs before it writes anything.
+        is_untouched = (self.device and isinstance(error, MemoryError | TypeError)) or not any(
+            node.kind in WRITES for node in nodes
+        )
+        if is_untouched and not isinstance(error, Exception):
+            return  # an interrupt: the work can simply be done later
+        self.forget()
+        ends = [position + 1 for position, node in enumerate(nodes) if node in alive]
+        for segment in list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive):
+            try:
+                if not is_untouched:
+                    raise RuntimeError(f"{type(error).__name__} ended a run that had begun to write in place")
+                memories = self.run(segment)
+            except Exception as failure:
+                memories = [_Lost(copy.copy(failure))] * len(segment.outputs)  # without its frames
+            self.settle(segment, memories)
 
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
-    return node.kind == "input" and (sys.getrefcount(node.attr) > 2 or not node.attr.flags.owndata)
+    if node.kind != "input" or not isinstance(node.attr, np.ndarray):
+        return False
+    return sys.getrefcount(node.attr) > 2 or not node.attr.flags.owndata
 
 
-cpu = Eager()
+cpu = Eager(None)
+owners: dict[Gpu | None, Eager] = {None: cpu}
 
 
-def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Array:
-    """`a` as a lazy array. A NumPy array is copied, unless `copy=False` asks to share its memory."""
-    if isinstance(a, Array):
-        return a.owner.call(np.asarray, (a, dtype), {"copy": copy})
-    memory = np.array(a, dtype, copy=copy is not False)
-    try:
-        return cpu.adopt(memory)
-    except Unsupported as refusal:
-        raise TypeError(f"asarray: {refusal}. Keep such data in a NumPy array.") from None
+def owner_of(device: str | Gpu | None) -> Eager:
+    """The recorder of a device's arrays. `owner_of(device).call(np.zeros, [3], {})` makes an array there."""
+    gpu = find_device(device)
+    return owners.get(gpu) or owners.setdefault(gpu, Eager(gpu))
 
 
 def find_owner(values: Any) -> Eager | None:
     """Whose lazy arrays are among `values`, if there are any."""
-    owners = (value.owner for value in leaves(values) if isinstance(value, Array))
-    return next((owner for owner in owners if isinstance(owner, Eager)), None)
+    found = (value.owner for value in leaves(values) if isinstance(value, Array))
+    return next((owner for owner in found if isinstance(owner, Eager)), None)
+
+
+def require_one_device(operation: str, device: str, values: Any) -> None:
+    for value in leaves(values):
+        if isinstance(value, Array) and not value.owner.is_hidden and value.device != device:
+            raise ValueError(
+                f"{operation}: it runs on the device {device}, but one array is on {value.device}. "
+                f"Move that with .to_device({device!r})."
+            )
+
+
+def asarray(a: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None) -> Array:
+    """`a` as a lazy array on `device`, by default where it is.
+
+    A NumPy array is copied, unless `copy=False` asks to share its memory, which only the CPU can do.
+    """
+    is_ours = isinstance(a, Array) and isinstance(a.owner, Eager)
+    owner = a.owner if is_ours and device is None else owner_of(device)
+    if is_ours and a.owner is owner:
+        return owner.call(np.asarray, (a, dtype), {"copy": copy})
+    if copy is False and (owner.device or is_ours):
+        raise ValueError(f"asarray: moving an array to {owner.name} takes a copy, but copy=False was given")
+    if is_ours:
+        from numfuse.arrays.memory import moved
+
+        return asarray(moved(a, owner), dtype)
+    memory = np.array(a, dtype, copy=None if owner.device else copy is not False)
+    try:
+        return owner.adopt(memory)
+    except Unsupported as refusal:
+        raise TypeError(f"asarray: {refusal}. Keep such data in a NumPy array.") from None

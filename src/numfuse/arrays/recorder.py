@@ -6,19 +6,23 @@ import contextvars
 import types
 import weakref
 from collections.abc import Container, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.forms import Form, form_of, name_of
+from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import NOWHERE, Unsupported
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment, list_segments
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import CANONICAL, DType, native
-from numfuse.programs import run_segment
+from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
+from numfuse.programs import copies, run_segment
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 
 LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
 LOOP_STRETCH = 48  # from this many nodes on, a loop is cut where it repeats
@@ -28,6 +32,7 @@ current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
 
 class Recorder:
     is_hidden = True
+    device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     selects = True  # whether `a[mask]` may stay unpacked
     literals: Container[int] = ()  # the ids of numbers that are written in the user's code
 
@@ -38,6 +43,7 @@ class Recorder:
         self.scalars: dict[tuple[int, DType], Node] = {}
         self.inputs: dict[int, Array] = {}  # outside arrays that are in use, by id
         self.wrote_outside = False
+        self._written: list[Cell] = []  # on host memory: their writes must land even if no array is left
         self.in_form = False
         self.source = NOWHERE
 
@@ -81,12 +87,18 @@ class Recorder:
             array = self.inputs[id(memory)] = self.input(memory, layout)
         return array
 
-    def input(self, memory: np.ndarray[Any, Any], layout: Layout) -> Array:
-        dtype = CANONICAL.get(memory.dtype, memory.dtype)
-        if dtype.kind not in "biufc" or native(dtype) not in CANONICAL:
+    def checked_dtype(self, dtype: DType) -> DType:
+        dtype = CANONICAL.get(dtype, dtype)
+        if (dtype.kind not in "biufc" or native(dtype) not in CANONICAL) and not is_bfloat16(dtype):
             raise Unsupported(f"kernels do not compute with {dtype}")
+        return dtype
+
+    def input(self, memory: Any, layout: Layout) -> Array:
+        """A lazy array on host or device memory."""
+        dtype = self.checked_dtype(memory.dtype)
         cell = Cell(Node("input", memory, (), dtype, layout), fixed=True)
-        array = Array(self, cell, layout, dtype, writeable=memory.flags.writeable)
+        writeable = type(memory) is Resident or memory.flags.writeable
+        array = Array(self, cell, layout, dtype, writeable=writeable)
         array.twin = memory
         return array
 
@@ -97,11 +109,13 @@ class Recorder:
         if self.checks or (cell.fixed and node.kind == "input" and self.reads(node.attr, besides=node)):
             self.sync()
         self.wrote_outside |= cell.fixed
+        if cell.fixed and type(cell.value.attr) is not Resident and cell.value.kind == "input":
+            self._written.append(cell)
 
-    def reads(self, memory: np.ndarray[Any, Any], besides: Node | None = None) -> bool:
+    def reads(self, memory: Any, besides: Node | None = None) -> bool:
         """Whether pending work may read `memory`."""
         inputs = {o for node in self.nodes for o in node.operands if o.kind == "input" and o is not besides}
-        return any(np.may_share_memory(memory, node.attr) for node in inputs)
+        return any(may_overlap(memory, node.attr) for node in inputs)
 
     def add_step(self, node: Node) -> None:
         """Take note of an opaque node that can raise. Only a trace has such nodes."""
@@ -126,17 +140,23 @@ class Recorder:
         if self.nodes:
             alive = [cell.value for reference in self.cells if (cell := reference())]
             for segment in list_segments([self.nodes], alive):
-                for node, memory in zip(segment.outputs, self.run(segment)):
-                    node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+                self.settle(segment, self.run(segment))
         checks = self.checks
-        self.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
-        self.wrote_outside = False
+        self.forget()
         for call, offender, sizes in checks:
             if found := self.handed_out(offender):
                 call.function(found, *sizes, *call.options)
 
     def run(self, segment: Segment) -> list[Any]:
-        return run_segment(segment, [node.attr for node in segment.inputs])
+        return run_segment(segment, [node.attr for node in segment.inputs], self.device)
+
+    def settle(self, segment: Segment, memories: Sequence[Any]) -> None:
+        for node, memory in zip(segment.outputs, memories):
+            node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+
+    def forget(self) -> None:
+        self.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
+        self.wrote_outside, self._written = False, []
 
     def real(self, array: Array) -> Any:
         """The NumPy array or scalar that `array` stands for, on the same memory."""
@@ -149,9 +169,18 @@ class Recorder:
             if isinstance(array, Selection):
                 array.twin = self.real(array.values)[self.real(array.mask)]
             else:
+                node = array.cell.value
+                if type(node.attr) is Resident:  # from now on it lives on the host, where others can write it
+                    node.attr = copies.download(node.attr)
                 array.cell.fixed = True
-                array.twin = window_on(array.cell.value, array)
+                array.twin = window_on(node, array)
         return array.twin
+
+
+def is_on_host(array: Array) -> bool:
+    """Whether it has been computed, and can be handed out without a copy."""
+    node = array.cell.value
+    return node.kind == "input" and type(node.attr) is not Resident
 
 
 class Check(NamedTuple):
@@ -179,8 +208,8 @@ def view_of(memory: np.ndarray[Any, Any], layout: Any, dtype: DType, writeable: 
     else:
         address, read_only = memory.__array_interface__["data"]
         interface = {"data": (address + offset, read_only), "shape": shape, "strides": strides}
-        interface |= {"typestr": dtype.str, "version": 3}
-        view = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=memory))
+        interface |= {"typestr": f"|V{dtype.itemsize}", "version": 3}
+        view = np.asarray(types.SimpleNamespace(__array_interface__=interface, base=memory)).view(dtype)
     if not writeable:
         view.flags.writeable = False
     return view

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from numfuse.ops.values import Features
+from numfuse.schedule.gpu_limits import Limits, MatrixUnit
 
 
 @dataclass(frozen=True)
@@ -13,3 +14,9 @@ class Target:
     cheap_masks: bool = False  # a masked load or store costs what a plain one does
     subgroup: int = 1  # GPU threads that can exchange values without memory
     workgroup: int = 1  # the most GPU threads that a task can have
+    shared_bytes: int = 16 << 10  # for a task
+    matrices: tuple[MatrixUnit, ...] = ()
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.workgroup, self.subgroup, self.shared_bytes, self.matrices)

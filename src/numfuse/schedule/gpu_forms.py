@@ -72,7 +72,9 @@ def choose_form(nest: Nest, largest: int) -> Form:
         return _down_columns(nest, form, rows, items)
     twice = needs_second_pass(nest)
     most = max(packets, min(_MOST_HELD, _LONGEST // (width * cost))) if twice else packets
-    share = most if width * max(access.dtype.itemsize for access in nest.accesses) < PACKET_BYTES else _IN_FLIGHT
+    share = (
+        most if width * max(access.dtype.itemsize for access in nest.accesses) < PACKET_BYTES else _IN_FLIGHT
+    )
     team = _power_of_two(ceil_div(items, share), largest if twice else form.threads)
     team = max(team, _power_of_two(items, _NEIGHBOURS // _IN_FLIGHT))
     while not twice and team > _NEIGHBOURS and rows * team >= ENOUGH_THREADS:
@@ -81,7 +83,7 @@ def choose_form(nest: Nest, largest: int) -> Form:
 
 
 def _down_columns(nest: Nest, form: Form, rows: Int, items: Int) -> Form:
-    """Neighbouring threads take neighbouring rows. A small table is in the cache, and needs fewer of those."""
+    """Neighbouring threads take neighbouring rows. A small table is in the cache, and needs fewer such."""
     neighbours = 2 if rows * items <= ENOUGH_THREADS else _NEIGHBOURS
     team = form.threads // _power_of_two(count_of(nest.axes[-1:], nest, form.width), neighbours)
     while team > 1 and (rows * team >= 2 * ENOUGH_THREADS or team * form.packets >= 2 * items):

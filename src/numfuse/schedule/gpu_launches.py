@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from numfuse.graph.sizes import Int, ceil_div, product
-from numfuse.ops.dtypes import DType
+from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.blueprint import Argument, Param, Phase, draw_blueprint
-from numfuse.schedule.gpu_forms import TILE, Form, alignment, count_of, inner_axes
+from numfuse.schedule.gpu_forms import PACKET_BYTES, TILE, Form, alignment, count_of, inner_axes
 from numfuse.schedule.nests import Nest
 from numfuse.schedule.plan import Launch
 
@@ -25,6 +25,23 @@ class Walk:
     items: Param  # in a row
     chunk: Param  # items in a block: a whole number of steps
 
+    @property
+    def aligned(self) -> bool:
+        places = [row.attr for row in self.phase.rows if row.kind == "load"]
+        places += [write.place for write in self.phase.writes]
+        packed = [p for p in places if p.address.stride(self.phase.rank - 1) != 0 and not p.picks]
+        widths = [(p.pointer.position, self.form.width * component(p.dtype).itemsize) for p in packed]
+        return all(dict(self.alignments)[at] >= min(width, PACKET_BYTES) for at, width in widths)
+
+    def notes(self, tasks: int) -> tuple[str, ...]:
+        form = self.form
+        notes = [f"{tasks:,} workgroups of {form.threads} threads"]
+        if form.across is not None:
+            notes.append(f"tiles of {TILE}x{TILE} are transposed through shared memory")
+        elif self.phase.inner and not self.phase.scatter:
+            notes.append(f"{form.team} threads share a row" + ", and hold it in registers" * form.held)
+        return tuple(notes)
+
 
 @dataclass(frozen=True)
 class Sorting:
@@ -36,6 +53,9 @@ class Sorting:
     indexed: bool  # the keys' first positions move with them
     aligned: bool
 
+    def notes(self, tasks: int) -> tuple[str, ...]:
+        return (f"a sort, {'merging runs' if self.merges else 'making short runs'}",)
+
 
 Recipe: TypeAlias = Walk | Sorting
 
@@ -45,6 +65,20 @@ class GpuLaunch(Launch):
     """A launch of one phase, since a GPU's tasks cannot wait for each other."""
 
     recipe: Recipe
+
+    @property
+    def packet_width(self) -> int:
+        return self.recipe.form.width if isinstance(self.recipe, Walk) else 1
+
+    @property
+    def aligned(self) -> bool:
+        """Whether every packet is moved by one instruction."""
+        return self.recipe.aligned
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How it uses the device, for `explain`."""
+        return self.recipe.notes(int(self.tasks[0]))
 
     @staticmethod
     def sorting(recipe: Sorting, arguments: Sequence[Argument], tasks: Int) -> GpuLaunch:

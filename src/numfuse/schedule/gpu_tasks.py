@@ -2,35 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from numfuse.graph.nodes import Graph
 from numfuse.graph.sizes import Int, ceil_div, larger
-from numfuse.ops.dtypes import BOOL
-from numfuse.schedule.exprs import Expr, Exprs, Linear, postorder
+from numfuse.ops.dtypes import BOOL, F64, DType, arithmetic
+from numfuse.schedule.exprs import Buffer, Expr, Exprs, Linear, postorder
 from numfuse.schedule.gpu_forms import ENOUGH_THREADS, Form, blocks_for, choose_form, count_of, inner_axes
 from numfuse.schedule.gpu_launches import GpuLaunch
+from numfuse.schedule.gpu_limits import Limits
 from numfuse.schedule.gpu_scatters import order_scatter
 from numfuse.schedule.gpu_sorts import sort_on_device
+from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import needs_second_pass
 from numfuse.schedule.nests import HostStep, Nest, Step, Store
 from numfuse.schedule.plan import Launch
-from numfuse.schedule.snapshots import is_strided, snapshot
+from numfuse.schedule.snapshots import is_strided, repack, snapshot
 from numfuse.schedule.tasks import split_reductions
 
 _IDLE = 16  # with this many times fewer threads than are enough, it pays to read long rows again
 
 
-def cut_for_gpu(step: Step, exprs: Exprs, largest: int) -> list[Launch | HostStep]:
-    """What runs `step` on a device whose tasks have at most `largest` threads."""
+def cut_for_gpu(
+    graph: Graph, steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs, limits: Limits
+) -> list[Launch | HostStep]:
+    """What runs `steps` on a device. Buffers outside `kept` may go unwritten."""
+    scalars = [arithmetic(node.dtype) for node in graph.of_kind("scalar")]
+    steps = [_rounded_scalars(step, scalars, exprs) if isinstance(step, Nest) else step for step in steps]
+    return [launch for step in steps for launch in _cut_step(step, exprs, limits.workgroup)]
+
+
+def _cut_step(step: Step, exprs: Exprs, largest: int) -> list[Launch | HostStep]:
     cutter = _Cutter(exprs, largest)
     if isinstance(step, HostStep):
         parts = sort_on_device(step, exprs, largest)
         return [step] if parts is None else [*cutter.launches(parts)]
-    nests = _steady_indices(step, exprs)
+    simple = [simplify_loops(nest, exprs) for nest in repack(step, exprs)]
+    nests = [steady for nest in simple for steady in _steady_indices(nest, exprs)]
     return [
         *cutter.launches(p for n in nests for p in (order_scatter(n, exprs, largest) if n.scatter else [n]))
     ]
+
+
+def _rounded_scalars(nest: Nest, dtypes: Sequence[DType], exprs: Exprs) -> Nest:
+    """The host passes each float in its own type, since not every GPU has float64."""
+
+    def change(expr: Expr, operands: tuple[Expr, ...]) -> Expr:
+        is_float = expr.kind == "scalar" and expr.dtype == F64
+        return exprs.make(expr.kind, expr.attr, operands, dtypes[expr.attr] if is_float else expr.dtype)
+
+    return nest.rewritten(change)
 
 
 def _steady_indices(nest: Nest, exprs: Exprs) -> list[Nest]:

@@ -11,17 +11,19 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.eager import Eager
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Recorder
 from numfuse.arrays.symbols import Symbol
+from numfuse.backends.gpu.residents import offset_of
 from numfuse.errors import Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import Layout, dense, fortran_order
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Tape
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
-from numfuse.ops.dtypes import SUPPORTED
+from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
 from numfuse.tracing.callables import is_users
 from numfuse.tracing.proxies import Opaque, Proxy
 from numfuse.tracing.script import Script
@@ -55,6 +57,9 @@ class Adopter(Recorder):
         self.mapped: set[Cell] = set()  # of memory-mapped arrays, whose views have a class of their own
         self.paths: dict[int, str] = {}  # of what the user's code holds, by its id
         self.closures: list[tuple[types.CellType, Any]] = []  # our copies of outside cells, as they were made
+        self.home: Eager | None = None  # the owner of the `nf.Array`s that it has met, and so of the results
+        self.lent: dict[Cell, str] = {}  # the paths of those arrays
+        self.is_placed = False  # its device was asked for, and does not follow the arrays
         self.stopped: Restart | None = None
         self._adopted: dict[Any, Any] = {}  # by path
         self._first_paths: dict[int, tuple[str, Any]] = {}  # by the outside object's id
@@ -97,8 +102,10 @@ class Adopter(Recorder):
 
     def _adopt_object(self, value: Any, path: str) -> Any:
         script, kind = self.script, type(value)
-        if kind is np.ndarray and value.dtype.kind in "biufc" and value.dtype.char not in "gG":
+        if kind is np.ndarray and _is_compiled(value.dtype):
             return self._adopt_array(value, path)  # the native call checks its type
+        if kind is Array and isinstance(value.owner, Eager):
+            return self._borrow(value, value.owner, path)
         if kind is types.FunctionType and is_users(value, self.package):
             return self._adopt_function(value, path)
         if isinstance(value, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
@@ -185,7 +192,22 @@ class Adopter(Recorder):
             )
         return twin
 
-    def _adopt_array(self, memory: np.ndarray[Any, Any], path: str) -> Array:
+    def _borrow(self, array: Array, owner: Eager, path: str) -> Array:
+        """An input on the memory of an `nf.Array`. The call runs where that is."""
+        script = self.script
+        script.require(
+            f"type({path}) is {script.constant(Array)} and {path}.owner is {script.constant(owner)} "
+            f"and {path}.scalar is {array.scalar} and {path}.writeable is {array.writeable}"
+        )
+        if (self.home or self.is_placed) and owner.device is not self.device:
+            self.restart(f"it runs on {self.device or 'cpu'}, but uses an array on {owner.name}")
+        self.home, self.device = owner, owner.device
+        borrowed = self._adopt_array(owner.lend(array), script.let(f"{script.constant(owner)}.lend({path})"))
+        borrowed.scalar, borrowed.writeable = array.scalar, array.writeable
+        self.lent[borrowed.cell] = path
+        return borrowed
+
+    def _adopt_array(self, memory: Any, path: str) -> Array:
         """An input whose sizes are symbols. Equal extents share one, and dense strides follow from them."""
         extents, given = ([self.tape.input(n) for n in sizes] for sizes in (memory.shape, memory.strides))
         shape = tuple(int(n) if n <= 1 else self._extents.setdefault(n.value, n) for n in extents)
@@ -196,7 +218,7 @@ class Adopter(Recorder):
         else:
             strides = tuple(int(stride) if abs(stride) <= 4 * memory.itemsize else stride for stride in given)
         assert tuple(extents) == shape  # which guards that they stay so
-        array = self.input(memory, Layout(shape, strides))
+        array = self.input(memory, Layout(shape, strides, offset_of(memory) or 0))
         self.arrays.append((path, array, array.cell.value))
         return array
 
@@ -228,6 +250,10 @@ class Adopter(Recorder):
 
     def _private(self, value: Any) -> Any:
         return copy(value) if type(value) is Array else value
+
+
+def _is_compiled(dtype: Any) -> bool:
+    return (dtype.kind in "biufc" and dtype.char not in "gG") or is_bfloat16(dtype)
 
 
 def _is_lasting_builtin(value: Any) -> bool:

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from numfuse.arrays.eager import find_owner
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.listing import Listing
@@ -41,6 +44,7 @@ class KernelReport:
     bytes_moved: int  # in one run, counting each element that it reads or writes once
     reasons: tuple[str, ...]  # why its results go to memory
     runs: int = 1
+    notes: tuple[str, ...] = ()  # how it uses a GPU, such as the layouts and tiles of a matrix product
 
     def __str__(self) -> str:
         packets = f"packets of {self.packet_width}, {'aligned' if self.aligned else 'unaligned'}"
@@ -48,7 +52,14 @@ class KernelReport:
             f", runs {self.runs} times" if self.runs > 1 else ""
         )
         fused = [f"    {source}: {linecache.getline(*source).strip()}" for source in self.lines]
-        return "\n".join([head, *fused, *(f"    ends because {reason}" for reason in self.reasons)])
+        return "\n".join(
+            [
+                head,
+                *fused,
+                *(f"    {note}" for note in self.notes),
+                *(f"    ends because {reason}" for reason in self.reasons),
+            ]
+        )
 
 
 @dataclass(frozen=True)
@@ -59,12 +70,15 @@ class Report:
     kernels: list[KernelReport]
     steps: list[str]  # what NumPy computes between the kernels, such as a sort or a large matrix product
     graphs: list[Graph]
+    device: str = "cpu"
 
     def __str__(self) -> str:
         parts = [f"mode: {self.mode}" + (f", because {self.reason}" if self.reason else "")]
+        parts += [f"device: {self.device}"] * (self.device != "cpu")
+        where = "in NumPy" if self.device == "cpu" else "through the host"
         parts += [f"break at {file}:{line}: {reason}" for file, line, reason in self.breaks]
         parts += [f"kernel {number}: {kernel}" for number, kernel in enumerate(self.kernels)]
-        return "\n".join(parts + [f"in NumPy: {step}" for step in self.steps])
+        return "\n".join(parts + [f"{where}: {step}" for step in self.steps])
 
     __repr__ = __str__
 
@@ -110,13 +124,14 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             )
             for s in draft.segments
         ]
-        return _report(mode, reason, [], stretches)
-    recording = jitted.recording(explaining=True)
+        return _report(mode, reason, [], stretches, tracer.device)
+    home = tracer.home or find_owner((args, kwargs))
+    recording = jitted.recording(home, explaining=True)
     recording.record(jitted.__wrapped__, *copy.deepcopy((args, kwargs)))
     breaks = [Break(at.file, at.line, why) for at, why in recording.breaks] or [
         Break(source.file, source.line, reason)
     ]
-    if recording.is_wasted:
+    if recording.is_wasted and not (home or recording.device):
         return Report(
             "numpy",
             f"{reason}, and it has no compiled operations large enough to repay recording",
@@ -125,10 +140,10 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             [],
             [],
         )
-    return _report(mode, reason, breaks, [_Stretch(*each) for each in recording.stretches])
+    return _report(mode, reason, breaks, [_Stretch(*each) for each in recording.stretches], recording.device)
 
 
-def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretch]) -> Report:
+def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretch], device: Any) -> Report:
     runs = Counter(stretch.listing for stretch in stretches)
     firsts = list({stretch.listing: stretch for stretch in reversed(stretches)}.values())
     order = {listing: position for position, listing in enumerate(runs)}
@@ -138,23 +153,29 @@ def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretc
         graphs.append(graph := stretch.listing.graph())
         for node, source in zip(graph.nodes, stretch.sources):
             node.source = source
-        for step in _steps(graph, stretch.memories):
+        for step in _steps(graph, stretch.memories, device):
             if isinstance(step, Node):
                 steps.append(f"{step.attr.name} at {step.source}")
                 continue
             same = kernels.get(key := (step.code, step.lines))
             kernels[key] = replace(same or step, runs=runs[stretch.listing] + (same.runs if same else 0))
-    return Report(mode, reason, breaks, list(kernels.values()), list(dict.fromkeys(steps)), graphs)
+    return Report(
+        mode, reason, breaks, list(kernels.values()), list(dict.fromkeys(steps)), graphs, str(device or "cpu")
+    )
 
 
-def _steps(graph: Graph, memories: Sequence[Any]) -> Iterator[KernelReport | Node]:
-    plan = schedule(graph)
+def _steps(graph: Graph, memories: Sequence[Any], device: Any) -> Iterator[KernelReport | Node]:
+    plan = schedule(graph, device)
     addresses = {
-        buffer: memory.ctypes.data for buffer, memory in zip(plan.parameters, memories) if memory is not None
+        buffer: memory.ctypes.data
+        for buffer, memory in zip(plan.parameters, memories)
+        if isinstance(memory, np.ndarray)
     }
     for action in plan.actions:
         if isinstance(action, HostStep) and action.node.kind == "opaque":
             yield action.node
+        elif isinstance(action, Launch) and device:
+            yield _on_gpu(action, device)
         elif isinstance(action, Launch):
             nest = action.phases[0]
             yield KernelReport(
@@ -165,6 +186,19 @@ def _steps(graph: Graph, memories: Sequence[Any]) -> Iterator[KernelReport | Nod
                 sum(map(_bytes_moved, action.phases)),
                 nest.reasons,
             )
+
+
+def _on_gpu(launch: Any, device: Any) -> KernelReport:
+    nests = launch.phases  # a pass of a sort has none
+    return KernelReport(
+        device.compile(launch.recipe).code.source,
+        tuple(sorted({node.source for nest in nests for node in nest.nodes} - {NOWHERE})),
+        launch.packet_width,
+        launch.aligned,
+        sum(map(_bytes_moved, nests)) if nests else sum(int(buffer.nbytes) for buffer in launch.buffers),
+        nests[0].reasons if nests else (),
+        notes=launch.notes,
+    )
 
 
 def _bytes_moved(nest: Nest) -> int:

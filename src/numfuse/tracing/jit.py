@@ -11,15 +11,18 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from numfuse.arrays.eager import find_owner
+from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
+from numfuse.arrays.forms import name_of
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
+from numfuse.backends.gpu.discovery import check_name, find_device
 from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.tracing.adoption import Inlined, Restart
 from numfuse.tracing.callables import errors_matter, package_of
 from numfuse.tracing.recording import Recording
-from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
+from numfuse.tracing.replay import Draft, Replay, Runner, draft_replay, draft_restart
+from numfuse.tracing.resident import ResidentRecording
 from numfuse.tracing.tracer import Tracer
 
 P = ParamSpec("P")
@@ -41,9 +44,10 @@ class Jitted(Inlined, Generic[P, R]):
     __call__: Callable[P, R]
     __wrapped__: Callable[P, R]
 
-    def __init__(self, function: Callable[P, R], strict: bool) -> None:
+    def __init__(self, function: Callable[P, R], strict: bool, device: str | None = None) -> None:
         functools.update_wrapper(self, function, updated=())
         self.strict = strict
+        self.device = device  # by name: it is opened by the first call, so a module imports without it
         self._package = package_of(getattr(function, "__func__", None) or getattr(function, "func", function))
         self._replays: list[Replay] = []  # the latest first
         self._too_small: Cache[float] = Cache(256)  # with the seconds that such a call took
@@ -58,7 +62,7 @@ class Jitted(Inlined, Generic[P, R]):
         home = functools.reduce(
             lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
         )
-        return name if home is self else (Jitted, (self.__wrapped__, self.strict))  # type: ignore[comparison-overlap]
+        return name if home is self else (Jitted, (self.__wrapped__, self.strict, self.device))  # type: ignore[comparison-overlap]
 
     def __repr__(self) -> str:
         return f"numfuse.jit({self.__wrapped__!r})"
@@ -77,41 +81,52 @@ class Jitted(Inlined, Generic[P, R]):
     def draft(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
     ) -> tuple[Draft, Tracer]:
+        self._check_devices(args, kwargs)
         tracer = Tracer(self._package, self.strict, explaining)
+        tracer.device, tracer.is_placed = find_device(self.device), self.device is not None
         try:
             return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
         except Restart as restart:
             restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
             return draft_restart(tracer, restart.args[0]), tracer
 
-    def recording(self, explaining: bool = False) -> Recording:
-        return Recording(self._package, self.strict, explaining)
+    def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
+        """A recording for a call that uses the `nf.Array`s of `home`, or none."""
+        if home:
+            return ResidentRecording(home, self._package, self.strict, explaining)
+        recording = Recording(self._package, self.strict, explaining)
+        if device := find_device(self.device):  # it was asked for, so nothing is too small for it
+            recording.device, recording.small = device, 0
+        return recording
+
+    def _check_devices(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if owner := find_owner((args, kwargs)):
+            device = owner if self.device is None else owner_of(self.device)
+            require_one_device(name_of(self.__wrapped__), device.name, (args, kwargs))
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if owner := find_owner((args, kwargs)):
-            return owner.on_real_arrays(self, args, kwargs)
         if errors_matter():
             if self.strict:
                 raise StrictError("np.errstate asks for floating-point errors, which only NumPy detects")
-            return self._plain(args, kwargs)
+            return self._on_host(find_owner((args, kwargs)), args, kwargs)
         for replay in self._replays:
             if (result := replay.attempt(*args, **kwargs)) is not MISS:
                 self._prefer(replay)
                 return result
         draft, tracer = self.draft(args, kwargs)
+        run: dict[str, Runner] = {"record": functools.partial(self._record, tracer.home)}
+        run["numpy"] = functools.partial(self._on_host, tracer.home) if tracer.home else self._plain
         tracer.release()
         found = next((replay for replay in self._replays if replay.serves(draft)), None)
         if found:
             found.variants.appendleft(draft.variant)
-        replay = found or Replay(
-            draft, self._dispatch, {"record": self._record, "numpy": self._plain}, self.counted
-        )
+        replay = found or Replay(draft, self._dispatch, run, self.counted)
         del draft, tracer
         self._prefer(replay)
         result = replay.attempt(*args, **kwargs)
-        return (
-            self._record(args, kwargs) if result is MISS else result
-        )  # another thread changed what is guarded
+        if result is MISS:  # another thread changed what is guarded
+            return self._record(None, args, kwargs)
+        return result
 
     def _prefer(self, replay: Replay) -> None:
         self._replays = [replay, *(other for other in self._replays if other is not replay)][:_MOST_REPLAYS]
@@ -120,7 +135,10 @@ class Jitted(Inlined, Generic[P, R]):
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.__wrapped__(*args, **kwargs)
 
-    def _record(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _on_host(self, home: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return home.on_real_arrays(self.__wrapped__, args, kwargs) if home else self._plain(args, kwargs)
+
+    def _record(self, home: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record the call, unless one like it gained nothing and had NumPy's very bits."""
         key = tuple([_magnitude(value) for value in (*args, *kwargs.values())])
         seconds, start = self._too_small.get(key), time.perf_counter()
@@ -129,9 +147,11 @@ class Jitted(Inlined, Generic[P, R]):
             if time.perf_counter() - start > _OUTGROWN * seconds:
                 self._too_small.discard(key)
             return result
-        recording = self.recording()
+        self._check_devices(args, kwargs)
+        home = home or find_owner((args, kwargs))
+        recording = self.recording(home)
         result = self.counted(recording.record, self.__wrapped__, args, kwargs)
-        if recording.is_wasted:
+        if recording.is_wasted and not (home or recording.device):
             self._too_small.put(key, time.perf_counter() - start)
         return result
 
@@ -142,16 +162,23 @@ def _magnitude(value: Any) -> Any:
 
 
 @overload
-def jit(function: Callable[P, R], /, *, strict: bool = False) -> Jitted[P, R]: ...
+def jit(function: Callable[P, R], /, *, device: str | None = None, strict: bool = False) -> Jitted[P, R]: ...
 @overload
-def jit(*, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
-def jit(function: Any = None, /, *, strict: bool = False) -> Any:
+def jit(*, device: str | None = None, strict: bool = False) -> Callable[[Callable[P, R]], Jitted[P, R]]: ...
+def jit(function: Any = None, /, *, device: str | None = None, strict: bool = False) -> Any:
     """Run a NumPy function as fused kernels, with NumPy's results.
+
+    It runs on `device`: by default where its `nf.Array`s live, or else on the CPU. Given those, its results
+    stay there; given only NumPy's arrays, it returns NumPy's.
 
     What cannot be compiled runs in NumPy. With `strict=True` it raises `StrictError` instead.
     """
+    if device is not None:
+        check_name(device)
     if function is None:
-        return functools.partial(jit, strict=strict)
+        return functools.partial(jit, device=device, strict=strict)
     if not callable(function):
         raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-    return Jitted(function.__wrapped__ if isinstance(function, Jitted) else function, strict)
+    if isinstance(function, Jitted):
+        return Jitted(function.__wrapped__, strict, device or function.device)
+    return Jitted(function, strict, device)

@@ -13,13 +13,15 @@ from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.recorder import view_of
 from numfuse.arrays.symbols import Symbol
 from numfuse.backends.cpu.runtime.loader import MISS
+from numfuse.backends.gpu.residents import Resident, offset_of
 from numfuse.caches import Cache
 from numfuse.frames import GENERATED
 from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.sizes import Tape, resolve
+from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
-from numfuse.programs import Program, Result, Signature
+from numfuse.programs import Program, Result, Signature, copies, link
+from numfuse.programs.linking import resolved
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 
@@ -31,7 +33,7 @@ _BINDINGS = 256
 class Variant(NamedTuple):
     """What one trace found, for all the sizes that its tape accepts."""
 
-    kinds: tuple[Any, ...]  # the dtype and rank of each array
+    kinds: tuple[Any, ...]  # of each array: its dtype, its rank, and its offset if it is on a GPU
     tape: Tape
     order: list[int]  # where each input of the tape is, among the arrays' sizes and then the indices
     program: Program | None  # None if the trace ended in a restart
@@ -73,8 +75,13 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
         dict.fromkeys(n for segment in segments for n in segment.scalars if type(n.attr) is Symbol)
     )
     arrays = [*(node for _, _, node in tracer.arrays), *constants]
-    signature = Signature(arrays, scalars, template.results, {node for node, _ in written})
-    arguments = [path for path, _, _ in tracer.arrays] + [tracer.script.constant(n.attr) for n in constants]
+    device = tracer.device
+    memories = [copies.mirror(device, node.attr) if device else node.attr for node in constants]
+    resident = {*constants, *(node for node in arrays if type(node.attr) is Resident)}
+    signature = Signature(
+        arrays, scalars, template.results, {node for node, _ in written}, resident, stays=bool(tracer.home)
+    )
+    arguments = [path for path, _, _ in tracer.arrays] + [tracer.script.constant(m) for m in memories]
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
     count = len(template.results)
     lines = [
@@ -90,7 +97,7 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
         *template.lines,
         f"return {returned}",
     ]
-    variant = _variant(tracer, Program(segments, signature, tracer.tape), template.views, "replay")
+    variant = _variant(tracer, link(segments, signature, tracer.tape, device), template.views, "replay")
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
 
 
@@ -113,9 +120,13 @@ def _indices(tracer: Tracer) -> str:
 
 
 def _variant(tracer: Tracer, program: Program | None, views: list[Layout], mode: str) -> Variant:
-    kinds = tuple((node.attr.dtype, node.attr.ndim) for _, _, node in tracer.arrays)
+    kinds = tuple(_kind(node.attr) for _, _, node in tracer.arrays)
     slots = [slot for slot in tracer.tape.inputs if slot not in tracer.index_slots] + tracer.index_slots
     return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views, mode)
+
+
+def _kind(memory: Any) -> tuple[Any, ...]:
+    return memory.dtype, memory.ndim, offset_of(memory)
 
 
 def _function(guards: list[str], rest: list[str]) -> str:
@@ -139,6 +150,7 @@ class _Template:
         self.lines: list[str] = []
         self._names: dict[int, str] = {}
         self._memories: dict[Cell, str] = {array.cell: path for path, array, _ in tracer.arrays}
+        self._owned = dict(tracer.lent)  # the variable that holds an `nf.Array` on each cell
 
     def spell(self, value: Any) -> str:
         tracer = self.tracer
@@ -184,6 +196,8 @@ class _Template:
         cell, node, layout = array.cell, array.cell.value, array.layout
         if cell in self.tracer.mapped or (cell.fixed and cell not in self._memories):
             self.tracer.restart("it returns a view of a memory-mapped array")
+        if self.tracer.home and (cell in self._owned or cell not in self._memories):
+            return self._resident(array, self.tracer.script.constant(self.tracer.home))
         if cell not in self._memories:
             self._memories[cell] = f"r{len(self.results)}"
             covers = layout is node.layout or (
@@ -201,6 +215,22 @@ class _Template:
         arguments = f"{self._memories[cell]}, views[{len(self.views) - 1}], {constant(array.dtype)}"
         writeable = array.writeable or (cell.fixed and not node_writeable(self.tracer, cell))
         return f"{constant(view_of)}({arguments}, {writeable})" + "[()]" * array.scalar
+
+    def _resident(self, array: Array, home: str) -> str:
+        """An `nf.Array`: a new one, or a view of one that has been given or made."""
+        cell, node, constant = array.cell, array.cell.value, self.tracer.script.constant
+        if cell not in self._owned:
+            is_whole = array.layout is node.layout and array.dtype == node.dtype and array.writeable
+            self.views.append(node.layout)
+            name = self._owned[cell] = f"r{len(self.results)}"
+            self.results.append(Result(node, node.layout, node.dtype))
+            details = f"views[{len(self.views) - 1}], {constant(node.dtype)}, {is_whole and array.scalar}"
+            self.lines.append(f"{name} = {home}.own({name}, {details})")
+            if is_whole:
+                return name
+        self.views.append(array.layout)
+        details = f"views[{len(self.views) - 1}], {constant(array.dtype)}, {array.writeable}, {array.scalar}"
+        return f"{home}.view({self._owned[cell]}, {details})"
 
 
 def node_writeable(tracer: Tracer, cell: Cell) -> bool:
@@ -239,12 +269,12 @@ class Replay:
 
     def _bind(self, arrays: tuple[Any, ...], indices: tuple[int, ...]) -> Binding | None:
         for array in arrays:
-            if type(array) is not np.ndarray:
+            if type(array) is not np.ndarray and type(array) is not Resident:
                 return None
-        key = (indices, *[(array.dtype, array.shape, array.strides) for array in arrays])
+        key = (indices, *[(array.dtype, array.shape, array.strides, offset_of(array)) for array in arrays])
         binding = self._bindings.get(key)
         if binding is None:
-            kinds = tuple([(array.dtype, array.ndim) for array in arrays])
+            kinds = tuple(map(_kind, arrays))
             sizes = [*[size for array in arrays for size in array.shape + array.strides], *map(int, indices)]
             for variant in tuple(self.variants):
                 if (
@@ -255,12 +285,7 @@ class Replay:
             else:
                 return None
             native = self._counted(variant.program.bind, values) if variant.program else _always_miss
-            views = [_resolved(view, values) for view in variant.views]
+            views = [resolved(view, values) for view in variant.views]
             binding = self._bindings.put(key, Binding(native, indices, views, variant.mode))
         self._latest[0] = binding
         return binding
-
-
-def _resolved(layout: Layout, values: list[int]) -> Layout:
-    shape, strides = (tuple([resolve(size, values) for size in sizes]) for sizes in layout[:2])
-    return Layout(shape, strides, resolve(layout.offset, values))

@@ -4,7 +4,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from numfuse.backends.gpu.driver import DeviceError
+from numfuse.backends.gpu.errors import DeviceError
 
 
 def checked(outcome: tuple[Any, ...]) -> Any:

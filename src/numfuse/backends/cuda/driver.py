@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as cu
 
 from numfuse.backends.cuda.api import checked
-from numfuse.backends.cuda.emitter import ENTRY, FEATURES, emit_ptx
+from numfuse.backends.cuda.emitter import ENTRY, TARGET, emit_ptx
 from numfuse.backends.gpu.driver import Dispatch, Driver, Pinned
 from numfuse.backends.gpu.scalariser import Code
 from numfuse.lower.gpu import GpuKernel
-from numfuse.lower.target import Target
 
 
 class _Kernel(NamedTuple):
@@ -23,7 +22,7 @@ class _Kernel(NamedTuple):
 
 
 class CudaDriver(Driver):
-    target = Target(FEATURES, subgroup=32, workgroup=1024)
+    target = TARGET
 
     def __init__(self, device: Any, identity: str) -> None:
         self.identity = identity

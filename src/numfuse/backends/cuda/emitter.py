@@ -8,11 +8,13 @@ from typing import Any
 from numfuse.backends.gpu.machine import Machine, Register, name_of
 from numfuse.backends.gpu.scalariser import Code, scalarise
 from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.target import Target
 from numfuse.ops.dtypes import BOOL, I64, U32, U64, DType
 from numfuse.ops.values import Features, Value
 
 ENTRY = "numfuse"
 FEATURES = Features(fma=True, half=True)
+TARGET = Target(FEATURES, subgroup=32, workgroup=1024, shared_bytes=48 << 10)
 OLDEST = (7, 5)  # Turing
 _PLAIN_WORDS = 512  # more parameters than this take PTX 8.1, and so a driver from CUDA 12.1 on
 

@@ -7,7 +7,8 @@ from cuda.bindings import driver as cu
 from numfuse.backends.cuda.api import checked
 from numfuse.backends.cuda.driver import CudaDriver
 from numfuse.backends.cuda.emitter import OLDEST
-from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.gpu.driver import Description
+from numfuse.backends.gpu.errors import DeviceError
 
 
 def find_devices() -> list[Description]:

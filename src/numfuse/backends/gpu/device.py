@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 import weakref
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,12 +12,12 @@ import numpy as np
 
 from numfuse.backends import disk_cache
 from numfuse.backends.cpu.device import tally
-from numfuse.backends.gpu import transfers
-from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.gpu.driver import Description
+from numfuse.backends.gpu.errors import DeviceError
 from numfuse.backends.gpu.pool import Allocation, MemoryStats, Pool
 from numfuse.backends.gpu.scalariser import Code
 from numfuse.backends.gpu.staging import Staging
-from numfuse.backends.gpu.transfers import MemcpyDirection
+from numfuse.backends.gpu.transfers import MemcpyDirection, counted
 from numfuse.caches import Cache
 from numfuse.lower.gpu import GpuKernel, lower_for_gpu
 from numfuse.schedule.gpu_launches import Recipe
@@ -140,26 +138,9 @@ class Gpu:
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """Copy from a host address. The source may change as soon as this returns."""
-        self._transfer(MemcpyDirection.HOST_TO_DEVICE, self._staging.upload, target, source, nbytes)
+        with self, counted(MemcpyDirection.HOST_TO_DEVICE, self.name, nbytes, [self]):
+            self._staging.upload(target, source, nbytes)
 
     def download(self, target: int, source: int, nbytes: int) -> None:
-        self._transfer(MemcpyDirection.DEVICE_TO_HOST, self._staging.download, target, source, nbytes)
-
-    def _transfer(
-        self,
-        direction: MemcpyDirection,
-        copy: Callable[[int, int, int], None],
-        target: int,
-        source: int,
-        nbytes: int,
-    ) -> None:
-        if not nbytes:
-            return
-        with self:
-            if not transfers.trackers:
-                return copy(target, source, nbytes)
-            self.driver.synchronize()
-            start = time.perf_counter()
-            copy(target, source, nbytes)
-            self.driver.synchronize()
-            transfers.count_transfer(direction, self.name, nbytes, time.perf_counter() - start)
+        with self, counted(MemcpyDirection.DEVICE_TO_HOST, self.name, nbytes, [self]):
+            self._staging.download(target, source, nbytes)

@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import re
 import threading
+from typing import TYPE_CHECKING
 
-from numfuse.backends.gpu.device import Gpu
-from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.gpu.errors import DeviceError
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
+    from numfuse.backends.gpu.driver import Description
 
 BACKENDS = ("cuda", "vulkan")  # the better first, for a card that has both
 _HARDWARE = ("discrete", "integrated")
@@ -34,14 +39,15 @@ def devices() -> list[str]:
 
 def find_device(name: str | Gpu | None) -> Gpu | None:
     """The GPU of that name, opened, or None for the CPU."""
-    if name is None or isinstance(name, Gpu):
-        return name
-    if not isinstance(name, str):
-        raise TypeError(f"a device is named by a string such as 'cpu' or 'cuda:0', not by {name!r}")
-    if name == "cpu":
+    if name is None or name == "cpu":
         return None
-    if name in opened:
+    if isinstance(name, str) and name in opened:
         return opened[name]
+    from numfuse.backends.gpu.device import Gpu
+
+    if isinstance(name, Gpu):
+        return name
+    check_name(name)
     with _opening:
         description = _best() if name == "gpu" else _named(name)
         if description.name not in opened:
@@ -49,12 +55,17 @@ def find_device(name: str | Gpu | None) -> Gpu | None:
         return opened.setdefault(name, opened[description.name])
 
 
-def _named(name: str) -> Description:
-    backend, colon, number = name.partition(":")
-    if backend not in BACKENDS or (colon and not number.isdecimal()):
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a device is named by a string such as 'cpu' or 'cuda:0', not by {name!r}")
+    if not re.fullmatch(f"cpu|gpu|({'|'.join(BACKENDS)})(:[0-9]+)?", name):
         raise ValueError(
             f"{name!r} is not a device. Use 'cpu', 'gpu', 'cuda', 'vulkan', or a number as in 'cuda:1'."
         )
+
+
+def _named(name: str) -> Description:
+    backend, colon, number = name.partition(":")
     found, why = survey(backend)
     for description in found:
         if not colon or description.name == f"{backend}:{int(number)}":

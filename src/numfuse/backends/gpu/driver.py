@@ -11,10 +11,6 @@ from numfuse.lower.gpu import GpuKernel
 from numfuse.lower.target import Target
 
 
-class DeviceError(RuntimeError):
-    """A device is missing, or its driver has failed."""
-
-
 class Description(NamedTuple):
     """A device that has been found, and not yet opened."""
 

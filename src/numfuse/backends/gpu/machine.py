@@ -57,6 +57,9 @@ class Machine(abc.ABC):
             self._constants[key] = Register(self, dtype, self.literal(number), number)
         return self._constants[key]
 
+    def number(self, value: Value) -> Any:
+        return known(value)
+
     def emit(self, op: str, dtype: DType, *operands: Value, attr: Any = None) -> Value:
         numbers = [known(operand) for operand in operands]
         if op in _COMPARISONS and numbers[0] is not None and numbers[1] is not None:

@@ -7,10 +7,12 @@ if kernels that use it have yet to run.
 from __future__ import annotations
 
 import bisect
+import gc
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numfuse.backends.gpu.driver import Driver
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.driver import Driver
 
 GRANULE = 256  # bytes; pieces start this far apart, so that each is as aligned as its slab
 _SLAB = 32 << 20  # small arrays share slabs: Vulkan promises only 4,096 allocations
@@ -36,9 +38,8 @@ class Allocation:
         self._spares = spares
 
     def __del__(self) -> None:
-        self._spares.append(
-            self.address
-        )  # atomic, so it is safe in any thread and inside the pool's own code
+        # An append is atomic, so this is safe in any thread and inside the pool's own code.
+        self._spares.append(self.address)
 
     def __reduce__(self) -> Any:
         raise TypeError("device memory cannot be copied or pickled as an object")
@@ -79,6 +80,7 @@ class Pool:
         try:
             address = self._driver.allocate(size)
         except MemoryError:
+            gc.collect()  # cycles may be all that holds some arrays
             self.empty()
             address = self._driver.allocate(size)
         self._slabs[address] = size

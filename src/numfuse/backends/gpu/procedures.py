@@ -15,7 +15,8 @@ import numpy as np
 from numfuse.backends.gpu.device import Compiled, Gpu
 from numfuse.backends.gpu.driver import Dispatch
 from numfuse.backends.gpu.pool import GRANULE
-from numfuse.graph.layout import Layout, span
+from numfuse.backends.gpu.residents import bounds
+from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall
 from numfuse.graph.sizes import Int, resolve
 from numfuse.ops.dtypes import DType
@@ -77,7 +78,7 @@ class _OnHost(NamedTuple):
     def __call__(self, frame: Frame) -> None:
         arrays, copies = [], []
         for (position, number), layout, dtype in self.operands:
-            low, high = map(int, (layout.offset,) * 2 if 0 in layout.shape else span(layout, dtype.itemsize))
+            low, high = bounds(layout, dtype)
             memory = np.empty(high - low, np.uint8)
             copies.append((memory.ctypes.data, frame[position] + number + low, high - low))
             arrays.append(np.ndarray(layout.shape, dtype, memory, int(layout.offset) - low, layout.strides))

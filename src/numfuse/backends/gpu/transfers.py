@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import enum
 import threading
-from collections.abc import Iterator
-from typing import NamedTuple
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 
 class MemcpyDirection(enum.Enum):
@@ -76,8 +77,31 @@ def track_transfers() -> Iterator[Transfers]:
         trackers.remove(transfers)
 
 
-def count_transfer(direction: MemcpyDirection, device: str, nbytes: int, seconds: float) -> None:
+class _Progress(threading.local):
+    is_copying = False
+
+
+_progress = _Progress()
+
+
+@contextlib.contextmanager
+def counted(direction: MemcpyDirection, device: str, nbytes: int, gpus: Sequence[Any]) -> Iterator[None]:
+    """Count the block as one copy, whatever smaller ones it is made of. It is timed with `gpus` idle."""
+    if not trackers or _progress.is_copying:
+        yield
+        return
+
+    def now() -> float:
+        for gpu in filter(None, gpus):
+            gpu.synchronize()
+        return time.perf_counter()
+
+    start, _progress.is_copying = now(), True
+    try:
+        yield
+    finally:
+        _progress.is_copying = False
+    copy = Traffic(1, nbytes, now() - start)
     with _counting:
         for traffic in (transfers._traffic for transfers in trackers):
-            earlier = traffic.get((direction, device), Traffic())
-            traffic[direction, device] = _total(iter([earlier, Traffic(1, nbytes, seconds)]))
+            traffic[direction, device] = _total(iter([traffic.get((direction, device), Traffic()), copy]))

@@ -5,7 +5,7 @@ import itertools
 import re
 from typing import Any
 
-from numfuse.backends.gpu.driver import DeviceError
+from numfuse.backends.gpu.errors import DeviceError
 
 try:
     import vulkan

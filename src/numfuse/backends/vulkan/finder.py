@@ -2,7 +2,8 @@
 
 import functools
 
-from numfuse.backends.gpu.driver import Description, DeviceError
+from numfuse.backends.gpu.driver import Description
+from numfuse.backends.gpu.errors import DeviceError
 from numfuse.backends.vulkan.api import create, lib, listed, new
 from numfuse.backends.vulkan.driver import VulkanDriver
 from numfuse.backends.vulkan.physical import VERSION, Physical

@@ -1,0 +1,62 @@
+"""Record mode for a function that is given `nf.Array`s.
+
+Those are lazy already, and may be kept anywhere, so their owner records the work. The hooks only add what
+NumPy's protocols miss: new arrays are made on the device, and `np.asarray` leaves an array where it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.eager import Eager, find_owner, watcher
+from numfuse.arrays.forms import Form, Role
+from numfuse.errors import StrictError
+from numfuse.frames import user_source
+from numfuse.graph.listing import Segment
+from numfuse.nested import leaves, map_nested
+from numfuse.tracing import callables
+from numfuse.tracing.recording import Recording
+
+
+class ResidentRecording(Recording):
+    def __init__(self, home: Eager, package: str, strict: bool, explaining: bool) -> None:
+        super().__init__(package, strict, explaining)
+        self.home, self.device = home, home.device
+
+    def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self.home.flush()
+        token = watcher.set(self if self.strict or self.explaining else None)
+        try:
+            result = super().record(function, args, kwargs)
+            self.home.flush()
+        finally:
+            watcher.reset(token)
+        given = {id(value) for value in leaves((args, kwargs))}
+
+        def is_new(value: Any) -> bool:
+            return type(value) is np.ndarray and value.dtype.kind in "biufc" and id(value) not in given
+
+        if any(map(is_new, leaves(result))):
+            return map_nested(result, lambda value: self.home.adopt(value) if is_new(value) else value)
+        return result
+
+    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.plain or (callables.package_of(function) == "numfuse" and not isinstance(function, tuple)):
+            return self._plainly(function, args, kwargs)
+        owner = self.home if form and form.role is Role.CREATES else find_owner((args, kwargs))
+        if owner is None:
+            return self._plainly(function, args, kwargs)
+        return owner.run_form(function, form, args, kwargs)
+
+    def saw_segment(self, segment: Segment) -> None:
+        if self.explaining:
+            sources, memories = [n.source for n in segment.nodes], [n.attr for n in segment.inputs]
+            self.stretches.append((segment.listing, sources, memories))
+
+    def saw_break(self, reason: str) -> None:
+        if self.strict:
+            raise StrictError(f"{user_source()}: {reason}. Without strict=True, this part runs in NumPy.")
+        self.breaks[user_source(), reason] = None
