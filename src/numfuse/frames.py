@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import dis
 import functools
+import itertools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
+from typing import Any
 
 from numfuse.errors import NOWHERE, Source
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 GENERATED = _PACKAGE + "<guards>"  # the file name of code that numfuse writes
+_PLUMBING = tuple(_PACKAGE + name for name in ("tracing", os.path.join("arrays", "array.py"), "<guards>"))
+_CALL = compile("__call()", "", "eval")
 
 
 def user_frames(outermost: FrameType | None = None) -> Iterator[FrameType]:
@@ -28,13 +32,40 @@ def user_source() -> Source:
     return next((Source(frame.f_code.co_filename, frame.f_lineno) for frame in user_frames()), NOWHERE)
 
 
+def call_as_user(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], show: Callable[[Any], Any]
+) -> Any:
+    """Call from a frame that has the user's file, line and variables, the last passed through `show`."""
+    level = kwargs.get("stacklevel", 1)
+    *_, frame = itertools.islice(user_frames(), max(level, 1))
+    kwargs = {**kwargs, "stacklevel": 1} if level > 1 else kwargs
+    user = frame.f_code
+    code = _CALL.replace(co_filename=user.co_filename, co_name=user.co_name, co_firstlineno=frame.f_lineno)
+    variables = show(dict(frame.f_locals)) | {"__call": functools.partial(function, *args, **kwargs)}
+    return eval(code, frame.f_globals, variables)
+
+
+def hide_plumbing(error: BaseException) -> None:
+    """Take the hooks' frames out of a traceback, so that it reads as it would without them."""
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        if entry.tb_next.tb_frame.f_code.co_filename.startswith(_PLUMBING):
+            entry.tb_next = entry.tb_next.tb_next
+        else:
+            entry = entry.tb_next
+
+
 def in_try(outermost: FrameType | None) -> bool:
     """Whether a `try` or `with` block of the user's would see an exception raised now."""
     return any(frame.f_lasti in span for frame in user_frames(outermost) for span in _protected(frame.f_code))
 
 
+def has_handlers(code: CodeType) -> bool:
+    return dis.opmap["PUSH_EXC_INFO"] in code.co_code[::2]
+
+
 @functools.lru_cache(maxsize=1024)
 def _protected(code: CodeType) -> list[range]:
-    if dis.opmap["PUSH_EXC_INFO"] not in code.co_code[::2]:
+    if not has_handlers(code):
         return []  # comprehensions and generators have entries too, which only tidy up
     return [range(entry.start, entry.end) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]

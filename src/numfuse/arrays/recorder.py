@@ -64,7 +64,7 @@ class Recorder:
         self.in_form = True
         try:
             return form.function(*args, **kwargs)
-        except _Raised as raised:
+        except PastForm as raised:
             error = raised.args[0]
         except Exception as refusal:
             error, reason = None, f"{name_of(function)} is not compiled here: {refusal}"
@@ -131,7 +131,7 @@ class Recorder:
         try:
             self.flush()
         except Exception as error:
-            raise _Raised(error) from None
+            raise PastForm(error) from None
 
     # Values
 
@@ -189,7 +189,7 @@ class Check(NamedTuple):
     sizes: Shape
 
 
-class _Raised(BaseException):
+class PastForm(BaseException):
     """Carries an error past the handlers of forms."""
 
 

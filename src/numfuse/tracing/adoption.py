@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import types
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,14 +16,14 @@ from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Recorder
 from numfuse.arrays.symbols import Symbol
 from numfuse.backends.gpu.residents import offset_of
-from numfuse.errors import Unsupported
+from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import Layout, dense, fortran_order
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Tape
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
-from numfuse.tracing.callables import is_users
+from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, contents_of, is_plain_class, is_users
 from numfuse.tracing.proxies import Opaque, Proxy
 from numfuse.tracing.script import Script
 
@@ -33,17 +32,16 @@ _SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED 
 _IMMUTABLE = (np.dtype, np.bool_, np.str_)
 _LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
 _LASTING += (types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
-INDEX_TRICKS = tuple({type(trick) for trick in (np.r_, np.c_, np.s_, np.mgrid, np.ogrid)})
+INDEX_TRICKS = (*INDEX_BUILDERS, type(np.s_))
+# The methods that every named tuple has.
+_OF_NAMED_TUPLES = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")
 
 
 class Restart(BaseException):
-    """The trace cannot be replayed. It has had no effect, so the call starts again in another mode."""
+    """The trace cannot be replayed. It has had no effect, so the call starts again in record mode."""
 
-
-class Inlined:
-    """A callable that a trace looks through, to the function in `__wrapped__`."""
-
-    __slots__ = ()
+    def __init__(self, reason: str, source: Source) -> None:
+        self.reason, self.source = reason, source
 
 
 class Adopter(Recorder):
@@ -66,8 +64,8 @@ class Adopter(Recorder):
         self._originals: dict[int, Any] = {}
         self._extents: dict[int, Int] = {}
 
-    def restart(self, reason: str, mode: str = "record") -> NoReturn:
-        self.stopped = self.stopped or Restart(mode, reason, user_source())  # a bare `except` cannot undo it
+    def restart(self, reason: str) -> NoReturn:
+        self.stopped = self.stopped or Restart(reason, user_source())  # a bare `except` cannot undo it
         raise self.stopped
 
     def adopt(self, value: Any, path: str) -> Any:
@@ -110,7 +108,7 @@ class Adopter(Recorder):
             return self._adopt_function(value, path)
         if isinstance(value, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
             script.require_same(path, value)
-            return value
+            return Proxy(self, value, path) if kind in INDEX_BUILDERS else value  # type: ignore[arg-type]
         script.require_type(path, value)
 
         def part(name: str) -> Any:
@@ -130,27 +128,13 @@ class Adopter(Recorder):
             return getattr(part("__self__"), part("__name__"))
         if kind is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
-        if isinstance(value, Inlined):
+        if isinstance(value, Inlined) and value.can_join(self):
             return part("__wrapped__")
         if kind is np.ndarray:
             script.require(f"{path}.dtype == {script.constant(value.dtype)}")
-        if kind in (list, dict, types.SimpleNamespace, np.iinfo) or self.is_plain_class(kind):
+        if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, self.package):
             return Proxy(self, value, path)  # type: ignore[arg-type]
         return Opaque(self, value, path)  # type: ignore[arg-type]
-
-    def is_plain_class(self, kind: type) -> bool:
-        """Whether all that its instances do is the user's Python, on attributes that are simply stored."""
-        bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
-        magic = (
-            "__getattr__",
-            "__getattribute__",
-            "__del__",
-            "__new__",
-            "__array_ufunc__",
-            "__array_function__",
-        )
-        ours = all(is_users(base, self.package) and base.__dict__.keys().isdisjoint(magic) for base in bases)
-        return ours and bool(bases) and type(kind).__module__ in ("builtins", "abc")
 
     def adopt_items(self, items: Any, path: str) -> list[Any]:
         if len(items) > MOST_ITEMS:
@@ -175,21 +159,17 @@ class Adopter(Recorder):
         script.require_same(script.attribute(path, "__code__"), function.__code__)
         script.require_same(script.attribute(path, "__globals__"), function.__globals__)
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
-        twin = self._adopted[path] = types.FunctionType(
-            function.__code__, function.__globals__, None, None, cells
-        )
+        twin = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
+        self._adopted[path] = twin  # it may refer to itself
         for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
-            if theirs != types.CellType():
-                ours.cell_contents = self.adopt(
-                    theirs.cell_contents, script.let(f"{path}.__closure__[{position}].cell_contents")
-                )
+            for contents in contents_of(theirs):
+                variable = script.let(f"{path}.__closure__[{position}].cell_contents")
+                ours.cell_contents = self.adopt(contents, variable)
                 self.closures.append((ours, ours.cell_contents))
         if function.__defaults__:
             twin.__defaults__ = self.adopt(function.__defaults__, script.attribute(path, "__defaults__"))
-        if function.__kwdefaults__:
-            twin.__kwdefaults__ = self.adopt_dict(
-                function.__kwdefaults__, script.attribute(path, "__kwdefaults__")
-            )
+        if keywords := function.__kwdefaults__:
+            twin.__kwdefaults__ = self.adopt_dict(keywords, script.attribute(path, "__kwdefaults__"))
         return twin
 
     def _borrow(self, array: Array, owner: Eager, path: str) -> Array:
@@ -257,17 +237,12 @@ def _is_compiled(dtype: Any) -> bool:
 
 
 def _is_lasting_builtin(value: Any) -> bool:
-    return type(value) is types.BuiltinFunctionType and isinstance(
-        value.__self__, types.ModuleType | type | None
-    )
+    is_builtin = type(value) is types.BuiltinFunctionType
+    return is_builtin and isinstance(value.__self__, types.ModuleType | type | None)
 
 
 def _keeps_tuple_protocol(kind: type) -> bool:
     """Whether none of its operators is Python code, which would run without hooks."""
-    harmless = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")
-    methods: list[tuple[str, Callable[..., Any]]] = [
-        item for base in kind.__mro__ for item in vars(base).items()
-    ]
-    return not any(
-        n.startswith("__") and n not in harmless and type(f) is types.FunctionType for n, f in methods
-    )
+    members = [member for base in kind.__mro__ for member in vars(base).items()]
+    in_python = [name for name, member in members if type(member) is types.FunctionType]
+    return not any(name.startswith("__") and name not in _OF_NAMED_TUPLES for name in in_python)

@@ -1,16 +1,21 @@
-"""Decides when a long loop is not worth tracing. It counts, and never times, so it always decides alike."""
+"""Decides when tracing or recording does not pay. It counts, and never times, so it always decides alike."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from numfuse.graph.layout import Layout, cached
+from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import current
+from numfuse.ops import reducers
+from numfuse.ops.records import OPS
 
 SMALL = 1 << 14  # elements, below which an operation is over before it could be recorded
+TINY_LOOP = "it loops over single elements or tiny slices, which is quicker in NumPy than to compile"
+
 # Rough costs, in nanoseconds.
-_TRACING_A_NODE = 4_000
+_TRACING_A_NODE = 6_000
 _PLANNING_A_REGION = 60_000  # one that no earlier iteration has used
 _NUMPY_CALL = 500
 _ELEMENTS_A_NANOSECOND = 2
@@ -18,33 +23,38 @@ _ALLOWANCE = 50_000_000  # for any function
 _FIRST_CALL_FACTOR = 5  # beyond that, a first call may take this many times NumPy's time
 _MOST_NODES = 500_000  # bounds a trace's memory
 _FREE_NODES = 512
+_FREE_ROUNDS = 5_000  # of loops that record nothing
 
 
 class Budget:
+    """For a trace, which is paid for once."""
+
     def __init__(self, strict: bool) -> None:
         self.nodes = 0
         self._strict = strict
         self._elements = 0
+        self._rounds = 0
         self._regions: set[Layout | None] = set()
 
-    def spend(self, stretch: Sequence[Node]) -> tuple[str, str] | None:
-        """Count a stretch. If tracing should stop, give the reason and the mode to use instead."""
+    def spend_round(self) -> str | None:
+        """Count a round of a loop. If tracing should stop, give the reason."""
+        self._rounds += 1
+        is_idle = self._rounds > _FREE_ROUNDS + self.nodes and not self._strict
+        return "it runs a long loop of plain Python" if is_idle else None
+
+    def spend(self, stretch: Sequence[Node]) -> str | None:
+        """Count a stretch. If tracing should stop, give the reason."""
         self.nodes += len(stretch)
         if self.nodes <= _FREE_NODES:
             return None
-        self._regions.update(node.region for node in stretch)
-        for node in stretch:
-            self._elements += _magnitude(node.region if node.kind == "update" else node.layout)
+        self._regions.update([node.region for node in stretch])
+        self._elements += sum([_magnitude(n.where if n.kind == "update" else n.layout) for n in stretch])
         numpy = self.nodes * _NUMPY_CALL + self._elements // _ELEMENTS_A_NANOSECOND
         ours = self.nodes * _TRACING_A_NODE + len(self._regions) * _PLANNING_A_REGION
         if self.nodes <= _MOST_NODES and (self._strict or ours <= _ALLOWANCE + _FIRST_CALL_FACTOR * numpy):
             return None
-        if self._strict or self._elements > self.nodes * SMALL:
-            return "it has too many operations to trace at once", "record"
-        return (
-            "it loops over single elements or tiny slices, which is quicker in NumPy than to compile",
-            "numpy",
-        )
+        is_large = self._strict or self._elements > self.nodes * SMALL
+        return "it has too many operations to trace at once" if is_large else TINY_LOOP
 
 
 @cached
@@ -53,3 +63,65 @@ def _magnitude(layout: Layout) -> int:
     magnitude = 1 << current(layout.size).bit_length()
     assert magnitude // 2 <= layout.size < magnitude
     return magnitude * 3 // 4
+
+
+_HOOKED_CALL = 2_000
+_HOOKED_ROUND = 500
+_RECORDING_A_NODE = 5_000
+_RUNNING_A_SEGMENT = 20_000
+_PLANNING_A_SEGMENT = 300_000  # in a loop whose sizes keep changing
+_SAVED_ELEMENTS_A_NANOSECOND = 3
+_FREE_SEGMENTS = 32
+_FIRST_CREDIT = 500_000
+
+
+class Ledger:
+    """For a recording, which is paid for on every call: the time that it has saved, against NumPy."""
+
+    def __init__(self) -> None:
+        self.exact = True  # every kernel so far has given NumPy's very bits
+        self._balance = 0
+        self._reserve = -_FIRST_CREDIT  # a loop may use up the balance down to this
+        self._savings: dict[Listing, int] = {}
+
+    @property
+    def is_wasted(self) -> bool:
+        return self._balance <= 0 and self.exact
+
+    def charge_call(self) -> None:
+        self._balance -= _HOOKED_CALL
+
+    def charge_round(self) -> bool:
+        """Count a round of a loop, and say whether the credit is used up."""
+        self._balance -= _HOOKED_ROUND
+        return self._balance < self._reserve
+
+    def write_off(self) -> bool:
+        """Whether the credit is still used up. If so, the next loop starts with none."""
+        if self._balance >= self._reserve:
+            return False
+        self._reserve = self._balance
+        return True
+
+    def credit(self, segment: Segment) -> None:
+        saving = self._savings.get(segment.listing)
+        if saving is None:
+            computed = [node for node in segment.nodes if node.operands]
+            elements = sum([int((node.region or node.layout).size) for node in computed])
+            saving = elements // _SAVED_ELEMENTS_A_NANOSECOND - len(computed) * _RECORDING_A_NODE
+            self.exact = self.exact and all(map(_is_exact, computed))
+            if len(self._savings) < _FREE_SEGMENTS:
+                self._savings[segment.listing] = saving
+            else:
+                saving -= _PLANNING_A_SEGMENT
+        saving -= _RUNNING_A_SEGMENT
+        self._balance += saving
+        self._reserve += max(saving, 0) // 2  # half of what is gained is kept
+
+
+def _is_exact(node: Node) -> bool:
+    if node.kind == "map":  # a square or a root may be part of a power, which NumPy computes otherwise
+        return OPS[node.attr].exact(node.operands[0].dtype) and node.attr not in ("square", "sqrt")
+    if node.kind == "reduce":
+        return not reducers.rounds(node.attr[0], node.dtype)
+    return node.kind in ("view", "update", "gather", "search")

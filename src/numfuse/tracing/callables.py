@@ -6,12 +6,14 @@ import builtins
 import cmath
 import functools
 import itertools
+import logging
 import math
 import operator
 import re
 import sys
 import sysconfig
-from types import BuiltinFunctionType, FunctionType, ModuleType
+import warnings
+from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,17 @@ from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-de
 
 from numfuse.frames import user_frames
 from numfuse.tracing.instrument import Hooks, instrument
+
+
+class Inlined:
+    """A callable that a trace looks through, to the function in `__wrapped__`."""
+
+    __slots__ = ()
+    __wrapped__: Any
+
+    def can_join(self, recorder: Any) -> bool:
+        """Whether its work may become part of that recorder's."""
+        raise NotImplementedError
 
 
 def _members(module: ModuleType, names: str = "") -> set[Any]:
@@ -40,6 +53,10 @@ CALL_BACK = _members(builtins, "filter iter map max min sorted") | _members(iter
 CONTAINERS = (list, tuple, dict, set, frozenset, str)
 MUTATORS = {"append", "extend", "insert", "pop", "popitem", "remove", "clear", "reverse", "sort", "update"}
 MUTATORS |= {"setdefault", "add"}
+INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
+# With these, a class does more than run the user's Python on attributes that are simply stored.
+_MAGIC = ("__getattr__", "__getattribute__", "__del__", "__new__", "__array_ufunc__", "__array_function__")
+_WRITTEN_AS_USERS = ("numfuse.nn",)  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
 # These read files, settings or addresses, or give objects that have a state.
@@ -75,20 +92,49 @@ def is_container_method(function: Any) -> bool:
     return type(function) is BuiltinFunctionType and isinstance(function.__self__, CONTAINERS)
 
 
+def is_mutator(function: Any) -> bool:
+    return is_container_method(function) and function.__name__ in MUTATORS
+
+
+def looks_at_its_caller(function: Any) -> bool:
+    """Whether it reports its caller's line, or reads its variables as pandas' `query` and numexpr do."""
+    if type(function) is not FunctionType:
+        return function is warnings.warn
+    return function.__globals__ is vars(logging) or function.__name__ in ("query", "eval", "evaluate")
+
+
+def is_simple_class(kind: type) -> bool:
+    """Whether it is a named tuple, or one of Python's exceptions."""
+    is_named_tuple = (getattr(kind.__new__, "__module__", "") or "").startswith("namedtuple_")
+    return is_named_tuple or (issubclass(kind, Exception) and kind.__module__ == "builtins")
+
+
+def is_plain_class(kind: type, own_package: str) -> bool:
+    """Whether all that its instances do is the user's Python, on attributes that are simply stored."""
+    bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
+    are_plain = all(is_users(base, own_package) and vars(base).keys().isdisjoint(_MAGIC) for base in bases)
+    return are_plain and bool(bases) and type(kind).__module__ in ("builtins", "abc")
+
+
+def module_of(thing: Any) -> str:
+    if isinstance(thing, ModuleType):
+        return thing.__name__
+    is_function = type(thing) is FunctionType
+    return str(thing.__globals__.get("__name__") if is_function else getattr(thing, "__module__", ""))
+
+
 def package_of(thing: Any) -> str:
     """The top-level package whose code a function or class is."""
-    module = (
-        thing.__globals__.get("__name__") if type(thing) is FunctionType else getattr(thing, "__module__", "")
-    )
-    return str(module).partition(".")[0]
+    return module_of(thing).partition(".")[0]
 
 
 def is_users(thing: Any, own_package: str) -> bool:
-    """Whether a function or class is in the jitted function's package, or outside all installed ones."""
-    package = package_of(thing)
-    return package not in ("numfuse", "numpy", "builtins") and (
-        package == own_package or not _is_installed(package)
-    )
+    """Whether a function, class or module is in the jitted function's package, or in no installed one."""
+    module = module_of(thing)
+    package = module.partition(".")[0]
+    if package in ("numfuse", "numpy", "builtins"):
+        return module.startswith(_WRITTEN_AS_USERS)
+    return package == own_package or not _is_installed(package)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -115,11 +161,8 @@ def hooked_callbacks(call: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict
     """The arguments of a function such as `map`, with each function among them called through `call`."""
 
     def hooked(value: Any) -> Any:
-        return (
-            functools.partial(call, value)
-            if callable(value) and not hasattr(type(value), "__iter__")
-            else value
-        )
+        is_function = callable(value) and not hasattr(type(value), "__iter__")
+        return functools.partial(call, value) if is_function else value
 
     return list(map(hooked, args)), {name: hooked(value) for name, value in kwargs.items()}
 
@@ -130,12 +173,40 @@ def implicit_super_arguments() -> tuple[Any, Any]:
     return frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
 
 
+def contents_of(cell: CellType) -> list[Any]:
+    """What a closure's variable holds, unless it is unbound."""
+    try:
+        return [cell.cell_contents]
+    except ValueError:
+        return []
+
+
 def class_attribute(kind: type, name: str, default: Any = None) -> Any:
     """The attribute as it is in the class, before any descriptor has run."""
     for base in kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
     return default
+
+
+def get_attribute(tracer: Any, owner: Any, name: str, *default: Any) -> Any:
+    """`getattr`, through a tracer's `attribute`."""
+    try:
+        return tracer.attribute(owner, name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+def has_attribute(tracer: Any, owner: Any, name: str) -> bool:
+    missing = object()
+    return get_attribute(tracer, owner, name, missing) is not missing
+
+
+def by_identity(versions: dict[Any, Any]) -> dict[int, Any]:
+    """A table that any callable can be looked up in, by its `id`, even if it cannot be hashed."""
+    return {id(function): version for function, version in versions.items()}
 
 
 error_state = _extobj_contextvar.get

@@ -14,15 +14,18 @@ import numpy as np
 from numfuse.arrays.eager import find_owner
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
-from numfuse.graph.listing import Listing
+from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.printer import format_graph
 from numfuse.graph.sizes import current, product
 from numfuse.lower.cpu import packet_width
+from numfuse.nested import map_nested
 from numfuse.pipeline import schedule
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
+from numfuse.tracing.adoption import Restart
+from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import errors_matter
 from numfuse.tracing.jit import Jitted, jit
 
@@ -107,40 +110,43 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     draft, tracer = jitted.draft(args, kwargs, explaining=True)
-    mode, reason, source = tracer.stopped.args if tracer.stopped else ("replay", "", NOWHERE)
-    if mode == "replay" and tracer.writes_shared_memory():
-        mode, reason = "record", "an array that it writes overlaps another"
-    if mode == "numpy":
-        return Report(mode, reason, [Break(source.file, source.line, reason)], [], [], [])
-    if mode == "replay":
-        concrete = {
-            listing: listing.with_sizes(current, current) for listing in {s.listing for s in draft.segments}
-        }
-        stretches = [
-            _Stretch(
-                concrete[s.listing],
-                [n.source for n in s.nodes],
-                [n.attr if n.kind == "input" else None for n in s.inputs],
-            )
-            for s in draft.segments
-        ]
-        return _report(mode, reason, [], stretches, tracer.device)
-    home = tracer.home or find_owner((args, kwargs))
-    recording = jitted.recording(home, explaining=True)
-    recording.record(jitted.__wrapped__, *copy.deepcopy((args, kwargs)))
-    breaks = [Break(at.file, at.line, why) for at, why in recording.breaks] or [
-        Break(source.file, source.line, reason)
-    ]
-    if recording.is_wasted and not (home or recording.device):
-        return Report(
-            "numpy",
-            f"{reason}, and it has no compiled operations large enough to repay recording",
-            breaks,
-            [],
-            [],
-            [],
+    if not tracer.stopped and not tracer.writes_shared_memory():
+        return _report("replay", "", [], _traced_stretches(draft.segments), tracer.device)
+    stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
+    recording = jitted.recording(tracer.home or find_owner((args, kwargs)), explaining=True)
+    recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
+    breaks = [Break(*at, why) for at, why in recording.breaks or [(stopped.source, stopped.reason)]]
+    if recording.is_wasted:
+        too_small = ", and it has no compiled operations large enough to repay recording"
+        return Report("numpy", stopped.reason + too_small * (stopped.reason != TINY_LOOP), breaks, [], [], [])
+    stretches = [_Stretch(*each) for each in recording.stretches]
+    return _report("record", stopped.reason, breaks, stretches, recording.device)
+
+
+def _traced_stretches(segments: list[Segment]) -> list[_Stretch]:
+    listings = {segment.listing for segment in segments}
+    concrete = {listing: listing.with_sizes(current, current) for listing in listings}
+    return [
+        _Stretch(
+            concrete[segment.listing],
+            [node.source for node in segment.nodes],
+            [node.attr if node.kind == "input" else None for node in segment.inputs],
         )
-    return _report(mode, reason, breaks, [_Stretch(*each) for each in recording.stretches], recording.device)
+        for segment in segments
+    ]
+
+
+def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
+    """The call on copies. What cannot be copied, such as a module or a file, is passed as it is."""
+    copies: dict[int, Any] = {}
+
+    def copied(value: Any) -> Any:
+        try:
+            return copy.deepcopy(value, copies)
+        except TypeError:
+            return value
+
+    return map_nested(call, copied)
 
 
 def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretch], device: Any) -> Report:

@@ -5,45 +5,40 @@ All that depends on the version of Python is here. The code keeps its own global
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any
 
-from bytecode import Bytecode, Instr
+from bytecode import Bytecode, Instr, Label
 
 from numfuse.tracing.liveness import last_uses
+from numfuse.tracing.loops import Loops, find_loops
 
 Hook = Callable[..., Any]
 _VERSION = sys.version_info[:2]
 # Code that looks at its own frame, or at the real types of values, cannot be shown lazy arrays.
-_INTROSPECTION = frozenset(
-    {"locals", "globals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"}
-)
+_INTROSPECTIVE_BUILTINS = frozenset({"locals", "globals", "vars", "eval", "exec", "breakpoint"})
+_FRAME_GETTERS = frozenset({"_getframe", "currentframe"})
 _UNSUPPORTED = frozenset({"MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING", "GET_AWAITABLE", "LOAD_NAME"})
+_HOOK_STACK = 8  # the most that a hook's call adds to the stack
 
-_BINARY = (
-    "add",
-    "and",
-    "floordiv",
-    "lshift",
-    "matmul",
-    "mul",
-    "mod",
-    "or",
-    "pow",
-    "rshift",
-    "sub",
-    "truediv",
-    "xor",
+_BINARY_NAMES = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"
+_PLAIN_OPERATORS, IN_PLACE_OPERATORS = (
+    [getattr(operator, f"__{prefix}{name}__") for name in _BINARY_NAMES.split()] for prefix in ("", "i")
 )
-_BINARY_OPS = [getattr(operator, f"__{prefix}{name}__") for prefix in ("", "i") for name in _BINARY]
-_BINARY_OPS.append(operator.getitem)
+_BINARY_OPS = [*_PLAIN_OPERATORS, *IN_PLACE_OPERATORS, operator.getitem]  # by the argument of BINARY_OP
 _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
 _UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_INVERT": operator.invert, "UNARY_POSITIVE": operator.pos}
+READING_OPERATORS = [*_PLAIN_OPERATORS, *_COMPARISONS, *_UNARY.values(), operator.getitem, operator.contains]
+_JUMP_IF_TRUE, _JUMP_IF_FALSE = (
+    f"POP_JUMP{'_FORWARD' * (_VERSION == (3, 11))}_IF_{truth}" for truth in ("TRUE", "FALSE")
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,40 +46,56 @@ class Hooks:
     call: Hook  # (function, *args, **kwargs)
     load_attr: Hook  # (object, name)
     store_attr: Hook  # (value, object, name)
-    store_outside: Hook  # (value) -> value, before it goes into a global
-    store_enclosed: Hook  # the same for a variable of an enclosing function
+    store_global: Hook  # (value, name) -> value; before a global or an attribute is deleted, both are None
     same: Hook  # (left, right), for `is`
     manage: Hook  # (context manager) -> context manager
-    repeat: Hook  # (site), where a loop goes round
+    repeat: Hook  # (site, scope) -> whether to go on without hooks, where a loop goes round
+    resume: Hook | None = None  # (scope) -> whether to take the hooks up again, after a loop without them
     load_global: Hook | None = None  # (value, name) -> value
-    handle: Hook | None = None  # (), where an exception is caught
+    store_cell: Hook | None = None  # (value, whether the variable is an enclosing function's) -> value
+    handle: Hook | None = None  # (None), where an exception is caught
     operate: Callable[[Any], Hook] | None = None  # gives the hook that stands for an operator
     iterate: Hook | None = None  # (iterable) -> iterable
+    emit: Hook | None = None  # (value) -> what a generator yields
     forget: Hook | None = None  # (value) -> what to leave in a variable after its last use
 
 
 @functools.lru_cache(maxsize=2048)
 def instrument(code: CodeType, filename: str, hooks: Hooks) -> CodeType | None:
     """The code with hooks, or None if it cannot have them. Code objects compare equal across files."""
-    program = Bytecode.from_code(code)
-    items = [part for item in program for part in _split(item)]
-    instrs = [item for item in items if isinstance(item, Instr)]
-    if not _INTROSPECTION.isdisjoint(code.co_names) or any(i.name in _UNSUPPORTED for i in instrs):
+    program, items = _disassemble(code)
+    if not _FRAME_GETTERS.isdisjoint(code.co_names) or any(map(_rules_out_hooks, items)):
         return None
-    rewriter = _Rewriter(code, hooks)
-    # super() reads the first argument from the frame.
-    dead = last_uses(items) if hooks.forget and "super" not in code.co_names else set()
+    loops = find_loops(items)
+    # While a generator is suspended, code that does have hooks runs. Only a short one may drop its own.
+    is_generator = code.co_flags & inspect.CO_GENERATOR and code.co_name != "<genexpr>"
+    rewriter = _Rewriter(code, hooks, loops, can_drop_hooks=bool(hooks.resume) and not is_generator)
     program.clear()
-    for position, item in enumerate(items):
-        if not isinstance(item, Instr):
-            program.append(item)
-            continue
-        following = next((i for i in items[position + 1 : position + 4] if isinstance(i, Instr)), item)
-        for new in rewriter.rewrite(item, following, position in dead):
-            new.location = item.location
-            program.append(new)
-        rewriter.previous = item
-    return program.to_code()
+    program.extend(rewriter.with_hooks(items))
+    if rewriter.crossings:
+        program.extend(rewriter.without_hooks(_disassemble(code)[1]))
+    return program.to_code(stacksize=code.co_stacksize + _HOOK_STACK, compute_exception_stack_depths=False)
+
+
+def replace_locals(frame: FrameType, change: Callable[[Any], Any]) -> None:
+    """Pass each variable of a running function through `change`."""
+    variables = frame.f_locals
+    for name, value in list(variables.items()):
+        if (changed := change(value)) is not value:
+            variables[name] = changed
+    if _VERSION < (3, 13):  # from then on, `f_locals` writes through
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
+        variables.clear()
+
+
+def _disassemble(code: CodeType) -> tuple[Bytecode, list[Any]]:
+    program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    return program, [part for item in program for part in _split(item)]
+
+
+def _rules_out_hooks(item: Any) -> bool:
+    name = getattr(item, "name", None)
+    return name in _UNSUPPORTED or (name == "LOAD_GLOBAL" and item.arg[1] in _INTROSPECTIVE_BUILTINS)
 
 
 def _split(item: Any) -> list[Any]:
@@ -111,88 +122,139 @@ def _apply(hook: Hook, count: int, *constants: Any) -> list[Instr]:
     return [Instr("LOAD_CONST", hook), *sink, *loads, *_call(count + len(constants))]
 
 
-def _run(hook: Hook, argument: Any) -> list[Instr]:
-    return [*_apply(hook, 0, argument), Instr("POP_TOP")]
+def _run(hook: Hook, *constants: Any) -> list[Instr]:
+    return [*_apply(hook, 0, *constants), Instr("POP_TOP")]
+
+
+def _located(items: list[Any], origin: Instr) -> list[Any]:
+    for item in items:
+        if isinstance(item, Instr):
+            item.location = origin.location
+    return items
 
 
 def _starred(call: Hook, function: Any, args: Any, kwargs: Any = None) -> Any:
     return call(function, *args, **kwargs or {})
 
 
-def _set_item(hook: Hook, value: Any, container: Any, key: Any) -> None:
-    hook(container, key, value)
-
-
 class _Rewriter:
-    def __init__(self, code: CodeType, hooks: Hooks) -> None:
-        self.code = code
-        self.hooks = hooks
-        self.previous = Instr("NOP")
-        self.loops = 0
+    """Writes a function with hooks and, if it has loops, once more without. It can jump between the two."""
 
-    def rewrite(self, instr: Instr, following: Instr, is_last_use: bool) -> Iterator[Instr]:
-        """The call hook takes the place of the NULL beside a function, which becomes its `self`."""
-        hooks, name, arg = self.hooks, instr.name, instr.arg
-        is_called = name == "LOAD_METHOD" or (
-            name.startswith("LOAD_") and isinstance(arg, tuple) and arg[0] is True
+    def __init__(self, code: CodeType, hooks: Hooks, loops: Loops, can_drop_hooks: bool) -> None:
+        self.code, self.hooks, self.loops = code, hooks, loops
+        rounds = [position for position, scope in loops.rounds.items() if scope is not None]
+        # Where a jump from the other copy lands, by position.
+        self.crossings = {position: Label() for position in rounds if can_drop_hooks}
+        self.returns = {position: Label() for position in loops.exits if self.crossings}
+
+    def with_hooks(self, items: list[Any]) -> Iterator[Any]:
+        forgets = self.hooks.forget and "super" not in self.code.co_names  # super() reads the frame
+        dead = last_uses(items) if forgets else set()
+        instrs = [item for item in items if isinstance(item, Instr)]
+        neighbours = zip([instrs[0], *instrs], [*instrs[1:], instrs[-1]])
+        for position, item in enumerate(items):
+            if not isinstance(item, Instr):
+                yield item
+                continue
+            new = [*self._loop_hooks(position), *self._rewrite(item, *next(neighbours))]
+            if position in dead and self.hooks.forget:
+                new += [Instr("COPY", 1), *_apply(self.hooks.forget, 1), Instr("STORE_FAST", item.arg)]
+            yield from _located(new, item)
+
+    def without_hooks(self, items: list[Any]) -> Iterator[Any]:
+        assert self.hooks.resume
+        for position, item in enumerate(items):
+            if position in self.returns:
+                stay, ask = Label(), _apply(self.hooks.resume, 0, self.loops.exits[position])
+                back = Instr("JUMP_BACKWARD", self.returns[position])
+                yield from _located([*ask, Instr(_JUMP_IF_FALSE, stay), back, stay], item)
+            if position in self.crossings:
+                yield self.crossings[position]
+            yield item
+
+    def _loop_hooks(self, position: int) -> Iterator[Any]:
+        if position in self.returns:
+            yield self.returns[position]
+        if position in self.crossings:
+            yield from _apply(
+                self.hooks.repeat, 0, (self.code.co_name, position), self.loops.rounds[position]
+            )
+            yield Instr(_JUMP_IF_TRUE, self.crossings[position])
+        elif position in self.loops.rounds:
+            yield from _run(self.hooks.repeat, (self.code.co_name, position), None)
+
+    def _rewrite(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
+        return (
+            self._load(instr)
+            or self._store(instr)
+            or self._call(instr, previous, following)
+            or self._control(instr, previous, following)
+            or (self.hooks.operate and self._operator(instr.name, instr.arg, self.hooks.operate))
+            or [instr]
         )
-        if name == "LOAD_GLOBAL":
-            assert isinstance(arg, tuple)
-            yield Instr(name, (False, arg[1]))
-            yield from _apply(hooks.load_global, 1, arg[1]) if hooks.load_global else ()
-        elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            if name == "LOAD_SUPER_ATTR":
-                yield from _apply(hooks.call, 3)
-            yield from _apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)
-        else:
-            is_called = False
-            yield from self._other(instr, following)
-        if is_called:
-            yield from (Instr("LOAD_CONST", hooks.call), Instr("SWAP", 2))
-        if is_last_use and hooks.forget:
-            yield from (Instr("COPY", 1), *_apply(hooks.forget, 1), Instr("STORE_FAST", arg))
 
-    def _other(self, instr: Instr, following: Instr) -> list[Instr]:
-        hooks, name, previous = self.hooks, instr.name, self.previous
+    def _load(self, instr: Instr) -> list[Instr]:
+        hooks, name = self.hooks, instr.name
         arg: Any = instr.arg
-        match name:
+        if name == "IMPORT_FROM" and hooks.load_global:
+            return [Instr("COPY", 1), *_apply(hooks.load_attr, 1, arg)]
+        if name == "LOAD_GLOBAL":
+            loads = [Instr(name, (False, arg[1]))]
+            loads += _apply(hooks.load_global, 1, arg[1]) if hooks.load_global else []
+        elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
+            loads = _apply(hooks.call, 3) if name == "LOAD_SUPER_ATTR" else []
+            loads += _apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)
+        else:
+            return []
+        is_called = name == "LOAD_METHOD" or (isinstance(arg, tuple) and arg[0] is True)
+        return [*loads, Instr("LOAD_CONST", hooks.call), Instr("SWAP", 2)] if is_called else loads
+
+    def _store(self, instr: Instr) -> list[Instr]:
+        hooks = self.hooks
+        arg: Any = instr.arg
+        match instr.name:
+            case "STORE_ATTR":
+                return [*_apply(hooks.store_attr, 2, arg), Instr("POP_TOP")]
+            case "STORE_GLOBAL":
+                return [*_apply(hooks.store_global, 1, arg), instr]
+            case "STORE_DEREF" if hooks.store_cell:
+                return [*_apply(hooks.store_cell, 1, arg.name in self.code.co_freevars), instr]
+            case "DELETE_GLOBAL" | "DELETE_ATTR":
+                return [*_run(hooks.store_global, None, None), instr]
+        return []
+
+    def _call(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
+        """The call hook takes the place of the NULL beside a function, which becomes its `self`."""
+        arg: Any = instr.arg
+        match instr.name:
             case "PUSH_NULL" if following.name == "CALL_FUNCTION_EX" and _VERSION >= (3, 14):
                 return [Instr("LOAD_CONST", None)]  # in place of the keywords
             case "PUSH_NULL":
-                return [Instr("LOAD_CONST", hooks.call), *([Instr("SWAP", 2)] if _VERSION >= (3, 13) else [])]
+                return [Instr("LOAD_CONST", self.hooks.call), *[Instr("SWAP", 2)] * (_VERSION >= (3, 13))]
             case "PRECALL" if arg == 0:
-                return []
+                return [Instr("NOP")]
             case "CALL" if arg == 0 and previous.name != "LOAD_SPECIAL":
-                return _apply(functools.partial(_call_pair, hooks.call), 2)
+                return _apply(functools.partial(_call_pair, self.hooks.call), 2)
             case "CALL_FUNCTION_EX":
                 return _apply(_starred, 4 if _VERSION >= (3, 14) else 3 + (arg & 1))
-            case "STORE_ATTR":
-                return [*_apply(hooks.store_attr, 2, arg), Instr("POP_TOP")]
-            case "STORE_GLOBAL" | "STORE_DEREF" if (
-                name == "STORE_GLOBAL" or arg.name in self.code.co_freevars
-            ):
-                return [
-                    *_apply(hooks.store_outside if name == "STORE_GLOBAL" else hooks.store_enclosed, 1),
-                    instr,
-                ]
-            case "DELETE_GLOBAL" | "DELETE_ATTR":
-                return [*_run(hooks.store_outside, None), instr]
-            case "IMPORT_FROM":
-                return [Instr("COPY", 1), *_apply(hooks.load_attr, 1, arg)] if hooks.load_global else [instr]
+        return []
+
+    def _control(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
+        hooks = self.hooks
+        match instr.name:
             case "IS_OP" if previous.name not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT"):
-                return [*_apply(hooks.same, 2), *([Instr("UNARY_NOT")] if arg else [])]
+                return [*_apply(hooks.same, 2), *([Instr("UNARY_NOT")] if instr.arg else [])]
             case "BEFORE_WITH":
                 return [*_apply(hooks.manage, 1), instr]
             case "COPY" if following.name == "LOAD_SPECIAL":
                 return [*_apply(hooks.manage, 1), instr]
             case "PUSH_EXC_INFO" if hooks.handle:
                 return [instr, *_run(hooks.handle, None)]
-            case "GET_ITER" if hooks.iterate:
+            case "GET_ITER" | "GET_YIELD_FROM_ITER" if hooks.iterate:
                 return [*_apply(hooks.iterate, 1), instr]
-        if "JUMP_BACKWARD" in name and name != "JUMP_BACKWARD_NO_INTERRUPT":
-            self.loops += 1
-            return [*_run(hooks.repeat, (self.code.co_name, self.loops)), instr]
-        return (hooks.operate and self._operator(name, arg, hooks.operate)) or [instr]
+            case "YIELD_VALUE" if hooks.emit and previous.name != "SEND":
+                return [*_apply(hooks.emit, 1), instr]
+        return []
 
     def _operator(self, name: str, arg: Any, hook_for: Callable[[Any], Hook]) -> list[Instr]:
         if name in _UNARY:
@@ -200,17 +262,17 @@ class _Rewriter:
         if name == "COMPARE_OP":
             to_bool = [Instr("TO_BOOL")] if int(arg) & 16 else []
             return [*_apply(hook_for(_COMPARISONS[int(arg) & 7]), 2), *to_bool]
+        if name == "CONTAINS_OP":
+            negation = [Instr("UNARY_NOT")] if arg else []
+            return [Instr("SWAP", 2), *_apply(hook_for(operator.contains), 2), *negation]
         if name == "BINARY_OP":
             return _apply(hook_for(_BINARY_OPS[int(arg)]), 2)
         sliced = [Instr("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
         if name in ("BINARY_SUBSCR", "BINARY_SLICE"):
             return [*sliced, *_apply(hook_for(operator.getitem), 2)]
         if name in ("STORE_SUBSCR", "STORE_SLICE"):
-            return [
-                *sliced,
-                *_apply(functools.partial(_set_item, hook_for(operator.setitem)), 3),
-                Instr("POP_TOP"),
-            ]
+            value_last = [Instr("SWAP", 2), Instr("SWAP", 3)]
+            return [*sliced, *value_last, *_apply(hook_for(operator.setitem), 3), Instr("POP_TOP")]
         return []
 
 

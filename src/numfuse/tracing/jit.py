@@ -18,10 +18,10 @@ from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.discovery import check_name, find_device
 from numfuse.caches import Cache
 from numfuse.errors import StrictError
-from numfuse.tracing.adoption import Inlined, Restart
-from numfuse.tracing.callables import errors_matter, package_of
+from numfuse.tracing.adoption import Restart
+from numfuse.tracing.callables import Inlined, errors_matter, package_of
 from numfuse.tracing.recording import Recording
-from numfuse.tracing.replay import Draft, Replay, Runner, draft_replay, draft_restart
+from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
 from numfuse.tracing.tracer import Tracer
 
@@ -58,17 +58,21 @@ class Jitted(Inlined, Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
+        """By name if its module has it under that name, as for any function, and otherwise by its parts."""
         name = getattr(self, "__qualname__", "")
-        home = functools.reduce(
-            lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(self.__module__)
-        )
-        return name if home is self else (Jitted, (self.__wrapped__, self.strict, self.device))  # type: ignore[comparison-overlap]
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Jitted, (self.__wrapped__, self.strict, self.device))
 
     def __repr__(self) -> str:
         return f"numfuse.jit({self.__wrapped__!r})"
 
     def cache_info(self) -> CacheInfo:
         return CacheInfo(self._compiles, sum(len(replay.variants) for replay in self._replays))
+
+    def can_join(self, recorder: Any) -> bool:
+        return self.device is None or find_device(self.device) is recorder.device
 
     def counted(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function`, and put down to this one what it compiles."""
@@ -88,7 +92,7 @@ class Jitted(Inlined, Generic[P, R]):
             return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
         except Restart as restart:
             restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
-            return draft_restart(tracer, restart.args[0]), tracer
+            return draft_restart(tracer), tracer
 
     def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
         """A recording for a call that uses the `nf.Array`s of `home`, or none."""
@@ -114,13 +118,12 @@ class Jitted(Inlined, Generic[P, R]):
                 self._prefer(replay)
                 return result
         draft, tracer = self.draft(args, kwargs)
-        run: dict[str, Runner] = {"record": functools.partial(self._record, tracer.home)}
-        run["numpy"] = functools.partial(self._on_host, tracer.home) if tracer.home else self._plain
+        record = functools.partial(self._record, tracer.home)
         tracer.release()
         found = next((replay for replay in self._replays if replay.serves(draft)), None)
         if found:
             found.variants.appendleft(draft.variant)
-        replay = found or Replay(draft, self._dispatch, run, self.counted)
+        replay = found or Replay(draft, self._dispatch, record, self.counted)
         del draft, tracer
         self._prefer(replay)
         result = replay.attempt(*args, **kwargs)
@@ -151,7 +154,7 @@ class Jitted(Inlined, Generic[P, R]):
         home = home or find_owner((args, kwargs))
         recording = self.recording(home)
         result = self.counted(recording.record, self.__wrapped__, args, kwargs)
-        if recording.is_wasted and not (home or recording.device):
+        if recording.is_wasted:
             self._too_small.put(key, time.perf_counter() - start)
         return result
 

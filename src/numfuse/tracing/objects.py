@@ -16,12 +16,16 @@ from numfuse.arrays.forms import Method
 from numfuse.arrays.symbols import Symbol, peek, pin
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.adoption import Adopter
-from numfuse.tracing.callables import MUTATORS, class_attribute, is_users
+from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, class_attribute, is_users
 from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.proxies import Opaque, Proxy
 
 _MISSING = object()
 _CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__"}
+# Python tries another method when one of these is missing.
+_OPTIONAL = {
+    f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "matmul") for side in ("", "r", "i")
+}
 
 
 class Super(NamedTuple):
@@ -47,12 +51,9 @@ class ObjectTracer(Adopter):
         if isinstance(owner, Proxy):
             return self._proxy_attribute(owner, name)
         if type(owner) is Symbol:
-            is_method = callable(getattr(owner.value, name))
-            return (
-                functools.partial(self.evaluate, Method(name), owner)
-                if is_method
-                else self.evaluate(getattr, owner, name)
-            )
+            if callable(getattr(owner.value, name)):
+                return functools.partial(self.evaluate, Method(name), owner)
+            return self.evaluate(getattr, owner, name)
         if type(owner) is Super:
             inherited = super(owner.start, self.type_of(owner.instance))
             path = self.script.attribute(self.script.constant(inherited), name)
@@ -62,9 +63,8 @@ class ObjectTracer(Adopter):
             return types.MethodType(found, owner.instance)
         if is_named_tuple(owner) and name not in (*owner._fields, *dir(tuple), "_fields"):
             return self._from_class(owner, name)
-        if isinstance(owner, types.ModuleType | type | enum.Enum) or (
-            id(owner) in self.paths and callable(owner)
-        ):
+        is_outside_function = id(owner) in self.paths and callable(owner)
+        if is_outside_function or isinstance(owner, types.ModuleType | type | enum.Enum):
             return self._lasting_attribute(owner, name)
         found = getattr(owner, name)
         if name.startswith(("__", "gi_")) and not callable(found) and type(found) not in PLAIN:
@@ -80,11 +80,7 @@ class ObjectTracer(Adopter):
             if hasattr(type(rule), "__get__") and is_users(getattr(rule, "fget", type(rule)), self.package):
                 self.restart(f"{name} is computed by a descriptor")
         found = self._stored(original, path, name)
-        if (
-            isinstance(owner, types.ModuleType)
-            and type(found) is float
-            and not is_users(_Named(owner.__name__), self.package)
-        ):
+        if isinstance(owner, types.ModuleType) and type(found) is float and not is_users(owner, self.package):
             self.script.require_same(self.script.attribute(path, name), found)  # such as np.pi
             return found
         return self.adopt(found, self.script.attribute(path, name))
@@ -104,11 +100,9 @@ class ObjectTracer(Adopter):
         rule = class_attribute(type(real), name, _MISSING)
         is_own = name in getattr(real, "__dict__", ()) and not hasattr(type(rule), "__set__")
         if type(real) is np.iinfo or is_own or rule is _MISSING or type(rule) is types.MemberDescriptorType:
-            return (
-                getattr(real, name)
-                if path is None
-                else self.adopt(self._stored(real, path, name), self.script.attribute(path, name))
-            )
+            if path is None:
+                return getattr(real, name)
+            return self.adopt(self._stored(real, path, name), self.script.attribute(path, name))
         if path is not None and hasattr(real, "__dict__") and not hasattr(type(rule), "__set__"):
             self.script.require(f"{self.script.constant(name)} not in {path}.__dict__")
         return self._from_class(proxy, name)
@@ -137,11 +131,10 @@ class ObjectTracer(Adopter):
             object.__setattr__(owner._real, name, value)
 
     def instantiate(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Proxy:
-        instance = Proxy(
-            self, kind(**kwargs) if kind is types.SimpleNamespace else object.__new__(kind), None
-        )
-        if kind is not types.SimpleNamespace:
-            self.invoke(self._from_class(instance, "__init__"), args, kwargs)
+        if kind is types.SimpleNamespace:
+            return Proxy(self, kind(*args, **kwargs), None)
+        instance = Proxy(self, object.__new__(kind), None)
+        self.invoke(self._from_class(instance, "__init__"), args, kwargs)
         return instance
 
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -149,18 +142,15 @@ class ObjectTracer(Adopter):
         real = proxy._real
         if type(real) in (list, dict):
             return self._on_container(proxy, name, args, kwargs)
+        if type(real) in INDEX_BUILDERS and name == "__getitem__":
+            return self.invoke(type(real).__getitem__, (real, *args), kwargs)
         rule = None if type(proxy) is Opaque else class_attribute(type(real), name)
         if type(rule) is types.FunctionType and is_users(rule, self.package):
             return self.invoke(self._from_class(proxy, name), args, kwargs)
         if type(proxy) is Proxy and rule is None:
             if name == "__bool__":
                 return class_attribute(type(real), "__len__") is None or len(proxy) > 0
-            if len(args) == 1 and name[2:-2].removeprefix("r").removeprefix("i") in (
-                "add",
-                "sub",
-                "mul",
-                "truediv",
-            ):
+            if name in _OPTIONAL:
                 return NotImplemented
         self.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
 
@@ -170,9 +160,8 @@ class ObjectTracer(Adopter):
             self.restart(f"it changes an outside {type(real).__name__}")
         if name == "__bool__":
             return self.adopt(bool(real), script.call(bool, path))
-        if (
-            name in ("__getitem__", "get", "__contains__") and type(peek(args[0])) in PLAIN
-        ):  # one item will do
+        needs_one_item = name in ("__getitem__", "get", "__contains__") and type(peek(args[0])) in PLAIN
+        if needs_one_item:
             key = pin(args[0])
             if type(real) is dict:
                 found = self.adopt(key in real, script.call(operator.contains, path, script.constant(key)))
@@ -202,18 +191,9 @@ class ObjectTracer(Adopter):
         return map_nested(value, unwrap)
 
     def same(self, left: Any, right: Any) -> bool:
-        paths = [
-            value.name if type(value) is Symbol else self.paths.get(id(value)) for value in (left, right)
-        ]
+        paths = [x.name if type(x) is Symbol else self.paths.get(id(x)) for x in (left, right)]
         if left is not right and None not in paths:
             answer = peek(left) is peek(right)
             self.script.require(f"{paths[0]} is {'' if answer else 'not '}{paths[1]}")
             return answer
         return left is right
-
-
-class _Named:
-    """Stands for the code of a module."""
-
-    def __init__(self, module: str) -> None:
-        self.__module__ = module

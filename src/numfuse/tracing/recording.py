@@ -1,15 +1,12 @@
-"""Record mode: the Python runs on every call, and its large operations are collected into kernels.
-
-Real arrays stay real, and their memory is always up to date, since a write to it lands at once. So the only
-pending work is the reading of it, which is finished before anything else can write there.
-"""
+"""Record mode: the user's Python runs on every call, through hooks that keep its large arrays lazy."""
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
-import math
 import operator
+import sys
 import types
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,76 +15,54 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import NO_KEYWORDS, Array, Selection
-from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
+from numfuse.arrays.forms import Method, form_of
 from numfuse.arrays.operands import REAL_ARRAYS
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current
-from numfuse.errors import Source, StrictError
-from numfuse.frames import user_source
-from numfuse.graph.listing import Listing, Segment
-from numfuse.nested import PLAIN, leaves, map_nested
-from numfuse.ops import reducers
-from numfuse.ops.dtypes import SUPPORTED
-from numfuse.ops.records import OPS
+from numfuse.arrays.recorder import LOOP_STRETCH, current
+from numfuse.frames import hide_plumbing, user_source
 from numfuse.tracing import callables
-from numfuse.tracing.adoption import Inlined
-from numfuse.tracing.budget import SMALL
-from numfuse.tracing.instrument import Hooks
-from numfuse.tracing.lazy_values import array_attribute, real_type, realize
+from numfuse.tracing.budget import TINY_LOOP
+from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
+from numfuse.tracing.collector import READS, SCALARS, STORES, Collector
+from numfuse.tracing.instrument import Hooks, replace_locals
+from numfuse.tracing.lazy_values import array_attribute, real_type
 
-_SCALARS = PLAIN | {dtype.type for dtype in SUPPORTED}
-_INERT = _SCALARS | {
-    list,
-    tuple,
-    dict,
-    set,
-    frozenset,
-    slice,
-    type,
-    types.FunctionType,
-    np.ndarray,
-    Array,
-    Selection,
-}
-_INERT |= {type({}.keys()), type({}.values()), type({}.items())}
-_STORES = {
-    operator.setitem,
-    *(
-        getattr(operator, name)
-        for name in dir(operator)
-        if name[:3] == "__i" and name[3:-2] not in ("nv", "nvert", "ndex")
-    ),
-}
-_READS = {
-    getattr(operator, name)
-    for name in dir(operator)
-    if name[:2] == "__" and callable(getattr(operator, name))
-} - _STORES
-# The balance is kept in rough nanoseconds.
-_HOOK_COST, _NODE_COST, _ELEMENTS_A_NANOSECOND = 600, 4_000, 3
-_HOPELESS = -10_000_000
+_ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
+_CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
+_DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
+# Using one of these runs no foreign code.
+_INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | {slice, type, types.FunctionType}
+_STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
+_HARMLESS_PACKAGES = ("builtins", "numpy", "collections")  # whose descriptors write no array
+_LAZY_METHODS = ("numfuse.arrays.array", "numfuse.tracing.lazy_values")  # the modules that make them
 
 
-class Recording(Recorder):
+class Recording(Collector):
     def __init__(self, package: str, strict: bool = False, explaining: bool = False) -> None:
-        super().__init__()
-        self.package, self.strict, self.explaining = package, strict, explaining
-        self.small = 0 if strict else SMALL
-        self.plain = False  # NumPy does everything: foreign code is running, or recording does not pay
-        self.balance = 0  # the time that recording has saved
-        self.exact = True  # every kernel so far has given NumPy's very bits
-        self.breaks: dict[tuple[Source, str], None] = {}
-        self.stretches: list[tuple[Listing, list[Source], list[Any]]] = []  # when explaining
+        super().__init__(strict, explaining)
+        self.package = package
         self.literals: set[int] = set()
         self._harmless: deque[Any] = deque(maxlen=4)  # the latest iterators that run no foreign code
+        self._unhooked: int | None = None  # the scope of the loop that has dropped its hooks
 
     def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tokens = current.set(self), _active.set(self)
         try:
-            return self.realized(self.invoke(function, args, kwargs))
+            result = self.invoke(function, args, kwargs)
+            self.finish()
+            return self.realized(result)
+        except Exception as error:
+            hide_plumbing(error)
+            with contextlib.suppress(Exception):  # the first error is the one that NumPy would raise
+                self.finish()
+            raise
         finally:
             self.plain = True
             current.reset(tokens[0])
             _active.reset(tokens[1])
+
+    def finish(self) -> None:
+        """What a suspended generator still holds is computed before the caller can change its inputs."""
+        self.flush()
 
     # Calls
 
@@ -101,33 +76,58 @@ class Recording(Recorder):
             return self.call(Method(function.__name__), (function.__self__, *args), kwargs)
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
-        if (builtin := _BUILTINS.get(id(function))) is not None:
+        if builtin := _BUILTINS.get(id(function)):
             return builtin(self, *args, **kwargs)
-        if kind is types.FunctionType and callables.is_users(function, self.package):
-            if twin := callables.with_hooks(function, HOOKS):
-                self.literals.update(map(id, twin.__code__.co_consts))
-                return twin(*args, **kwargs)
-        elif kind is types.FunctionType and function.__module__ in _OUR_MODULES:
-            return function(*args, **kwargs)
-        elif isinstance(function, Inlined):
-            if self.explaining or self.strict or self.nodes:
-                return self.invoke(function.__wrapped__, args, kwargs)  # type: ignore[attr-defined]
-            return self._foreign(function, args, kwargs)  # by itself it may be replayed
-        elif type(
-            method := callables.class_attribute(kind, "__call__")
-        ) is types.FunctionType and callables.is_users(method, self.package):
-            return self.invoke(method, (function, *args), kwargs)
-        elif callables.is_transparent(function) and not (
+        if kind is types.FunctionType:
+            return self._invoke_python(function, args, kwargs)
+        if isinstance(function, Inlined):
+            return self._invoke_jitted(function, args, kwargs)
+        if callables.is_transparent(function) and not (
             args and type(args[0]) in _ARRAYS and form_of(function)
         ):
             return self._transparent(function, args, kwargs)
+        if isinstance(function, type) and callables.is_simple_class(function):
+            return self._build(function, args, kwargs)
+        if isinstance(function, type) and callables.is_plain_class(function, self.package):
+            instance: Any = object.__new__(function)
+            self.invoke(instance.__init__, args, kwargs)
+            return instance
+        if method := self._users_method(function, "__call__"):
+            return self.invoke(method, (function, *args), kwargs)
         return self.call(function, args, kwargs)
 
+    def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if function.__module__ in _LAZY_METHODS:
+            return function(*args, **kwargs)
+        if callables.is_users(function, self.package) and (twin := callables.with_hooks(function, HOOKS)):
+            return self._run_hooked(twin, args, kwargs)
+        return self.call(function, args, kwargs)
+
+    def _run_hooked(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.literals.update(map(id, twin.__code__.co_consts))
+        try:
+            return twin(*args, **kwargs)
+        finally:
+            self.resume(self._unhooked)
+
+    def _invoke_jitted(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if function.can_join(self) and (self.explaining or self.strict or self.nodes):
+            self.ledger.exact = False  # by itself it would compile its small operations too
+            return self.invoke(function.__wrapped__, args, kwargs)
+        return self._foreign(function, args, kwargs)  # by itself it may be replayed
+
+    def _users_method(self, owner: Any, name: str) -> Any:
+        method = class_attribute(type(owner), name)
+        is_users = type(method) is types.FunctionType and callables.is_users(method, self.package)
+        return method if is_users else None
+
+    def _build(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A named tuple, which holds lazy arrays as any tuple does, or an exception."""
+        return kind(*args, **kwargs) if issubclass(kind, tuple) else self._plainly(kind, args, kwargs)
+
     def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if getattr(function, "__name__", "") in callables.MUTATORS and callables.is_container_method(
-            function
-        ):
-            args, kwargs = self.realized((tuple(args), dict(kwargs)))  # the container may be anyone's
+        if callables.is_mutator(function):
+            return self._mutate(function, args, kwargs)
         if not all(map(self._is_inert, args)):
             return self._foreign(function, args, kwargs)
         if function in callables.CALL_BACK:
@@ -137,313 +137,212 @@ class Recording(Recorder):
             self._harmless.append(result)
         return result
 
+    def _mutate(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Change a container, which may be anyone's."""
+        stores_as_given = method.__name__ in ("append", "insert", "setdefault")
+        if stores_as_given or (_INERT.issuperset(map(type, args)) and not kwargs):
+            return method(*self.stored(tuple(args), method.__self__), **kwargs)
+        return self._foreign(method, args, kwargs)
+
     def _is_inert(self, value: Any) -> bool:
         """Whether using it runs no foreign code."""
         if type(value) is types.GeneratorType:
-            return any(constant is HOOKS.repeat for constant in value.gi_code.co_consts)
-        return (
-            type(value) in _INERT or isinstance(value, tuple) or any(value is each for each in self._harmless)
-        )
+            return any(constant is HOOKS.emit for constant in value.gi_code.co_consts)
+        is_harmless = type(value) in _INERT or isinstance(value, tuple)
+        return is_harmless or any(value is each for each in self._harmless)
+
+    # Operators
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
-        """An operator."""
+        first, last = type(args[0]), type(args[-1])
         if self.plain:
-            return self._plainly(function, args, NO_KEYWORDS)
-        first = args[0]
-        is_container = type(first) in (list, tuple, dict, str, set)
-        if is_container and (
-            function in (operator.getitem, operator.setitem) or type(args[-1]) not in _ARRAYS
-        ):
-            return function(first, *self.realized(args[1:])) if function in _STORES else function(*args)
-        if type(first) in _SCALARS and type(args[-1]) not in _ARRAYS and type(args[-1]) in _INERT:
+            return self._plainly(function, args, NO_KEYWORDS) if self.has_lazy_arrays else function(*args)
+        if first in _CONTAINERS and (last not in _ARRAYS or function in (operator.getitem, operator.setitem)):
+            if function not in STORES:
+                return function(*args)
+            if function is operator.setitem or last in _INERT:
+                return function(args[0], *self.stored(args[1:], args[0]))
+        elif first in SCALARS and last in _INERT and last not in _ARRAYS:
             return function(*args)
+        elif first in INDEX_BUILDERS and function is operator.getitem:
+            function = first.__getitem__
+        elif first not in _INERT or last not in _INERT:
+            result = self._users_operator(function, args)
+            if result is not NotImplemented:
+                return result
         return self.call(function, args, NO_KEYWORDS)
 
-    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.plain or current.get(None) is not self:
-            return self._plainly(function, args, kwargs)
-        reals: list[Any] = []
-        others: list[Any] = []
+    def _users_operator(self, function: Any, args: tuple[Any, ...]) -> Any:
+        name = function.__name__.strip("_")
+        is_reflected = type(args[0]) in SCALARS and not isinstance(args[0], np.generic)
+        if is_reflected and (method := self._users_method(args[-1], f"__r{name}__")):
+            return self.invoke(method, args[::-1], NO_KEYWORDS)
+        method = self._users_method(args[0], f"__{name}__")
+        if function in STORES and not hasattr(type(args[0]), f"__{name}__"):
+            method = self._users_method(args[0], f"__{name[1:]}__")
+        # Python would let a subclass on the right go first.
+        yields = len(args) == 2 and type(args[0]) in type(args[1]).__mro__[1:]
+        return self.invoke(method, args, NO_KEYWORDS) if method and not yields else NotImplemented
 
-        def settle(value: Any) -> Any:
-            if isinstance(value, Array) and value.owner is self and not _is_pending(value):
-                value = self.handed_out(value)
-            if type(value) not in _SCALARS:
-                (reals if type(value) in REAL_ARRAYS else others).append(value)
-            return value
-
-        args = [value if type(value) in _SCALARS else map_nested(value, settle) for value in args]
-        kwargs = kwargs and map_nested(dict(kwargs), settle)
-        is_lazy = others and any(isinstance(value, Array) for value in others)
-        if form is None or form.role is Role.OPAQUE:
-            is_small = not is_lazy and all(array.size < self.small for array in reals)
-            needs_no_array = not reals and not others and callables.is_pure(function)
-            if (
-                form
-                or (is_small and (type(function) in (Method, Attribute) or callables.is_pure(function)))
-                or needs_no_array
-            ):
-                return (
-                    self._foreign(function, args, kwargs)
-                    if others
-                    else self._in_numpy(function, args, kwargs, reals)
-                )
-        elif not is_lazy and not self._is_worth_recording(function, form, args, reals):
-            if all(isinstance(value, type | np.dtype) for value in others):
-                return self._in_numpy(function, args, kwargs, reals)
-            return self.fall_back(
-                function, args, kwargs, f"{name_of(function)} is given a {type(others[0]).__name__}"
-            )
-        if self.explaining:
-            self.source = user_source()
-        result = super().enter(function, form, args, kwargs)
-        if (
-            form
-            and form.role is Role.CREATES
-            and not is_lazy
-            and type(result) is Array
-            and result.size < self.small
-        ):
-            return self._in_numpy(function, args, kwargs, reals)
-        if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
-            self.flush()
-        return result
-
-    def _is_worth_recording(self, function: Any, form: Form, args: Sequence[Any], reals: list[Any]) -> bool:
-        if form.role is Role.VIEWS:
-            reals = (
-                [x for x in leaves(args[1]) if type(x) is np.ndarray]
-                if function in (operator.getitem, operator.setitem) and len(reals) > 1
-                else []
-            )
-        if not reals:
-            return form.role is Role.CREATES
-        if (
-            len(reals) == 2
-            and reals[0].shape != reals[1].shape
-            and reals[0].size * reals[1].size >= self.small
-        ):
-            if function in _READS or isinstance(
-                function, np.ufunc
-            ):  # they may broadcast to much more than either
-                return (
-                    math.prod(map(max, zip(*[(array.shape[::-1] + (1,) * 8)[:8] for array in reals])))
-                    >= self.small
-                )
-            if getattr(function, "__name__", "") == "outer":
-                return True
-        return max(array.size for array in reals) >= self.small
-
-    def _in_numpy(
-        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reals: list[Any]
-    ) -> Any:
-        """Run one of NumPy's own functions on real arrays, any of which it may write."""
-        if self.nodes and function not in _READS:
-            form = form_of(function)
-            written = reals[:1] if function in _STORES else [] if form and form.role is Role.VIEWS else reals
-            if any(map(self.reads, written)):
-                self.flush()
-        self.balance -= _HOOK_COST
-        return function(*args, **kwargs)
-
-    def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
-        result = self._foreign(function, args, kwargs)  # NumPy's own error comes first
-        if self.strict:
-            raise StrictError(f"{user_source()}: {reason}. Without strict=True, this part runs in NumPy.")
-        if self.explaining:
-            self.breaks[user_source(), reason] = None
-        return result
-
-    def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        self.flush()
-        self.balance -= _HOOK_COST
-        self.plain = True
-        try:
-            return self._plainly(function, args, kwargs)
-        finally:
-            self.plain = callables.errors_matter()
-
-    def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.has_lazy_arrays:
-            function, args, kwargs = realize((function, tuple(args), dict(kwargs)))
-        if function is super and not args:
-            args = callables.implicit_super_arguments()
-        return function(*args, **kwargs)
-
-    def realized(self, value: Any) -> Any:
-        return realize(value) if self.has_lazy_arrays else value
-
-    @property
-    def has_lazy_arrays(self) -> bool:
-        return self.has_run or bool(self.nodes)
-
-    has_run = False
-
-    @property
-    def is_wasted(self) -> bool:
-        """Whether plain NumPy would have been quicker, and have given the same bits."""
-        return self.balance <= 0 and self.exact and not self.strict
-
-    def flush(self) -> None:
-        if self.nodes:
-            self.has_run = True
-        super().flush()
-
-    def run(self, segment: Segment) -> list[Any]:
-        for node in segment.nodes:
-            if node.operands:
-                self.balance += int((node.region or node.layout).size) // _ELEMENTS_A_NANOSECOND - _NODE_COST
-                self.exact = self.exact and _is_exact(node)
-        if self.explaining:
-            sources, memories = [n.source for n in segment.nodes], [n.attr for n in segment.inputs]
-            self.stretches.append((segment.listing, sources, memories))
-        return super().run(segment)
-
-    # The other hooks
+    # Attributes and stores
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Array):
-            return (
-                getattr(self.real(owner), name)
-                if self.plain or owner.twin is not None
-                else array_attribute(owner, name)
-            )
+            if owner.owner.is_hidden and (self.plain or owner.twin is not None):
+                return getattr(owner.owner.real(owner), name)
+            return array_attribute(owner, name) if owner.owner.is_hidden else getattr(owner, name)
         if self.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
-        rule = callables.class_attribute(type(owner), name)
-        if (
-            type(rule) is property
-            and callables.is_users(rule.fget, self.package)
-            and not hasattr(owner, "__getattr__")
-        ):
+        kind = type(owner)
+        rule, has_fallback = class_attribute(kind, name), hasattr(kind, "__getattr__")
+        if type(rule) is property and callables.is_users(rule.fget, self.package) and not has_fallback:
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
-        is_simple = not hasattr(type(rule), "__get__") or type(rule) in (
-            types.FunctionType,
-            types.MemberDescriptorType,
-        )
-        if (
-            self.nodes
-            and (hasattr(type(owner), "__getattr__") or not is_simple)
-            and callables.package_of(type(owner)) not in ("builtins", "numpy", "collections")
-        ):
+        is_computed = has_fallback or (hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY)
+        if is_computed and self.nodes and callables.package_of(kind) not in _HARMLESS_PACKAGES:
             self.flush()
         return getattr(owner, name)
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> None:
-        rule = callables.class_attribute(type(owner), name)
-        is_simple = (
-            rule is None or type(rule) is types.MemberDescriptorType or not hasattr(type(rule), "__set__")
-        )
-        if (
-            self.plain
-            or isinstance(owner, Array)
-            or not is_simple
-            or type(type(owner).__setattr__) is types.FunctionType
-        ):
-            self._plainly(setattr, (owner, name, value), NO_KEYWORDS) if self.plain else self._foreign(
-                setattr, (owner, name, value), NO_KEYWORDS
-            )
+        rule = class_attribute(type(owner), name)
+        runs_code = hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType
+        runs_code = runs_code or type(class_attribute(type(owner), "__setattr__")) is types.FunctionType
+        if runs_code or isinstance(owner, Array):
+            self._foreign(setattr, (owner, name, value), NO_KEYWORDS)
         else:
-            setattr(owner, name, self.realized(value))
+            setattr(owner, name, self.stored(value, owner))
+
+    def stored(self, value: Any, holder: Any) -> Any:
+        """`value` as it may go into `holder`, which others can reach."""
+        return self.realized(value)
+
+    def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
+        return self.realized(value)
+
+    def store_cell(self, value: Any, is_enclosing: bool) -> Any:
+        return self.realized(value) if is_enclosing or self.realizer.has_seen_closure else value
+
+    # Loops and `with`
 
     def iterate(self, iterable: Any) -> Any:
-        return (
-            iterable
-            if self.plain or self._is_inert(iterable)
-            else self._stepping(self._foreign(iter, (iterable,), NO_KEYWORDS))
-        )
+        if type(iterable) in (range, np.ndarray) or self.plain:
+            return iterable
+        if not self._is_inert(iterable):
+            return _Steps(self, self._foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
+        may_hold_lazy_arrays = self.has_lazy_arrays and type(iterable) is not types.GeneratorType
+        return _Steps(self, iter(iterable), is_foreign=False) if may_hold_lazy_arrays else iterable
 
-    def _stepping(self, iterator: Iterator[Any]) -> Iterator[Any]:
-        """A foreign iterator may refill the very buffer that pending work reads."""
-        for item in iterator:
-            yield item
+    def repeat(self, scope: int | None, frame: types.FrameType) -> bool:
+        """Cut a long loop where it goes round. Tell one that gains nothing to drop its hooks."""
+        if self.plain:  # foreign code drains a generator, or `np.errstate` has NumPy do everything
+            return frame.f_code.co_name == "<genexpr>" and not self.has_lazy_arrays
+        may_drop = self.ledger.charge_round() and scope is not None and self.small > 0
+        if may_drop or len(self.nodes) >= LOOP_STRETCH:
             self.flush()
+        if not may_drop or not self.ledger.write_off():
+            return False
+        if self.explaining:
+            self.breaks[user_source(), TINY_LOOP] = None
+        if self.has_lazy_arrays:
+            replace_locals(frame, self.realizer)
+        self.plain, self._unhooked = True, scope
+        return True
 
-    def repeat(self, loop: Any) -> None:
-        if len(self.nodes) >= LOOP_STRETCH:
+    def resume(self, scope: int | None) -> bool:
+        if scope is None or scope != self._unhooked:
+            return False
+        self.plain, self._unhooked = callables.errors_matter(), None
+        return True
+
+    def manage(self, manager: Any, name: str, *args: Any) -> Any:
+        """Enter or leave a `with` block."""
+        method = getattr(type(manager), name)
+        if not isinstance(manager, np.errstate):
+            return self._foreign(method, (manager, *args), NO_KEYWORDS)
+        mattered = callables.errors_matter()
+        result = method(manager, *args)
+        if mattered != callables.errors_matter() and self is _active.get() and self._unhooked is None:
             self.flush()
-        if self.balance < _HOPELESS and not self.strict and not self.plain:
-            self.flush()
-            self.plain = True
+            self.plain = not mattered
+        return result
 
 
-def _is_pending(array: Array) -> bool:
-    return array.twin is None and (type(array) is Selection or array.cell.value.kind != "input")
+class _Steps:
+    """An iterator. A foreign one may refill the very buffer that pending work reads, and any other may hold
+    lazy arrays when its loop drops its hooks."""
 
+    def __init__(self, recording: Recording, iterator: Iterator[Any], is_foreign: bool) -> None:
+        self._recording, self._iterator, self._is_foreign = recording, iterator, is_foreign
 
-def _is_exact(node: Any) -> bool:
-    if node.kind == "map":
-        return OPS[node.attr].exact(node.operands[0].dtype) and node.attr not in ("square", "sqrt")
-    return node.kind in ("view", "update", "gather", "search") or (
-        node.kind == "reduce" and not reducers.rounds(node.attr[0], node.dtype)
-    )
+    def __iter__(self) -> _Steps:
+        return self
+
+    def __next__(self) -> Any:
+        recording = self._recording
+        if self._is_foreign and recording.nodes:
+            recording.flush()
+        return recording.realized(next(self._iterator)) if recording.plain else next(self._iterator)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)  # `yield from` looks for `send`, `throw` and `close`
 
 
 class _Manager:
-    """Lets a context manager's two methods run as foreign code."""
-
     def __init__(self, recording: Recording, manager: Any) -> None:
-        self.recording, self.manager = recording, manager
+        self._manage = functools.partial(recording.manage, manager)
 
     def __enter__(self) -> Any:
-        return self._run("__enter__")
+        return self._manage("__enter__")
 
     def __exit__(self, *details: Any) -> Any:
-        return self._run("__exit__", *details)
-
-    def _run(self, name: str, *args: Any) -> Any:
-        recording = self.recording
-        method = getattr(type(self.manager), name)
-        if isinstance(self.manager, np.errstate):
-            result = method(self.manager, *args)
-            if recording.plain != callables.errors_matter() and recording is _active.get():
-                recording.flush()
-                recording.plain = callables.errors_matter()
-            return result
-        return (recording._plainly if recording.plain else recording._foreign)(
-            method, (self.manager, *args), NO_KEYWORDS
-        )
+        return self._manage("__exit__", *details)
 
 
-_ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
-_OUR_MODULES = ("numfuse.arrays.array", "numfuse.tracing.lazy_values", __name__)
+# The hooks
 
 
-def _get_attribute(recording: Recording, owner: Any, name: str, *default: Any) -> Any:
-    try:
-        return recording.attribute(owner, name)
-    except AttributeError:
-        if default:
-            return default[0]
-        raise
+def _is_instance(_: Recording, value: Any, kinds: Any) -> bool:
+    is_hidden = isinstance(value, Array) and value.owner.is_hidden
+    return issubclass(real_type(value), kinds) if is_hidden else isinstance(value, kinds)
 
 
-_BUILTINS: dict[int, Any] = {
-    id(function): version
-    for function, version in {
-        isinstance: lambda _, value, kinds: (
-            issubclass(real_type(value), kinds) if isinstance(value, Array) else isinstance(value, kinds)
-        ),
-        type: lambda _, *args: real_type(args[0]) if len(args) == 1 else type(*args),
-        getattr: _get_attribute,
-        hasattr: lambda recording, owner, name: _get_attribute(recording, owner, name, math) is not math,
+def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> None:
+    object.__setattr__(owner, name, recording.stored(value, owner))
+
+
+_BUILTINS = callables.by_identity(
+    {
+        isinstance: _is_instance,
+        type: lambda _, *args, **kwargs: real_type(args[0]) if len(args) == 1 else type(*args, **kwargs),
+        getattr: callables.get_attribute,
+        hasattr: callables.has_attribute,
         setattr: Recording.store_attribute,
+        object.__setattr__: _set_directly,
         super: lambda _, *args: super(*args or callables.implicit_super_arguments()),
         np.errstate: lambda _, **modes: np.errstate(**modes),
-    }.items()
-}
+    }
+)
 
+# A generator may outlive the call that made it, and then runs with this one.
 _finished = Recording("")
-_finished.plain = _finished.has_run = True
+_finished.plain = _finished._has_run = True
 _active: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording", default=_finished)
 
 
 @functools.cache
 def _operator_hook(function: Any) -> Callable[..., Any]:
+    """These run for every operator, so the commonest operands take a short way."""
+    form = form_of(function)
+    is_arithmetic = function in READS and function is not operator.contains
+
     def binary(left: Any, right: Any) -> Any:
-        if type(left) in _SCALARS and type(right) in _SCALARS:
+        kind, other = type(left), type(right)
+        if kind in SCALARS and other in SCALARS:
             return function(left, right)
-        return _active.get().operate(function, (left, right))
+        recording = _active.get()
+        is_pending = kind is Array and left.owner is recording and left.cell.value.kind != "input"
+        if is_pending and is_arithmetic and (other in SCALARS or other is np.ndarray) and not recording.plain:
+            return recording.collect(function, form, (left, right), NO_KEYWORDS)
+        return recording.operate(function, (left, right))
 
     if function in (operator.setitem, operator.neg, operator.pos, operator.invert):
         return lambda *args: _active.get().operate(function, args)
@@ -455,20 +354,23 @@ def _same(left: Any, right: Any) -> bool:
     return left is right
 
 
-def _manage(manager: Any) -> Any:
-    return _Manager(_active.get(), manager) if hasattr(type(manager), "__enter__") else manager
+def _emit(value: Any) -> Any:
+    recording = _active.get()
+    return recording.realized(value) if recording.plain else value
 
 
 HOOKS = Hooks(
     call=lambda function, /, *args, **kwargs: _active.get().invoke(function, args, kwargs),
     load_attr=lambda owner, name: _active.get().attribute(owner, name),
     store_attr=lambda value, owner, name: _active.get().store_attribute(owner, name, value),
-    store_outside=lambda value: _active.get().realized(value),
-    store_enclosed=lambda value: _active.get().realized(value),
+    store_global=lambda value, name: _active.get().store_global(value, name, sys._getframe(1).f_globals),
+    store_cell=lambda value, is_enclosing: _active.get().store_cell(value, is_enclosing),
     same=_same,
-    manage=_manage,
-    repeat=lambda loop: _active.get().repeat(loop),
+    manage=lambda manager: _Manager(_active.get(), manager) if hasattr(manager, "__enter__") else manager,
+    repeat=lambda site, scope: _active.get().repeat(scope, sys._getframe(1)),
+    resume=lambda scope: _active.get().resume(scope),
     operate=_operator_hook,
     iterate=lambda iterable: _active.get().iterate(iterable),
+    emit=_emit,
     forget=lambda value: None if isinstance(value, Array) else value,
 )

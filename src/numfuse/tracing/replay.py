@@ -38,7 +38,6 @@ class Variant(NamedTuple):
     order: list[int]  # where each input of the tape is, among the arrays' sizes and then the indices
     program: Program | None  # None if the trace ended in a restart
     views: list[Layout]
-    mode: str = "replay"
 
 
 class Binding(NamedTuple):
@@ -47,7 +46,6 @@ class Binding(NamedTuple):
     native: Callable[..., Any]
     indices: tuple[int, ...] | None
     views: Sequence[Any]
-    mode: str
 
 
 class Draft(NamedTuple):
@@ -71,9 +69,8 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     segments = list_segments(tracer.stretches, wanted)
     used = {node for segment in segments for node in segment.inputs}
     constants = [node for node in tracer.constants if node in used]
-    scalars = list(
-        dict.fromkeys(n for segment in segments for n in segment.scalars if type(n.attr) is Symbol)
-    )
+    used_scalars = dict.fromkeys(node for segment in segments for node in segment.scalars)
+    scalars = [node for node in used_scalars if type(node.attr) is Symbol]
     arrays = [*(node for _, _, node in tracer.arrays), *constants]
     device = tracer.device
     memories = [copies.mirror(device, node.attr) if device else node.attr for node in constants]
@@ -85,30 +82,30 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
     count = len(template.results)
     lines = [
-        "native, indices, views, _ = latest[0]",
+        "native, indices, views = latest[0]",
         f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
         "if results is MISS:",
         f"    binding = bind({_arrays(tracer)}, {_indices(tracer)})",
         "    if binding is None: return otherwise(args, kwargs)",
-        "    native, indices, views, _ = binding",
+        "    native, indices, views = binding",
         f"    results = {call}",
-        "    if results is MISS: return run['record'](args, kwargs)",  # arrays overlap, or are read-only
+        "    if results is MISS: return record(args, kwargs)",  # arrays overlap, or are read-only
         f"[{', '.join(f'r{k}' for k in range(count))}] = results" if count != 1 else "r0 = results",
         *template.lines,
         f"return {returned}",
     ]
-    variant = _variant(tracer, link(segments, signature, tracer.tape, device), template.views, "replay")
+    variant = _variant(tracer, link(segments, signature, tracer.tape, device), template.views)
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
 
 
-def draft_restart(tracer: Tracer, mode: str) -> Draft:
+def draft_restart(tracer: Tracer) -> Draft:
     """Where the guards so far hold, another trace would end in the same way."""
     lines = [
         f"binding = bind({_arrays(tracer)}, {_indices(tracer)})",
-        "return otherwise(args, kwargs) if binding is None else run[binding.mode](args, kwargs)",
+        "return otherwise(args, kwargs) if binding is None else record(args, kwargs)",
     ]
     source = _function(tracer.script.only_guards(lines[0]), lines)
-    return Draft(source, tracer.script.constants, _variant(tracer, None, [], mode), [])
+    return Draft(source, tracer.script.constants, _variant(tracer, None, []), [])
 
 
 def _arrays(tracer: Tracer) -> str:
@@ -119,10 +116,10 @@ def _indices(tracer: Tracer) -> str:
     return f"({''.join(f'{name}, ' for name in tracer.indices)})"
 
 
-def _variant(tracer: Tracer, program: Program | None, views: list[Layout], mode: str) -> Variant:
+def _variant(tracer: Tracer, program: Program | None, views: list[Layout]) -> Variant:
     kinds = tuple(_kind(node.attr) for _, _, node in tracer.arrays)
     slots = [slot for slot in tracer.tape.inputs if slot not in tracer.index_slots] + tracer.index_slots
-    return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views, mode)
+    return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views)
 
 
 def _kind(memory: Any) -> tuple[Any, ...]:
@@ -169,20 +166,11 @@ class _Template:
     def _container(self, value: Any) -> str:
         constant = self.tracer.script.constant
         if type(value) is dict:
-            return (
-                "{" + ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items()) + "}"
-            )
+            items = ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
+            return f"{{{items}}}"
         if type(value) is Proxy:
-            real = value._real
-            slots = [
-                n for n in dir(type(real)) if type(getattr(type(real), n, None)) is types.MemberDescriptorType
-            ]
-            names = [
-                *getattr(real, "__dict__", ()),
-                *(n for n in slots if hasattr(real, n) and n != "__dict__"),
-            ]
-            state = self._container({name: object.__getattribute__(real, name) for name in names})
-            return f"{constant(_instance)}({constant(type(real))}, {state})"
+            state = self._container(_state_of(value._real))
+            return f"{constant(_instance)}({constant(type(value._real))}, {state})"
         if type(value) not in (list, tuple) and not is_named_tuple(value):
             self.tracer.restart(f"it returns a {type(value).__name__}")
         items = "".join(f"{self.spell(item)}, " for item in value)
@@ -213,7 +201,7 @@ class _Template:
         self.views.append(layout)
         constant = self.tracer.script.constant
         arguments = f"{self._memories[cell]}, views[{len(self.views) - 1}], {constant(array.dtype)}"
-        writeable = array.writeable or (cell.fixed and not node_writeable(self.tracer, cell))
+        writeable = array.writeable or (cell.fixed and not _came_writeable(self.tracer, cell))
         return f"{constant(view_of)}({arguments}, {writeable})" + "[()]" * array.scalar
 
     def _resident(self, array: Array, home: str) -> str:
@@ -233,8 +221,15 @@ class _Template:
         return f"{home}.view({self._owned[cell]}, {details})"
 
 
-def node_writeable(tracer: Tracer, cell: Cell) -> bool:
+def _came_writeable(tracer: Tracer, cell: Cell) -> bool:
     return next(array.writeable for _, array, _ in tracer.arrays if array.cell is cell)
+
+
+def _state_of(instance: Any) -> dict[str, Any]:
+    kind = type(instance)
+    slots = [name for name in dir(kind) if type(getattr(kind, name, None)) is types.MemberDescriptorType]
+    filled = [name for name in slots if hasattr(instance, name) and name != "__dict__"]
+    return {name: getattr(instance, name) for name in (*getattr(instance, "__dict__", ()), *filled)}
 
 
 def _instance(kind: Any, state: dict[str, Any]) -> Any:
@@ -247,16 +242,14 @@ def _instance(kind: Any, state: dict[str, Any]) -> Any:
 class Replay:
     """The traces of a function that have the same source, and so differ only in their arrays."""
 
-    def __init__(
-        self, draft: Draft, otherwise: Runner, run: dict[str, Runner], counted: Callable[..., Any]
-    ) -> None:
+    def __init__(self, draft: Draft, otherwise: Runner, record: Runner, counted: Callable[..., Any]) -> None:
         self.source, self.constants = draft.source, list(draft.constants)
         self.variants: deque[Variant] = deque([draft.variant], maxlen=_VARIANTS)
         self._bindings: Cache[Binding] = Cache(_BINDINGS)
-        self._latest = [Binding(_always_miss, None, (), "")]
+        self._latest = [Binding(_always_miss, None, ())]
         self._counted = counted
         namespace = {f"c{number}": value for number, value in enumerate(self.constants)}
-        namespace |= {"MISS": MISS, "latest": self._latest, "bind": self._bind, "run": run}
+        namespace |= {"MISS": MISS, "latest": self._latest, "bind": self._bind, "record": record}
         exec(compile(self.source, GENERATED, "exec"), namespace)
         self.call = namespace["make"](otherwise)
         self.attempt = namespace["make"](_always_miss)
@@ -277,15 +270,15 @@ class Replay:
             kinds = tuple(map(_kind, arrays))
             sizes = [*[size for array in arrays for size in array.shape + array.strides], *map(int, indices)]
             for variant in tuple(self.variants):
-                if (
-                    variant.kinds == kinds
-                    and (values := variant.tape.run([sizes[k] for k in variant.order])) is not None
-                ):
+                values = (
+                    variant.tape.run([sizes[k] for k in variant.order]) if variant.kinds == kinds else None
+                )
+                if values is not None:
                     break
             else:
                 return None
             native = self._counted(variant.program.bind, values) if variant.program else _always_miss
             views = [resolved(view, values) for view in variant.views]
-            binding = self._bindings.put(key, Binding(native, indices, views, variant.mode))
+            binding = self._bindings.put(key, Binding(native, indices, views))
         self._latest[0] = binding
         return binding

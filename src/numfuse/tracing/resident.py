@@ -13,8 +13,6 @@ import numpy as np
 
 from numfuse.arrays.eager import Eager, find_owner, watcher
 from numfuse.arrays.forms import Form, Role
-from numfuse.errors import StrictError
-from numfuse.frames import user_source
 from numfuse.graph.listing import Segment
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
@@ -25,6 +23,7 @@ class ResidentRecording(Recording):
     def __init__(self, home: Eager, package: str, strict: bool, explaining: bool) -> None:
         super().__init__(package, strict, explaining)
         self.home, self.device = home, home.device
+        self.small = 0
 
     def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.home.flush()
@@ -53,10 +52,7 @@ class ResidentRecording(Recording):
 
     def saw_segment(self, segment: Segment) -> None:
         if self.explaining:
-            sources, memories = [n.source for n in segment.nodes], [n.attr for n in segment.inputs]
-            self.stretches.append((segment.listing, sources, memories))
+            super().saw_segment(segment)
 
     def saw_break(self, reason: str) -> None:
-        if self.strict:
-            raise StrictError(f"{user_source()}: {reason}. Without strict=True, this part runs in NumPy.")
-        self.breaks[user_source(), reason] = None
+        self.note_break(reason)

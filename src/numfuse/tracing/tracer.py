@@ -6,7 +6,7 @@ It is a whitelist. Whatever is not known to be pure ends the attempt, and the ca
 from __future__ import annotations
 
 import functools
-import math
+import inspect
 import operator
 import sys
 import types
@@ -20,7 +20,7 @@ from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
 from numfuse.arrays.symbols import NUMBERS, Symbol, peek, pin
-from numfuse.frames import in_try, user_source
+from numfuse.frames import has_handlers, in_try, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.listing import list_segments
 from numfuse.graph.nodes import Node
@@ -65,9 +65,7 @@ class Tracer(ObjectTracer):
             script.require(f"{state} is {script.constant(callables.error_state())} or not {matters}()")
             arguments = self.adopt_items(args, "args"), self.adopt_dict(kwargs, "kwargs")
             result = self.invoke(self.adopt(function, script.constant(function)), *arguments)
-            if self.stopped or any(
-                cell == types.CellType() or cell.cell_contents is not old for cell, old in self.closures
-            ):
+            if self.stopped or any(_is_changed(cell, old) for cell, old in self.closures):
                 self.restart("it assigns to a variable of an enclosing function")
             self.cut()
             return result
@@ -99,28 +97,31 @@ class Tracer(ObjectTracer):
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
         if kind is types.FunctionType and callables.is_users(function, self.package):
-            twin = callables.with_hooks(function, HOOKS)
-            if twin is None:
-                self.restart(f"{name_of(function)} cannot be instrumented", "record")
-            self.literals.update(map(id, twin.__code__.co_consts))
-            return twin(*args, **kwargs)
-        if isinstance(function, Proxy) or (
-            kind is types.FunctionType
-            and callables.package_of(function) == "numfuse"
-            and id(function) not in self.paths
-        ):
+            return self._run_hooked(function, args, kwargs)
+        is_ours = kind is types.FunctionType and callables.package_of(function) == "numfuse"
+        if isinstance(function, Proxy) or (is_ours and id(function) not in self.paths):  # a stand-in's method
             return function(*args, **kwargs)
-        if (builtin := _BUILTINS.get(id(function))) is not None:
+        if builtin := _BUILTINS.get(id(function)):
             return builtin(self, *args, **kwargs)
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
             return self.evaluate(function, *args, **kwargs)
-        if callables.is_transparent(function) or _is_simple_class(function):
+        is_class = isinstance(function, type)
+        if callables.is_transparent(function) or (is_class and callables.is_simple_class(function)):
             return self._transparent(function, args, kwargs)
-        if isinstance(function, type) and (
-            function is types.SimpleNamespace or self.is_plain_class(function)
+        if function is types.SimpleNamespace or (
+            is_class and callables.is_plain_class(function, self.package)
         ):
             return self.instantiate(function, args, kwargs)
         return self._library(function, *self.unwrapped((tuple(args), dict(kwargs))))
+
+    def _run_hooked(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        twin, code = callables.with_hooks(function, HOOKS), function.__code__
+        if twin is None:
+            self.restart(f"{name_of(function)} looks at its own frame, or matches on types")
+        if code.co_flags & inspect.CO_GENERATOR and has_handlers(code):  # they could run at any later time
+            self.restart("a generator has a `try` or `with` block")
+        self.literals.update(map(id, twin.__code__.co_consts))
+        return twin(*args, **kwargs)
 
     def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if function in callables.CALL_BACK or getattr(function, "__name__", None) == "sort":
@@ -194,9 +195,8 @@ class Tracer(ObjectTracer):
             items = "".join(f"{self.spell(item)}, " for item in value)
             return f"({items})" if type(value) is tuple else f"[{items}]"
         if type(value) is dict:
-            return (
-                "{" + ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items()) + "}"
-            )
+            items = ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
+            return f"{{{items}}}"
         if type(value) is slice or is_named_tuple(value):
             return self.script.constant(self._pinned(value))
         return value.name if type(value) is Symbol else self.script.constant(value)
@@ -206,9 +206,8 @@ class Tracer(ObjectTracer):
 
     def pin(self, symbol: Symbol) -> Any:
         value, script = symbol.value, self.script
-        if isinstance(value, int | np.integer) or (
-            value == value and value != 0 and value.imag == 0 and not np.iscomplexobj(value)
-        ):
+        is_ordinary_float = not np.iscomplexobj(value) and value == value and value != 0
+        if isinstance(value, int | np.integer) or is_ordinary_float:
             script.require(f"{symbol.name} == {script.constant(value)}")
         else:  # NaN is unequal to itself, and the two zeros are equal
             script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
@@ -242,6 +241,8 @@ class Tracer(ObjectTracer):
 
     def repeat(self, loop: Any) -> None:
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
+        if reason := self._budget.spend_round():
+            self.restart(reason)
         if len(self.nodes) >= LOOP_STRETCH:
             self.cut()
             self._cut_loop = loop
@@ -252,8 +253,8 @@ class Tracer(ObjectTracer):
     def cut(self) -> None:
         if self.nodes:
             self.stretches.append(self.nodes)
-            if verdict := self._budget.spend(self.nodes):
-                self.restart(*verdict)
+            if reason := self._budget.spend(self.nodes):
+                self.restart(reason)
         self.nodes, self.cells = [], []
 
     def real(self, array: Array) -> Any:
@@ -265,17 +266,7 @@ class Tracer(ObjectTracer):
         """The values of an array that is made of constants alone, read-only."""
         if isinstance(array, Selection):
             return self._known(array.values, reason)[self._known(array.mask, reason)]
-        node, layout = array.cell.value, array.layout
-        if (
-            array.scalar
-            and node.attr == "cast"
-            and node.operands[0].kind == "view"
-            and node.operands[0].dtype == node.dtype
-        ):
-            node, layout = (
-                node.operands[0].operands[0],
-                node.operands[0].where,
-            )  # one of many elements, probably
+        node, layout = _element_of(array)
         if node not in self._values:
             self._values[node] = node.attr if node in self.constants else self._compute(node, reason)
         shape, strides = (tuple(map(int, sizes)) for sizes in layout[:2])
@@ -287,9 +278,8 @@ class Tracer(ObjectTracer):
         if not segments or len(self._values) > _MOST_EVALUATIONS or self.effects:
             self.restart(reason)
         (segment,) = segments
-        if not set(segment.inputs) <= set(self.constants) or any(
-            type(s.attr) is Symbol for s in segment.scalars
-        ):
+        has_symbols = any(type(scalar.attr) is Symbol for scalar in segment.scalars)
+        if has_symbols or not set(segment.inputs) <= set(self.constants):
             self.restart(reason)
         listing = segment.listing.with_sizes(int, int)
         graph = listing.graph()
@@ -309,23 +299,18 @@ _DIRECT_OPERANDS = frozenset({Array, Symbol, slice, *PLAIN})
 _PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, *INDEX_TRICKS)
 
 
-def _is_simple_class(function: Any) -> bool:
-    """A named tuple, or one of Python's exceptions."""
-    if not isinstance(function, type):
-        return False
-    generated = getattr(function.__new__, "__module__", "") or ""
-    return generated.startswith("namedtuple_") or (
-        issubclass(function, Exception) and function.__module__ == "builtins"
-    )
+def _is_changed(cell: types.CellType, old: Any) -> bool:
+    return not any(contents is old for contents in callables.contents_of(cell))
 
 
-def _get_attribute(tracer: Tracer, owner: Any, name: str, *default: Any) -> Any:
-    try:
-        return tracer.attribute(owner, name)
-    except AttributeError:
-        if default:
-            return default[0]
-        raise
+def _element_of(array: Array) -> tuple[Node, Layout]:
+    """The array that a scalar was read from, and where: its other elements then need no run of their own."""
+    node = array.cell.value
+    if array.scalar and node.kind == "map" and node.attr == "cast":
+        (source,) = node.operands
+        if source.kind == "view" and source.dtype == node.dtype:
+            return source.operands[0], source.where
+    return node, array.layout
 
 
 class _ErrorState:
@@ -342,21 +327,20 @@ class _ErrorState:
         pass
 
 
-_BUILTINS: dict[int, Any] = {
-    id(function): version
-    for function, version in {
+_BUILTINS = callables.by_identity(
+    {
         isinstance: lambda tracer, value, kinds: issubclass(tracer.type_of(value), kinds),
         type: Tracer.type_of,
         callable: lambda tracer, value: "__call__" in dir(tracer.type_of(value)),
-        getattr: _get_attribute,
-        hasattr: lambda tracer, owner, name: _get_attribute(tracer, owner, name, math) is not math,
+        getattr: callables.get_attribute,
+        hasattr: callables.has_attribute,
         setattr: Tracer.store_attribute,
         object.__setattr__: functools.partial(Tracer.store_attribute, direct=True),
         object.__init__: lambda tracer, instance: None,
         super: lambda tracer, *args: Super(*args or callables.implicit_super_arguments()),
         np.errstate: _ErrorState,
-    }.items()
-}
+    }
+)
 
 
 def _tracer() -> Tracer:
@@ -382,11 +366,10 @@ HOOKS = Hooks(
     call=lambda function, /, *args, **kwargs: _tracer().invoke(function, args, kwargs),
     load_attr=lambda owner, name: _tracer().attribute(owner, name),
     store_attr=lambda value, owner, name: _tracer().store_attribute(owner, name, value),
-    store_outside=lambda value: _tracer().restart("it changes a global or an attribute"),
-    store_enclosed=lambda value: value,  # the cells are copies, which are compared afterwards
+    store_global=lambda value, name: _tracer().restart("it changes a global or an attribute"),
     same=lambda left, right: _tracer().same(left, right),
     manage=_manage,
-    repeat=lambda loop: _tracer().repeat(loop),
+    repeat=lambda site, scope: _tracer().repeat(site),
     load_global=_load_global,
     handle=lambda _: _tracer().restart("an exception is raised inside `try` or `with`"),
 )

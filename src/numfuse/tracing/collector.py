@@ -1,0 +1,207 @@
+"""The half of record mode that faces libraries: each call is collected for a kernel, or else run at once.
+
+Real arrays stay real, and their memory is always up to date, since a write to it lands at once. So the only
+pending work is the reading of it, which is finished before anything else can write there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
+from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current, is_on_host
+from numfuse.errors import Source, StrictError
+from numfuse.frames import call_as_user, user_source
+from numfuse.graph.listing import Listing, Segment
+from numfuse.nested import PLAIN, leaves, map_nested
+from numfuse.ops.dtypes import SUPPORTED
+from numfuse.tracing import callables
+from numfuse.tracing.budget import SMALL, Ledger
+from numfuse.tracing.instrument import IN_PLACE_OPERATORS, READING_OPERATORS
+from numfuse.tracing.lazy_values import Realizer
+
+SCALARS = PLAIN | {dtype.type for dtype in SUPPORTED}
+READS = frozenset(READING_OPERATORS)
+STORES = frozenset({operator.setitem, *IN_PLACE_OPERATORS})
+_SUBSCRIPTS = (operator.getitem, operator.setitem)
+
+
+class Collector(Recorder):
+    def __init__(self, strict: bool, explaining: bool) -> None:
+        super().__init__()
+        self.strict, self.explaining = strict, explaining
+        self.small = 0 if strict else SMALL  # elements, below which NumPy does an operation
+        self.plain = False  # NumPy does everything: foreign code is running, or recording does not pay
+        self.ledger = Ledger()
+        self.realizer = Realizer()
+        self.breaks: dict[tuple[Source, str], None] = {}  # when explaining
+        self.stretches: list[tuple[Listing, list[Source], list[Any]]] = []  # when explaining
+        self._has_run = False
+
+    @property
+    def is_wasted(self) -> bool:
+        """Whether plain NumPy would have been quicker, and have given the same bits."""
+        return self.ledger.is_wasted and self.small > 0
+
+    # Choosing
+
+    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.plain or current.get(None) is not self:
+            return self._plainly(function, args, kwargs)
+        reals: list[Any] = []
+        others: list[Any] = []
+
+        def sort(value: Any) -> Any:
+            if type(value) in SCALARS:
+                return value
+            if isinstance(value, Array) and value.owner is self and not is_pending(value):
+                value = self.handed_out(value)
+            if type(value) not in SCALARS and not isinstance(value, type | np.dtype):
+                (reals if type(value) in REAL_ARRAYS else others).append(value)
+            return value
+
+        args = [map_nested(value, sort) for value in args]
+        kwargs = kwargs and map_nested(dict(kwargs), sort)
+        lazy = [value for value in others if isinstance(value, Array)]
+        is_lazy = bool(lazy)
+        if visible := [array.owner for array in lazy if not array.owner.is_hidden]:
+            return self._foreign(visible[0].call, (function, tuple(args), dict(kwargs)), {})
+        is_numpys = form is not None and form.role is Role.OPAQUE and self.device is None
+        if is_numpys or (form is None and not is_lazy and self._is_trivial(function, reals)):
+            if others:  # no kernel is lost, so it is no break
+                return self._foreign(function, args, kwargs)
+            return self._in_numpy(function, args, kwargs, reals)
+        if form and not is_lazy and not self._is_worth_recording(function, form, args, reals):
+            if not others or form.role is Role.CREATES:
+                return self._in_numpy(function, args, kwargs, reals)
+            reason = f"{name_of(function)} is given a {type(others[0]).__name__}"
+            return self.fall_back(function, args, kwargs, reason)
+        result = self.collect(function, form, args, kwargs)
+        is_made = form and form.role is Role.CREATES and not is_lazy and type(result) is Array
+        if is_made and result.size < self.small:
+            return self._in_numpy(function, args, kwargs, reals)
+        return result
+
+    def collect(
+        self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Run the lazy form, and then whatever cannot wait."""
+        if self.explaining:
+            self.source = user_source()
+        result = Recorder.enter(self, function, form, args, kwargs)
+        if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
+            self.flush()
+        return result
+
+    def _is_trivial(self, function: Any, reals: list[Any]) -> bool:
+        """Whether it is one of NumPy's own functions, on small arrays or none."""
+        is_numpys = type(function) in (Method, Attribute) or callables.is_pure(function)
+        return is_numpys and all(array.size < self.small for array in reals)
+
+    def _is_worth_recording(self, function: Any, form: Form, args: Sequence[Any], reals: list[Any]) -> bool:
+        if form.role is Role.VIEWS:  # free, unless it has index arrays
+            has_indices = function in _SUBSCRIPTS and len(reals) > 1
+            reals = [index for index in leaves(args[1]) if type(index) is np.ndarray] if has_indices else []
+        if not reals:
+            return form.role is Role.CREATES
+        if len(reals) == 2 and getattr(function, "__name__", "") == "outer":
+            return reals[0].size * reals[1].size >= self.small
+        if function in READS or isinstance(function, np.ufunc):
+            return broadcast_size(*reals) >= self.small
+        return max(array.size for array in reals) >= self.small
+
+    # Running at once
+
+    def _in_numpy(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reals: list[Any]
+    ) -> Any:
+        """Run one of NumPy's own functions on real arrays, any of which it may write."""
+        if self.nodes and function not in READS:
+            form = form_of(function)
+            only_views = form is not None and form.role is Role.VIEWS
+            written = reals[:1] if function in STORES else [] if only_views else reals
+            if any(map(self.reads, written)):
+                self.flush()
+        self.ledger.charge_call()
+        return function(*args, **kwargs)
+
+    def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        result = self._foreign(function, args, kwargs)  # NumPy's own error comes first
+        self.note_break(reason)
+        return result
+
+    def note_break(self, reason: str) -> None:
+        if self.strict:
+            raise StrictError(f"{user_source()}: {reason}. Without strict=True, this part runs in NumPy.")
+        if self.explaining:
+            self.breaks[user_source(), reason] = None
+
+    def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run code that may do anything, with no work pending and no lazy array in its sight."""
+        if self.plain:
+            return self._plainly(function, args, kwargs)
+        self.flush()
+        self.ledger.charge_call()
+        self.plain = True
+        try:
+            return self._plainly(function, args, kwargs)
+        finally:
+            self.plain = callables.errors_matter()
+
+    def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.has_lazy_arrays:
+            function, args, kwargs = self.realizer((function, tuple(args), dict(kwargs)))
+        if function is super and not args:
+            args = callables.implicit_super_arguments()
+        elif callables.looks_at_its_caller(function):
+            return call_as_user(function, args, kwargs, self.realized)
+        return function(*args, **kwargs)
+
+    # Values
+
+    @property
+    def has_lazy_arrays(self) -> bool:
+        return self._has_run or bool(self.nodes)
+
+    def realized(self, value: Any) -> Any:
+        return self.realizer(value) if self._has_run or self.nodes else value
+
+    def value(self, array: Array) -> Any:
+        if is_pending(array):
+            try:
+                self.note_break("it needs the values of an array")
+            except StrictError as error:
+                raise PastForm(error) from None
+        return super().value(array)
+
+    def flush(self) -> None:
+        if self.nodes or self.inputs or self.checks:
+            self._has_run = True
+            super().flush()
+
+    def run(self, segment: Segment) -> list[Any]:
+        self.ledger.credit(segment)
+        if self.explaining:
+            self.saw_segment(segment)
+        return super().run(segment)
+
+    def saw_segment(self, segment: Segment) -> None:
+        sources, memories = [n.source for n in segment.nodes], [n.attr for n in segment.inputs]
+        self.stretches.append((segment.listing, sources, memories))
+
+
+def is_pending(array: Array) -> bool:
+    return array.twin is None and (type(array) is Selection or not is_on_host(array))
+
+
+def broadcast_size(*arrays: Any) -> int:
+    extents = itertools.zip_longest(*[array.shape[::-1] for array in arrays], fillvalue=1)
+    return math.prod(map(max, extents))
