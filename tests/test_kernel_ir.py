@@ -68,6 +68,8 @@ def calls_by_operands():
         calls[t,] += [(name, t) for name in ("erf", "erfc", "ndtr", "expit", "gammaln")]
         calls[t, t].append(("xlogy", t))
     calls[F32, F32].append(("complex", C64))
+    calls[F32,].append(("to_bfloat16", np.dtype("u2")))
+    calls[np.dtype("u2"),].append(("from_bfloat16", F32))
     return calls
 
 

@@ -10,6 +10,7 @@ from elementwise import (
     TARGETS,
     apply_op,
     assert_nowhere,
+    available_levels,
     compile_elementwise,
     differing,
     edge_values,
@@ -215,3 +216,21 @@ def test_a_scalar_operand_gives_what_a_packet_of_it_gives(name, dtype):
     three = np.full_like(x, 3)
     expected = [apply_op(name, x, three), apply_op(name, three, x)]
     assert not differing(np.array(compile_elementwise(expand, [dtype])(x)), np.array(expected)).any()
+
+
+@pytest.mark.parametrize("level", available_levels())
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_constant_whole_powers_agree_with_the_general_power(dtype, level):
+    exponents = [-64, -7, -2, 3, 5, 6, 12, 33]
+    rng = np.random.default_rng(0)
+    x = np.concatenate(
+        [edge_values(dtype), random_bits(rng, dtype, 500), rng.uniform(-3, 3, 500).astype(dtype)]
+    )
+
+    def powers(base):
+        return [OPS["power"].expand([base, base.like(n)], dtype) for n in exponents]
+
+    for n, actual in zip(exponents, compile_elementwise(powers, [dtype], level)(x)):
+        expected = apply_op("power", x, np.full_like(x, n), level=level)
+        neighbours = np.nextafter(expected, actual)
+        assert_nowhere(differing(actual, expected) & (actual != neighbours), n, [x], actual, expected)

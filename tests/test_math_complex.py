@@ -33,7 +33,9 @@ ORACLES = {
     "square": lambda z: z * z,
     "reciprocal": lambda z: 1 / z,
     "absolute": abs,
+    "log2": lambda z: mp.log(z, 2),
 }
+ORACLES |= {f"arc{name}": getattr(mp, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 FUNCTIONS = [
     op.name for op in OPS.values() if "c" in op.rules and not op.exact(C128) and op.name != "float_power"
 ]
@@ -79,7 +81,7 @@ def arguments(name, dtype, count=60, seed=0):
 @functools.cache
 def truth(name, dtype):
     operands, oracle = arguments(name, dtype), ORACLES.get(name) or getattr(mp, name)
-    with mp.workprec(160):
+    with mp.workprec(2400 if name.startswith("arc") else 160):
         exact = np.array([oracle(*(mp.mpc(complex(z)) for z in point)) for point in zip(*operands)])
     finite = abs(exact) < float(np.finfo(dtype).max)
     return [operand[finite] for operand in operands], exact[finite]

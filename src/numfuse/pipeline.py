@@ -13,15 +13,12 @@ from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
 from numfuse.graph.nodes import Graph
 from numfuse.graph.sizes import Tape
+from numfuse.schedule.cpu_tasks import cut_for_cpu
 from numfuse.schedule.exprs import Exprs
-from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import merge_nests
-from numfuse.schedule.nests import HostStep, Nest, Step
 from numfuse.schedule.placement import place
-from numfuse.schedule.plan import Launch, Plan, plan_buffers
-from numfuse.schedule.snapshots import repack
+from numfuse.schedule.plan import Plan, plan_buffers
 from numfuse.schedule.stages import build_stages
-from numfuse.schedule.tasks import cut_into_tasks
 
 if TYPE_CHECKING:  # the GPU's passes are imported on first use, which keeps `import numfuse` quick
     from numfuse.backends.gpu.device import Gpu
@@ -40,18 +37,12 @@ def schedule(graph: Graph, device: Gpu | None = None) -> Plan:
     kept = {buffers[node] for node in graph.outputs}
     merged = merge_nests(stages, kept, exprs)
     if device is None:
-        steps = [launch for step in merged for launch in _cut_for_cpu(step, exprs)]
+        steps = cut_for_cpu(merged, kept, exprs)
     else:
         from numfuse.schedule.gpu_tasks import cut_for_gpu
 
         steps = cut_for_gpu(graph, merged, kept, exprs, device.driver.target.limits)
     return plan_buffers(graph, steps, buffers)
-
-
-def _cut_for_cpu(step: Step, exprs: Exprs) -> list[Launch | HostStep]:
-    if not isinstance(step, Nest):
-        return [step]
-    return [Launch.of(cut_into_tasks(simplify_loops(nest, exprs), exprs)) for nest in repack(step, exprs)]
 
 
 class Planner:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -40,7 +40,7 @@ class KernelBuilder:
     def __init__(self, features: Features) -> None:
         self.features = features
         self._scopes = [_Scope(0)]
-        self._scratch_count = 0
+        self._scratches: dict[Hashable, int] = {}
         self.active: Value | None = None  # the lanes that hold real data; the others need no rare path
 
     def finish(self, name: str, threads: int = 1) -> Kernel:
@@ -60,6 +60,10 @@ class KernelBuilder:
                 bits = np.array(number, dtype).tobytes()
         return self._pure("const", dtype, 1, (), bits)
 
+    def number(self, value: Value) -> Any:
+        instr = cast(Instr, value)
+        return instr.number if instr.op == "const" else None
+
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.const(number, I64)
 
@@ -73,6 +77,8 @@ class KernelBuilder:
         return self._pure("thread", I64, 1, ())
 
     def emit(self, op: str, dtype: DType, *operands: Any, attr: Any = None) -> Value:
+        if operands[0].dtype is BOOL and (folded := self._fold_condition(op, *operands)) is not None:
+            return folded
         lanes = operands[0].lanes
         for operand in operands:
             if operand.lanes != lanes:
@@ -82,6 +88,16 @@ class KernelBuilder:
         if dtype is I64 and op in _INDEX_FOLDS and (folded := self._fold_index(op, *operands)) is not None:
             return folded
         return self._pure(op, dtype, lanes, operands, attr)
+
+    def _fold_condition(self, op: str, *operands: Instr) -> Value | None:
+        if op == "select" and operands[0].op == "const":
+            return operands[1] if operands[0].number else operands[2]
+        if op == "xor" and operands[0].op == operands[1].op == "const":
+            return self.const(operands[0].number != operands[1].number, BOOL)
+        for one, other in (operands, operands[::-1]) if op in ("and", "or") else ():
+            if one.op == "const":
+                return other if one.number == (op == "and") else one
+        return None
 
     def _fold_index(self, op: str, left: Instr, right: Instr) -> Value | None:
         if left.op == right.op == "const":
@@ -123,9 +139,10 @@ class KernelBuilder:
     def buffer(self, position: int, dtype: DType, *, written: bool, unit: int | None = None) -> Value:
         return self._pure("buffer", dtype, 1, (), Memory(position, unit or dtype.itemsize, written))
 
-    def scratch(self, length: Value, dtype: DType) -> Value:
-        self._scratch_count += 1
-        return self._pure("scratch", dtype, 1, (length,), Memory(self._scratch_count, dtype.itemsize, True))
+    def scratch(self, length: Value, dtype: DType, name: Hashable = None) -> Value:
+        """New memory, unless an earlier call had the same `name`."""
+        position = self._scratches.setdefault(object() if name is None else name, len(self._scratches) + 1)
+        return self._pure("scratch", dtype, 1, (length,), Memory(position, dtype.itemsize, True))
 
     def load(self, buffer: Value, index: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         """Load consecutive elements, or gather them if `index` is a packet."""

@@ -29,8 +29,11 @@ class Accumulators:
         identities = [reducers.identity(self.builder, row.attr[0], row.dtype) for row in self.rows]
         return mapped(identities, lambda value: self.builder.splat(value, lanes))
 
-    def combine(self, left: Partials, right: Partials, mask: Value | None = None) -> Partials:
-        both = [reducers.combine(row.attr[0], row.dtype, a, b) for row, a, b in zip(self.rows, left, right)]
+    def combine(
+        self, left: Partials, right: Partials, mask: Value | None = None, in_order: bool = False
+    ) -> Partials:
+        pairs = zip(self.rows, left, right)
+        both = [reducers.combine(row.attr[0], row.dtype, a, b, in_order) for row, a, b in pairs]
         if mask is None:
             return both
         return unflatten(left, (select(mask, new, old) for new, old in zip(flatten(both), flatten(left))))

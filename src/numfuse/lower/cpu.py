@@ -10,17 +10,20 @@ from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.kernel.ir import Kernel
 from numfuse.lower import memory
 from numfuse.lower.accumulators import CHUNK, Accumulators, Partials, mapped
+from numfuse.lower.interior import aligned, find_interior, misalignment
 from numfuse.lower.passes import Pass, PhaseLowering, lower_phases
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.lower.target import Target
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import F16, I64, component
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Number, Value
+from numfuse.ops.values import Number, Value, lesser, select
 from numfuse.schedule.blueprint import Blueprint, Param, Phase, Place
+from numfuse.schedule.packets import LONG_BODY
+from numfuse.schedule.snapshots import MOST_INTERLEAVED
 
+_MOST_PACKETS = 4
 _WORTH_KEEPING = 8  # the cost from which a value that two passes need is kept in between
-_LONG_BODY = 48  # the cost from which a loop has no separate tail, to halve the time to compile it
 
 
 def lower_for_cpu(blueprint: Blueprint, target: Target) -> Kernel:
@@ -46,6 +49,11 @@ class _Lowering(PhaseLowering):
         self.cost = sum(row.cost for row in self.rows if self.vector in row.axes)
         self.scans = [number for number, row in enumerate(self.rows) if row.kind == "scan"]
         self.lanes = self.width * self._packets_in_flight()
+        # A short row is one masked packet, with no loop around it.
+        self.short = phase.short is not None and phase.short <= _MOST_PACKETS * self.width
+        if phase.short and self.short:
+            self.lanes, self.width = phase.short, min(self.width, phase.short)
+        self.origin: Point | None = None  # where the loop that is being built starts, if it may stream
 
     def _packets_in_flight(self) -> int:
         """Independent packets hide each other's latency, until they run out of registers."""
@@ -53,12 +61,15 @@ class _Lowering(PhaseLowering):
             *(row.attr for row in self.rows if row.kind == "load"),
             *(w.place for w in self.phase.writes),
         ]
-        shuffled = any(place.picks or place.address.stride(self.vector) not in (0, 1) for place in places)
+        strides = [place.address.stride(self.vector) for place in places]
+        shuffled = any(place.picks for place in places) or any(stride not in (0, 1) for stride in strides)
+        if any(isinstance(stride, int) and abs(stride) > MOST_INTERLEAVED for stride in strides):
+            return 1  # a table's columns fill the registers by themselves
         searches = any(row.kind == "search" for row in self.rows)
         if self.phase.scatter or (self.scans and self.vector in self.phase.inner):
             return 1
         reductions = sum(row.kind == "reduce" and bool(row.attr[1]) for row in self.rows)
-        packets = 1 if self.cost > 400 else 2 if self.cost > 160 or reductions > 4 else 4
+        packets = 1 if self.cost > 400 else 2 if self.cost > 160 or reductions > 4 else _MOST_PACKETS
         if shuffled and not searches:
             packets = max(1, packets // 2)
         return max(1, min(packets, self.target.registers // 8, 64 // self.width))
@@ -89,53 +100,110 @@ class _Lowering(PhaseLowering):
     ) -> Any:
         """Run `body` over packets of all the lanes, then `narrow` what it carries to single registers."""
 
-        def walk(start: Value, end: Value, lanes: int, masked: bool, carried: Any) -> Any:
-            def step(index: Value, now: Any) -> Any:
-                count = (stop - index).native("min", lanes) if masked else None
-                return body(point.packet(self.vector, index, lanes, count), now)
-
-            return self.loop(start, end, lanes, carried, step)
+        def run(point: Point, index: Value, lanes: int, end: Value | None, carried: Any) -> Any:
+            here = point.packet(
+                self.vector, index, lanes, None if end is None else lesser(end - index, lanes)
+            )
+            result = body(here, carried)
+            if lanes == self.lanes:
+                self._prefetch(here, point)
+            return result
 
         self.hoist(point)
-        rows_are_long = self.phase.rank == 1 or self.lanes == self.width
-        if self.target.cheap_masks and self.cost >= _LONG_BODY and rows_are_long:
-            return narrow(walk(start, stop, self.lanes, True, carried))
-        whole = start + ((stop - start) & -self.lanes)
-        return walk(whole, stop, self.width, True, narrow(walk(start, whole, self.lanes, False, carried)))
+        if self.short:
+            return narrow(run(point, start, self.lanes, stop, carried))
+        is_long = self.cost >= LONG_BODY and (self.phase.rank == 1 or self.lanes == self.width)
+        if self.target.cheap_masks and is_long and not self.phase.usual:  # one body halves the compile time
+            return narrow(
+                self.loop(
+                    start, stop, self.lanes, carried, lambda i, now: run(point, i, self.lanes, stop, now)
+                )
+            )
+        interior = find_interior(point, self.phase, start, stop)
+        if anchor := self._anchor():
+            interior = aligned(interior, self.vector, anchor, self.lanes)
+        low = interior.start
+        high = low + ((interior.stop - low) & -self.lanes)
+        self.origin = point.at(self.vector, low)
+        carried = self.loop(
+            low, high, self.lanes, carried, lambda i, now: run(interior.point, i, self.lanes, None, now)
+        )
+        self.origin, carried = None, narrow(carried)
+        if low is start:
+            return self.loop(
+                high, stop, self.width, carried, lambda i, now: run(point, i, self.width, stop, now)
+            )
+        head = start + ((low - start + (self.width - 1)) & -self.width)
+
+        def edge(step: Value, now: Any) -> Any:  # one loop serves both ends
+            index, end = select(step < head, step, step - head + high), select(step < head, low, stop)
+            return run(point, index, self.width, end, now)
+
+        return self.loop(start, head + (stop - high), self.width, carried, edge)
+
+    def _anchor(self) -> Place | None:
+        """The destination to align the main loop to. Sums must not depend on where memory happens to lie."""
+        reduces = self.vector in self.phase.inner and any(row.kind == "reduce" for row in self.rows)
+        strides = (row.attr.address.stride(self.vector) for row in self.rows if row.kind == "load")
+        if reduces or self.scans or self.phase.scatter or any(isinstance(s, Param) for s in strides):
+            return None
+        places = (write.place for write in self.phase.writes if not write.place.local)
+        return next((p for p in places if p.address.stride(self.vector) == len(memory.part_offsets(p))), None)
+
+    def _prefetch(self, here: Point, outside: Point) -> None:
+        loaded = [
+            number for number in self.phase.leading if number in here.known and number not in outside.known
+        ]
+        self._prefetch_places(here, [self.rows[number].attr for number in loaded])
+
+    def _prefetch_places(self, point: Point, places: Sequence[Place]) -> None:
+        assert self.phase.large is not None
+        self.builder.branch(point.number(self.phase.large).ne(0), lambda: memory.prefetch(point, places))
 
     def sweep(
         self, point: Point, axes: tuple[int, ...], sums: Accumulators, visit: Callable[[Point], Partials]
     ) -> Partials:
-        *others, last = axes
-        along = last == self.vector
+        along = axes[-1] == self.vector
         lanes = self.width if along else point.lanes
+        narrow = functools.partial(sums.narrow, lanes=lanes)
+        indices = [self.rows[row.operands[1]] for row in sums.rows if row.attr[0].startswith("arg")]
+        counts_up = all(row.kind == "index" for row in indices) and not self.phase.usual
 
         def step(point: Point, partials: Partials) -> Partials:
-            return sums.combine(partials, visit(point), point.mask if along else None)
+            return sums.combine(
+                partials, visit(point), point.mask if along else None, counts_up and not whole_rows
+            )
 
-        def chunk(point: Point, start: Value, stop: Value, totals: Partials) -> Partials:
-            if along:
-                narrow = functools.partial(sums.narrow, lanes=lanes)
-                partials = self._packets(point, start, stop, sums.start(self.lanes), step, narrow)
-            else:
-                partials = self.loop(
-                    start, stop, 1, sums.start(lanes), lambda i, now: step(point.at(last, i), now)
-                )
-            return sums.absorb(totals, partials)
+        whole_rows = along and self.short and len(axes) > 1  # then a step is a row, and a chunk has several
+        *others, last = axes[:-1] if whole_rows else axes
+
+        def chunk(point: Point, start: Value, stop: Value) -> Partials:
+            if last == self.vector:
+                return self._packets(point, start, stop, sums.start(self.lanes), step, narrow)
+
+            def one(index: Value, now: Partials) -> Partials:
+                if whole_rows:
+                    return self._packets(point.at(last, index), *self.ranges[self.vector], now, step)
+                partials = step(here := point.at(last, index), now)
+                if here.lanes == self.lanes:
+                    self._prefetch(here, point)
+                return partials
+
+            return narrow(self.loop(start, stop, 1, sums.start(self.lanes if along else lanes), one))
 
         def line(point: Point, totals: Partials) -> Partials:
             start, stop = self.ranges[last]
             if not any(sums.compensated):
-                return chunk(point, start, stop, totals)
-            length = CHUNK * (self.lanes if along else 1)
-            return self.loop(
-                start,
-                stop,
-                length,
-                totals,
-                lambda i, now: chunk(point, i, (i + length).native("min", stop), now),
-            )
+                return sums.absorb(totals, chunk(point, start, stop))
+            length = CHUNK * (self.lanes if last == self.vector else 1)
 
+            def add_chunk(index: Value, now: Partials) -> Partials:
+                return sums.absorb(now, chunk(point, index, lesser(index + length, stop)))
+
+            return self.loop(start, stop, length, totals, add_chunk)
+
+        if not others and ((last == self.vector and self.short) or not any(sums.compensated)):
+            return sums.narrow(chunk(point, *self.ranges[last]), point.lanes)
         totals = sums.finish(self.serial(point, others, sums.start_totals(lanes), line))
         return sums.narrow(totals, point.lanes)
 
@@ -145,6 +213,8 @@ class _Lowering(PhaseLowering):
         """As for any target, but a dear value is computed by the first pass that needs it, then loaded."""
         if len(passes) < 2 or any(each.axes != (self.vector,) for each in passes):
             return super().run_passes(point, passes)
+        if self.short:
+            return self._run_in_registers(point, passes)
         makers, kept = self._shared_values(point, passes)
         length = point.number(self.phase.loops[self.vector].extent) + self.lanes  # so that no mask is needed
         buffers = {number: self.builder.scratch(length, self.rows[number].dtype) for number in kept}
@@ -162,6 +232,18 @@ class _Lowering(PhaseLowering):
 
         for position, each in enumerate(passes):
             self.run_pass(point, each, functools.partial(visit, position))
+
+    def _run_in_registers(self, point: Point, passes: Sequence[Pass]) -> None:
+        held: dict[Any, Any] = {}
+
+        def visit(each: Pass, here: Point) -> Partials:
+            here.known.update(held)
+            partials = self.visit(each, here)
+            held.update((key, value) for key, value in here.known.items() if key not in point.known)
+            return partials
+
+        for each in passes:
+            self.run_pass(point, each, functools.partial(visit, each))
 
     def _shared_values(self, point: Point, passes: Sequence[Pass]) -> tuple[dict[int, int], list[int]]:
         """The first pass to compute each row, and the rows that later passes should not compute again."""
@@ -190,23 +272,40 @@ class _Lowering(PhaseLowering):
     # Stores
 
     def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
-        if streaming is None or point.count is not None or point.lanes * members[0][0].dtype.itemsize < 16:
-            return memory.store(point, members)
-        self.builder.branch(
-            point.number(streaming).ne(0),
-            lambda: memory.store(point, members, streaming=True),
-            lambda: memory.store(point, members),
-        )
+        place = members[0][0]
+
+        def plainly() -> None:
+            memory.store(point, members)
+            if streaming is not None and point.lanes == self.lanes:
+                self._prefetch_places(point, [place])
+
+        whole_lines = point.lanes * component(place.dtype).itemsize >= 16 and point.count is None
+        if (
+            streaming is None
+            or self.origin is None
+            or not whole_lines
+            or point.indices.keys() != self.origin.indices.keys()
+        ):
+            return plainly()
+        streams = point.number(streaming).ne(0) & misalignment(self.origin, place).eq(0)
+        self.builder.branch(streams, lambda: memory.store(point, members, streaming=True), plainly)
 
     def _scan(self, point: Point) -> None:
         """Running results, in NumPy's own order, so that they round as its do."""
         builder, rows = self.builder, [self.rows[number] for number in self.scans]
         sums, (axis,) = Accumulators(builder, rows), rows[0].attr[1]
+        rounds = reducers.rounds(rows[0].attr[0], rows[0].dtype)
 
         def step(point: Point, running: Partials) -> Partials:
             self.compute(point, [row.operands[0] for row in rows])
             values = [(point.known[row.operands[0]],) for row in rows]
-            if axis == self.vector:
+            if axis == self.vector and not rounds:
+                within = self._scan_lanes(sums, values, point.lanes)
+                total = mapped(
+                    within, lambda packet: builder.shuffle([packet], [point.lanes - 1] * point.lanes)
+                )
+                results, running = sums.combine(running, within), sums.combine(running, total)
+            elif axis == self.vector:
                 history = []
                 for lane in range(point.lanes):
                     running = sums.combine(running, mapped(values, functools.partial(self._lane, lane)))
@@ -220,13 +319,25 @@ class _Lowering(PhaseLowering):
             self.write(point, self.phase.writes)
             return running
 
-        start = sums.start(point.lanes)
-        if rows[0].attr[0] == "add" and reducers.rounds("add", rows[0].dtype):
-            start = mapped(start, lambda zero: -zero)  # only -0.0 leaves every first element as it is
+        start = sums.start(self.lanes if axis == self.vector and not rounds else point.lanes)
+        if rows[0].attr[0] == "add" and rounds:
+            start = mapped(
+                start, lambda zero: builder.splat(zero.like(-0.0), lanes_of(zero))
+            )  # only -0.0 leaves every first element as it is
         if axis == self.vector:
             self._packets(point, *self.ranges[axis], start, step)
         else:
             self.serial(point, [axis], start, step)
+
+    def _scan_lanes(self, sums: Accumulators, values: Partials, lanes: int) -> Partials:
+        """Running results within a packet, in steps that double."""
+        builder, nothing = self.builder, flatten(sums.start(lanes))
+        values = mapped(values, lambda value: builder.splat(value, lanes))
+        for step in range(lanes.bit_length() - 1):
+            shifted = range(lanes - (1 << step), 2 * lanes - (1 << step))
+            earlier = [builder.shuffle(pair, shifted) for pair in zip(nothing, flatten(values))]
+            values = sums.combine(unflatten(values, earlier), values)
+        return values
 
     def _lane(self, lane: int, value: Value) -> Value:
         return value if lanes_of(value) == 1 else self.builder.shuffle([value], [lane])

@@ -14,8 +14,13 @@ from numfuse.ops.dtypes import I32, component
 from numfuse.ops.values import Complex, Number, Value
 from numfuse.schedule.blueprint import Param, Place
 
+_CACHE_LINE = 64
+_AHEAD = 2048  # bytes; enough to cover the latency of memory in the quickest loops
+
 
 def buffer_of(point: Point, place: Place) -> Value:
+    if place.local:
+        return point.builder.scratch(point.number(place.pointer), component(place.dtype), name=place.pointer)
     return point.builder.buffer(
         place.pointer.position, component(place.dtype), written=place.written, unit=place.unit
     )
@@ -37,6 +42,10 @@ def both(left: Value | None, right: Value | None) -> Value | None:
 def load(point: Point, place: Place, guard: Value | None = None, picked: Sequence[Value] = ()) -> Number:
     builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
     offsets = part_offsets(place)
+    if guard is not None and (always := builder.number(guard)) is not None:
+        if not always:
+            return as_number([builder.const(0, buffer.dtype) for _ in offsets])
+        guard = None
     if place.picks or isinstance(stride, Param) or stride == 0 or point.lanes == 1:
         index = element_index(point, place, picked)
         lanes = lanes_of(index)
@@ -50,7 +59,26 @@ def load(point: Point, place: Place, guard: Value | None = None, picked: Sequenc
     if key not in point.known:
         windows = _windows(point, place, stride, wanted, guard)
         point.known[key] = [builder.load(buffer, index, point.lanes, mask) for index, mask in windows]
-    return as_number([builder.shuffle(point.known[key], _spread(point, stride, at)) for at in positions])
+    return as_number([_column(point, point.known[key], stride, at) for at in positions])
+
+
+def _column(point: Point, packets: list[Value], stride: int, offset: int) -> Value:
+    """Halving a long stride first lets the columns of a table share most of their shuffles."""
+    while abs(stride) > 2 and stride % 2 == 0:
+        picks = range(offset % 2, 2 * point.lanes, 2)
+        packets = [point.builder.shuffle(pair, picks) for pair in zip(packets[::2], packets[1::2])]
+        stride, offset = stride // 2, offset // 2
+    return point.builder.shuffle(packets, _spread(point, stride, offset))
+
+
+def prefetch(point: Point, places: Sequence[Place]) -> None:
+    """Ask for the packets further along. Hardware alone falls behind once a loop has much to compute."""
+    for place in {place.pointer: place for place in places}.values():
+        stride = place.address.stride(point.vector)
+        if isinstance(stride, int) and not place.local:
+            start, sign = point.first_lane(place.address._replace(offset=0)), 1 if stride > 0 else -1
+            for ahead in range(_AHEAD, _AHEAD + abs(stride) * point.lanes * place.unit, _CACHE_LINE):
+                point.builder.prefetch(buffer_of(point, place), start + sign * ahead // place.unit)
 
 
 def element_index(point: Point, place: Place, picked: Sequence[Value]) -> Value:
@@ -75,15 +103,22 @@ def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool
         for offset, part in parts.items():
             builder.store(buffer, index + offset, part, point.mask)
         return
-    sources = [0] * (abs(stride) * point.lanes)
-    for number, offset in enumerate(parts):
-        for lane, position in enumerate(_spread(point, stride, offset)):
-            sources[position] = number * point.lanes + lane
-    for number, (index, mask) in enumerate(_windows(point, place, stride, tuple(parts), None)):
-        packet = builder.shuffle(
-            list(parts.values()), sources[number * point.lanes : (number + 1) * point.lanes]
-        )
+    columns = [parts.get(offset, next(iter(parts.values()))) for offset in range(abs(stride))]
+    if stride < 0:
+        columns = [builder.shuffle([column], range(point.lanes)[::-1]) for column in columns]
+    windows = _windows(point, place, stride, tuple(parts), None)
+    for packet, (index, mask) in zip(_interleaved(point, columns), windows):
         builder.store(buffer, index, packet, mask, streaming and mask is None)
+
+
+def _interleaved(point: Point, columns: list[Value]) -> list[Value]:
+    """The packets that hold the first lane of each column, then the second, and so on."""
+    shuffle, lanes, count = point.builder.shuffle, point.lanes, len(columns)
+    if count > 2 and count % 2 == 0:
+        halves = zip(_interleaved(point, columns[::2]), _interleaved(point, columns[1::2]))
+        return [packet for pair in halves for packet in _interleaved(point, list(pair))]
+    sources = [column * lanes + lane for lane in range(lanes) for column in range(count)]
+    return [shuffle(columns, sources[first : first + lanes]) for first in range(0, count * lanes, lanes)]
 
 
 def _spread(point: Point, stride: int, offset: int) -> list[int]:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -253,11 +254,15 @@ def _bit_length(number: Value) -> Value:
 
 def lower_phases(builder: KernelBuilder, phases: Sequence[Phase], lower: Callable[[Phase], None]) -> None:
     """Run the phase that the task belongs to."""
-    first, *later = phases
+    count = 1 + sum(1 for _ in itertools.takewhile(lambda phase: phase.chained, phases[1:]))
+    chain, later = phases[:count], phases[count:]
+
+    def lower_chain() -> None:
+        for phase in chain:
+            lower(phase)
+
     if later:
         boundary = builder.param(later[0].first_task.position, I64)
-        builder.branch(
-            builder.task() < boundary, lambda: lower(first), lambda: lower_phases(builder, later, lower)
-        )
+        builder.branch(builder.task() < boundary, lower_chain, lambda: lower_phases(builder, later, lower))
     else:
-        lower(first)
+        lower_chain()

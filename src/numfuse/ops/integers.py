@@ -29,12 +29,23 @@ def sign(x: Value) -> Value:
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     """C's quotient and remainder, but (a, 0) where the divisor is 0, or is -1 and so might trap."""
     b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
-    if a.dtype.itemsize == 8:
+    if a.dtype.itemsize == 8 and a.builder.features.long_converts:
+        quotient = _long_quotient(_magnitude(a), _magnitude(b)).convert(a.dtype)
+        quotient = select((a ^ b) < 0, -quotient, quotient) if a.dtype.kind == "i" else quotient
+    elif a.dtype.itemsize == 8:
         quotient = a / b
     else:  # processors cannot divide integer packets, but a float that holds both gives the same quotient
         real, whole = (F64, a.dtype) if a.dtype.itemsize == 4 else (F32, I32)
         quotient = (a.convert(real) / b.convert(real)).convert(whole).convert(a.dtype)
     return quotient, a - quotient * b
+
+
+def _long_quotient(a: Value, b: Value) -> Value:
+    """For uint64. Two estimates, each a little low, leave a remainder below twice the divisor."""
+    inverse = (1 - 2.0**-50) / b.convert(F64)
+    quotient = (a.convert(F64) * inverse).convert(a.dtype)
+    quotient = quotient + ((a - quotient * b).convert(F64) * inverse).convert(a.dtype)
+    return select(a - quotient * b >= b, quotient + 1, quotient)
 
 
 def _rounded_up(rest: Value, b: Value) -> Value:

@@ -12,7 +12,15 @@ import numpy as np
 from numfuse.ops import casts, comparisons, complexes, floats, halves, integers, remainders
 from numfuse.ops.comparisons import truth
 from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType, arithmetic, is_bfloat16
-from numfuse.ops.math import complex_functions, exponential, logarithm, powers, special, trigonometric
+from numfuse.ops.math import (
+    complex_functions,
+    complex_inverses,
+    exponential,
+    logarithm,
+    powers,
+    special,
+    trigonometric,
+)
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select_number
 
 Expansion = Callable[..., Any]
@@ -266,8 +274,8 @@ _POWERS = [
     _op(np.exp2, f=_near(exponential.exp2, 15)),
     _op(np.expm1, f=_near(exponential.expm1, 25)),
     _op(np.log, f=_near(logarithm.log, 16), c=_near(complex_functions.log, 95)),
-    _op(np.log2, f=_near(logarithm.log2, 42)),
-    _op(np.log10, f=_near(logarithm.log10, 42)),
+    _op(np.log2, f=_near(logarithm.log2, 42), c=_near(complex_functions.log2, 97)),
+    _op(np.log10, f=_near(logarithm.log10, 42), c=_near(complex_functions.log10, 97)),
     _op(np.log1p, f=_near(logarithm.log1p, 28)),
     _op(np.logaddexp, f=_near(logarithm.logaddexp, 56)),
     _op(np.logaddexp2, f=_near(logarithm.logaddexp2, 85)),
@@ -277,16 +285,16 @@ _TRIGONOMETRY = [
     _op(np.sin, f=_near(trigonometric.sin, 26), c=_near(complex_functions.sin, 80)),
     _op(np.cos, f=_near(trigonometric.cos, 26), c=_near(complex_functions.cos, 80)),
     _op(np.tan, f=_near(trigonometric.tan, 50), c=_near(complex_functions.tan, 140)),
-    _op(np.arcsin, f=_near(trigonometric.arcsin, 32)),
-    _op(np.arccos, f=_near(trigonometric.arccos, 32)),
-    _op(np.arctan, f=_near(trigonometric.arctan, 40)),
+    _op(np.arcsin, f=_near(trigonometric.arcsin, 32), c=_near(complex_inverses.arcsin, 200)),
+    _op(np.arccos, f=_near(trigonometric.arccos, 32), c=_near(complex_inverses.arccos, 200)),
+    _op(np.arctan, f=_near(trigonometric.arctan, 40), c=_near(complex_inverses.arctan, 200)),
     _op(np.arctan2, f=_near(trigonometric.arctan2, 44)),
     _op(np.sinh, f=_near(exponential.sinh, 30), c=_near(complex_functions.sinh, 80)),
     _op(np.cosh, f=_near(exponential.cosh, 30), c=_near(complex_functions.cosh, 80)),
     _op(np.tanh, f=_near(exponential.tanh, 30), c=_near(complex_functions.tanh, 140)),
-    _op(np.arcsinh, f=_near(logarithm.arcsinh, 65)),
-    _op(np.arccosh, f=_near(logarithm.arccosh, 65)),
-    _op(np.arctanh, f=_near(logarithm.arctanh, 45)),
+    _op(np.arcsinh, f=_near(logarithm.arcsinh, 65), c=_near(complex_inverses.arcsinh, 200)),
+    _op(np.arccosh, f=_near(logarithm.arccosh, 65), c=_near(complex_inverses.arccosh, 200)),
+    _op(np.arctanh, f=_near(logarithm.arctanh, 45), c=_near(complex_inverses.arctanh, 200)),
 ]
 
 _SCIPY = [

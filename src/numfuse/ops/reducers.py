@@ -35,14 +35,23 @@ def identity(builder: Builder, reducer: str, dtype: DType) -> tuple[Number, ...]
     number = start(reducer, dtype)
     first = builder.const(number.real, component(dtype))
     if reducer.startswith("arg"):
-        return first, builder.const(np.iinfo(I64).max, I64)
+        return first, builder.const(0, I64)  # it is left only if all values are equal, when 0 is right
     return (Complex(first, first.like(number.imag)) if dtype.kind == "c" else first,)
 
 
-def combine(reducer: str, dtype: DType, left: Sequence[Any], right: Sequence[Any]) -> tuple[Number, ...]:
+def combine(
+    reducer: str, dtype: DType, left: Sequence[Any], right: Sequence[Any], in_order: bool = False
+) -> tuple[Number, ...]:
+    """With `in_order`, the right index is known to be the later one."""
     if not reducer.startswith("arg"):
         return (OPS[reducer].expand([left[0], right[0]], dtype),)
     (old, old_index), (new, new_index) = left, right
+    if in_order:
+        wins = ~(new <= old if _SEEKS_LARGEST[reducer] else new >= old)
+        wins = wins & old.eq(old) if dtype.kind == "f" else wins
+        # The value does not wait for `wins`, so that the next packet's comparison can start early.
+        best = OPS["maximum" if _SEEKS_LARGEST[reducer] else "minimum"].expand([old, new], dtype)
+        return best, select(wins, new_index, old_index)
     better: Value = new > old if _SEEKS_LARGEST[reducer] else new < old
     tied = new.eq(old)
     if dtype.kind == "f":  # a NaN beats every number, and ties with another NaN

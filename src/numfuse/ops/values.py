@@ -60,6 +60,7 @@ class Features:
     half: bool  # `convert` between float16 and float32
     exponents: bool = False  # `scale`, `exponent` and `mantissa`
     small_tables: bool = False  # a `lookup` in at most 128 bytes of floats costs no more than arithmetic
+    long_converts: bool = False  # packets of 64-bit integers convert to and from float64 in one instruction
 
 
 class Builder(Protocol):
@@ -68,6 +69,9 @@ class Builder(Protocol):
     features: Features
 
     def const(self, number: Any, dtype: DType) -> Value: ...
+
+    def number(self, value: Value) -> Any:
+        """The NumPy scalar that `value` is, if it is a constant, or else None."""
 
     def emit(self, op: str, dtype: DType, *operands: Value, attr: Any = None) -> Value: ...
 

@@ -1,7 +1,8 @@
 """The packet alignment check.
 
 Misaligned packets are loaded and stored by the same instructions as aligned ones, only across cache lines.
-So failing the check never changes the code. Passing it allows streaming stores, which need alignment.
+So failing the check never changes the code. Streaming stores do need alignment: a kernel starts its main loop
+where its first destination is aligned, and checks the others as it runs.
 """
 
 from collections.abc import Callable

@@ -12,13 +12,15 @@ from typing import Any, NamedTuple, TypeAlias
 from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, product, smaller
 from numfuse.ops.dtypes import DType, component
-from numfuse.schedule.alignment import ALIGNMENT, access_is_aligned
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
 from numfuse.schedule.nests import Nest, Store
+from numfuse.schedule.packets import footprint, leading_loads, short_row, usual_side
 from numfuse.schedule.snapshots import is_strided
 from numfuse.schedule.tasks import task_count
 
 _STREAMING_BYTES = 16 << 20  # an output this large would only push useful data out of the cache
+_PREFETCH_BYTES = 2 << 20
+_WIDEST_TABLE = 16  # columns that are still shuffled apart rather than gathered, if half of them are used
 
 
 class Param(NamedTuple):
@@ -46,6 +48,7 @@ class Place(NamedTuple):
     last: int  # ...and this is the highest of those positions
     picks: tuple[Param, ...]
     written: bool
+    local: bool = False  # it is a task's scratch, and `pointer` is its length
 
 
 class Row(NamedTuple):
@@ -62,7 +65,7 @@ class Write(NamedTuple):
     value: int
     indices: tuple[int, ...]
     axes: frozenset[int]
-    streaming: Param | None  # says at run time whether to bypass the cache
+    streaming: Param | None  # says at run time whether it is large enough to bypass the cache
 
 
 class Loop(NamedTuple):
@@ -79,6 +82,12 @@ class Phase(NamedTuple):
     writes: tuple[Write, ...]
     scatter: Scatter | None
     first_task: Param
+    chained: bool = False
+    # For a CPU, from `packets`:
+    short: int | None = None  # a bound on the packet axis
+    usual: tuple[tuple[int, int], ...] = ()  # the row of a condition, and its usual side
+    leading: tuple[int, ...] = ()  # the rows of the loads to prefetch...
+    large: Param | None = None  # ...where this says at run time that the data outgrows a core's own cache
 
 
 Blueprint: TypeAlias = tuple[Phase, ...]
@@ -91,19 +100,33 @@ class Argument(NamedTuple):
     number: Int
 
 
-def draw_blueprint(phases: Sequence[Nest]) -> tuple[Blueprint, list[Argument]]:
+def draw_blueprint(phases: Sequence[Nest], for_cpu: bool = False) -> tuple[Blueprint, list[Argument]]:
     arguments: list[Argument] = []
     drawn = []
     first_task: Int = 0
+    tasks: Int = 0
+    scratches: dict[Buffer, Param] = {}
+    reread = set[Buffer]().union(*(nest.reads for nest in phases))
     for nest in phases:
-        drawn.append(_Drawing(nest, arguments).phase(first_task))
-        first_task = first_task + task_count(nest)
+        if not nest.chained:
+            first_task, tasks = first_task + tasks, task_count(nest)
+        drawn.append(_Drawing(nest, arguments, scratches, reread, for_cpu).phase(first_task))
     return tuple(drawn), arguments
 
 
 class _Drawing:
-    def __init__(self, nest: Nest, arguments: list[Argument]) -> None:
+    def __init__(
+        self,
+        nest: Nest,
+        arguments: list[Argument],
+        scratches: dict[Buffer, Param],
+        reread: set[Buffer],
+        for_cpu: bool,
+    ) -> None:
+        self.reread = reread  # by any phase
+        self.scratches = scratches
         self.nest = nest
+        self.for_cpu = for_cpu
         self.arguments = arguments
         self.vector = nest.axes[-1] if nest.axes else None
         private = [axis for expr in nest.exprs if expr.kind == "reduce" for axis in expr.attr[1]]
@@ -146,7 +169,7 @@ class _Drawing:
             for axis in self.numbers
         ]
         inner = self._axes(nest.inner)
-        return Phase(
+        phase = Phase(
             tuple(loops),
             len(nest.axes),
             inner,
@@ -154,6 +177,17 @@ class _Drawing:
             tuple(writes),
             nest.scatter,
             self._param(first_task),
+            nest.chained,
+        )
+        if not self.for_cpu:
+            return phase
+        sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
+        leading = leading_loads(nest)
+        return phase._replace(
+            short=short_row(nest),
+            usual=tuple((row, side) for row, side in sides if side is not None),
+            leading=tuple(positions[e] for e in nest.exprs if e.kind == "load" and e.attr in leading),
+            large=self._param(footprint(nest) // _PREFETCH_BYTES),
         )
 
     def _param(self, number: Int, base: Buffer | int | None = None) -> Param:
@@ -200,7 +234,7 @@ class _Drawing:
         windows: list[list[Access]] = []
         for group in alike.values():
             stride, itemsize = abs(group[0].address.stride(self.vector)), group[0].dtype.itemsize
-            if stride <= itemsize or group[0].picks or is_strided(group[0], self.vector):
+            if stride <= itemsize or group[0].picks or not self._is_shuffled(group):
                 windows += [[access] for access in group]
                 continue
             windows.append([])
@@ -210,6 +244,13 @@ class _Drawing:
                     windows.append([])
                 windows[-1].append(access)
         return [window for window in windows if window]
+
+    def _is_shuffled(self, alike: list[Access]) -> bool:
+        first = alike[0]
+        widest = min(2 * len(alike), _WIDEST_TABLE) if self.for_cpu and len(alike) > 1 else 0
+        return not is_strided(first, self.vector) or (
+            abs(first.address.stride(self.vector)) <= widest * first.dtype.itemsize
+        )
 
     def _places(self, accesses: list[Access]) -> dict[Access, Place]:
         return {
@@ -225,29 +266,35 @@ class _Drawing:
         unit = size if all(stride % size == 0 for stride in strides) else 1
         terms = []
         for axis, stride in first.address.terms:
-            constant = (
-                axis is self.vector and unit == size and not first.picks and not is_strided(first, axis)
-            )
+            shuffled = axis is self.vector and (len(window) > 1 or not is_strided(first, axis))
+            constant = shuffled and unit == size and not first.picks
             step = int(stride) // unit if constant else self._shared(stride // unit, first.buffer, axis)
             terms.append((self.numbers[axis], step))
         terms.sort(key=lambda term: term[0])
-        pointer = self._param(first.address.offset, first.buffer)
+        buffer = first.buffer
+        if buffer.local and buffer not in self.scratches:
+            self.scratches[buffer] = self._param(buffer.nbytes // size)
+        pointer = self.scratches[buffer] if buffer.local else self._param(first.address.offset, buffer)
         picks = tuple(self._param(stride // unit) for stride in first.picks)
         offsets = [int(access.address.offset - first.address.offset) // unit for access in window]
         last = offsets[-1] + (first.dtype.kind == "c")
         written = first.buffer in self.nest.writes
         return [
-            Place(pointer, first.dtype, unit, Affine(k, tuple(terms)), last, picks, written) for k in offsets
+            Place(pointer, first.dtype, unit, Affine(k, tuple(terms)), last, picks, written, buffer.local)
+            for k in offsets
         ]
 
     def _streaming(self, store: Store) -> Param | None:
         access, nest = store.access, self.nest
-        if access.buffer.given or access.buffer in nest.reads or access.picks or nest.ordered:
-            return None
-        if access.address.stride(self.vector) != access.dtype.itemsize or access.address.axes != set(
-            nest.axes
+        if (
+            access.buffer in self.reread
+            or access.picks
+            or nest.scatter
+            or access.address.axes != set(nest.axes)
         ):
             return None
-        nbytes = product(axis.extent for axis in nest.axes) * access.dtype.itemsize
-        large = smaller(nbytes // _STREAMING_BYTES, 1)
-        return self._param(large if access_is_aligned(access, nest, 0, ALIGNMENT) else 0)
+        place = self.store_places[access]
+        if place.address.stride(len(nest.axes) - 1) != place.last + 1 or not nest.axes:
+            return None  # it leaves gaps
+        nbytes = product(axis.extent for axis in nest.axes) * access.address.stride(self.vector)
+        return self._shared(smaller(nbytes // _STREAMING_BYTES, 1), place.pointer)

@@ -45,6 +45,7 @@ class Axis:
 class Buffer:
     nbytes: Int
     given: bool = False  # an input's memory; all other buffers are ours, and aligned
+    local: bool = False  # each task has its own
 
 
 class Linear(NamedTuple):

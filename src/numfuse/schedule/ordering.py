@@ -8,7 +8,7 @@ from numfuse.schedule.nests import Nest
 from numfuse.schedule.snapshots import is_reused, is_strided
 
 _SHORT_ROW = 64  # below this, combining a packet's lanes costs more than filling it
-_FEW_ROWS = 16  # too few to share among cores...
+FEW_ROWS = 16  # too few to share among cores...
 _LONG_ROW = 1 << 15  # ...when they are this long
 COLUMN_BLOCK = 32  # rows that a column reduction walks together; prefetchers follow about this many streams
 
@@ -52,7 +52,7 @@ def _across_rows(nest: Nest) -> Nest:
     loads = [expr for expr in nest.exprs if expr.kind == "load"]
     for axis in reversed(nest.outer):
         repackable = all(is_reused(load, nest) for load in loads if is_strided(load.attr, axis))
-        if repackable and row.extent <= _SHORT_ROW and axis.extent >= _FEW_ROWS:
+        if repackable and row.extent <= _SHORT_ROW and axis.extent >= FEW_ROWS:
             return replace(nest, axes=(*(each for each in nest.axes if each is not axis), axis))
     return nest
 
@@ -69,7 +69,7 @@ def _splits(nest: Nest) -> bool:
     rows = product(axis.extent for axis in nest.outer)
     length = product(axis.extent for axis in nest.axes if axis in nest.inner)
     if nest.vector in nest.inner:
-        return rows < _FEW_ROWS and length > _LONG_ROW
+        return rows < FEW_ROWS and length > _LONG_ROW
     in_cache = all(
         is_reused(expr, nest) for expr in nest.exprs if expr.kind == "load" and expr.axes & nest.inner
     )

@@ -19,8 +19,9 @@ from numfuse.schedule.exprs import GATHER_COST, SEARCH_COST, TINY
 # In vector instructions. Writing a packet to memory and reading it back takes about as long as this many.
 _STORE_COST = 32
 _BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
-_PIECE_COST = 8  # the most that is worth computing everywhere, to be used in a small region
+_PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
 _MOST_PIECES = 9
+_WIDEST_TABLE = 32  # a column of a table this narrow is written by itself, so that packets run down it
 _DEEPEST = 64  # bounds the recursion that builds expressions
 
 
@@ -117,9 +118,18 @@ def _selectable(update: Node, stored: dict[Node, str]) -> bool:
     """Whether computing the new values everywhere, and keeping those in the region, wastes little."""
     if box(update) is None or len(update.where.shape) > len(update.shape):
         return False
+    if _is_column(update):
+        return False
     if update.where.size * TINY >= update.layout.size:
         return True
     return _cost(update.operands[1], stored, _PIECE_COST) <= _PIECE_COST
+
+
+def _is_column(update: Node) -> bool:
+    itemsize, (shape, strides, _), region = update.dtype.itemsize, update.layout, update.where
+    width = next((extent for extent, stride in zip(shape, strides) if stride == itemsize and extent != 1), 1)
+    is_narrow = TINY < width <= _WIDEST_TABLE < region.size
+    return is_narrow and all(n == 1 or abs(stride) != itemsize for n, stride in zip(*region[:2]))
 
 
 def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dict[Node, int]:

@@ -19,12 +19,18 @@ class Launch:
     phases: list[Nest]
     blueprint: Blueprint
     arguments: list[Argument]
-    tasks: list[Int]  # of each phase
+    tasks: list[Int]  # of each phase, or chain of them
     work: list[Int]
 
     @staticmethod
     def of(phases: list[Nest]) -> Launch:
-        return Launch(phases, *draw_blueprint(phases), [*map(task_count, phases)], [*map(total_work, phases)])
+        blueprint, arguments = draw_blueprint(phases, for_cpu=True)
+        tasks: list[Int] = []
+        work: list[Int] = []
+        for nest in phases:
+            tasks += [] if nest.chained else [task_count(nest)]
+            work.append(total_work(nest) + (work.pop() if nest.chained else 0))
+        return Launch(phases, blueprint, arguments, tasks, work)
 
     @property
     def buffers(self) -> list[Buffer]:

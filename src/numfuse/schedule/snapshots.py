@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import Int, product
+from numfuse.ops.dtypes import DType
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Store, clash
 
@@ -15,15 +16,20 @@ def size_of(expr: Expr) -> Int:
     return product(axis.extent for axis in sorted(expr.axes, key=lambda axis: axis.serial))
 
 
+def temporary(axes: Sequence[Axis], dtype: DType) -> Access:
+    """A new buffer, with an element for each index of `axes`."""
+    layout = dense(tuple(axis.extent for axis in axes), dtype.itemsize)
+    address = Linear.of(0, zip(map(Linear.along, axes), layout.strides))
+    return Access(Buffer(layout.size * dtype.itemsize), address, dtype)
+
+
 def snapshot(nest: Nest, values: Sequence[Expr], exprs: Exprs, reason: str) -> list[Nest]:
     """Nests that store `values` in the order of the nest's own axes, then `nest` loading them instead."""
     copies, loads = [], {}
     for value in values:
         nested = sorted(value.axes.difference(nest.axes), key=lambda axis: axis.serial)
         axes = (*nested, *(axis for axis in nest.axes if axis in value.axes))
-        layout = dense(tuple(axis.extent for axis in axes), value.dtype.itemsize)
-        address = Linear.of(0, zip(map(Linear.along, axes), layout.strides))
-        access = Access(Buffer(layout.size * value.dtype.itemsize), address, value.dtype)
+        access = temporary(axes, value.dtype)
         copies.append(Nest(axes, (Store(access, value),), nodes=nest.nodes, reasons=(reason,)))
         loads[value] = exprs.make("load", access, (), value.dtype)
     return [

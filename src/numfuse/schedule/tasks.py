@@ -9,10 +9,10 @@ from dataclasses import replace
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import Int, ceil_div, larger, product, smaller
 from numfuse.ops.dtypes import I64, component
-from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
+from numfuse.schedule.exprs import Axis, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Store
 from numfuse.schedule.ordering import COLUMN_BLOCK
-from numfuse.schedule.snapshots import is_strided
+from numfuse.schedule.snapshots import is_strided, temporary
 
 # Work is counted as instructions times the bytes that each handles. This much takes a few microseconds.
 TASK_WORK = 1 << 19
@@ -57,7 +57,7 @@ def _element_work(nest: Nest) -> Int:
 
 def _tiles(nest: Nest) -> dict[Axis, Int]:
     if nest.scatter:
-        return {nest.axes[0]: nest.scatter.block} if nest.scatter.block else {}
+        return {nest.axes[0]: nest.scatter.block} if nest.scatter.block and nest.axes else {}
     if not nest.axes:
         return {}
     vector = nest.axes[-1]
@@ -95,10 +95,14 @@ def _deal(axes: Sequence[Axis], budget: Int, vector: Axis) -> dict[Axis, Int]:
 
 
 def _tile(axis: Axis, budget: Int, vector: Axis) -> Int:
-    count = ceil_div(axis.extent, larger(budget, 1))
-    count = count + smaller(count % 2, count - 1)  # an even number shares out better
-    tile = ceil_div(axis.extent, count)
+    tile = even_tile(axis.extent, budget)
     return ceil_div(tile, _PACKETS) * _PACKETS if axis is vector else tile
+
+
+def even_tile(extent: Int, budget: Int) -> Int:
+    """At most `budget`, and such that there is one tile or an even number, which shares out better."""
+    count = ceil_div(extent, larger(budget, 1))
+    return ceil_div(extent, count + smaller(count % 2, count - 1))
 
 
 def split_reductions(nest: Nest, exprs: Exprs) -> tuple[Nest, Nest]:
@@ -117,9 +121,7 @@ def split_reductions(nest: Nest, exprs: Exprs) -> tuple[Nest, Nest]:
         for position, dtype in enumerate(
             (expr.dtype, I64) if expr.attr[0].startswith("arg") else (expr.dtype,)
         ):
-            layout = dense(tuple(axis.extent for axis in axes), dtype.itemsize)
-            address = Linear.of(0, zip(map(Linear.along, axes), layout.strides))
-            access = Access(Buffer(layout.size * dtype.itemsize), address, dtype)
+            access = temporary(axes, dtype)
             partials.append(Store(access.substitute(numbering), exprs.make("part", position, (expr,), dtype)))
             loads.append(exprs.make("load", access, (), dtype))
         return exprs.make("reduce", (expr.attr[0], (block,)), tuple(loads), expr.dtype)

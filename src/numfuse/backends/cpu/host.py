@@ -30,7 +30,13 @@ class Processor:
         if self.triple.startswith(("aarch64", "arm64")):
             return Target(Features(fma=True, half=True), vector_bytes=16, registers=32)
         avx512 = self.has("avx512bw")
-        features = Features(fma=self.has("fma"), half=self.has("f16c"), exponents=avx512, small_tables=avx512)
+        features = Features(
+            fma=self.has("fma"),
+            half=self.has("f16c"),
+            exponents=avx512,
+            small_tables=avx512,
+            long_converts=avx512,
+        )
         if avx512:
             return Target(features, vector_bytes=64, registers=32, cheap_masks=True)
         return Target(features, vector_bytes=32 if self.has("avx2") else 16, registers=16)

@@ -66,6 +66,14 @@ def log(z: Complex) -> Complex:
     return Complex(select(isinf(x) | isinf(y), math.inf, re), trigonometric.arctan2(z.im, z.re))
 
 
+def log2(z: Complex) -> Complex:
+    return Complex(*(part * (1 / LN2) for part in log(z)))
+
+
+def log10(z: Complex) -> Complex:
+    return Complex(*(part * math.log10(math.e) for part in log(z)))
+
+
 def _whole_power(z: Complex, exponent: Value) -> Complex:
     """By squaring and multiplying, which keeps powers of small Gaussian integers exact."""
 

@@ -7,8 +7,10 @@ from numfuse.ops.floats import by_width, copysign, decompose, flip_sign, isfinit
 from numfuse.ops.math import coefficients
 from numfuse.ops.math.exponential import limited, scaled_exp
 from numfuse.ops.math.logarithm import precise_log
-from numfuse.ops.math.precision import exact_product, fma, or_zero, polynomial, residual, round_product
-from numfuse.ops.values import Value, greater, select
+from numfuse.ops.math.precision import Pair, exact_product, fma, or_zero, polynomial, residual, round_product
+from numfuse.ops.values import Value, greater, mend, select
+
+_LONGEST_PRODUCT = 64  # a constant whole exponent up to this is multiplied out
 
 
 def is_whole(x: Value) -> Value:
@@ -16,6 +18,33 @@ def is_whole(x: Value) -> Value:
 
 
 def power(x: Value, y: Value) -> Value:
+    exponent = x.builder.number(y)
+    if exponent is None or not 1 < abs(exponent) <= _LONGEST_PRODUCT or exponent % 1:
+        return _general_power(x, y)
+    whole = _repeated_product(x, abs(int(exponent)))
+    size, limit = abs(whole.high), by_width(x, (2.0**100, 2.0**960))
+    result = select(x.eq(0), whole.high, whole.rounded())
+    extreme = (size > limit) | ((size < 1 / limit) & x.ne(0))  # where the corrections overflow or underflow
+    return mend(extreme, result if exponent > 0 else 1 / result, _power_routine, x, y)
+
+
+def _repeated_product(x: Value, times: int) -> Pair:
+    if times == 2:
+        return exact_product(x, x)
+    if times % 2:
+        rest = _repeated_product(x, times - 1)
+        product = exact_product(rest.high, x)
+        return Pair(product.high, fma(rest.low, x, product.low))
+    root = _repeated_product(x, times // 2)
+    square = exact_product(root.high, root.high)
+    return Pair(square.high, fma(root.low + root.low, root.high, square.low))
+
+
+def _power_routine(x: Value, y: Value) -> list[Value]:
+    return [_general_power(x, y)]
+
+
+def _general_power(x: Value, y: Value) -> Value:
     """Barely more than half an ULP off in ordinary ranges, so that powers which are floats come out exact."""
     logarithm = precise_log(abs(x))
     product = exact_product(y, logarithm.high)

@@ -1,0 +1,67 @@
+"""The CPU's passes after merging: from nests to launches."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from numfuse.graph.sizes import product
+from numfuse.schedule.chains import cut_chain, find_chains
+from numfuse.schedule.exprs import Buffer, Exprs
+from numfuse.schedule.loops import simplify_loops
+from numfuse.schedule.merging import needs_second_pass
+from numfuse.schedule.nests import HostStep, Nest, Step, Store
+from numfuse.schedule.ordering import FEW_ROWS
+from numfuse.schedule.plan import Launch
+from numfuse.schedule.snapshots import repack, temporary
+from numfuse.schedule.tasks import cut_into_tasks
+
+_DEAR_ROW_END = 12  # the cost from which what follows a row's sums deserves packets of its own...
+_LONG_ROW = 256  # ...unless the row is this long
+
+
+def cut_for_cpu(merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -> list[Launch | HostStep]:
+    steps: list[Step] = []
+    for step in merged:
+        if isinstance(step, Nest):
+            for nest in repack(step, exprs):
+                steps += _finish_rows_apart(simplify_loops(nest, exprs), exprs)
+        else:
+            steps.append(step)
+    runs = find_chains(steps)
+    launches: list[Launch | HostStep] = []
+    for run in runs:
+        nests = [step for step in run if isinstance(step, Nest)]
+        if len(nests) > 1:
+            others = (step for other in runs if other is not run for step in other)
+            outside = set(kept).union(*(step.reads | step.writes for step in others))
+            launches.append(Launch.of(cut_chain(nests, outside, exprs)))
+        else:
+            launches += [Launch.of(cut_into_tasks(s, exprs)) if isinstance(s, Nest) else s for s in run]
+    return launches
+
+
+def _finish_rows_apart(nest: Nest, exprs: Exprs) -> list[Nest]:
+    """What follows the sums of a short row would fill one lane. In a nest of its own each lane has a row."""
+    if nest.vector not in nest.inner or nest.split or nest.ordered or needs_second_pass(nest):
+        return [nest]
+    ends = [e for e in nest.exprs if e.axes and e.axes.issubset(nest.outer)]
+    length = product(axis.extent for axis in nest.axes if axis in nest.inner)
+    if sum(e.cost for e in ends if e.kind == "apply") < _DEAR_ROW_END or length >= _LONG_ROW:
+        return [nest]
+    if nest.axes[0] in nest.inner or nest.axes[0].extent < FEW_ROWS or not nest.reads.isdisjoint(nest.writes):
+        return [nest]
+    sums = {e: temporary(nest.outer, e.dtype) for e in ends if e.kind == "part"}
+    along = [store for store in nest.stores if store.access.address.axes & nest.inner]
+    first = replace(nest, stores=(*along, *(Store(access, total) for total, access in sums.items())))
+    second = Nest(
+        nest.outer, tuple(s for s in nest.stores if s not in along), nodes=nest.nodes, reasons=nest.reasons
+    )
+    second = second.rewritten(
+        lambda e, operands: (
+            exprs.make("load", sums[e], (), e.dtype)
+            if e in sums
+            else exprs.make(e.kind, e.attr, operands, e.dtype)
+        )
+    )
+    return [first, simplify_loops(second, exprs)] if sums and second.stores else [nest]

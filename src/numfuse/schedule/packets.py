@@ -1,0 +1,59 @@
+"""What a CPU kernel may count on, or hope for, as it walks a nest in packets. None of it changes a result."""
+
+from numfuse.graph.sizes import Int, product
+from numfuse.ops.dtypes import component
+from numfuse.schedule.exprs import Access, Expr, bounds
+from numfuse.schedule.nests import Nest
+
+LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
+_SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
+_RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
+
+
+def short_row(nest: Nest) -> int | None:
+    """A power of two that the packet axis is no longer than, if it is short enough to need no loop."""
+    if len(nest.axes) < 2 or nest.scatter:
+        return None
+    vector = nest.axes[-1]
+    varying = [expr for expr in nest.exprs if vector in expr.axes]
+    itemsize = max([4, *(component(expr.dtype).itemsize for expr in varying if expr.kind != "index")])
+    is_cheap = sum(expr.cost for expr in varying) < LONG_BODY // 4
+    limits = _SHORT_ROWS if is_cheap else _SHORT_ROWS[:-1]
+    return next((limit // itemsize for limit in limits if vector.extent <= limit // itemsize), None)
+
+
+def usual_side(condition: Expr) -> int | None:
+    """Where the index of an `inside` nearly always lies: -1 below its range, 0 in it, 1 above it."""
+    linear, extent = condition.attr
+    low, high = bounds(linear)
+    rim = (high - low) // _RIM + 1
+    first, last = (-1 if index < 0 else 0 if index < extent else 1 for index in (low + rim, high - rim))
+    return first if first == last else None
+
+
+def footprint(nest: Nest) -> Int:
+    """Roughly the bytes that it walks."""
+    itemsizes = {access.buffer: access.dtype.itemsize for access in nest.accesses if access.address.terms}
+    return product(axis.extent for axis in nest.axes) * sum(itemsizes.values())
+
+
+def leading_loads(nest: Nest) -> set[Access]:
+    """The loads that bring in new memory: not a broadcast one, nor a stencil's trailing points."""
+    walked = {axis for axis in nest.axes if not axis.tiny}
+    streams: dict[object, list[Access]] = {}
+    for access in dict.fromkeys(nest.loads):
+        if walked <= access.address.axes and not access.picks:
+            streams.setdefault((access.buffer, access.address.terms), []).append(access)
+    return {leader for stream in streams.values() for leader in _leaders(stream)}
+
+
+def _leaders(stream: list[Access]) -> list[Access]:
+    if len(stream) == 1 or not stream[0].address.terms:
+        return stream
+    near: Int = 2 * max(abs(stride) for _, stride in stream[0].address.terms) + _SHORT_ROWS[-1]
+    ordered = sorted(stream, key=lambda access: access.address.offset)
+    pairs = zip(ordered, ordered[1:])  # noqa: RUF007
+    return [
+        *(one for one, next_one in pairs if next_one.address.offset - one.address.offset > near),
+        ordered[-1],
+    ]

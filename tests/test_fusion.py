@@ -1,0 +1,103 @@
+"""What becomes one kernel, and what is never allocated."""
+
+import numpy as np
+import pytest
+from oracle import assert_same, jit
+
+import numfuse as nf
+from numfuse.pipeline import schedule
+from numfuse.schedule.plan import Allocate
+
+rng = np.random.default_rng(0)
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def layer_norm(x, weight):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight
+
+
+def two_outputs(x, y):
+    shared = np.exp(x * y)
+    return shared + x, shared * y
+
+
+def stencil(u):
+    new = u.copy()
+    new[1:-1, 1:-1] = u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2]
+    return new
+
+
+def fill_columns(x):
+    table = np.empty((len(x), 6))
+    for k in range(6):
+        table[:, k] = np.exp(k * x)
+    return table
+
+
+def loss_and_gradient(table, weights, labels):
+    p = 1 / (1 + np.exp(-(table * weights).sum(1)))
+    return np.log(p * labels).sum(), (table * (p - labels)[:, None]).sum(0)
+
+
+ONE_KERNEL = {
+    "several outputs": (two_outputs, (20_000,), (20_000,)),
+    "a sum with its producers": (lambda x, y: np.sum(np.log(x) * y), (20_000,), (20_000,)),
+    "sibling reductions": (lambda x: (x.sum(), (x * x).mean(), x.min(), x.argmax()), (20_000,)),
+    "softmax": (softmax, (200, 300)),
+    "softmax of short rows": (softmax, (5000, 10)),
+    "layer norm": (layer_norm, (200, 300), (300,)),
+    "a broadcast under a reduction": (lambda a, b: abs(a[:, None] - b).min(1), (900,), (700,)),
+    "a stencil": (stencil, (150, 170)),
+    "periodic neighbours": (lambda u: np.roll(u, 1, 0) + np.roll(u, -1, 1) + u, (150, 170)),
+    "columns filled one by one": (fill_columns, (9000,)),
+    "sums along rows, then down columns": (loss_and_gradient, (40_000, 20), (20,), (40_000,)),
+    "a scan between element-wise steps": (lambda x: np.exp(np.cumsum(x / 100, 1)), (3000, 100)),
+}
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_it_is_one_kernel_with_no_large_temporary(name):
+    function, *shapes = ONE_KERNEL[name]
+    args = [rng.uniform(0.1, 1, shape) for shape in shapes]
+    report = nf.explain(function, *args)
+    assert (report.mode, len(report.kernels)) == ("replay", 1)
+    (graph,) = report.graphs
+    temporaries = [action.buffer.nbytes for action in schedule(graph).actions if isinstance(action, Allocate)]
+    assert sum(temporaries) < len(args[0]) * 8 / 2
+
+
+@pytest.mark.parametrize("name", ONE_KERNEL)
+def test_it_gives_numpys_answer(name, device):
+    function, *shapes = ONE_KERNEL[name]
+    args = [rng.uniform(0.1, 1, shape) for shape in shapes]
+    assert_same(jit(function, device, strict=True)(*args), function(*args), ulps=200, atol=1e-11)
+
+
+def test_explain_reports_lines_bytes_and_alignment():
+    x, y = (nf.jit(np.copy)(np.ones(4096)) for _ in range(2))
+    (kernel,) = nf.explain(two_outputs, x, y).kernels
+    first = two_outputs.__code__.co_firstlineno
+    assert [source.line for source in kernel.lines] == [first + 1, first + 2]
+    assert (kernel.bytes_moved, kernel.aligned) == (4 * x.nbytes, True)
+    assert "x double>" in kernel.code
+    assert not nf.explain(two_outputs, x[1:], y[1:]).kernels[0].aligned
+
+
+@pytest.mark.parametrize("view", [np.s_[1:], np.s_[::2], np.s_[::-1], np.s_[::7]], ids=str)
+def test_no_layout_means_scalar_code(view):
+    x = np.ones(7000, np.float32)
+    widths = [nf.explain(lambda x: x * 2 + 1, each).kernels[0].packet_width for each in (x, x[view])]
+    assert widths[0] == widths[1] >= 4
+
+
+def test_other_lengths_and_floats_compile_nothing():
+    jitted = nf.jit(lambda x, table, gain: (np.exp(x * gain).sum(), softmax(table)))
+    jitted(np.ones(100), np.ones((20, 100)), 0.5)
+    compiles = jitted.cache_info().compiles
+    for length in (101, 4096, 1_000_003):
+        jitted(np.ones(length), np.ones((length // 4, 70)), 1 / length)
+    assert jitted.cache_info().compiles == compiles

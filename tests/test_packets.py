@@ -1,0 +1,111 @@
+"""The CPU's ways of walking memory, each at the sizes and alignments where it changes its course."""
+
+import numpy as np
+import pytest
+from oracle import assert_same, check
+
+import numfuse as nf
+
+WIDTHS = [2, 4, 5, 6, 8, 9, 12, 16, 17, 31, 32, 33, 64, 65, 130]
+
+
+def whole(*shape, dtype=np.float32, seed=0):
+    """Small whole numbers, whose sums are exact in any order."""
+    return np.random.default_rng(seed).integers(-9, 10, shape).astype(dtype)
+
+
+def by_rows(x):
+    return x.sum(1), x.sum(0), x.argmax(1), x.argmin(0), x - x.max(1, keepdims=True), x.cumsum(1)
+
+
+def chained(x):
+    scale = np.sqrt(abs(x).sum(1) ** 2) // 3
+    return (x * scale[:, None]).sum(0), scale.max(), x[:, ::-1] + scale[:, None]
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
+@pytest.mark.parametrize("function", [by_rows, chained])
+def test_rows_of_every_width(function, dtype):
+    jitted = nf.jit(function, strict=True)
+    for width in WIDTHS:
+        for rows in (17, 2500):
+            x = whole(rows, width, dtype=dtype)
+            assert_same(jitted(x), function(x))
+
+
+@pytest.mark.parametrize("width", [5, 6, 8, 12, 16])
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_the_columns_of_a_table(width, dtype):
+    def rotate(x, out):
+        for k in range(1, width):
+            out[::-1, k] = x[:, k - 1] + x[::-1, k]
+        return np.stack([x[:, -k] for k in range(width)], -1)
+
+    check(rotate, lambda: (whole(101, width, dtype=dtype), whole(101, width, dtype=dtype, seed=1)))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_borders_at_every_alignment(dtype):
+    def neighbours(u, out):
+        out[...] = np.roll(u, 3, 1) + np.roll(u, -1, 0) + np.pad(u[1:, 2:-1], ((0, 1), (1, 2)))
+
+    jitted = nf.jit(neighbours, strict=True)
+    for width in (9, 40, 300, 1100):
+        for skipped in (0, 1, 7):
+            u = whole(11, width, dtype=dtype)
+            ours, theirs = np.ones((2, 11, width + 8), dtype)
+            jitted(u, ours[:, skipped : skipped + width])
+            neighbours(u, theirs[:, skipped : skipped + width])
+            assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_outputs_large_enough_to_bypass_the_cache(dtype):
+    def three_outputs(x, out):
+        out[1:] = x[1:, :-1] + 1
+        return x[:, 1:] - x[:, :-1], x[:, 2:] + x[:, 1:-1]
+
+    rows = (17 << 20) // (1002 * np.dtype(dtype).itemsize)
+    check(three_outputs, lambda: (whole(rows, 1003, dtype=dtype), np.zeros((rows, 1002), dtype)), calls=1)
+
+
+def test_sums_do_not_depend_on_alignment_or_threads():
+    def sums(x, out):
+        out[...] = x * 3
+        return x.sum(), np.exp(x.reshape(-1, 100).sum(1) / 9) @ x.reshape(-1, 100)
+
+    jitted, values = nf.jit(sums), np.random.default_rng(0).normal(size=1_000_000)
+    expected, threads = jitted(values, np.empty_like(values)), nf.get_num_threads()
+    try:
+        for skipped, count in ((1, 1), (3, 2), (5, 7)):
+            x, out = np.empty((2, values.size + 8))[:, skipped : skipped + values.size]
+            x[:] = values
+            nf.set_num_threads(count)
+            assert_same(jitted(x, out), expected)
+    finally:
+        nf.set_num_threads(threads)
+
+
+@pytest.mark.parametrize("fill", [-np.inf, np.inf, np.nan, 0.0])
+def test_the_first_of_equal_extremes_wins(fill):
+    def positions(x):
+        return x.argmax(), x.argmin(), x.argmax(0), x.argmin(1), x.T.argmax()
+
+    for start in (0, 77, 50_001):
+        x = np.full((300, 333), fill)
+        x.flat[:start] = 1
+        check(positions, lambda x=x: (x,), calls=1)
+
+
+def test_a_scan_of_halves():
+    check(np.cumsum, lambda: (whole(70, dtype=np.float16),))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_long_division_next_to_multiples(dtype):
+    rng = np.random.default_rng(0)
+    b, quotient = (
+        rng.integers(0, 2**64, 200_000, np.uint64) >> rng.integers(0, 64, 200_000, np.uint64) for _ in "bq"
+    )
+    a = b * quotient + rng.integers(0, 3, len(b), np.uint64) - 1
+    check(np.divmod, lambda: (a.view(dtype), b.view(dtype)), calls=1)
