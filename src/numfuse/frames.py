@@ -15,7 +15,12 @@ from numfuse.errors import NOWHERE, Source
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 GENERATED = _PACKAGE + "<guards>"  # the file name of code that numfuse writes
-_PLUMBING = tuple(_PACKAGE + name for name in ("tracing", os.path.join("arrays", "array.py"), "<guards>"))
+_RECORDING = ("array.py", "recorder.py")
+_PLUMBING = (
+    _PACKAGE + "tracing",
+    GENERATED,
+    *(os.path.join(_PACKAGE, "arrays", name) for name in _RECORDING),
+)
 _CALL = compile("__call()", "", "eval")
 
 

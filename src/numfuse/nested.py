@@ -1,9 +1,14 @@
 """Walks the tuples, lists, dicts and slices that arguments and results are nested in."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None), type(...), range})
+_SCALARS = PLAIN | {
+    np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
+}
 _LONG = 32
 
 
@@ -11,11 +16,15 @@ def is_named_tuple(value: Any) -> bool:
     return isinstance(value, tuple) and hasattr(type(value), "_fields")
 
 
+def are_scalars(items: Iterable[Any]) -> bool:
+    return _SCALARS.issuperset(map(type, items))
+
+
 def map_nested(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of `value` with `change` applied to what it holds. Long runs of plain values are passed over."""
+    """A copy of `value` with `change` applied to what it holds. Long runs of scalars are passed over."""
     kind = type(value)
     if kind is tuple or kind is list:
-        if len(value) > _LONG and PLAIN.issuperset(map(type, value)):
+        if len(value) > _LONG and are_scalars(value):
             return value
         return kind([map_nested(item, change) for item in value])
     if kind is dict:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import cmath
+import collections
 import functools
 import itertools
 import logging
@@ -56,6 +57,8 @@ MUTATORS |= {"setdefault", "add"}
 INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 # With these, a class does more than run the user's Python on attributes that are simply stored.
 _MAGIC = ("__getattr__", "__getattribute__", "__del__", "__new__", "__array_ufunc__", "__array_function__")
+_sample = collections.namedtuple("_sample", ())
+_OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
 _WRITTEN_AS_USERS = ("numfuse.nn",)  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
@@ -83,8 +86,12 @@ def is_pure(function: Any) -> bool:
 
 
 def is_transparent(function: Any) -> bool:
-    return type(function) in (BuiltinFunctionType, type) and (
-        function in TRANSPARENT or is_container_method(function)
+    kind = type(function)
+    if kind is FunctionType:
+        return function.__code__ in _OF_NAMED_TUPLES
+    is_builtin = kind in (BuiltinFunctionType, type)
+    return kind is operator.itemgetter or (
+        is_builtin and (function in TRANSPARENT or is_container_method(function))
     )
 
 
@@ -187,26 +194,6 @@ def class_attribute(kind: type, name: str, default: Any = None) -> Any:
         if name in base.__dict__:
             return base.__dict__[name]
     return default
-
-
-def get_attribute(tracer: Any, owner: Any, name: str, *default: Any) -> Any:
-    """`getattr`, through a tracer's `attribute`."""
-    try:
-        return tracer.attribute(owner, name)
-    except AttributeError:
-        if default:
-            return default[0]
-        raise
-
-
-def has_attribute(tracer: Any, owner: Any, name: str) -> bool:
-    missing = object()
-    return get_attribute(tracer, owner, name, missing) is not missing
-
-
-def by_identity(versions: dict[Any, Any]) -> dict[int, Any]:
-    """A table that any callable can be looked up in, by its `id`, even if it cannot be hashed."""
-    return {id(function): version for function, version in versions.items()}
 
 
 error_state = _extobj_contextvar.get

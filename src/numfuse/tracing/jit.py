@@ -23,7 +23,7 @@ from numfuse.tracing.callables import Inlined, errors_matter, package_of
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
-from numfuse.tracing.tracer import Tracer
+from numfuse.tracing.tracer import SUBSTITUTES, Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -185,3 +185,8 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
     if isinstance(function, Jitted):
         return Jitted(function.__wrapped__, strict, device or function.device)
     return Jitted(function, strict, device)
+
+
+@SUBSTITUTES.add(jit)
+def _jit_in_a_trace(_: Tracer, *args: Any, device: str | None = None, strict: bool = False) -> Any:
+    return args[0] if args and device is None else NotImplemented

@@ -13,7 +13,7 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method
-from numfuse.nested import PLAIN
+from numfuse.nested import PLAIN, are_scalars
 from numfuse.tracing.callables import contents_of
 
 _LONG = 32  # items in a container that is worth remembering
@@ -78,7 +78,7 @@ class Realizer:
                 return
             self._clean.append(container)
         is_list = type(container) is list
-        if not PLAIN.issuperset(map(type, container if is_list else container.values())):
+        if not are_scalars(container if is_list else container.values()):
             for key, item in list(enumerate(container) if is_list else container.items()):
                 if (real := self(item, seen)) is not item:
                     container[key] = real

@@ -25,6 +25,7 @@ from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
 from numfuse.tracing.collector import READS, SCALARS, STORES, Collector
 from numfuse.tracing.instrument import Hooks, replace_locals
 from numfuse.tracing.lazy_values import array_attribute, real_type
+from numfuse.tracing.substitutes import SHARED
 
 _ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
@@ -76,8 +77,9 @@ class Recording(Collector):
             return self.call(Method(function.__name__), (function.__self__, *args), kwargs)
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
-        if builtin := _BUILTINS.get(id(function)):
-            return builtin(self, *args, **kwargs)
+        substitute = _SUBSTITUTES.get(id(function))
+        if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
+            return result
         if kind is types.FunctionType:
             return self._invoke_python(function, args, kwargs)
         if isinstance(function, Inlined):
@@ -97,7 +99,7 @@ class Recording(Collector):
         return self.call(function, args, kwargs)
 
     def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function.__module__ in _LAZY_METHODS:
+        if function.__module__ in _LAZY_METHODS or callables.is_transparent(function):
             return function(*args, **kwargs)
         if callables.is_users(function, self.package) and (twin := callables.with_hooks(function, HOOKS)):
             return self._run_hooked(twin, args, kwargs)
@@ -185,6 +187,8 @@ class Recording(Collector):
         return self.invoke(method, args, NO_KEYWORDS) if method and not yields else NotImplemented
 
     # Attributes and stores
+
+    type_of = staticmethod(real_type)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Array):
@@ -309,12 +313,9 @@ def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> No
     object.__setattr__(owner, name, recording.stored(value, owner))
 
 
-_BUILTINS = callables.by_identity(
+_SUBSTITUTES = SHARED.extended(
     {
         isinstance: _is_instance,
-        type: lambda _, *args, **kwargs: real_type(args[0]) if len(args) == 1 else type(*args, **kwargs),
-        getattr: callables.get_attribute,
-        hasattr: callables.has_attribute,
         setattr: Recording.store_attribute,
         object.__setattr__: _set_directly,
         super: lambda _, *args: super(*args or callables.implicit_super_arguments()),

@@ -34,6 +34,7 @@ from numfuse.tracing.budget import Budget
 from numfuse.tracing.instrument import Hooks
 from numfuse.tracing.objects import ObjectTracer, Super
 from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.substitutes import SHARED
 
 _SCRIPT_LINES = 2000  # beyond these, and one for each node, scalar arithmetic is pinned rather than repeated
 _MOST_EVALUATIONS = 64
@@ -101,8 +102,9 @@ class Tracer(ObjectTracer):
         is_ours = kind is types.FunctionType and callables.package_of(function) == "numfuse"
         if isinstance(function, Proxy) or (is_ours and id(function) not in self.paths):  # a stand-in's method
             return function(*args, **kwargs)
-        if builtin := _BUILTINS.get(id(function)):
-            return builtin(self, *args, **kwargs)
+        substitute = SUBSTITUTES.get(id(function))
+        if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
+            return result
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
             return self.evaluate(function, *args, **kwargs)
         is_class = isinstance(function, type)
@@ -327,13 +329,9 @@ class _ErrorState:
         pass
 
 
-_BUILTINS = callables.by_identity(
+SUBSTITUTES = SHARED.extended(
     {
         isinstance: lambda tracer, value, kinds: issubclass(tracer.type_of(value), kinds),
-        type: Tracer.type_of,
-        callable: lambda tracer, value: "__call__" in dir(tracer.type_of(value)),
-        getattr: callables.get_attribute,
-        hasattr: callables.has_attribute,
         setattr: Tracer.store_attribute,
         object.__setattr__: functools.partial(Tracer.store_attribute, direct=True),
         object.__init__: lambda tracer, instance: None,

@@ -1,0 +1,92 @@
+"""Versions of Python's own helpers that go through the hooks, both in a trace and in record mode.
+
+Each is called with the tracer or the recording first. It returns `NotImplemented` to decline a call.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import Method
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Interpreter(Protocol):
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def attribute(self, owner: Any, name: str) -> Any: ...
+
+    def type_of(self, value: Any) -> type: ...
+
+
+class Substitutes(dict[int, Callable[..., Any]]):
+    """By the original's `id`, so that any callable can be looked up, even one that cannot be hashed."""
+
+    def add(self, *originals: Any) -> Callable[[F], F]:
+        def register(substitute: F) -> F:
+            self.update(dict.fromkeys(map(id, originals), substitute))
+            return substitute
+
+        return register
+
+    def extended(self, more: dict[Any, Callable[..., Any]]) -> Substitutes:
+        return Substitutes(self | {id(original): substitute for original, substitute in more.items()})
+
+
+SHARED = Substitutes()
+
+
+@SHARED.add(getattr)
+def _get_attribute(tracer: Interpreter, owner: Any, name: str, *default: Any) -> Any:
+    try:
+        return tracer.attribute(owner, name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+@SHARED.add(hasattr)
+def _has_attribute(tracer: Interpreter, owner: Any, name: str) -> bool:
+    missing = object()
+    return _get_attribute(tracer, owner, name, missing) is not missing
+
+
+@SHARED.add(type)
+def _type(tracer: Interpreter, *args: Any, **options: Any) -> Any:
+    return tracer.type_of(args[0]) if len(args) == 1 else NotImplemented
+
+
+@SHARED.add(callable)
+def _is_callable(tracer: Interpreter, value: Any) -> bool:
+    return any("__call__" in vars(base) for base in tracer.type_of(value).__mro__)
+
+
+@SHARED.add(np.iterable)
+def _is_iterable(tracer: Interpreter, y: Any) -> Any:
+    return y.ndim > 0 if isinstance(y, Array) else NotImplemented
+
+
+@SHARED.add(copy.copy, copy.deepcopy)
+def _copy(tracer: Interpreter, value: Any, *memo: Any) -> Any:
+    is_array = isinstance(value, Array) and not memo
+    return value.owner.call(Method("__copy__"), (value,), {}) if is_array else NotImplemented
+
+
+@SHARED.add(dataclasses.replace)
+def _replace(tracer: Interpreter, instance: Any, /, **changes: Any) -> Any:
+    kind = tracer.type_of(instance)
+    if not dataclasses.is_dataclass(kind):
+        return NotImplemented
+    names = [field.name for field in dataclasses.fields(kind) if field.init]
+    if names != list(kind.__dataclass_fields__):
+        return NotImplemented  # some are not stored, or not given to `__init__`
+    kept = {name: tracer.attribute(instance, name) for name in names if name not in changes}
+    return tracer.invoke(kind, (), kept | changes)

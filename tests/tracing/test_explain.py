@@ -1,0 +1,53 @@
+"""`explain` tells how a call runs, and changes nothing."""
+
+import sys
+import types
+
+import numpy as np
+
+import numfuse as nf
+
+
+def test_a_replayed_function():
+    def f(x, y):
+        x += 1
+        return np.sort(x * y) * 2
+
+    x = np.ones(10_000)
+    report, first = nf.explain(f, x, y=x + 1), f.__code__.co_firstlineno
+    assert (report.mode, report.breaks, x.max()) == ("replay", [], 1)
+    assert [[source.line - first for source in kernel.lines] for kernel in report.kernels] == [[1, 2], [2]]
+    assert report.kernels[1].bytes_moved == 2 * x.nbytes
+    assert "fmul" in report.kernels[1].code
+    assert "return np.sort(x * y) * 2" in str(report)
+    assert f"in NumPy: sort at {__file__}:{first + 2}" in str(report)
+
+
+def test_a_recorded_function_runs_on_copies():
+    class Solver:
+        def __init__(self):
+            self.u = np.ones(100_000)
+
+        def step(self, state, rng, stream):
+            state.x += self.u * 2 + rng.random()
+            self.u = self.u + state.x
+            print(end="", file=stream)
+
+    solver, state, rng = Solver(), types.SimpleNamespace(x=np.ones(100_000)), np.random.default_rng(0)
+    report = nf.explain(solver.step, state, rng, sys.__stdout__)
+    assert (report.mode, solver.u.max(), state.x.max()) == ("record", 1, 1)
+    assert rng.random() == np.random.default_rng(0).random()
+    assert report.breaks[0].line == Solver.step.__code__.co_firstlineno + 1
+    assert "random" in report.breaks[0].reason
+
+
+def test_a_function_that_stays_in_numpy():
+    report = nf.explain(lambda x: x * 2 if x.sum() else x, np.ones(5))
+    assert (report.mode, report.kernels) == ("numpy", [])
+    assert "large enough" in str(report)
+
+
+def test_a_function_without_a_source_file():
+    namespace = {}
+    exec(compile("def f(x):\n    return x * 2", "<cell 3>", "exec"), namespace)
+    assert "<cell 3>:2" in str(nf.explain(namespace["f"], np.ones(5)))

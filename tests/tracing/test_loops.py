@@ -1,0 +1,121 @@
+"""Step loops compile once and run in bounded memory. Loops over single elements stay in NumPy."""
+
+import resource
+import sys
+
+import numpy as np
+import pytest
+from oracle import assert_same, check
+
+import numfuse as nf
+
+
+def diffuse(u, steps):
+    for _ in range(steps):
+        u[1:-1] += 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
+    return u
+
+
+def leapfrog(u, steps):
+    previous = u * 0.5
+    for step in range(steps):
+        u, previous = 0.5 * (np.roll(u, 1) + previous) + step * 1e-3, u
+    return u
+
+
+def until_settled(u, steps):
+    while (steps := steps - 1) and u.max() > -1:
+        u = 0.5 * u + 0.25
+    return u
+
+
+def field(size=400_000):
+    return np.random.default_rng(0).random(size)
+
+
+@pytest.mark.parametrize("function", [diffuse, leapfrog, until_settled])
+def test_more_steps_compile_nothing_more(function):
+    jitted = check(function, lambda: (field(), 61), strict=False)
+    kernels = nf.explain(jitted, field(), 61).kernels
+    compiles = jitted.cache_info().compiles
+    assert kernels
+    assert compiles <= 10
+    assert_same(jitted(field(), 121), function(field(), 121))
+    assert jitted.cache_info().compiles == compiles
+
+
+def test_ten_thousand_steps():
+    jitted, u = nf.jit(diffuse), field(20_000)
+    assert_same(jitted(u.copy(), 10_000), diffuse(u.copy(), 10_000))
+    assert jitted.cache_info().compiles <= 3
+
+
+def peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+@pytest.mark.parametrize("function", [leapfrog, until_settled])
+def test_a_loop_reuses_its_buffers(function):
+    before, u = peak_bytes(), field()
+    nf.jit(function)(u, 1000)
+    assert peak_bytes() - before < 50 * u.nbytes
+
+
+def running_sum(x):
+    for k in range(1, len(x)):
+        x[k] += x[k - 1]
+
+
+def tiny_slices(x):
+    k = 0
+    while k + 4 < len(x):
+        x[k : k + 2] = np.maximum(x[k + 2 : k + 4], x[k : k + 2]) / 2
+        k += 1
+
+
+def listed(x):
+    return np.array([x[k] * x[k - 1] for k in range(len(x))])
+
+
+def generated(x):
+    return sum(x[k] * x[k - 1] for k in range(len(x)))
+
+
+def python_calls(function, *args):
+    calls = 0
+
+    def count(frame, event, argument):
+        nonlocal calls
+        calls += event == "call" and frame.f_code.co_filename != __file__
+
+    sys.setprofile(count)
+    try:
+        function(*args)
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+@pytest.mark.parametrize("function", [running_sum, tiny_slices, listed, generated])
+def test_a_tiny_loop_runs_in_numpy_from_the_first_call(function):
+    jitted = check(function, lambda: (field(20_000),), strict=False)
+    report = nf.explain(jitted, field(20_000))
+    assert (report.mode, jitted.cache_info().compiles) == ("numpy", 0)
+    assert "single elements or tiny slices" in report.reason
+    short, long = (python_calls(nf.jit(function), field(size)) for size in (20_000, 30_000))
+    assert abs(long - short) < 1000
+
+
+def test_the_code_around_a_tiny_loop_is_fused():
+    def f(x):
+        y = x * 2 + 1
+        running_sum(y[:5_000])
+        for k in range(5_000):
+            y[k] = y[k + 1]
+        return y * 3 - x
+
+    report = nf.explain(check(f, lambda: (field(),), strict=False), field())
+    assert all("tiny slices" in each.reason for each in report.breaks)
+    assert len(report.breaks) == 2
+    lines = [{source.line - f.__code__.co_firstlineno for source in k.lines} for k in report.kernels]
+    assert (lines[0], lines[-1]) == ({1}, {5})
