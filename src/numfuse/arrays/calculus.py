@@ -12,7 +12,7 @@ from numfuse.arrays.creation import empty_like
 from numfuse.arrays.forms import lazy, xp
 from numfuse.arrays.joining import concatenate, pad
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_operand, as_typed, result_type
-from numfuse.arrays.primitives import assign, cast
+from numfuse.arrays.primitives import assign, cast, copy
 from numfuse.arrays.products import contract
 from numfuse.arrays.shapes import at_least, expand_dims, flip, sliding_window_view, stretch
 from numfuse.errors import Unsupported
@@ -27,17 +27,33 @@ def _part(a: Array, axis: int, start: int | None, stop: int | None) -> Array:
 def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
     a = as_array(a)
     axis = as_axis(axis, a.ndim)
-    if n < 1:
-        raise ValueError("the order is not positive")
+    if n < 0:
+        raise ValueError("the order is negative")
+    if n == 0:
+        return a
     if prepend is not None or append is not None:
         edge = (*a.dims[:axis], 1, *a.dims[axis + 1 :])
         pieces = [as_array(piece) for piece in (prepend, a, append) if piece is not None]
         a = concatenate([piece if piece.ndim else stretch(piece, edge) for piece in pieces], axis)
+    difference = xp.not_equal if a.dtype == BOOL else xp.subtract
     for _ in range(n):
-        a = (np.not_equal if a.dtype == BOOL else np.subtract)(
-            _part(a, axis, 1, None), _part(a, axis, None, -1)
-        )
+        a = difference(_part(a, axis, 1, None), _part(a, axis, None, -1))
     return a
+
+
+@lazy(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Array:
+    p = as_array(p)
+    if p.dtype.kind != "f" or result_type(p, as_operand(period)) != p.dtype:
+        raise Unsupported("it is compiled for real floats")
+    along, half = as_axis(axis, p.ndim), period / 2
+    steps = diff(p, axis=along)
+    wrapped = (steps + half) % period - half
+    wrapped = xp.where((wrapped == -half) & (steps > 0), half, wrapped)
+    jumps = xp.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
+    result = copy(p)
+    assign(_part(result, along, 1, None), _part(p, along, 1, None) + jumps.cumsum(along))
+    return result
 
 
 @lazy(np.gradient)
@@ -47,6 +63,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     spacings = [as_operand(spacing) for spacing in varargs or (1.0,)]
     if any(isinstance(spacing, Array) and spacing.ndim for spacing in spacings) or edge_order not in (1, 2):
         raise Unsupported("it is compiled for even spacing")
+    if f.dtype.kind not in "iufc":
+        raise Unsupported(f"it is not compiled for {f.dtype}")
     f = cast(f, F64) if f.dtype.kind in "iu" else f
     results = []
     for along, dx in zip(axes, spacings * len(axes) if len(spacings) == 1 else spacings, strict=True):
@@ -71,11 +89,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
     along = as_axis(axis, y.ndim)
     if x is not None:
         x = as_array(x)
-        dx = (
-            diff(x, axis=axis)
-            if x.ndim != 1
-            else expand_dims(diff(x), [k for k in range(y.ndim) if k != along])
-        )
+        others = [k for k in range(y.ndim) if k != along]
+        dx = expand_dims(diff(x), others) if x.ndim == 1 else diff(x, axis=axis)
     return (dx * (_part(y, along, 1, None) + _part(y, along, None, -1)) * 0.5).sum(along)
 
 
@@ -84,9 +99,8 @@ def _slide(signal: Array, weights: Array, mode: str) -> Array:
     if signal.ndim != 1 or not 0 < taps <= signal.dims[0]:
         raise Unsupported("it is compiled for vectors, the second no longer than the first")
     signal, weights = as_typed(signal, dtype), as_typed(weights, dtype)
-    before, after = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}[
-        mode
-    ]
+    margins = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
+    before, after = margins[mode]
     if before == 0:
         return contract(sliding_window_view(signal, taps), weights, (1,))
     # The padding must not meet the weights, which may be infinite.

@@ -17,6 +17,8 @@ from numfuse.ops.dtypes import I64, U64
 
 def require(condition: Array, error: type[Exception], message: str) -> None:
     """Raise `error` unless `condition` holds everywhere."""
+    if is_empty(condition.layout):
+        return
     failed = cast(reduce("logical_or", ~condition, tuple(range(condition.ndim))), I64)
     check(HostCall("a check", _fail, (error, message, user_source()), raises=True), failed)
 
@@ -31,11 +33,8 @@ def checked_index(index: Array, extent: Int, axis: int) -> Array:
     wrapped = xp.where(index < 0, index + extent, index) if signed else index
     wrong = cast(wrapped, U64) >= extent
     offender = reduce("maximum", cast(xp.where(wrong, index, 0), U64), tuple(range(index.ndim)))
-    check(
-        HostCall("an index check", _out_of_bounds, (axis, user_source()), raises=True),
-        cast(offender, I64),
-        (extent,),
-    )
+    call = HostCall("an index check", _out_of_bounds, (axis, user_source()), raises=True)
+    check(call, cast(offender, I64), (extent,))
     return xp.where(wrong, 0, wrapped)
 
 

@@ -21,25 +21,20 @@ from numfuse.arrays.operands import (
     as_typed,
     constant,
     result_type,
-    type_of,
 )
 from numfuse.arrays.primitives import as_scalar, cast, compute, iota, read
 from numfuse.arrays.shapes import (
     at_least,
     axis_order,
-    c_order,
-    diagonal,
     expand_dims,
     is_contiguous,
-    ravel,
-    stretch,
 )
 from numfuse.arrays.symbols import derive
 from numfuse.arrays.ufuncs import store
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_to, dense, fortran_order
 from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import F64, I64, SUPPORTED, DType
+from numfuse.ops.dtypes import F16, F64, I64, SUPPORTED, DType
 
 creating = functools.partial(lazy, role=Role.CREATES)
 
@@ -78,9 +73,8 @@ creating(np.ndarray)(lambda shape, dtype=None: empty(shape, dtype))
 
 @creating(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
-    return _filled_with(
-        empty(shape, as_array(fill_value).dtype if dtype is None else dtype, order), fill_value
-    )
+    dtype = as_array(fill_value).dtype if dtype is None else dtype
+    return _filled_with(empty(shape, dtype, order), fill_value)
 
 
 @lazy(np.full_like)
@@ -113,9 +107,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
         if dtype.kind == "u" and min(start, stop) < 0:
             raise OverflowError("a bound is negative")
         return as_typed(iota(max(-((start - stop) // step), 0)) * step + start, dtype)
-    if dtype != F64 or any(
-        type_of(bound) not in (int, float, F64) or isinstance(bound, Array) for bound in (start, stop, step)
-    ):
+    if dtype != F64 or natural not in (I64, F64) or any(isinstance(x, Array) for x in (start, stop, step)):
         raise Unsupported("it is compiled for integers and float64")
     numbers = iota(max(as_size(derive(math.ceil, (stop - start) / step)), 0))
     second = start + step  # NumPy sets two elements, and continues from their difference
@@ -123,69 +115,32 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
 
 
 @creating(np.linspace)
-def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True, *, dtype: Any = None) -> Array:
+def linspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, retstep: bool = False, dtype: Any = None
+) -> Any:
     start, stop, num = as_operand(start), as_operand(stop), as_size(num)
     working = result_type(start, stop, 1.0)
     dtype = working if dtype is None else as_dtype(dtype)
     start, stop = as_typed(start, working), as_typed(stop, working)
-    if start.ndim or stop.ndim or num < 2 or dtype.kind not in "fc" or working.itemsize < 4:
-        raise Unsupported("it is compiled for two or more floats between two scalars")
+    if start.ndim or stop.ndim or num < 2 or working == F16:
+        raise Unsupported("it is compiled for two or more points between two scalars")
     numbers, intervals = iota(num), num - 1 if endpoint else num
     step, counted = (stop - start) / intervals, cast(numbers, working)
-    if working.kind == "f":  # a step that underflows is scaled last, as NumPy does
-        counted, step = (
-            xp.where(step == 0, counted / intervals, counted),
-            xp.where(step == 0, stop - start, step),
-        )
-    points = counted * step + start
-    return as_typed(xp.where(numbers == num - 1, stop, points) if endpoint else points, dtype)
+    # A step that underflows is scaled last, as NumPy does.
+    points = xp.where(step == 0, counted / intervals, counted) * xp.where(step == 0, stop - start, step)
+    points = xp.where(numbers == num - 1, stop, points + start) if endpoint else points + start
+    points = as_typed(xp.floor(points) if dtype.kind in "iu" else points, dtype)
+    return (points, step) if retstep else points
 
 
-def _below_diagonal(rows: Any, columns: Any, k: Any) -> Array:
-    """How far each element lies below the k-th diagonal."""
-    rows, columns = as_shape((rows, rows if columns is None else columns))
-    return expand_dims(iota(rows) + as_size(k), 1) - iota(columns)
-
-
-@creating(np.eye)
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
-    return cast(_below_diagonal(N, M, k) == 0, as_dtype(dtype))
-
-
-creating(np.identity)(lambda n, dtype=float: eye(n, dtype=dtype))
-
-
-def _triangle(lower: bool, m: Any, k: Any = 0) -> Array:
-    m = as_array(m)
-    below = _below_diagonal(m.dims[-2], m.dims[-1], k)
-    return xp.where(below >= 0 if lower else below <= 0, m, zeros((), m.dtype))
-
-
-lazy(np.tril)(functools.partial(_triangle, True))
-lazy(np.triu)(functools.partial(_triangle, False))
-
-
-@lazy(np.diag)
-def diag(v: Any, k: Any = 0) -> Array:
-    v = as_array(v)
-    if v.ndim == 2:
-        return diagonal(v, k)
-    (length,) = v.dims
-    result = zeros((length + abs(as_size(k)),) * 2, v.dtype)
-    line = diagonal(result, k)
-    line.writeable = True
-    primitives.assign(line, v)
-    return result
-
-
-@lazy(np.meshgrid)
-def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    lines, places = [ravel(x) for x in xi], list(range(len(xi)))
-    if {"xy": True, "ij": False}[indexing] and len(xi) > 1:
-        places[:2] = 1, 0
-    grids = [expand_dims(line, [k for k in places if k != place]) for line, place in zip(lines, places)]
-    shape = tuple(lines[place].dims[0] for place in places)
-    return tuple(primitives.copy(grid if sparse else stretch(grid, shape), c_order(grid)) for grid in grids)
+@creating(np.logspace)
+def logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Array:
+    if as_array(base).ndim:
+        raise Unsupported("it is compiled for one base")
+    points = xp.power(base, linspace(start, stop, num, endpoint))
+    return points if dtype is None else as_typed(points, as_dtype(dtype))
 
 
 @lazy(np.array)
@@ -194,9 +149,7 @@ def array(
 ) -> Any:
     a = as_array(object)
     dtype = a.dtype if dtype is None else as_dtype(dtype)
-    in_order = order in ("K", None) or any(
-        is_contiguous(a, f) for f in {"C": [False], "F": [True], "A": [False, True]}[order]
-    )
+    in_order = order in ("K", "A", None) or is_contiguous(a, fortran={"C": False, "F": True}[order])
     if copy or a.scalar or dtype != a.dtype or not in_order or type(object) in (list, tuple, range):
         if copy is False:
             raise ValueError("it takes a copy")

@@ -48,7 +48,7 @@ class _Lost(NamedTuple):
 
     def check(self) -> None:
         error = copy.copy(self.error)
-        error.add_note("This array was lost to that error, when it was to be computed.")
+        error.__notes__ = ["This array was lost to that error, when it was to be computed."]
         raise error
 
 
@@ -215,8 +215,7 @@ class Eager(Recorder):
         if is_untouched and not isinstance(error, Exception):
             return  # an interrupt: the work can simply be done later
         self.forget()
-        ends = [position + 1 for position, node in enumerate(nodes) if node in alive]
-        for segment in list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive):
+        for segment in _one_by_one(nodes, alive):
             try:
                 if not is_untouched:
                     raise RuntimeError(f"{type(error).__name__} ended a run that had begun to write in place")
@@ -224,6 +223,17 @@ class Eager(Recorder):
             except Exception as failure:
                 memories = [_Lost(copy.copy(failure))] * len(segment.outputs)  # without its frames
             self.settle(segment, memories)
+
+
+def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Segment]:
+    """Segments with one output each."""
+    stored = set(alive)
+    while True:
+        ends = [position + 1 for position, node in enumerate(nodes) if node in stored]
+        segments = list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive)
+        if all(len(segment.outputs) == 1 for segment in segments):
+            return segments
+        stored.update(node for segment in segments for node in segment.outputs)
 
 
 def _is_shared(node: Node) -> bool:

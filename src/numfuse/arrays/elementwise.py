@@ -9,19 +9,37 @@ import numpy as np
 
 from numfuse.arrays import selections
 from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
-from numfuse.arrays.operands import as_array, as_arrays, as_operand, as_typed, result_type, type_of
-from numfuse.arrays.primitives import as_scalar, cast, copy
-from numfuse.arrays.shapes import axis_order, c_order
+from numfuse.arrays.operands import (
+    as_array,
+    as_arrays,
+    as_operand,
+    as_size,
+    as_typed,
+    deliver,
+    result_type,
+    type_of,
+)
+from numfuse.arrays.primitives import as_scalar, assign, cast, copy
+from numfuse.arrays.recorder import current
+from numfuse.arrays.shapes import axis_order, c_order, ravel, stretch
 from numfuse.arrays.ufuncs import apply, call_ufunc, store
 from numfuse.errors import Unsupported
-from numfuse.ops.dtypes import BOOL, F64, component
-from numfuse.ops.records import OPS
+from numfuse.ops.dtypes import BOOL, F64, I64, component
+
+_MOST_DECIMALS = 15
+_LONGEST_POLYNOMIAL = 64
+_LONGEST_LIST = 32  # of alternatives, which are tried one after another
 
 
 @lazy(np.where)
-def where(condition: Any, x: Any, y: Any) -> Array:
-    operands = [as_operand(operand) for operand in (condition, x, y)]
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return xp.nonzero(as_array(condition))
+    if len(choices) != 2:
+        raise ValueError("it takes both choices or neither")
+    operands = [as_operand(operand) for operand in (condition, *choices)]
     if Selection in map(type, operands):
         return selections.each(where, operands)
     dtype = result_type(*operands[1:])
@@ -34,48 +52,64 @@ def where(condition: Any, x: Any, y: Any) -> Array:
 def clip(
     a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:
+    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
+        raise ValueError("a bound is given twice")
     a, low, high = as_array(a), a_min if min is None else min, a_max if max is None else max
     if a.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound
-        low = (
-            None
-            if low is not None and type_of(as_operand(low)) is int and low <= np.iinfo(a.dtype).min
-            else low
-        )
-        high = (
-            None
-            if high is not None and type_of(as_operand(high)) is int and high >= np.iinfo(a.dtype).max
-            else high
-        )
+        low = None if _is_python_int(low) and low <= np.iinfo(a.dtype).min else low
+        high = None if _is_python_int(high) and high >= np.iinfo(a.dtype).max else high
     if low is None:
-        result = np.positive(a) if high is None else np.minimum(a, high)
+        result = xp.positive(a) if high is None else xp.minimum(a, high)
     else:
-        result = np.maximum(a, low) if high is None else call_ufunc(OPS["clip"].ufunc, a, low, high)  # type: ignore[arg-type]
+        result = xp.maximum(a, low) if high is None else call_ufunc(xp._core.umath.clip, a, low, high)
     return result if out is None else store(result, out)
 
 
+def _is_python_int(bound: Any) -> bool:
+    return bound is not None and type_of(as_operand(bound)) is int
+
+
 @lazy(np.round, np.around, Method("round"))
-def around(a: Any, decimals: int = 0) -> Array:
-    a = as_array(a)
-    if a.dtype.kind != "f" or not -15 <= decimals <= 15:
-        raise Unsupported("it is compiled for real floats and up to 15 decimals")
-    if decimals == 0:
-        return np.rint(a)
-    scale = 10.0 ** abs(int(decimals))
-    return copy(
-        np.rint(a * scale) / scale if decimals > 0 else np.rint(a / scale) * scale, axis_order(a, "A")
-    )
+def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+    a, decimals = as_array(a), int(as_size(decimals))
+    if isinstance(a, Selection) and out is None:
+        return selections.each(lambda values: around(values, decimals), [a])
+    if a.dtype == BOOL or abs(decimals) > _MOST_DECIMALS:
+        raise Unsupported(f"it is compiled for numbers, and up to {_MOST_DECIMALS} decimals")
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind == "c":
+        result = copy(a, c_order(a))
+        result.scalar = False
+        assign(result.real, around(a.real, decimals))
+        assign(result.imag, around(a.imag, decimals))
+    elif decimals >= 0 and a.dtype.kind in "iu":
+        result = copy(a)
+    elif decimals == 0:
+        result = xp.rint(a)
+    else:
+        rounded = xp.rint(a * scale) / scale if decimals > 0 else xp.rint(a / scale) * scale
+        result = cast(rounded, a.dtype, axis_order(a, "A"))
+    return deliver(as_scalar(result), out)
+
+
+lazy(np.fix)(lambda x, out=None: xp.trunc(as_array(x), out=out))
 
 
 @lazy(np.nan_to_num)
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
-    x = as_array(x)
-    if x.dtype.kind != "f":
-        raise Unsupported("it is compiled for real floats")
-    limits, result = np.finfo(x.dtype), x
-    high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
-    for found, replacement in ((xp.isnan(x), nan), (x == np.inf, high), (x == -np.inf, low)):
-        result = where(found, as_typed(replacement, x.dtype), result)
-    return as_scalar(result)
+def nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    given = result = as_array(x)
+    if given.dtype.kind == "c":
+        raise Unsupported("it is compiled for real numbers")
+    if given.dtype.kind == "f":
+        limits = np.finfo(given.dtype)
+        high, low = limits.max if posinf is None else posinf, limits.min if neginf is None else neginf
+        for found, replacement in ((xp.isnan(given), nan), (given == np.inf, high), (given == -np.inf, low)):
+            result = where(found, as_typed(replacement, given.dtype), result)
+    if copy:
+        return as_scalar(cast(result, given.dtype, axis_order(given, "K")))
+    if not given.ndim:
+        raise Unsupported("a scalar is changed in place")
+    return deliver(result, x) if given.dtype.kind == "f" else x
 
 
 @lazy(np.select)
@@ -84,6 +118,8 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if not conditions or any(condition.dtype != BOOL for condition in conditions):
         raise TypeError("the conditions are not boolean")
     result = as_typed(choices[-1], result_type(*choices))
+    if result.dtype.kind == "u" and any(map(_is_python_int, choices[:-1])):
+        raise TypeError("NumPy takes a Python int among the choices to be signed")
     for condition, choice in reversed(list(zip(conditions, choices[:-1], strict=True))):
         result = where(condition, as_typed(choice, result.dtype), result)
     return copy(result, c_order(result))
@@ -95,6 +131,45 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     b = as_typed(b, result_type(b, 1.0) if isinstance(b, Array) else result_type(a, b, 1.0))
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (xp.isnan(as_array(a)) & xp.isnan(b)) if equal_nan else close
+
+
+lazy(np.allclose)(lambda *args, **options: bool(current.get().value(isclose(*args, **options).all())))
+
+
+@lazy(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a, b = as_array(a1), as_array(a2)
+    if a.dims != b.dims:
+        return False
+    equal = (a == b) | (xp.isnan(a) & xp.isnan(b)) if equal_nan else a == b
+    return bool(current.get().value(equal.all()))
+
+
+@lazy(np.isin)
+def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False) -> Array:
+    values, candidates = as_array(element), ravel(test_elements)
+    if candidates.dims[0] > _LONGEST_LIST:
+        raise Unsupported(f"it is compiled for up to {_LONGEST_LIST} test elements")
+    found = xp.zeros_like(values, BOOL, order="C")
+    for candidate in candidates:
+        found |= values == candidate
+    return xp.invert(found, out=found) if invert else found
+
+
+@lazy(np.choose, Method("choose"))
+def choose(a: Any, choices: Any) -> Array:
+    index = as_array(a)
+    if (
+        type(choices) not in (list, tuple)
+        or len(choices) > _LONGEST_LIST
+        or not np.can_cast(index.dtype, I64)
+    ):
+        raise Unsupported(f"it is compiled for a list of up to {_LONGEST_LIST} choices")
+    options = [as_operand(choice) for choice in choices]
+    result = select([index == number for number in range(len(options))], options, options[0])
+    valid = (index >= 0) & (index < len(options))
+    require(stretch(valid, result.dims), ValueError, "invalid entry in choice array")
+    return as_scalar(result)
 
 
 @lazy(np.angle)
@@ -125,11 +200,9 @@ def _polyval_from_lowest(x: Any, c: Any) -> Array:
     if c.ndim != 1 or not 0 < len(c) <= _LONGEST_POLYNOMIAL:
         raise Unsupported("the polynomial is empty or very long, or there are several")
     c = cast(c, F64) if c.dtype.kind in "biu" else c
-    return functools.reduce(
-        lambda y, coefficient: coefficient + y * x, c[-2::-1] if len(c) > 1 else (), c[-1] + x * 0
-    )
+    highest, *lower = c[::-1]
+    return functools.reduce(lambda y, coefficient: coefficient + y * x, lower, highest + x * 0)
 
 
-_LONGEST_POLYNOMIAL = 64
 lazy(np.isposinf)(lambda x: np.isinf(as_array(x)) & ~np.signbit(as_array(x)))
 lazy(np.isneginf)(lambda x: np.isinf(as_array(x)) & np.signbit(as_array(x)))

@@ -11,7 +11,7 @@ import numpy as np
 
 from numfuse.arrays import selections
 from numfuse.arrays.array import Array
-from numfuse.arrays.checks import checked_index
+from numfuse.arrays.checks import checked_index, require
 from numfuse.arrays.forms import Method, Role, lazy, xp
 from numfuse.arrays.operands import (
     as_array,
@@ -24,6 +24,7 @@ from numfuse.arrays.operands import (
     result_type,
 )
 from numfuse.arrays.primitives import as_scalar, assign, cast, copy, gather, iota, scatter, view
+from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import diagonal, expand_dims, ravel, reshape
 from numfuse.arrays.symbols import NUMBERS, peek
 from numfuse.errors import Unsupported
@@ -31,7 +32,7 @@ from numfuse.graph import layout as layouts
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, Size, ceil_div
-from numfuse.ops.dtypes import BOOL, I64
+from numfuse.ops.dtypes import BOOL, F64, I64, DType
 
 
 class _Pick(NamedTuple):
@@ -59,13 +60,9 @@ def _item(item: Any) -> Any:
 
 
 def _axes_taken(item: Any) -> int:
-    return (
-        0
-        if item is None or item is ...
-        else item.ndim
-        if isinstance(item, Array) and item.dtype == BOOL
-        else 1
-    )
+    if item is None or item is ...:
+        return 0
+    return item.ndim if isinstance(item, Array) and item.dtype == BOOL else 1
 
 
 def _parse(array: Array, key: Any) -> _Subscript:
@@ -75,9 +72,8 @@ def _parse(array: Array, key: Any) -> _Subscript:
         raise IndexError("there are too many indices")
     is_element = not spare and not any(item is None or item is ... or type(item) is slice for item in items)
     if not is_element and not any(isinstance(item, Array) and item.ndim for item in items):
-        items = [
-            as_size(item) if isinstance(item, Array) and item.scalar else item for item in items
-        ]  # a view
+        # NumPy's scalars give a view, as Python's do.
+        items = [as_size(item) if isinstance(item, Array) and item.scalar else item for item in items]
     old_shape, old_strides = array.layout[:2]
     shape: list[Int] = []
     strides: list[Int] = []
@@ -171,19 +167,30 @@ def getitem(a: Any, key: Any) -> Array:
     if (mask := _mask(subscript)) is not None:
         if subscript.position:
             raise Unsupported("the length of a[:, mask] depends on the data")
-        return selections.select(subscript.window, mask)
+        if current.get().selects:
+            return selections.select(subscript.window, mask)
+        return getitem(subscript.window, xp.nonzero(mask))
     result = gather(*_picked(subscript))
     return as_scalar(result) if subscript.is_element else result
+
+
+def _require_fit(scalar: Array, dtype: DType) -> None:
+    """NumPy stores a scalar in an integer array by way of a Python int, which has to fit."""
+    if np.can_cast(scalar.dtype, dtype) or dtype.kind == "u":
+        return
+    limits = np.iinfo(dtype)
+    if scalar.dtype.kind == "f":
+        require(~xp.isnan(scalar), ValueError, "cannot convert float NaN to integer")
+        scalar = xp.trunc(cast(scalar, F64))
+    fits = (scalar >= limits.min) & (scalar < limits.max + 1 if scalar.dtype == F64 else scalar <= limits.max)
+    require(fits, OverflowError, f"a scalar is out of bounds for {dtype}")
 
 
 def _values(value: Any, target: Array, rank: int) -> Array:
     """The right side of an assignment, without the leading axes of length 1 that NumPy lets pass."""
     values = as_typed(value, target.dtype)
-    may_not_fit = (
-        target.dtype.kind in "iu" and isinstance(value, Array) and not np.can_cast(value.dtype, target.dtype)
-    )
-    if may_not_fit and value.scalar and (value.dtype.kind == "f" or target.dtype.kind == "i"):
-        raise Unsupported("NumPy checks that a scalar fits an integer array")
+    if isinstance(value, Array) and value.scalar and target.dtype.kind in "iu":
+        _require_fit(value, target.dtype)
     return reshape(values, values.dims[values.ndim - rank :]) if values.ndim > rank else values
 
 
@@ -243,6 +250,21 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
         index = cast(index, I64)
         index = {"wrap": index % a.dims[axis], "clip": xp.clip(index, 0, a.dims[axis] - 1)}[mode]
     return deliver(pick(a, axis, index, checked=mode == "raise"), out)
+
+
+@lazy(np.putmask)
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    target, where, given = as_target(a), as_typed(mask, BOOL), as_operand(values)
+    if isinstance(given, Array) and given.dims not in ((), target.dims):
+        raise Unsupported("it is compiled for a scalar, or values of the array's shape")
+    if where.dims != target.dims or result_type(target, given) != target.dtype:
+        raise Unsupported("it is compiled for a mask of the array's shape, and values of its dtype")
+    assign(target, xp.where(where, given, target))
+
+
+@lazy(np.extract)
+def _extract(condition: Any, arr: Any) -> Array:
+    return getitem(ravel(arr), as_typed(ravel(condition), BOOL))
 
 
 def _along(array: Array, indices: Any, axis: Any) -> tuple[Array, ...]:

@@ -17,10 +17,10 @@ from numfuse.arrays.operands import (
     as_dtype,
     as_shape,
     as_size,
+    as_target,
     as_typed,
-    deliver,
 )
-from numfuse.arrays.primitives import assign, copy, empty
+from numfuse.arrays.primitives import assign, cast, copy, empty
 from numfuse.arrays.shapes import (
     at_least,
     axis_order,
@@ -33,8 +33,25 @@ from numfuse.arrays.shapes import (
     stretch,
 )
 from numfuse.errors import Unsupported
-from numfuse.graph.layout import Layout, iteration_order
 from numfuse.graph.sizes import Int
+from numfuse.nested import leaves
+
+
+def _joint_order(pieces: list[Array]) -> tuple[int, ...]:
+    """The order of axes in memory that the pieces share, and C's where they disagree."""
+    order: list[int] = []  # outermost first, sorted by insertion because some pairs have no order
+    for axis in range(pieces[0].ndim):
+        place = len(order)
+        for position, other in reversed(list(enumerate(order))):
+            voters = [
+                each.layout.strides for each in pieces if each.dims[axis] != 1 and each.dims[other] != 1
+            ]
+            if not all(abs(strides[axis]) > abs(strides[other]) for strides in voters):
+                break
+            if voters:
+                place = position
+        order.insert(place, axis)
+    return tuple(order)
 
 
 @lazy(np.concatenate)
@@ -44,19 +61,19 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
     axis = as_axis(axis or 0, first.ndim)
     dtype = as_dtype(np.result_type(*[piece.dtype for piece in pieces]) if dtype is None else dtype)
     for piece in pieces:
-        others_agree = all(
-            k == axis or a == b for k, (a, b) in enumerate(zip(piece.dims, first.dims, strict=True))
-        )
+        extents = enumerate(zip(piece.dims, first.dims, strict=True))
+        others_agree = all(k == axis or own == common for k, (own, common) in extents)
         if not others_agree or not np.can_cast(piece.dtype, dtype, "same_kind"):
             raise ValueError("the pieces do not fit together")
     shape = (*first.dims[:axis], sum(piece.dims[axis] for piece in pieces), *first.dims[axis + 1 :])
-    votes = [Layout(shape, tuple(0 if n == 1 else s for n, s in zip(*piece.layout[:2]))) for piece in pieces]
-    result = empty(shape, dtype, iteration_order(shape, *votes))
+    result = empty(shape, dtype, _joint_order(pieces)) if out is None else as_target(out)
+    if (result.dims, result.dtype) != (shape, dtype):
+        raise Unsupported("`out` has another shape or dtype than the result")
     start: Int = 0
     for piece in pieces:
         assign(narrow(result, axis, start, piece.dims[axis]), piece)
         start = start + piece.dims[axis]
-    return deliver(result, out)
+    return result if out is None else out
 
 
 @lazy(np.stack)
@@ -72,10 +89,26 @@ def hstack(tup: Any) -> Array:
 
 lazy(np.vstack)(lambda tup: concatenate([at_least(2, piece) for piece in as_arrays(tup)]))
 lazy(np.dstack)(lambda tup: concatenate([at_least(3, piece) for piece in as_arrays(tup)], 2))
-lazy(np.column_stack)(
-    lambda tup: concatenate([a if a.ndim > 1 else at_least(2, a).T for a in as_arrays(tup)], 1)
-)
 lazy(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
+
+
+@lazy(np.column_stack)
+def column_stack(tup: Any) -> Array:
+    return concatenate([a if a.ndim > 1 else at_least(2, a).T for a in as_arrays(tup)], 1)
+
+
+@lazy(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
+    a = ravel(arr) if axis is None else as_array(arr)
+    if as_array(obj).ndim or as_array(obj).dtype.kind not in "iu":
+        raise Unsupported("it is compiled for one index")
+    axis, index = as_axis(axis or 0, a.ndim), as_size(obj)
+    extent = a.dims[axis]
+    if not -extent <= index < extent:
+        raise IndexError("the index is out of range")
+    index = index % extent
+    pieces = [narrow(a, axis, 0, index), narrow(a, axis, index + 1, extent - index - 1)]
+    return cast(concatenate(pieces, axis), a.dtype, axis_order(a, "A"))
 
 
 @lazy(np.roll)
@@ -84,11 +117,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.dims)
     axes = as_axes(axis, a.ndim)
-    for along, distance in zip(
-        axes, shift if isinstance(shift, tuple | list) else [shift] * len(axes), strict=True
-    ):
+    distances = shift if isinstance(shift, tuple | list) else [shift] * len(axes)
+    for along, distance in zip(axes, distances, strict=True):
         source, a, extent = a, empty_like(a), a.dims[along]
-        moved = as_size(distance) % extent
+        moved = as_size(distance) % max(extent, 1)
         assign(narrow(a, along, moved, extent - moved), narrow(source, along, 0, extent - moved))
         assign(narrow(a, along, 0, moved), narrow(source, along, extent - moved, moved))
     return a if axes else copy(a)
@@ -96,9 +128,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 def _pairs(given: Any, rank: int) -> list[Any]:
     """A (before, after) for each axis, from any of the ways that `np.pad` takes them."""
-    if isinstance(given, Array) or any(
-        isinstance(item, Array) for item in (given if isinstance(given, tuple | list) else ())
-    ):
+    if any(isinstance(item, Array) and item.ndim for item in leaves(given)):
         raise Unsupported("the padding is given as an array")
     if not isinstance(given, tuple | list):
         return [(given, given)] * rank
@@ -127,7 +157,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
     for axis, ((before, after), constants) in enumerate(zip(widths, _pairs(values, a.ndim))):
         borders = [_border(a, axis, mode, *each) for each in zip((before, after), (False, True), constants)]
         a = concatenate([borders[0], a, borders[1]], axis)
-    return copy(a, order)
+    return cast(a, as_array(array).dtype, order)
 
 
 def _border(a: Array, axis: int, mode: str, width: Int, at_end: bool, value: Any) -> Array:

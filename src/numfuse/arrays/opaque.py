@@ -64,12 +64,10 @@ def by_numpy(
     for sample, shape in zip(samples, shapes):
         starts.append(starts[-1] + ceil_div(product(shape) * sample.itemsize, _PACKING) * _PACKING)
     packed = opaque(call, operands, U8, dense((starts[-1],), 1))
-    results = [
-        as_scalar(
-            copy(view(packed, shape, dense(shape, sample.itemsize).strides, start, as_dtype(sample.dtype)))
-        )
-        for sample, shape, start in zip(samples, shapes, starts)
-    ]
+    results = []
+    for sample, shape, start in zip(samples, shapes, starts):
+        part = view(packed, shape, dense(shape, sample.itemsize).strides, start, as_dtype(sample.dtype))
+        results.append(as_scalar(copy(part)))
     return tuple.__new__(type(samples), results)
 
 
@@ -112,6 +110,24 @@ def argsort(a: Any, axis: Any = -1, **options: Any) -> Array:
     return opaque(call, [a], I64, dense(a.dims, I64.itemsize))
 
 
+def _partition(result: Any, a: Any, function: Any, kth: int, axis: int) -> None:
+    result[...] = function(a, kth, axis)
+
+
+def _partitioning(function: Any, a: Any, kth: Any, axis: Any = -1) -> Array:
+    a = ravel(a) if axis is None else as_array(a)
+    axis, kth = as_axis(-1 if axis is None else axis, a.ndim), int(as_size(kth))
+    if not -a.dims[axis] <= kth < a.dims[axis]:
+        raise ValueError("kth is out of range")
+    dtype, order = (a.dtype, axis_order(a, "K")) if function is np.partition else (I64, None)
+    call = HostCall(function.__name__, _partition, (function, kth, axis))
+    return opaque(call, [a], dtype, dense(a.dims, dtype.itemsize, order))
+
+
+stepping(np.partition)(functools.partial(_partitioning, np.partition))
+stepping(np.argpartition, Method("argpartition"))(functools.partial(_partitioning, np.argpartition))
+
+
 def _order_statistic(
     function: Any, a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any
 ) -> Array:
@@ -128,8 +144,9 @@ def _quantile(function: Any, a: Any, q: Any, *args: Any, **options: Any) -> Arra
     return _order_statistic(function, a, *args, q=q, **options)
 
 
-stepping(np.median)(functools.partial(_order_statistic, np.median))
-for _function in (np.quantile, np.percentile):
+for _median in (np.median, np.nanmedian):
+    stepping(_median)(functools.partial(_order_statistic, _median))
+for _function in (np.quantile, np.percentile, np.nanquantile, np.nanpercentile):
     stepping(_function)(functools.partial(_quantile, _function))
 
 
@@ -157,13 +174,11 @@ def _fftn(name: str, default: Any, a: Any, s: Any = None, axes: Any = ..., norm:
     if s is not None and axes is None:
         raise Unsupported("`s` comes without `axes`")
     axes = as_axes(axes, a.ndim)
-    *others, last = zip([None] * len(axes) if s is None else s, axes, strict=True)
-    complex_name = name.replace("r", "")
-    if name == "irfft":
-        steps = [(complex_name, *each) for each in others] + [(name, *last)]
-    else:
-        steps = [(name, *last)] + [(complex_name, *each) for each in reversed(others)]
-    return functools.reduce(lambda x, step: _fft(step[0], x, step[1], step[2], norm), steps, a)
+    names = [name.replace("r", "")] * (len(axes) - 1) + [name]  # only the last axis is real
+    steps = list(zip(names, [None] * len(axes) if s is None else s, axes, strict=True))
+    for step, length, axis in steps if name == "irfft" else reversed(steps):
+        a = _fft(step, a, length, axis, norm)
+    return a
 
 
 for _name in ("fft", "ifft", "rfft", "irfft"):

@@ -19,7 +19,7 @@ from numfuse.graph.layout import SCALAR, dense
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Shape, Size
 from numfuse.nested import leaves
-from numfuse.ops.dtypes import BOOL, CANONICAL, I64, DType, component, native
+from numfuse.ops.dtypes import BOOL, CANONICAL, I64, DType, arithmetic, component, is_bfloat16, native
 
 REAL_ARRAYS = (np.ndarray, np.memmap)
 WEAK: dict[Any, Any] = {int: 0, float: 0.0, complex: 0j}  # Python's numbers adapt to the arrays beside them
@@ -27,10 +27,10 @@ _SCALARS = (*NUMBERS, Size)
 
 
 def as_dtype(dtype: Any) -> DType:
-    found = CANONICAL.get(np.dtype(dtype))
-    if found is None:
-        raise Unsupported(f"kernels do not compute with {np.dtype(dtype)}")
-    return found
+    dtype = np.dtype(dtype)
+    if dtype not in CANONICAL and not is_bfloat16(dtype):
+        raise Unsupported(f"kernels do not compute with {dtype}")
+    return CANONICAL.get(dtype, dtype)
 
 
 def as_array(value: Any) -> Array:
@@ -103,7 +103,7 @@ def scalar_node(value: Any, dtype: DType) -> Node:
     node = scalars.get(key)
     if node is not None and node.attr is value:
         return node
-    kind = dtype.kind
+    kind = arithmetic(dtype).kind
     if kind == "c":
         whole = value if type(value) is Size else derive(complex, value)
         parts = (whole, 0.0) if type(value) is Size else (derive(_real, whole), derive(_imag, whole))
@@ -160,11 +160,9 @@ def as_size(value: Any) -> Int:
     if type(value) is Symbol:
         operator.index(value.value)
         return value.evaluator.size(value)
-    return (
-        value
-        if type(value) is Size
-        else operator.index(current.get().value(value) if isinstance(value, Array) else value)
-    )
+    if type(value) is Size:
+        return value
+    return operator.index(current.get().value(value) if isinstance(value, Array) else value)
 
 
 def as_shape(shape: Any) -> Shape:

@@ -8,15 +8,15 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
-from numfuse.arrays.operands import as_typed
-from numfuse.arrays.primitives import as_scalar, cast
+from numfuse.arrays.operands import as_typed, constant
+from numfuse.arrays.primitives import as_scalar, cast, compute, read
 from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import derive, peek, pin
-from numfuse.graph.layout import iteration_order
+from numfuse.graph.layout import elementwise, iteration_order
 from numfuse.ops.dtypes import F32, F64, DType
 
 _NUMPYS_OWN = frozenset({2, 0.5, -1, 1})  # NumPy computes these as we do, so the bits are the same
-_LARGEST = 16
+_LARGEST = 64
 
 
 def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
@@ -40,10 +40,8 @@ def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
     if exponent in (1.5, -0.5):
         x = xp.where(x == -np.inf, np.inf, x) + 0.0  # as pow takes them
         return x * xp.sqrt(x) if exponent == 1.5 else 1 / xp.sqrt(x)
-    if dtype == F32:
-        wide = _repeated(cast(x, F64), abs(int(exponent)))
-        return as_scalar(cast(wide if exponent > 0 else 1 / wide, F32))
-    return None
+    layout = elementwise(dtype.itemsize, x.layout)  # the kernel multiplies a whole constant out
+    return as_scalar(compute("power", (read(x), read(constant(exponent, dtype))), dtype, layout))
 
 
 def _is_short(exponent: Any) -> bool:

@@ -13,7 +13,7 @@ from numfuse.graph import layout as layouts
 from numfuse.graph.layout import Layout, dense, is_empty
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int, Shape
-from numfuse.ops.dtypes import I64, DType, native
+from numfuse.ops.dtypes import I64, DType, is_bfloat16, native
 
 
 def record(
@@ -142,8 +142,14 @@ def _write(cell: Cell, kind: str, attr: Any, operands: tuple[Node, ...], region:
     cell.value = record(kind, attr, (old, *operands), old.dtype, old.layout, region)
 
 
+def _refuse_bfloat16(*arrays: Array) -> None:
+    if any(is_bfloat16(array.dtype) for array in arrays):
+        raise Unsupported("it is not compiled for bfloat16")
+
+
 def reduce(reducer: str, array: Array, axes: tuple[int, ...], indices: Array | None = None) -> Array:
     """Drop `axes`, which are not empty. With `indices`, the result is the index of the winner."""
+    _refuse_bfloat16(array)
     axes = tuple(sorted(axes))
     operands = (read(array),) if indices is None else (read(array), read(indices))
     dtype = operands[-1].dtype
@@ -156,6 +162,7 @@ def reduce(reducer: str, array: Array, axes: tuple[int, ...], indices: Array | N
 
 
 def scan(op: str, array: Array, axis: int) -> Array:
+    _refuse_bfloat16(array)
     node = read(array)
     layout = layouts.elementwise(array.itemsize, array.layout)
     if array.dims[axis] == 1:
@@ -172,17 +179,21 @@ def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | Non
 def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Array, how: Scatter) -> None:
     """Write to the elements of `target` that `gather` would read through `window`."""
     layouts.broadcast_to(values.layout, window.shape[: -len(indices)])
+    if how.combine:
+        _refuse_bfloat16(target)
     operands = [cast(values, target.dtype), *map(copy, indices)]
     if _prepare_write(target) and not is_empty(window):
         _write(target.cell, "scatter", how, tuple(map(read, operands)), window)
 
 
 def search(table: Array, values: Array, side: str) -> Array:
+    _refuse_bfloat16(table)
     operands = (read(copy(table)), read(values))
     return new("search", side, operands, I64, dense(values.dims, I64.itemsize), scalar=not values.dims)
 
 
 def opaque(call: HostCall, operands: Sequence[Array], dtype: DType, layout: Layout) -> Array:
+    _refuse_bfloat16(*operands)
     if any(is_empty(operand.layout) for operand in operands):
         raise Unsupported("an operand is empty")
     result = new("opaque", call, tuple(map(read, operands)), dtype, layout, scalar=not layout.shape)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numfuse.arrays.array import Array, Selection
-from numfuse.arrays.primitives import cast, copy, view
+from numfuse.arrays.primitives import cast, copy, read, view
 from numfuse.arrays.recorder import current
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
@@ -15,8 +15,6 @@ _DEEPEST_COMPARISON = 6
 
 
 def select(array: Array, mask: Array) -> Selection:
-    if not current.get().selects:
-        raise Unsupported("the length of a[mask] depends on the data")
     return Selection(copy(array), copy(mask))
 
 
@@ -29,7 +27,7 @@ def spread(mask: Array, rank: int) -> Array:
 def unpacked(operand: Any, mask: Array, rank: int) -> Any:
     """An operand of a selection with `rank` axes, as an operand of the whole array."""
     if isinstance(operand, Selection):
-        if operand.twin is None and operand.ndim == rank and _same(operand.mask.cell.value, mask.cell.value):
+        if operand.twin is None and operand.ndim == rank and _same(read(operand.mask), read(mask)):
             return operand.values
     elif not isinstance(operand, Array) or operand.ndim < rank:
         return operand
@@ -61,18 +59,19 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
         return True
     if not depth or left.kind not in ("map", "view", "scalar", "const") or left.kind != right.kind:
         return False
-    if left.attr is not right.attr and not (
-        type(left.attr) in (str, bytes, int, float) and left.attr == right.attr
-    ):
+    is_plain = type(left.attr) in (str, bytes, int, float) and type(right.attr) is type(left.attr)
+    if left.attr is not right.attr and not (is_plain and repr(left.attr) == repr(right.attr)):  # -0.0 == 0.0
         return False
-    alike = (left.dtype, left.layout, left.region) == (right.dtype, right.layout, right.region)
+    if left.kind == "view" and left.operands[0].layout != right.operands[0].layout:
+        return False
+    alike = (left.dtype, left.shape, left.region) == (right.dtype, right.shape, right.region)
     return alike and all(_same(a, b, depth - 1) for a, b in zip(left.operands, right.operands))
 
 
 def _original(node: Node) -> Node:
     while node.kind == "map" and node.attr == "cast":
         (source,) = node.operands
-        if (source.dtype, source.layout) != (node.dtype, node.layout):
+        if (source.dtype, source.shape) != (node.dtype, node.shape):
             break
         node = source
     return node

@@ -13,7 +13,6 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method, Role, lazy
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_shape, as_size
 from numfuse.arrays.primitives import compute, copy, read, view
-from numfuse.arrays.selections import each
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
 from numfuse.graph.sizes import Int, Shape, product
@@ -85,7 +84,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
     if order == "F":
         return transpose(reshape(transpose(a), sizes[::-1], copy=copy))
     known = [size for size in sizes if size >= 0]
-    if len(known) == len(sizes) - 1:
+    if len(known) == len(sizes) - 1 and 0 not in known:
         sizes = [size if size >= 0 else a.layout.size // product(known) for size in sizes]
     if order != "C" or any(size < 0 for size in sizes) or product(sizes) != a.layout.size:
         raise ValueError("the sizes differ")
@@ -139,9 +138,9 @@ def at_least(rank: int, array: Any) -> Array:
     array = as_array(array)
     if array.ndim >= rank and not array.scalar:
         return array
-    return expand_dims(
-        array, {(3, 1): (0, 2), (3, 2): (2,)}.get((rank, array.ndim), tuple(range(rank - array.ndim)))
-    )
+    if rank == 3 and array.ndim:  # as an image with one channel
+        return expand_dims(array, (0, 2) if array.ndim == 1 else 2)
+    return expand_dims(array, tuple(range(rank - array.ndim)))
 
 
 for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d), 1):
@@ -166,9 +165,7 @@ def broadcast_to(array: Any, shape: Any) -> Array:
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_array(array) for array in args]
     shape = layouts.broadcast_shapes(*(array.dims for array in arrays))
-    return tuple(
-        array if array.dims == shape and not array.scalar else stretch(array, shape) for array in arrays
-    )
+    return tuple(a if a.dims == shape and not a.scalar else stretch(a, shape) for a in arrays)
 
 
 def narrow(array: Array, axis: int, start: Int, length: Int, step: Int = 1) -> Array:
@@ -182,11 +179,16 @@ def narrow(array: Array, axis: int, start: Int, length: Int, step: Int = 1) -> A
 @viewing(np.flip)
 def flip(m: Any, axis: Any = None) -> Array:
     m = as_array(m)
-    if not m.ndim or 0 in m.dims:
-        raise Unsupported("there is nothing to flip")
-    for each_axis in as_axes(axis, m.ndim):
-        m = narrow(m, each_axis, m.dims[each_axis] - 1, m.dims[each_axis], -1)
-    return m
+    axes = as_axes(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if k in axes else 1) for k in range(m.ndim))]
+
+
+@viewing(np.rot90)
+def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
+    m, turns = as_array(m), int(as_size(k) % 4)
+    first, second = as_axes(axes, m.ndim)
+    flipped = flip(m, [(), (second,), (first, second), (first,)][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
 viewing(np.flipud)(lambda m: flip(m, 0))
@@ -203,6 +205,9 @@ def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Array:
     return read_only(view(a, (*shape, length), (*strides, down + across), shift))
 
 
+viewing(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1))
+
+
 @viewing(np.lib.stride_tricks.sliding_window_view)
 def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     x = as_array(x)
@@ -216,29 +221,45 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     return read_only(view(x, tuple(shape), tuple(strides)))
 
 
-@viewing(np.split)
-def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+@viewing(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
     array = as_array(ary)
     axis = as_axis(axis, array.ndim)
     if isinstance(indices_or_sections, tuple | list):
         bounds = [None, *indices_or_sections, None]
-        return [array[(slice(None),) * axis + (slice(*pair),)] for pair in itertools.pairwise(bounds)]
-    count = int(as_size(indices_or_sections))
-    if count < 1 or array.dims[axis] % count != 0:
+    else:
+        count = int(as_size(indices_or_sections))
+        if count < 1:
+            raise ValueError("there are no parts")
+        length, longer = array.dims[axis] // count, array.dims[axis] % count
+        bounds = [part * length + min(part, longer) for part in range(count + 1)]
+    return [array[(slice(None),) * axis + (slice(*pair),)] for pair in itertools.pairwise(bounds)]
+
+
+@viewing(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> list[Array]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if not isinstance(indices_or_sections, tuple | list) and parts[0].dims != parts[-1].dims:
         raise ValueError("the parts are not equal")
-    length = array.dims[axis] // count
-    return [narrow(array, axis, part * length, length) for part in range(count)]
+    return parts
+
+
+viewing(np.hsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, int(np.ndim(ary) > 1)))
+viewing(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, -max(np.ndim(ary), 2)))
+viewing(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+
+
+@viewing(np.unstack)
+def unstack(x: Any, *, axis: Any = 0) -> tuple[Array, ...]:
+    return tuple(moveaxis(x, as_axis(axis, as_array(x).ndim), 0))
 
 
 @viewing(Method("view"))
 def _view_as(a: Array, dtype: Any = None) -> Array:
     dtype = a.dtype if dtype is None else as_dtype(dtype)
     shape, strides = a.layout[:2]
-    if (
-        "b" in (dtype.kind, a.dtype.kind)
-        and dtype != a.dtype
-        and not (a.dtype.kind == "b" and dtype.itemsize == 1)
-    ):
+    is_bool = a.dtype.kind == "b"
+    if (is_bool and dtype.itemsize > 1) or (dtype.kind == "b" and not is_bool):
         raise Unsupported("a kernel would not keep the bytes of a bool")
     if dtype.itemsize != a.itemsize:
         row = shape[-1] * a.itemsize
@@ -255,8 +276,10 @@ def _view_as(a: Array, dtype: Any = None) -> Array:
 def _part(imaginary: bool) -> Callable[[Any], Array]:
     def part(val: Any) -> Array:
         a = as_array(val)
-        if type(a) is not Array:
-            return each(part, [a])
+        if type(a) is not Array:  # a view of a selection needs it packed
+            if imaginary or a.dtype.kind == "c":
+                raise Unsupported("the length of a[mask] depends on the data")
+            return a
         if not a.dtype.isnative:
             raise Unsupported("the array is byte-swapped")
         dtype = component(a.dtype)
@@ -284,9 +307,7 @@ def _rows(a: Array) -> Iterator[Any]:
 
 viewing(np.shape)(lambda a: tuple(map(int, as_array(a).dims)))
 viewing(np.ndim)(lambda a: as_array(a).ndim)
-viewing(np.size)(
-    lambda a, axis=None: int(as_array(a).layout.size if axis is None else as_array(a).dims[axis])
-)
+viewing(np.size)(lambda a, axis=None: as_array(a).size if axis is None else int(as_array(a).dims[axis]))
 viewing(Attribute("strides"))(lambda a: tuple(map(int, a.layout.strides)))
 viewing(np.result_type)(lambda *args: np.result_type(*[a.dtype if isinstance(a, Array) else a for a in args]))
 viewing(np.isscalar)(lambda element: element.scalar)

@@ -22,7 +22,7 @@ from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
 from numfuse.graph.layout import SCALAR
 from numfuse.graph.sizes import Size
-from numfuse.ops.dtypes import BOOL, F32, F64, I64, DType
+from numfuse.ops.dtypes import BOOL, F32, F64, I64, U64, DType
 from numfuse.ops.records import OPS
 
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
@@ -57,20 +57,21 @@ def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Array:
     if op == "power":
         return _power(operands[0], last, loop)
     if op in _CHEAPER_BY_A_CONSTANT and id(last) in current.get().literals:
-        if (
-            op == "divide"
-            and loop[1].kind == "f"
-            and abs(math.frexp(last)[0]) == 0.5
-            and 1e-4 < abs(last) < 1e4
-        ):
-            op, operands[1] = "multiply", 1 / last  # exact for a power of two
+        if op == "divide" and loop[1].kind == "f" and _has_exact_reciprocal(last):
+            op, operands[1] = "multiply", 1 / last
         elif loop[1].kind in "iu":
             operands[1] = constant(last, loop[1])
-    elif op in _COMPARISONS and loop[0].kind in "iu" and loop[0].itemsize < 8:
+    elif op in _COMPARISONS and loop[0].kind in "iu":
         weak = [x for x in operands if type_of(x) is int]
         if weak and (type(weak[0]) is Size or not fits(weak[0], loop[0])):
-            loop = (I64, I64, BOOL)  # a comparison takes a Python int of any size
+            # A comparison takes a Python int that does not fit the array's dtype.
+            loop = (*(U64 if type_of(x) == U64 else I64 for x in operands), BOOL)
     return apply(op, operands, loop)
+
+
+def _has_exact_reciprocal(number: Any) -> bool:
+    """Whether it is a power of two that even float16 can invert."""
+    return 1e-4 < abs(number) < 1e4 and abs(math.frexp(number)[0]) == 0.5
 
 
 def _power(base: Any, exponent: Any, loop: tuple[DType, ...]) -> Array:
@@ -169,17 +170,10 @@ for _name in ("erf", "erfc", "expit", "ndtr", "gammaln", "xlogy"):
 
 
 def _raise_to(base: Any, exponent: Any) -> Array:
-    if (
-        isinstance(base, Array | np.ndarray)
-        and base.dtype == BOOL
-        and type_of(exponent) is int
-        and exponent == 2
-    ):
-        return (
-            call_ufunc(np.square, base)
-            if not getattr(base, "scalar", False)
-            else call_ufunc(np.power, base, 2)
-        )
+    base, exponent = as_operand(base), as_operand(exponent)
+    is_mask = isinstance(base, Array) and base.dtype == BOOL and not base.scalar
+    if is_mask and type_of(exponent) is int and exponent == 2:
+        return call_ufunc(np.square, base)  # NumPy's shortcut, which gives int8 here
     return call_ufunc(np.power, base, exponent)
 
 
@@ -209,14 +203,14 @@ _ARITHMETIC: dict[str, Any] = {
     "mul": np.multiply,
     "truediv": np.divide,
     "pow": np.power,
-}
-_ARITHMETIC |= {
     "floordiv": np.floor_divide,
     "mod": np.remainder,
     "lshift": np.left_shift,
     "rshift": np.right_shift,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
 }
-_ARITHMETIC |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 for _name, _ufunc in _ARITHMETIC.items():
     _plain: Callable[..., Array] = _raise_to if _ufunc is np.power else functools.partial(call_ufunc, _ufunc)
     _plain = _operator(_plain) if _ufunc is np.multiply else _plain
