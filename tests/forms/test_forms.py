@@ -113,7 +113,8 @@ def test_every_form_has_a_case(monkeypatch):
     for key in list(unused):
         monkeypatch.setitem(forms.FORMS, key, noted(key, forms.FORMS[key]))
     for case in CASES:
-        outcome(nf.jit(case.function(RECORDED), strict=True), plain_variant(case).arguments(case.names))
+        for function in (case.function(), case.function(RECORDED)):
+            outcome(nf.jit(function, strict=True), plain_variant(case).arguments(case.names))
     for case in WAITING:
         outcome(case.function(), [nf.asarray(x) for x in LARGE.arguments(case.names)])
     assert not sorted(map(forms.name_of, unused))
