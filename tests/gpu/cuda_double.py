@@ -47,8 +47,8 @@ class _Stream:
 class CudaDouble:
     """Stands in for the module `cuda.bindings.driver`."""
 
-    def __init__(self, capacity=1 << 30):
-        self.capacity = capacity
+    def __init__(self, capacity=1 << 30, capability=(9, 0)):
+        self.capacity, self.capability = capacity, capability
         self.calls = Counter()
         self.failures = {}  # the error that the next call of a function returns
         self.objects = {}  # by handle
@@ -114,7 +114,7 @@ class CudaDouble:
         return self.capacity
 
     def _DeviceGetAttribute(self, attribute, device):
-        values = {"COMPUTE_CAPABILITY_MAJOR": 9, "MULTIPROCESSOR_COUNT": 132}
+        values = dict(zip(("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR"), self.capability))
         return values.get(attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
 
     def _DevicePrimaryCtxRetain(self, device):

@@ -91,6 +91,11 @@ CASES = {
         integers(256, 1001, dtype=np.uint8),
         integers(256, 1001, dtype=np.uint8),
     ),
+    "integer division": (
+        np.divmod,
+        integers(1 << 31, 99, dtype="i4") - 9999,
+        integers(99, 99, dtype="i4") - 50,
+    ),
     "halves": (lambda x: x * x, floats(1001, dtype=np.float16)),
     "booleans": (lambda x: (x > 0) ^ (x < 1), floats(1001)),
     "complex": (lambda z: z * z.conj() + z, complexes(1001)),
