@@ -19,6 +19,7 @@ SMALL = 16
 STREAMED = 30_000_000  # 240 MB an array, well past the caches.
 STENCIL_POINTS = 100_000
 STENCIL_STEPS = 10_000
+ELEMENTS = 1_000_000
 
 TIME_IMPORT = """
 import time, numpy
@@ -116,7 +117,7 @@ def recording():
     few, many = (warm_seconds(warmed(chain(n, counted=True), x, y, strict=True), x, y) for n in (20, 200))
     return [
         ("record mode, call of 20 operations", duration(few), ""),
-        ("record mode, each further operation", duration((many - few) / (200 - 20)), ""),
+        ("record mode, each further operation", duration((many - few) / (200 - 20)), "under 5 µs"),
     ]
 
 
@@ -125,7 +126,7 @@ def long_function():
     function = chain(1000)
     seconds, result = timed(numfuse().jit(function), x, y)
     np.testing.assert_array_equal(result, function(x, y))
-    return [("1,000 operations, first call", duration(seconds), "")]
+    return [("1,000 operations, first call", duration(seconds), "under 500 ms")]
 
 
 def diffuse(start, steps):
@@ -153,9 +154,23 @@ def long_loop():
     ]
 
 
+def running_sum(x):
+    for k in range(1, len(x)):
+        x[k] += x[k - 1]
+
+
+def element_loop():
+    jitted = numfuse().jit(running_sum)
+    plain, first, warm = (timed(f, np.ones(ELEMENTS))[0] for f in (running_sum, jitted, jitted))
+    return [
+        (f"loop over {ELEMENTS:,} single elements, {what}", duration(seconds), f"NumPy {duration(plain)}")
+        for what, seconds in (("first call", first), ("warm call", warm))
+    ]
+
+
+_AROUND_A_CALL = (streaming, importing, small_call, new_arguments)
 PROBES = {
-    probe.__name__: probe
-    for probe in (streaming, importing, small_call, new_arguments, recording, long_function, long_loop)
+    probe.__name__: probe for probe in (*_AROUND_A_CALL, recording, long_function, long_loop, element_loop)
 }
 
 

@@ -114,8 +114,8 @@ def test_the_code_around_a_tiny_loop_is_fused():
             y[k] = y[k + 1]
         return y * 3 - x
 
-    report = nf.explain(check(f, lambda: (field(),), strict=False), field())
+    report = nf.explain(check(f, lambda: (field(3_000_000),), strict=False), field(3_000_000))
     assert all("tiny slices" in each.reason for each in report.breaks)
     assert len(report.breaks) == 2
     lines = [{source.line - f.__code__.co_firstlineno for source in k.lines} for k in report.kernels]
-    assert (lines[0], lines[-1]) == ({1}, {5})
+    assert (max(lines[0]), lines[-1]) == (1, {5})

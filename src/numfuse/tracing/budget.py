@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from numfuse.graph.layout import Layout, cached
@@ -71,6 +72,7 @@ _RECORDING_A_NODE = 5_000
 _RUNNING_A_SEGMENT = 20_000
 _PLANNING_A_SEGMENT = 300_000  # in a loop whose sizes keep changing
 _SAVED_ELEMENTS_A_NANOSECOND = 3
+_COST_OF_A_PASS = 8  # in vector instructions
 _FREE_SEGMENTS = 32
 _FIRST_CREDIT = 500_000
 
@@ -82,7 +84,7 @@ class Ledger:
         self.exact = True  # every kernel so far has given NumPy's very bits
         self._balance = 0
         self._reserve = -_FIRST_CREDIT  # a loop may use up the balance down to this
-        self._savings: dict[Listing, int] = {}
+        self._seen: set[int] = set()
 
     @property
     def is_wasted(self) -> bool:
@@ -104,19 +106,29 @@ class Ledger:
         return True
 
     def credit(self, segment: Segment) -> None:
-        saving = self._savings.get(segment.listing)
-        if saving is None:
-            computed = [node for node in segment.nodes if node.operands]
-            elements = sum([int((node.region or node.layout).size) for node in computed])
-            saving = elements // _SAVED_ELEMENTS_A_NANOSECOND - len(computed) * _RECORDING_A_NODE
-            self.exact = self.exact and all(map(_is_exact, computed))
-            if len(self._savings) < _FREE_SEGMENTS:
-                self._savings[segment.listing] = saving
-            else:
-                saving -= _PLANNING_A_SEGMENT
-        saving -= _RUNNING_A_SEGMENT
+        saving, is_exact, identity = _appraised(segment.listing)
+        self.exact = self.exact and is_exact
+        if len(self._seen) < _FREE_SEGMENTS:
+            self._seen.add(identity)
+        elif identity not in self._seen:
+            saving -= _PLANNING_A_SEGMENT
         self._balance += saving
         self._reserve += max(saving, 0) // 2  # half of what is gained is kept
+
+
+@functools.lru_cache(maxsize=256)
+def _appraised(listing: Listing) -> tuple[int, bool, int]:
+    """What running it saves, whether it gives NumPy's very bits, and a number to know it by."""
+    computed = [node for node in listing.graph().nodes if node.operands]
+    saving = sum(map(_saving, computed)) - len(computed) * _RECORDING_A_NODE - _RUNNING_A_SEGMENT
+    return saving, all(map(_is_exact, computed)), hash(listing)
+
+
+def _saving(node: Node) -> int:
+    """NumPy makes a pass through memory for each operation, and a math function takes it several."""
+    cost = OPS[node.attr].cost(node.operands[0].dtype) if node.kind == "map" else 1
+    passes = 0 if node.kind == "view" else 1 + cost // _COST_OF_A_PASS
+    return int((node.region or node.layout).size) * passes // _SAVED_ELEMENTS_A_NANOSECOND
 
 
 def _is_exact(node: Node) -> bool:

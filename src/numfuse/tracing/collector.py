@@ -16,13 +16,15 @@ import numpy as np
 
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
-from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.operands import REAL_ARRAYS, scalar_node
+from numfuse.arrays.primitives import new, read
 from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current, is_on_host
 from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
+from numfuse.graph.layout import elementwise
 from numfuse.graph.listing import Listing, Segment
 from numfuse.nested import PLAIN, leaves, map_nested
-from numfuse.ops.dtypes import SUPPORTED
+from numfuse.ops.dtypes import F32, F64, SUPPORTED
 from numfuse.tracing import callables
 from numfuse.tracing.budget import SMALL, Ledger
 from numfuse.tracing.instrument import IN_PLACE_OPERATORS, READING_OPERATORS
@@ -98,6 +100,28 @@ class Collector(Recorder):
             self.source = user_source()
         result = Recorder.enter(self, function, form, args, kwargs)
         if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
+            self.flush()
+        return result
+
+    def combine(self, op: str, left: Array, right: Any) -> Array | None:
+        """A short way for the commonest operation: a pending float array, with a float or another like it."""
+        dtype, layout, node = left.dtype, left.layout, left.cell.value
+        if layout is not node.layout or (dtype is not F64 and dtype is not F32) or dtype is not node.dtype:
+            return None
+        if type(right) is np.ndarray and right.dtype is dtype:
+            right = self.wrap(right)
+        elif type(right) is Array and right.twin is not None:  # which may have been given another shape
+            return None
+        if type(right) is float:
+            other = scalar_node(right, dtype)
+        elif type(right) is Array and right.owner is self and right.dtype is dtype and right.layout == layout:
+            other = read(right)
+        else:
+            return None
+        result = new(
+            "map", op, (node, other), dtype, elementwise(dtype.itemsize, layout), None, not layout.shape
+        )
+        if len(self.nodes) > LONGEST_STRETCH:
             self.flush()
         return result
 

@@ -22,7 +22,7 @@ from numfuse.frames import hide_plumbing, user_source
 from numfuse.tracing import callables
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
-from numfuse.tracing.collector import READS, SCALARS, STORES, Collector
+from numfuse.tracing.collector import SCALARS, STORES, Collector
 from numfuse.tracing.instrument import Hooks, replace_locals
 from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.substitutes import SHARED
@@ -34,6 +34,7 @@ _DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
 _INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | {slice, type, types.FunctionType}
 _STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
 _HARMLESS_PACKAGES = ("builtins", "numpy", "collections")  # whose descriptors write no array
+_SHORT_WAY = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply"}
 _LAZY_METHODS = ("numfuse.arrays.array", "numfuse.tracing.lazy_values")  # the modules that make them
 
 
@@ -332,8 +333,7 @@ _active: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording",
 @functools.cache
 def _operator_hook(function: Any) -> Callable[..., Any]:
     """These run for every operator, so the commonest operands take a short way."""
-    form = form_of(function)
-    is_arithmetic = function in READS and function is not operator.contains
+    op = _SHORT_WAY.get(function)
 
     def binary(left: Any, right: Any) -> Any:
         kind, other = type(left), type(right)
@@ -341,8 +341,10 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
             return function(left, right)
         recording = _active.get()
         is_pending = kind is Array and left.owner is recording and left.cell.value.kind != "input"
-        if is_pending and is_arithmetic and (other in SCALARS or other is np.ndarray) and not recording.plain:
-            return recording.collect(function, form, (left, right), NO_KEYWORDS)
+        if op and is_pending and not (recording.plain or recording.explaining):
+            result = recording.combine(op, left, right)
+            if result is not None:
+                return result
         return recording.operate(function, (left, right))
 
     if function in (operator.setitem, operator.neg, operator.pos, operator.invert):
