@@ -84,10 +84,10 @@ def small_call():
 
 def new_arguments():
     x = np.ones(1000)
-    jitted = warmed(axpy, 2.5, x, x)
+    jitted = warmed(axpy, 2.5, x, x.copy())
     cases = {
         "length": [(2.5, np.ones(n), np.ones(n)) for n in range(1001, 1201)],
-        "float": [(3.1 + i / 7, x, x) for i in range(200)],
+        "float": [(3.1 + i / 7, x, x.copy()) for i in range(200)],
     }
     rows = []
     for kind, unseen in cases.items():

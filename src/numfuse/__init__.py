@@ -1,5 +1,8 @@
 """numfuse runs the NumPy code that you already have as fused native kernels."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import numfuse.arrays  # noqa: F401  (registers the lazy forms)
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import asarray
@@ -13,13 +16,41 @@ from numfuse.schedule.gpu_limits import CooperativeMatrixLayout
 from numfuse.tracing.explain import Report, explain
 from numfuse.tracing.jit import Jitted, jit
 
+if TYPE_CHECKING:
+    from numfuse import nn, random
+    from numfuse.datasets import PreparedDataset, StreamingError, prepare
+    from numfuse.nn.options import NormAlgo, NormMode
+
+# These are imported when they are first used, which keeps `import numfuse` quick.
+_MODULES = ("nn", "random")
+_HOMES = dict.fromkeys(("PreparedDataset", "StreamingError", "prepare"), "datasets")
+_HOMES |= dict.fromkeys(("NormAlgo", "NormMode"), "nn.options")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"numfuse.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'numfuse' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"numfuse.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 __all__ = [
     "Array",
     "CooperativeMatrixLayout",
     "DeviceError",
     "Jitted",
     "MemcpyDirection",
+    "NormAlgo",
+    "NormMode",
+    "PreparedDataset",
     "Report",
+    "StreamingError",
     "StrictError",
     "asarray",
     "devices",
@@ -29,6 +60,9 @@ __all__ = [
     "jit",
     "memcpy",
     "memory_stats",
+    "nn",
+    "prepare",
+    "random",
     "set_num_threads",
     "synchronize",
     "track_transfers",

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell
-from numfuse.arrays.eager import Eager
+from numfuse.arrays.eager import Eager, owner_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Recorder
@@ -24,6 +24,7 @@ from numfuse.graph.sizes import Int, Tape
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, contents_of, is_plain_class, is_users
+from numfuse.tracing.guests import Guest, Planner
 from numfuse.tracing.proxies import Opaque, Proxy
 from numfuse.tracing.script import Script
 
@@ -58,6 +59,7 @@ class Adopter(Recorder):
         self.home: Eager | None = None  # the owner of the `nf.Array`s that it has met, and so of the results
         self.lent: dict[Cell, str] = {}  # the paths of those arrays
         self.is_placed = False  # its device was asked for, and does not follow the arrays
+        self.planner: Planner | None = None  # of a guest among the values, which then runs the call
         self.stopped: Restart | None = None
         self._adopted: dict[Any, Any] = {}  # by path
         self._first_paths: dict[int, tuple[str, Any]] = {}  # by the outside object's id
@@ -110,6 +112,8 @@ class Adopter(Recorder):
             script.require_same(path, value)
             return Proxy(self, value, path) if kind in INDEX_BUILDERS else value  # type: ignore[arg-type]
         script.require_type(path, value)
+        if isinstance(value, Guest):
+            return value.stand_in(self, path)
 
         def part(name: str) -> Any:
             return self.adopt(getattr(value, name), script.attribute(path, name))
@@ -180,6 +184,7 @@ class Adopter(Recorder):
             f"and {path}.scalar is {array.scalar} and {path}.writeable is {array.writeable}"
         )
         if (self.home or self.is_placed) and owner.device is not self.device:
+            self.home = self.home or owner_of(self.device)
             self.restart(f"it runs on {self.device or 'cpu'}, but uses an array on {owner.name}")
         self.home, self.device = owner, owner.device
         borrowed = self._adopt_array(owner.lend(array), script.let(f"{script.constant(owner)}.lend({path})"))

@@ -72,7 +72,7 @@ _IMPURE_NUMPY = re.compile(
 def is_pure(function: Any) -> bool:
     """Whether it is a library function whose result depends on its arguments alone."""
     owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.generic | np.dtype | np.ufunc):
+    if isinstance(owner, np.generic | np.dtype | np.ufunc) or type(owner) in (int, float, complex):
         return is_pure(owner) if isinstance(owner, np.ufunc) else function.__name__ not in ("tofile", "dump")
     name = getattr(function, "__name__", "")
     if isinstance(function, np.ufunc):

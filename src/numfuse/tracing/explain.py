@@ -74,10 +74,12 @@ class Report:
     steps: list[str]  # what NumPy computes between the kernels, such as a sort or a large matrix product
     graphs: list[Graph]
     device: str = "cpu"
+    notes: tuple[str, ...] = ()  # how a dataset among the arguments is read
 
     def __str__(self) -> str:
         parts = [f"mode: {self.mode}" + (f", because {self.reason}" if self.reason else "")]
         parts += [f"device: {self.device}"] * (self.device != "cpu")
+        parts += self.notes
         where = "in NumPy" if self.device == "cpu" else "through the host"
         parts += [f"break at {file}:{line}: {reason}" for file, line, reason in self.breaks]
         parts += [f"kernel {number}: {kernel}" for number, kernel in enumerate(self.kernels)]
@@ -111,7 +113,10 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     draft, tracer = jitted.draft(args, kwargs, explaining=True)
     if not tracer.stopped and not tracer.writes_shared_memory():
-        return _report("replay", "", [], _traced_stretches(draft.segments), tracer.device)
+        segments, device, notes = (
+            tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
+        )
+        return replace(_report("replay", "", [], _traced_stretches(segments), device), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
     recording = jitted.recording(tracer.home or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))

@@ -91,6 +91,8 @@ class Jitted(Inlined, Generic[P, R]):
         try:
             return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
         except Restart as restart:
+            if tracer.planner:
+                tracer.planner.give_up(f"{restart.reason} ({restart.source})", restart.__context__)
             restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
             return draft_restart(tracer), tracer
 

@@ -78,7 +78,9 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     signature = Signature(
         arrays, scalars, template.results, {node for node, _ in written}, resident, stays=bool(tracer.home)
     )
-    arguments = [path for path, _, _ in tracer.arrays] + [tracer.script.constant(m) for m in memories]
+    planner = tracer.planner
+    arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays)]
+    arguments += map(tracer.script.constant, memories)
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
     count = len(template.results)
     lines = [
@@ -94,7 +96,8 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
         *template.lines,
         f"return {returned}",
     ]
-    variant = _variant(tracer, link(segments, signature, tracer.tape, device), template.views)
+    program = planner.link(segments, signature) if planner else link(segments, signature, tracer.tape, device)
+    variant = _variant(tracer, program, template.views)
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.arrays.eager import Eager, find_owner, watcher
-from numfuse.arrays.forms import Form, Role
+from numfuse.arrays.eager import Eager, find_owner, require_one_device, watcher
+from numfuse.arrays.forms import Form, Role, name_of
 from numfuse.graph.listing import Segment
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
@@ -48,6 +48,7 @@ class ResidentRecording(Recording):
         owner = self.home if form and form.role is Role.CREATES else find_owner((args, kwargs))
         if owner is None:
             return self._plainly(function, args, kwargs)
+        require_one_device(name_of(function), self.home.name, (args, kwargs))
         return owner.run_form(function, form, args, kwargs)
 
     def saw_segment(self, segment: Segment) -> None:

@@ -5,6 +5,7 @@ It is a whitelist. Whatever is not known to be pure ends the attempt, and the ca
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import operator
@@ -298,7 +299,7 @@ class Tracer(ObjectTracer):
 
 
 _DIRECT_OPERANDS = frozenset({Array, Symbol, slice, *PLAIN})
-_PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, *INDEX_TRICKS)
+_PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, enum.IntEnum, *INDEX_TRICKS)
 
 
 def _is_changed(cell: types.CellType, old: Any) -> bool:
