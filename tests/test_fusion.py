@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import assert_same, jit
+from oracle import assert_same, check, jit
 
 import numfuse as nf
 from numfuse.pipeline import schedule
@@ -101,3 +101,21 @@ def test_other_lengths_and_floats_compile_nothing():
     for length in (101, 4096, 1_000_003):
         jitted(np.ones(length), np.ones((length // 4, 70)), 1 / length)
     assert jitted.cache_info().compiles == compiles
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 25])
+def test_a_stencil_written_over_its_input_swaps_buffers(steps, device):
+    def relax(u):
+        earlier = u[1:, 1:] * 2
+        for _ in range(steps):
+            old = u.copy()
+            u[1:-1, 1:-1] = (old[2:, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]) / 2
+            u[0] = u[1]
+        return earlier, old[::2] + 1
+
+    def make():
+        return (np.arange(4000.0).reshape(50, 80) % 7,)
+
+    check(relax, make, device)
+    runs = sum(k.runs for k in nf.explain(relax, *make()).kernels if k.bytes_moved > 30_000)
+    assert steps < 25 or runs < 1.5 * steps

@@ -68,6 +68,14 @@ def calls_by_operands():
         calls[t,] += [(name, t) for name in ("erf", "erfc", "ndtr", "expit", "gammaln")]
         calls[t, t].append(("xlogy", t))
     calls[F32, F32].append(("complex", C64))
+    u64 = np.dtype("u8")
+    calls[u64,] += [
+        (f"random_{name}", t) for name in ("uniform", "exponential", "normal") for t in (F32, F64)
+    ]
+    calls[u64,].append(("random_bits", u64))
+    calls[u64, u64].append(("random_below", u64))
+    calls[u64, F64] += [("random_gamma", F64), ("random_poisson", F64)]
+    calls[F64,] += [("standard", F64), ("persist", F64)]
     calls[F32,].append(("to_bfloat16", np.dtype("u2")))
     calls[np.dtype("u2"),].append(("from_bfloat16", F32))
     return calls

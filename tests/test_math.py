@@ -210,11 +210,11 @@ def test_the_bits_do_not_depend_on_the_packet_width(dtype, lanes):
 @pytest.mark.parametrize("name", ["power", "arctan2", "hypot", "logaddexp", "xlogy", "remainder"])
 def test_a_scalar_operand_gives_what_a_packet_of_it_gives(name, dtype):
     def expand(x):
-        return [OPS[name].expand(operands, dtype) for operands in ([x, x.like(3)], [x.like(3), x])]
+        return [OPS[name].expand(operands, dtype) for operands in ([x, x.like(2.5)], [x.like(2.5), x])]
 
     x = spread(np.random.default_rng(0), dtype, 50)
-    three = np.full_like(x, 3)
-    expected = [apply_op(name, x, three), apply_op(name, three, x)]
+    same = np.full_like(x, 2.5)
+    expected = [apply_op(name, x, same), apply_op(name, same, x)]
     assert not differing(np.array(compile_elementwise(expand, [dtype])(x)), np.array(expected)).any()
 
 

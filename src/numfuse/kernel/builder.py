@@ -197,6 +197,23 @@ class KernelBuilder:
             self._scopes.pop()
         return self._structured("if", (condition,), tuple(blocks), blocks[0].results, unlikely)
 
+    def retry(
+        self,
+        most: int,
+        done: Value,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        lanes = max(map(lanes_of, (done, *initial)))
+
+        def step(index: Value, state: list[Value]) -> list[Value]:
+            def attempt() -> list[Value]:
+                return [select(state[0], old, new) for old, new in zip(state, body(index, state[1:]))]
+
+            return self.branch(self.any(~state[0]), attempt, lambda: state)
+
+        return self.loop(0, most, 1, [self.splat(value, lanes) for value in (done, *initial)], step)[1:]
+
     def rarely(
         self, when: Value, usual: Sequence[Value], routine: Callable[..., Sequence[Value]], *arguments: Value
     ) -> Sequence[Value]:

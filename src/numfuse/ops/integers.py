@@ -26,13 +26,20 @@ def sign(x: Value) -> Value:
     return lesser(x, 1).native("max", -1) if x.dtype.kind == "i" else lesser(x, 1)
 
 
+def high_product(a: Value, b: Value) -> Value:
+    """The upper half of the 128-bit product of two uint64."""
+    (a1, a0), (b1, b0) = ((x >> 32, x & 0xFFFFFFFF) for x in (a, b))
+    cross = a1 * b0 + ((a0 * b0) >> 32)
+    return a1 * b1 + (cross >> 32) + ((a0 * b1 + (cross & 0xFFFFFFFF)) >> 32)
+
+
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     """C's quotient and remainder, but (a, 0) where the divisor is 0, or is -1 and so might trap."""
     b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
     if a.dtype.itemsize == 8 and a.builder.features.long_converts:
         quotient = _long_quotient(_magnitude(a), _magnitude(b)).convert(a.dtype)
         quotient = select((a ^ b) < 0, -quotient, quotient) if a.dtype.kind == "i" else quotient
-    elif a.dtype.itemsize == 8:
+    elif a.dtype.itemsize == 8 or a.builder.features.divides:
         quotient = a / b
     else:  # processors cannot divide integer packets, but a float that holds both gives the same quotient
         real, whole = (F64, a.dtype) if a.dtype.itemsize == 4 else (F32, I32)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.ops import casts, comparisons, complexes, floats, halves, integers, remainders
+from numfuse.ops import casts, comparisons, complexes, draws, floats, halves, integers, remainders
 from numfuse.ops.comparisons import truth
 from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType, arithmetic, is_bfloat16
 from numfuse.ops.math import (
@@ -253,6 +253,8 @@ _MOVES = [
     ),
     _op("from_bfloat16", u=Rule(halves.from_bfloat16, 2)),
     _op("to_bfloat16", f=Rule(halves.to_bfloat16, 8)),
+    _op("standard", f=_SAME),  # these two only tell the scheduler how to treat the reduction under them
+    _op("persist", f=_SAME),
     _op("where", b=select_number),
     _op("real", biuf=_SAME, c=Rule(lambda z: z.re, 0)),
     _op("imag", biuf=Rule(lambda x: x.like(0), 0, widens=False), c=Rule(lambda z: z.im, 0)),
@@ -306,6 +308,17 @@ _SCIPY = [
     _op("xlogy", f=_near(logarithm.xlogy, 38)),
 ]
 
+_RANDOM = [
+    _op("random_bits", u=Rule(draws.bits, 10)),
+    _op("random_below", u=Rule(draws.below, 50)),
+    _op("random_uniform", u=Rule(draws.uniform, 13, typed=True)),
+    _op("random_exponential", u=Rule(draws.exponential, 30, exact=False, typed=True)),
+    _op("random_normal", u=Rule(draws.normal, 75, exact=False, typed=True)),
+    _op("random_gamma", u=_near(draws.gamma, 300)),
+    _op("random_poisson", u=_near(draws.poisson, 400)),
+]
+
 OPS: dict[str, Op] = {
-    op.name: op for op in _ARITHMETIC + _BITS + _ORDER + _ANATOMY + _MOVES + _POWERS + _TRIGONOMETRY + _SCIPY
+    op.name: op
+    for op in _ARITHMETIC + _BITS + _ORDER + _ANATOMY + _MOVES + _POWERS + _TRIGONOMETRY + _SCIPY + _RANDOM
 }

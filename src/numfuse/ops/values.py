@@ -60,6 +60,7 @@ class Features:
     half: bool  # `convert` between float16 and float32
     exponents: bool = False  # `scale`, `exponent` and `mantissa`
     small_tables: bool = False  # a `lookup` in at most 128 bytes of floats costs no more than arithmetic
+    divides: bool = False  # integers are divided as quickly as floats
     long_converts: bool = False  # packets of 64-bit integers convert to and from float64 in one instruction
 
 
@@ -93,6 +94,15 @@ class Builder(Protocol):
         body: Callable[[Value, list[Value]], Sequence[Value]],
     ) -> list[Value]:
         """Run `body(index, carried)` for `range(start, stop, step)`. The bounds are int64 scalars."""
+
+    def retry(
+        self,
+        most: int,
+        done: Value,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> list[Value]:
+        """Run `body(try, carried) -> (done, *carried)` in each lane until it is done, or `most` times."""
 
 
 class Value:

@@ -45,7 +45,7 @@ def find_chains(steps: Sequence[Step]) -> list[list[Step]]:
 
 
 def _as_link(nest: Nest) -> _Link | None:
-    if nest.scatter or not nest.axes:
+    if nest.scatter or not nest.axes or nest.persists is False:
         return None
     axis = nest.axes[0] if nest.split else next(iter(nest.outer), None)
     if axis is None or axis.extent < FEW_ROWS or nest.split != (axis in nest.inner):

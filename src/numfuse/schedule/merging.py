@@ -99,10 +99,11 @@ def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
         stores=(*(store for store in first.stores if store.access not in replaced), *second.stores),
         inner=first.inner | second.inner,
         split=first.split or second.split,
+        persists=second.persists if first.persists is None else first.persists,
         nodes=first.nodes | second.nodes,
         reasons=tuple(dict.fromkeys(first.reasons + second.reasons)),
     )
-    return None if merged.split and needs_second_pass(merged) else merged
+    return None if (merged.split or merged.persists is False) and needs_second_pass(merged) else merged
 
 
 def needs_second_pass(nest: Nest) -> bool:

@@ -44,6 +44,7 @@ class Nest:
     split: bool = False  # tasks share the inner axes, so reductions end in a second phase
     scatter: Scatter | None = None
     scans: bool = False
+    persists: bool | None = None  # whether later passes over its rows are asked to join it, or not to
     chained: bool = False  # it runs in the same tasks as the phase before it
     nodes: frozenset[Node] = frozenset()  # what it computes
     reasons: tuple[str, ...] = ()  # why its results are in memory

@@ -10,6 +10,8 @@ from numfuse.schedule.snapshots import is_reused, is_strided
 _SHORT_ROW = 64  # below this, combining a packet's lanes costs more than filling it
 FEW_ROWS = 16  # too few to share among cores...
 _LONG_ROW = 1 << 15  # ...when they are this long
+_LARGEST_GROUP = 1 << 18  # elements that stay on chip; a larger group is read again anyway
+_COLUMNS_TOGETHER = 64
 COLUMN_BLOCK = 32  # rows that a column reduction walks together; prefetchers follow about this many streams
 
 
@@ -68,6 +70,8 @@ def _splits(nest: Nest) -> bool:
         return True
     rows = product(axis.extent for axis in nest.outer)
     length = product(axis.extent for axis in nest.axes if axis in nest.inner)
+    if nest.persists and length * (1 if nest.vector in nest.inner else _COLUMNS_TOGETHER) <= _LARGEST_GROUP:
+        return False
     if nest.vector in nest.inner:
         return rows < FEW_ROWS and length > _LONG_ROW
     in_cache = all(

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from numfuse.graph.layout import IndexMap, index_map
+from numfuse.graph.layout import IndexMap, index_map, is_contiguous
 from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
 from numfuse.graph.sizes import Shape, product
 from numfuse.ops.dtypes import component
@@ -22,6 +22,8 @@ _BROADCAST_COST = 4  # the most that is worth repeating for every element of a b
 _PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
 _MOST_PIECES = 9
 _WIDEST_TABLE = 32  # a column of a table this narrow is written by itself, so that packets run down it
+# Operations that change nothing. On a reduction, they say whether its group stays on chip for its users.
+ALGORITHMS = {"persist": True, "standard": False}
 _DEEPEST = 64  # bounds the recursion that builds expressions
 
 
@@ -29,6 +31,8 @@ _DEEPEST = 64  # bounds the recursion that builds expressions
 class Placement:
     stored: dict[Node, str] = field(default_factory=dict)  # with the reason
     selects: set[Node] = field(default_factory=set)  # updates computed as "new inside the region, else old"
+    homes: dict[Node, Node] = field(default_factory=dict)  # the input whose memory such an update fills
+    persists: dict[Node, bool] = field(default_factory=dict)  # for reductions whose algorithm is chosen
 
 
 class _Use(NamedTuple):
@@ -44,6 +48,7 @@ class _Use(NamedTuple):
 def place(graph: Graph) -> Placement:
     """No inline node reads memory after it has been overwritten, or is recomputed at a loss."""
     placement = _required(graph)
+    _swap_buffers(graph, placement)
     stored = placement.stored
     times = {node: time for time, node in enumerate(graph.nodes)}
     expiries = _expiries(graph, placement, times)
@@ -92,6 +97,8 @@ def _required(graph: Graph) -> Placement:
             stored[node] = (
                 f"it is the result of {node.attr.name if node.kind == 'opaque' else 'a ' + node.kind}"
             )
+        if node.kind == "map" and node.attr in ALGORITHMS:
+            placement.persists[node.operands[0]] = ALGORITHMS[node.attr]
         if node.kind in ("opaque", "check"):
             for operand in node.operands:
                 stored.setdefault(
@@ -112,6 +119,44 @@ def _required(graph: Graph) -> Placement:
             stored.setdefault(old, "part of it is overwritten")
             stored.setdefault(node, "it is written in place")
     return placement
+
+
+def _swap_buffers(graph: Graph, placement: Placement) -> None:
+    """A stencil written over its input goes to new memory, which saves copying it back.
+
+    An input has to end up in its own memory, so there the next such step is the one that returns.
+    """
+    may_raise = any(node.raises for node in graph.nodes)  # and then every earlier write must have landed
+    roots: dict[Node, Node] = {}
+    away: dict[Node, Node] = {}
+    for node in (node for node in graph.nodes if node.kind in WRITES):
+        root = roots[node] = roots.get(node.operands[0], node.operands[0])
+        if node in placement.selects or not _overwrites_neighbours(node, placement.stored):
+            continue
+        if root.kind != "input":
+            placement.selects.add(node)
+        elif root in away:
+            placement.selects |= {away.pop(root), node}
+            placement.homes[node] = root
+        elif not may_raise and any(is_contiguous(root.layout, root.dtype.itemsize, f) for f in (False, True)):
+            away[root] = node
+
+
+def _overwrites_neighbours(update: Node, stored: dict[Node, str]) -> bool:
+    """Whether it replaces most of an array with values computed from most of it, at other places."""
+    old, new, *_ = update.operands
+    if update.kind != "update" or update.where.size * 2 <= old.layout.size or new in stored:
+        return False
+    views = (node for node in _cone(new, stored) if node.kind == "view" and node not in stored)
+    regions = [view.where for view in views if _uncopied(view.operands[0], stored) is old]
+    shifted = any(region != update.where and region.size * 2 > old.layout.size for region in regions)
+    return shifted and box(update) is not None and len(update.where.shape) <= len(update.shape)
+
+
+def _uncopied(node: Node, stored: dict[Node, str]) -> Node:
+    while node not in stored and node.attr == "cast" and node.layout == node.operands[0].layout:
+        node = node.operands[0]
+    return node
 
 
 def _selectable(update: Node, stored: dict[Node, str]) -> bool:
@@ -135,9 +180,9 @@ def _is_column(update: Node) -> bool:
 def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dict[Node, int]:
     """For each node, the last time at which the memory that it is computed from is intact."""
     never = len(times)
-    overwritten = {
-        n.operands[0]: times[n] for n in graph.nodes if n.kind in WRITES and n not in placement.selects
-    }
+    # Memory that a swapped step has left is filled again, or freed, soon after.
+    writes = (node for node in graph.nodes if node.kind in WRITES and node.operands[0] in placement.stored)
+    overwritten = {node.operands[0]: times[node] for node in writes}
     expiries: dict[Node, int] = {}
     for node in graph.nodes:
         sources = [overwritten.get(o, never) if o in placement.stored else expiries[o] for o in node.operands]

@@ -53,8 +53,8 @@ class _Stages:
 
     def steps(self, node: Node) -> list[Step]:
         in_place = node.kind in WRITES and node not in self.placement.selects
-        if in_place:
-            buffer = self.buffers[node.operands[0]]
+        if in_place or node in self.placement.homes:
+            buffer = self.buffers[self.placement.homes.get(node, node.operands[0])]
         else:
             buffer = Buffer(node.layout.size * node.dtype.itemsize, given=node.kind == "input")
         steps: list[Step] = []
@@ -64,7 +64,12 @@ class _Stages:
         elif node.kind not in ("input", "empty"):
             nest = self._write(node, buffer) if in_place else self._fill(node, buffer)
             nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
-            nest = replace(nest, nodes=nodes, reasons=(self.placement.stored[node],))
+            nest = replace(
+                nest,
+                nodes=nodes,
+                reasons=(self.placement.stored[node],),
+                persists=self.placement.persists.get(node),
+            )
             steps = [order_axes(each) for each in avoid_overwriting(nest, self.exprs)]
         self.buffers[node] = buffer
         return steps

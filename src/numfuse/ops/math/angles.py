@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from numfuse.ops.dtypes import F64, I64, U64, unsigned
 from numfuse.ops.floats import bits_of, by_width
+from numfuse.ops.integers import high_product
 from numfuse.ops.math.precision import (
     Pair,
     constant,
@@ -58,43 +59,33 @@ def reduce(size: Value) -> Reduced:
     return Reduced(quarters, fma(turns, -third, residual(turns, -second, near)), precise)
 
 
-def _high_product(a: Value, b: Value) -> Value:
-    """The upper half of the 128-bit product."""
-    (a1, a0), (b1, b0) = ((x >> 32, x & 0xFFFFFFFF) for x in (a, b))
-    cross = a1 * b0 + ((a0 * b0) >> 32)
-    return a1 * b1 + (cross >> 32) + ((a0 * b1 + (cross & 0xFFFFFFFF)) >> 32)
-
-
-def _fraction_of_turn(size: Value) -> tuple[Value, Value]:
-    """The angle modulo a whole turn, as a 128-bit fraction of one."""
-    bits = bits_of(size)
+def _fraction_of_turn(bits: Value) -> tuple[Value, Value]:
+    """The angle with these float64 bits, modulo a whole turn, as a 128-bit fraction of one."""
     mantissa = (bits & ((1 << 52) - 1)) | (1 << 52)
     # Earlier digits of 2 / pi only add whole turns. The bias and the mantissa's length make 1075.
     skipped = clamp(bits >> 52, 1023, 2046) - (1075 + 2 - 128)
     words = [lookup(_TWO_OVER_PI, (skipped >> 6) + k, U64) for k in range(4)]
     shift = skipped & 63
     first, second, third = ((a << shift) | (b >> 1 >> (63 - shift)) for a, b in itertools.pairwise(words))
-    carried = _high_product(mantissa, third)
+    carried = high_product(mantissa, third)
     low = mantissa * second + carried
-    high = mantissa * first + _high_product(mantissa, second)
+    high = mantissa * first + high_product(mantissa, second)
     return select(low < carried, high + 1, high), low
 
 
 def reduce_huge(size: Value) -> Reduced:
-    """Payne and Hanek's reduction, for an angle of at least 1."""
-    wide = size.convert(F64)
-    high, low = _fraction_of_turn(wide)
+    """Payne and Hanek's reduction, for an angle of at least 1. float32 uses no float64: a GPU may lack it."""
+    bits = bits_of(size).convert(U64)
+    high, low = _fraction_of_turn(bits if size.dtype == F64 else (bits << 29) + (1023 - 127 << 52))
     quarters = (high + (1 << 61)) >> 62
     left = (high - (quarters << 62)).convert(I64)
-    pieces = [
-        left >> 20,
-        (((high & 0xFFFFF) << 32) | (low >> 32)).convert(I64),
-        (low & 0xFFFFFFFF).convert(I64),
-    ]
-    first, second, third = (piece.convert(F64) * 2.0**-place for piece, place in zip(pieces, (42, 94, 126)))
-    fraction = exact_sum(first + (wide - wide), second)  # NaN for an infinite angle
+    if size.dtype == F64:
+        middle = (((high & 0xFFFFF) << 32) | (low >> 32)).convert(I64)
+        pieces = {42: left >> 20, 94: middle, 126: (low & 0xFFFFFFFF).convert(I64)}
+    else:
+        pieces = {22: left >> 40, 46: (left >> 16) & 0xFFFFFF, 62: left & 0xFFFF}
+    first, second, third = (piece.convert(size.dtype) * 2.0**-place for place, piece in pieces.items())
+    fraction = exact_sum(first + (size - size), second)  # NaN for an infinite angle
     fraction = ordered_sum(fraction.high, fraction.low + third)
-    angle = pair_product(fraction, constant(wide, _QUARTER_TURN[1][:2]))
-    rest = angle.rounded().convert(size.dtype)
-    error = ((angle.high - rest.convert(F64)) + angle.low).convert(size.dtype)
-    return Reduced(quarters.convert(unsigned(size.dtype)), rest, Pair(rest, error))
+    angle = ordered_sum(*pair_product(fraction, constant(size, _QUARTER_TURN[1][:2])))
+    return Reduced(quarters.convert(unsigned(size.dtype)), angle.high, angle)

@@ -1,0 +1,34 @@
+"""What `numfuse.nn` and `numfuse.random` need of a kernel and NumPy has no function for."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays import eager, ufuncs
+from numfuse.arrays.array import NO_KEYWORDS, Array
+from numfuse.arrays.checks import require
+from numfuse.arrays.forms import lazy
+from numfuse.arrays.operands import as_array, as_dtype
+
+
+def operation(name: str, dtype: Any, *operands: Any) -> Any:
+    """The scalar operation `name` on each element of `operands`. Its result has `dtype`."""
+    arrays = [eager.asarray(operand) for operand in operands]
+    return np.asarray(eager.cpu.call(operation, (name, dtype, *arrays), NO_KEYWORDS))[()]
+
+
+@lazy(operation)
+def _operation(name: str, dtype: Any, *operands: Any) -> Array:
+    arrays = [as_array(operand) for operand in operands]
+    return ufuncs.apply(name, arrays, [*(array.dtype for array in arrays), as_dtype(dtype)])
+
+
+def ensure(condition: Any, message: str) -> None:
+    """Raise ValueError unless `condition` holds everywhere. Unlike an `if`, this does not end a graph."""
+    if not np.all(condition):
+        raise ValueError(message)
+
+
+lazy(ensure)(lambda condition, message: require(as_array(condition), ValueError, message))

@@ -1,0 +1,241 @@
+"""The normalizations. Each normalizes, scales and shifts, adds a residual, and activates, in that order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.nn.activations import Activation, activate
+from numfuse.nn.options import (
+    NormAlgo,
+    NormMode,
+    Tensor,
+    axis_of,
+    floats,
+    listed,
+    member,
+    position_axes,
+    working,
+)
+from numfuse.nn.statistics import Statistics, standardised, statistics, stop_gradient
+from numfuse.tracing.jit import jit
+
+Algo = NormAlgo | int | str | None
+
+
+def _checked(name: str, x: Tensor, eps: float, residual: Tensor | None, algo: Algo) -> NormAlgo | None:
+    if not eps >= 0:
+        raise ValueError(f"{name}: eps is {eps}, but must not be negative")
+    if residual is not None and np.shape(residual) != x.shape:
+        raise ValueError(f"{name}: residual has shape {np.shape(residual)}, but x has {x.shape}")
+    return None if algo is None else member(name, NormAlgo, algo)
+
+
+def _spread(name: str, role: str, values: Tensor | None, x: Tensor, axes: Sequence[int]) -> Tensor | None:
+    """A parameter with one entry for each index of `axes`, as a view that broadcasts against `x`."""
+    if values is None:
+        return None
+    values = np.asarray(values)
+    wanted, spread = (
+        tuple([x.shape[k] for k in axes]),
+        tuple([n if k in axes else 1 for k, n in enumerate(x.shape)]),
+    )
+    if values.shape in (wanted, spread):
+        return values.reshape(spread)
+    found = f"{name}: {role} has shape {values.shape}"
+    if len(axes) > 1:
+        raise ValueError(f"{found}, but axes {tuple(axes)} of x {x.shape} have {wanted}")
+    hint = "\nFor channels-last data, pass axis=-1." if values.shape == x.shape[-1:] else ""
+    raise ValueError(f"{found}, but axis {axes[0]} of x {x.shape} has {wanted[0]} entries.{hint}")
+
+
+def _finished(name: str, y: Tensor, x: Tensor, residual: Tensor | None, activation: Activation) -> Tensor:
+    y = y if residual is None else y + np.asarray(residual).astype(y.dtype)
+    return activate(name, y, activation).astype(x.dtype)
+
+
+@jit
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    *,
+    training: bool,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    axis: int = 1,
+    mode: NormMode | int | str = NormMode.PER_CHANNEL,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    algo: Algo = None,
+    return_stats: bool = False,
+) -> Any:
+    """Normalize over the batch, which is axis 0, and per channel also over the positions.
+
+    Training uses the batch's statistics, and moves the running ones towards them by `momentum`, in place;
+    the running variance is the unbiased one. Inference uses the running statistics. With `return_stats`, the
+    result is `(y, mean, inverse_std)`.
+    """
+    name, x = "batch_norm", floats("batch_norm", x)
+    chosen = _checked(name, x, eps, residual, algo)
+    positions = position_axes(name, x, axis)
+    axes = (0, *positions) if member(name, NormMode, mode) is NormMode.PER_CHANNEL else (0,)
+    kept, count = [k for k in range(x.ndim) if k not in axes], math.prod([x.shape[k] for k in axes])
+    weight, bias = _spread(name, "weight", weight, x, kept), _spread(name, "bias", bias, x, kept)
+    mean, variance = (
+        _spread(name, "running_mean", running_mean, x, kept),
+        _spread(name, "running_var", running_var, x, kept),
+    )
+    if training:
+        _check_running(running_mean, running_var, count, momentum)
+        stats = statistics(x, axes, eps, chosen)
+    elif mean is None or variance is None:
+        raise ValueError(
+            f"{name}: inference needs running_mean and running_var. Pass them, or training=True."
+        )
+    else:
+        stats = Statistics(mean.astype(np.float64), variance, 1 / np.sqrt(variance.astype(np.float64) + eps))
+    y = _finished(name, standardised(working(x), stats, weight, bias), x, residual, activation)
+    if training and running_mean is not None:
+        _move(running_mean, stats.mean, momentum)
+    if training and running_var is not None:
+        _move(running_var, stats.variance * (count / (count - 1)), momentum)
+    if not return_stats:
+        return y
+    dtype = working(x).dtype
+    return y, np.squeeze(stats.mean, axes).astype(dtype), np.squeeze(stats.inverse_std, axes).astype(dtype)
+
+
+def _check_running(mean: Tensor | None, variance: Tensor | None, count: int, momentum: float) -> None:
+    """Whatever can go wrong does so before the first statistic changes."""
+    if not 0 <= momentum <= 1:
+        raise ValueError(f"batch_norm: momentum is {momentum}, but must be from 0 to 1")
+    for role, running, least in (("running_mean", mean, 1), ("running_var", variance, 2)):
+        if running is None:
+            continue
+        if not hasattr(running, "dtype") or running.dtype.kind not in "fV":
+            raise TypeError(f"batch_norm: {role} is updated in place, so it must be an array of floats")
+        if count < least:
+            raise ValueError(
+                f"batch_norm: {role} needs at least {least} values per channel, but there is {count}. "
+                "Use a larger batch, or training=False."
+            )
+        running[:0] = 0  # raises if it is read-only
+
+
+def _move(running: Tensor, batch: Tensor, momentum: float) -> None:
+    running[...] = (1 - momentum) * running.astype(np.float64) + momentum * stop_gradient(batch).reshape(
+        running.shape
+    )
+
+
+def _over_axes(
+    name: str, x: Tensor, weight: Any, bias: Any, axis: int | Sequence[int], eps: float, algo: NormAlgo | None
+) -> Tensor:
+    axes = tuple(sorted([axis_of(name, x, k) for k in listed(axis)]))
+    weight, bias = _spread(name, "weight", weight, x, axes), _spread(name, "bias", bias, x, axes)
+    return standardised(working(x), statistics(x, axes, eps, algo, name == "layer_norm"), weight, bias)
+
+
+@jit
+def layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: int | Sequence[int] = -1,
+    eps: float = 1e-5,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    algo: Algo = None,
+) -> Tensor:
+    """Normalize over `axis`, which may be several. The parameters have the shape of those axes."""
+    name, x = "layer_norm", floats("layer_norm", x)
+    y = _over_axes(name, x, weight, bias, axis, eps, _checked(name, x, eps, residual, algo))
+    return _finished(name, y, x, residual, activation)
+
+
+@jit
+def rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: int | Sequence[int] = -1,
+    eps: float = 1e-5,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    algo: Algo = None,
+) -> Tensor:
+    """Divide by the root of the mean square over `axis`, without centring."""
+    name, x = "rms_norm", floats("rms_norm", x)
+    y = _over_axes(name, x, weight, bias, axis, eps, _checked(name, x, eps, residual, algo))
+    return _finished(name, y, x, residual, activation)
+
+
+def _in_groups(
+    name: str, x: Tensor, size: int, weight: Any, bias: Any, axis: int, eps: float, algo: NormAlgo | None
+) -> Tensor:
+    """Each sample normalized over its positions and each run of `size` channels."""
+    positions, axis = position_axes(name, x, axis), axis_of(name, x, axis)
+    weight, bias = _spread(name, "weight", weight, x, [axis]), _spread(name, "bias", bias, x, [axis])
+
+    def grouped(array: Tensor | None) -> Tensor | None:
+        if array is None:
+            return None
+        return array.reshape((*array.shape[:axis], x.shape[axis] // size, size, *array.shape[axis + 1 :]))
+
+    axes = tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]]))
+    stats = statistics(grouped(x), axes, eps, algo)
+    if axis < x.ndim - 1:
+        return standardised(grouped(working(x)), stats, grouped(weight), grouped(bias)).reshape(x.shape)
+    # Channels last: packets run across the groups.
+    by_channel = [np.repeat(each[..., 0], size, axis) for each in stats]
+    return standardised(working(x), Statistics(*by_channel), weight, bias)
+
+
+@jit
+def group_norm(
+    x: Tensor,
+    groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: int = 1,
+    eps: float = 1e-5,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    algo: Algo = None,
+) -> Tensor:
+    """Normalize each sample over its positions and each of `groups` runs of the channels on `axis`."""
+    name, x = "group_norm", floats("group_norm", x)
+    channels = x.shape[axis_of(name, x, axis)]
+    if not isinstance(groups, (int, np.integer)) or not 0 < groups <= channels or channels % groups:
+        raise ValueError(
+            f"{name}: the {channels} channels on axis {axis} of x {x.shape} do not make {groups!r} groups"
+        )
+    y = _in_groups(
+        name, x, channels // int(groups), weight, bias, axis, eps, _checked(name, x, eps, residual, algo)
+    )
+    return _finished(name, y, x, residual, activation)
+
+
+@jit
+def instance_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    axis: int = 1,
+    eps: float = 1e-5,
+    residual: Tensor | None = None,
+    activation: Activation = None,
+    algo: Algo = None,
+) -> Tensor:
+    """Normalize each channel of each sample over its positions."""
+    name, x = "instance_norm", floats("instance_norm", x)
+    y = _in_groups(name, x, 1, weight, bias, axis, eps, _checked(name, x, eps, residual, algo))
+    return _finished(name, y, x, residual, activation)
