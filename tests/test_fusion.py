@@ -55,6 +55,8 @@ ONE_KERNEL = {
     "periodic neighbours": (lambda u: np.roll(u, 1, 0) + np.roll(u, -1, 1) + u, (150, 170)),
     "columns filled one by one": (fill_columns, (9000,)),
     "sums along rows, then down columns": (loss_and_gradient, (40_000, 20), (20,), (40_000,)),
+    "work after axes are merged": (lambda a, b: np.exp((a[:, None] * b).ravel()) + 1, (300,), (70,)),
+    "a sum after axes are merged": (lambda a, b: (np.tile(a, 8) * b).sum(1), (300, 100), (800,)),
     "a scan between element-wise steps": (lambda x: np.exp(np.cumsum(x / 100, 1)), (3000, 100)),
 }
 

@@ -18,6 +18,7 @@ from numfuse.schedule.exprs import Exprs
 from numfuse.schedule.merging import merge_nests
 from numfuse.schedule.placement import place
 from numfuse.schedule.plan import Plan, plan_buffers
+from numfuse.schedule.reshapes import sink_reshapes
 from numfuse.schedule.stages import build_stages
 
 if TYPE_CHECKING:  # the GPU's passes are imported on first use, which keeps `import numfuse` quick
@@ -32,6 +33,7 @@ os.register_at_fork(
 
 def schedule(graph: Graph, device: Gpu | None = None) -> Plan:
     exprs = Exprs()
+    graph = sink_reshapes(graph)
     placement = place(graph)
     stages, buffers = build_stages(graph, placement, exprs)
     kept = {buffers[node] for node in graph.outputs}

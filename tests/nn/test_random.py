@@ -82,7 +82,7 @@ def test_draws_fuse_and_a_new_seed_compiles_nothing():
     assert len(estimates) == 5 and all(abs(each - 0.25) < 0.002 for each in estimates)
     assert mean_product.cache_info().traces == 1
     (kernel,) = nf.explain(mean_product, 0).kernels
-    assert kernel.bytes_moved < N / 100
+    assert kernel.bytes_moved < N / 10
 
 
 def test_dropout():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from numfuse.kernel.builder import KernelBuilder, lanes_of
@@ -17,7 +18,7 @@ from numfuse.lower.target import Target
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import F16, I64, component
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Number, Value, lesser, select
+from numfuse.ops.values import Number, Value, greater, lesser, select
 from numfuse.schedule.blueprint import Blueprint, Param, Phase, Place
 from numfuse.schedule.packets import LONG_BODY
 from numfuse.schedule.snapshots import MOST_INTERLEAVED
@@ -39,6 +40,10 @@ def packet_width(phase: Phase, target: Target) -> int:
     varying = [row.dtype for row in phase.rows if phase.rank - 1 in row.axes]
     dtypes = [*varying, *(write.place.dtype for write in phase.writes if phase.rank - 1 in write.axes)]
     return target.vector_bytes // max((4 if t == F16 else component(t).itemsize for t in dtypes), default=8)
+
+
+def _same(carried: Any) -> Any:
+    return carried
 
 
 class _Lowering(PhaseLowering):
@@ -96,9 +101,14 @@ class _Lowering(PhaseLowering):
         stop: Value,
         carried: Any,
         body: Callable[[Point, Any], Any],
-        narrow: Callable[[Any], Any] = lambda carried: carried,
+        narrow: Callable[[Any], Any] | None = _same,
     ) -> Any:
-        """Run `body` over packets of all the lanes, then `narrow` what it carries to single registers."""
+        """Run `body` over packets of all the lanes, then `narrow` what it carries to single registers.
+
+        Without `narrow`, the ends are masked packets of all the lanes too.
+        """
+        width = self.lanes if narrow is None else self.width
+        narrow = narrow or _same
 
         def run(point: Point, index: Value, lanes: int, end: Value | None, carried: Any) -> Any:
             here = point.packet(
@@ -110,6 +120,7 @@ class _Lowering(PhaseLowering):
             return result
 
         self.hoist(point)
+        self.origin = point.at(self.vector, start)
         if self.short:
             return narrow(run(point, start, self.lanes, stop, carried))
         is_long = self.cost >= LONG_BODY and (self.phase.rank == 1 or self.lanes == self.width)
@@ -130,16 +141,14 @@ class _Lowering(PhaseLowering):
         )
         self.origin, carried = None, narrow(carried)
         if low is start:
-            return self.loop(
-                high, stop, self.width, carried, lambda i, now: run(point, i, self.width, stop, now)
-            )
-        head = start + ((low - start + (self.width - 1)) & -self.width)
+            return self.loop(high, stop, width, carried, lambda i, now: run(point, i, width, stop, now))
+        head = start + ((low - start + (width - 1)) & -width)
 
         def edge(step: Value, now: Any) -> Any:  # one loop serves both ends
             index, end = select(step < head, step, step - head + high), select(step < head, low, stop)
-            return run(point, index, self.width, end, now)
+            return run(point, index, width, end, now)
 
-        return self.loop(start, head + (stop - high), self.width, carried, edge)
+        return self.loop(start, head + (stop - high), width, carried, edge)
 
     def _anchor(self) -> Place | None:
         """The destination to align the main loop to. Sums must not depend on where memory happens to lie."""
@@ -163,49 +172,85 @@ class _Lowering(PhaseLowering):
     def sweep(
         self, point: Point, axes: tuple[int, ...], sums: Accumulators, visit: Callable[[Point], Partials]
     ) -> Partials:
-        along = axes[-1] == self.vector
+        if axes[-1] == self.vector and len(axes) > 1:
+            return self._sweep_rows(point, axes, sums, visit)
+        *others, last = axes
+        along = last == self.vector
         lanes = self.width if along else point.lanes
-        narrow = functools.partial(sums.narrow, lanes=lanes)
         indices = [self.rows[row.operands[1]] for row in sums.rows if row.attr[0].startswith("arg")]
         counts_up = all(row.kind == "index" for row in indices) and not self.phase.usual
 
-        def step(point: Point, partials: Partials) -> Partials:
-            return sums.combine(
-                partials, visit(point), point.mask if along else None, counts_up and not whole_rows
-            )
-
-        whole_rows = along and self.short and len(axes) > 1  # then a step is a row, and a chunk has several
-        *others, last = axes[:-1] if whole_rows else axes
+        def step(here: Point, partials: Partials) -> Partials:
+            return sums.combine(partials, visit(here), here.mask if along else None, counts_up)
 
         def chunk(point: Point, start: Value, stop: Value) -> Partials:
-            if last == self.vector:
+            if along:
+                narrow = functools.partial(sums.narrow, lanes=lanes)
                 return self._packets(point, start, stop, sums.start(self.lanes), step, narrow)
 
-            def one(index: Value, now: Partials) -> Partials:
-                if whole_rows:
-                    return self._packets(point.at(last, index), *self.ranges[self.vector], now, step)
+            def down(index: Value, now: Partials) -> Partials:
                 partials = step(here := point.at(last, index), now)
                 if here.lanes == self.lanes:
                     self._prefetch(here, point)
                 return partials
 
-            return narrow(self.loop(start, stop, 1, sums.start(self.lanes if along else lanes), one))
+            return self.loop(start, stop, 1, sums.start(lanes), down)
 
         def line(point: Point, totals: Partials) -> Partials:
-            start, stop = self.ranges[last]
-            if not any(sums.compensated):
-                return sums.absorb(totals, chunk(point, start, stop))
-            length = CHUNK * (self.lanes if last == self.vector else 1)
+            def add(start: Value, stop: Value, now: Partials) -> Partials:
+                return sums.absorb(now, chunk(point, start, stop))
 
-            def add_chunk(index: Value, now: Partials) -> Partials:
-                return sums.absorb(now, chunk(point, index, lesser(index + length, stop)))
+            return self._chunks(last, CHUNK * (self.lanes if along else 1), sums, totals, add)
 
-            return self.loop(start, stop, length, totals, add_chunk)
-
-        if not others and ((last == self.vector and self.short) or not any(sums.compensated)):
+        if not others and ((along and self.short) or not any(sums.compensated)):
             return sums.narrow(chunk(point, *self.ranges[last]), point.lanes)
-        totals = sums.finish(self.serial(point, others, sums.start_totals(lanes), line))
-        return sums.narrow(totals, point.lanes)
+        return sums.narrow(
+            sums.finish(self.serial(point, others, sums.start_totals(lanes), line)), point.lanes
+        )
+
+    def _sweep_rows(
+        self, point: Point, axes: tuple[int, ...], sums: Accumulators, visit: Callable[[Point], Partials]
+    ) -> Partials:
+        """Over several axes. A chunk takes as many rows as fit, so that a short row has no end to pay for."""
+        *others, down, _ = axes
+        first, end = self.ranges[self.vector]
+        packets = (end - first + (self.lanes - 1)) >> (self.lanes.bit_length() - 1)
+        height = greater(CHUNK / packets, 1)
+
+        def step(here: Point, partials: Partials) -> Partials:
+            return sums.combine(partials, visit(here), here.mask)
+
+        def sheet(point: Point, totals: Partials) -> Partials:
+            def band(top: Value, bottom: Value, totals: Partials) -> Partials:
+                def chunk(start: Value, stop: Value, totals: Partials) -> Partials:
+                    def row(index: Value, now: Partials) -> Partials:
+                        return self._packets(
+                            point.at(down, index), start, stop, now, step, None if sums.rows else _same
+                        )
+
+                    partials = self.loop(top, bottom, 1, sums.start(self.lanes), row)
+                    return sums.absorb(totals, sums.narrow(partials, self.width))
+
+                return self._chunks(self.vector, CHUNK * self.lanes, sums, totals, chunk)
+
+            return self._chunks(down, height, sums, totals, band)
+
+        totals = self.serial(point, others, sums.start_totals(self.width), sheet)
+        return sums.narrow(sums.finish(totals), point.lanes)
+
+    def _chunks(
+        self,
+        axis: int,
+        length: Value | int,
+        sums: Accumulators,
+        totals: Partials,
+        add: Callable[[Value, Value, Partials], Partials],
+    ) -> Partials:
+        """Call `add(start, stop, totals)` for pieces of an axis that are short enough to sum in a row."""
+        start, stop = self.ranges[axis]
+        if not any(sums.compensated) or (axis == self.vector and self.short):
+            return add(start, stop, totals)
+        return self.loop(start, stop, length, totals, lambda i, now: add(i, lesser(i + length, stop), now))
 
     # Values kept between passes
 
@@ -216,7 +261,7 @@ class _Lowering(PhaseLowering):
         if self.short:
             return self._run_in_registers(point, passes)
         makers, kept = self._shared_values(point, passes)
-        length = point.number(self.phase.loops[self.vector].extent) + self.lanes  # so that no mask is needed
+        length = point.number(self.phase.loops[self.vector].extent) + self.lanes  # so that loads need no mask
         buffers = {number: self.builder.scratch(length, self.rows[number].dtype) for number in kept}
 
         def visit(position: int, point: Point) -> Partials:
@@ -225,9 +270,8 @@ class _Lowering(PhaseLowering):
                 point.known[number] = self.builder.load(buffers[number], index, point.lanes)
             partials = self.visit(passes[position], point)
             for number in (number for number in kept if makers[number] == position):
-                self.builder.store(
-                    buffers[number], index, self.builder.splat(point.known[number], point.lanes)
-                )
+                packet = self.builder.splat(point.known[number], point.lanes)
+                self.builder.store(buffers[number], index, packet, point.mask)
             return partials
 
         for position, each in enumerate(passes):
@@ -279,16 +323,13 @@ class _Lowering(PhaseLowering):
             if streaming is not None and point.lanes == self.lanes:
                 self._prefetch_places(point, [place])
 
-        whole_lines = point.lanes * component(place.dtype).itemsize >= 16 and point.count is None
-        if (
-            streaming is None
-            or self.origin is None
-            or not whole_lines
-            or point.indices.keys() != self.origin.indices.keys()
-        ):
+        origin = self.origin if self.origin and self.origin.indices.keys() == point.indices.keys() else None
+        if streaming is None or origin is None or point.lanes * component(place.dtype).itemsize < 16:
             return plainly()
-        streams = point.number(streaming).ne(0) & misalignment(self.origin, place).eq(0)
-        self.builder.branch(streams, lambda: memory.store(point, members, streaming=True), plainly)
+        streams = point.number(streaming).ne(0) & misalignment(origin, place).eq(0)
+        if point.count is not None:
+            streams = streams & point.count.eq(point.lanes)
+        self.builder.branch(streams, lambda: memory.store(replace(point, count=None), members, True), plainly)
 
     def _scan(self, point: Point) -> None:
         """Running results, in NumPy's own order, so that they round as its do."""

@@ -18,7 +18,7 @@ from numfuse.nn.options import (
     position_axes,
     working,
 )
-from numfuse.nn.statistics import Statistics, standardised, statistics, stop_gradient
+from numfuse.nn.statistics import Statistics, pooled, standardised, statistics, stop_gradient
 from numfuse.tracing.jit import jit
 
 Algo = NormAlgo | int | str | None
@@ -188,13 +188,11 @@ def _in_groups(
             return None
         return array.reshape((*array.shape[:axis], x.shape[axis] // size, size, *array.shape[axis + 1 :]))
 
-    axes = tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]]))
-    stats = statistics(grouped(x), axes, eps, algo)
-    if axis < x.ndim - 1:
-        return standardised(grouped(working(x)), stats, grouped(weight), grouped(bias)).reshape(x.shape)
-    # Channels last: packets run across the groups.
-    by_channel = [np.repeat(each[..., 0], size, axis) for each in stats]
-    return standardised(working(x), Statistics(*by_channel), weight, bias)
+    if axis == x.ndim - 1 and x.dtype.itemsize < 8:  # so that packets run across the groups
+        stats = pooled(statistics(x, tuple(positions), eps, algo), size, eps)
+        return standardised(working(x), stats, weight, bias)
+    stats = statistics(grouped(x), tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]])), eps, algo)
+    return standardised(grouped(working(x)), stats, grouped(weight), grouped(bias)).reshape(x.shape)
 
 
 @jit

@@ -55,10 +55,23 @@ def statistics(
     return Statistics(mean if centred else None, scaled / unit / unit, inverse_std)
 
 
+def pooled(stats: Statistics, size: int, eps: float) -> Statistics:
+    """Statistics along a last axis, each replaced by those of its run of `size`."""
+    if size == 1:
+        return stats
+    shape = stats.mean.shape
+    means, variances = [each.reshape((*shape[:-1], shape[-1] // size, size)) for each in stats[:2]]
+    mean = means[..., :1] + (means - means[..., :1]).mean(-1, keepdims=True)
+    variance = (variances + np.square(means - mean)).mean(-1, keepdims=True)
+    return Statistics(
+        *[np.repeat(each[..., 0], size, -1) for each in (mean, variance, 1 / np.sqrt(variance + eps))]
+    )
+
+
 def standardised(x: Tensor, stats: Statistics, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     """`(x - mean) * inverse_std * weight + bias`, in the dtype of `x`. Per-group factors are joined first."""
     dtype, scale = x.dtype, stats.inverse_std
-    joined = weight is not None and math.prod(np.broadcast_shapes(weight.shape, scale.shape)) < x.size
+    joined = weight is not None and np.broadcast_shapes(weight.shape, scale.shape) == scale.shape
     if joined:
         scale, weight = scale * weight, None
     if stats.mean is None:

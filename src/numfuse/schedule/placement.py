@@ -15,6 +15,7 @@ from numfuse.graph.sizes import Shape, product
 from numfuse.ops.dtypes import component
 from numfuse.ops.records import OPS
 from numfuse.schedule.exprs import GATHER_COST, SEARCH_COST, TINY
+from numfuse.schedule.reshapes import is_whole_reshape
 
 # In vector instructions. Writing a packet to memory and reading it back takes about as long as this many.
 _STORE_COST = 32
@@ -32,6 +33,7 @@ class Placement:
     stored: dict[Node, str] = field(default_factory=dict)  # with the reason
     selects: set[Node] = field(default_factory=set)  # updates computed as "new inside the region, else old"
     homes: dict[Node, Node] = field(default_factory=dict)  # the input whose memory such an update fills
+    aliases: set[Node] = field(default_factory=set)  # views that share their source's buffer
     persists: dict[Node, bool] = field(default_factory=dict)  # for reductions whose algorithm is chosen
 
 
@@ -109,6 +111,13 @@ def _required(graph: Graph) -> Placement:
         elif node.kind == "view" and node.operands[0] not in stored and window(node) is None:
             stored[node.operands[0]] = "a view merges its axes or reads its bytes as another type"
     stored.update((node, "it is a result") for node in graph.outputs if node.kind != "check")
+    # A result that only reshapes a stored node takes over its memory, unless something else needs that.
+    claimed = {*graph.outputs, *(node.operands[0] for node in graph.nodes if node.kind in WRITES)}
+    for node in filter(is_whole_reshape, graph.outputs):
+        if (source := node.operands[0]) in stored and source.kind != "update" and source not in claimed:
+            stored[source] = stored[node]
+            placement.aliases.add(node)
+            claimed.add(source)
     pieces: dict[Node, int] = {}
     for node in graph.of_kind("update"):
         old = node.operands[0]

@@ -24,7 +24,7 @@ def build_stages(graph: Graph, placement: Placement, exprs: Exprs) -> tuple[list
     builder = _Stages(graph, placement, exprs)
     steps: list[Step] = []
     for node in graph.nodes:
-        if node in placement.stored:
+        if node in placement.stored and node.kind != "input":
             steps += builder.steps(node)
     return steps, builder.buffers
 
@@ -47,21 +47,27 @@ class _Stages:
     def __init__(self, graph: Graph, placement: Placement, exprs: Exprs) -> None:
         self.placement = placement
         self.exprs = exprs
-        self.buffers: dict[Node, Buffer] = {}
+        # All the inputs from the start, since a check must also hold back writes to those first used after it.
+        self.buffers = {
+            n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind("input")
+        }
         self.scalars = {node: position for position, node in enumerate(graph.of_kind("scalar"))}
         self.made: dict[tuple[Node, Index, Expr], Expr] = {}
 
     def steps(self, node: Node) -> list[Step]:
+        if node in self.placement.aliases:
+            self.buffers[node] = self.buffers[node.operands[0]]
+            return []
         in_place = node.kind in WRITES and node not in self.placement.selects
         if in_place or node in self.placement.homes:
             buffer = self.buffers[self.placement.homes.get(node, node.operands[0])]
         else:
-            buffer = Buffer(node.layout.size * node.dtype.itemsize, given=node.kind == "input")
+            buffer = Buffer(node.layout.size * node.dtype.itemsize)
         steps: list[Step] = []
         self.made = {}
         if node.kind in ("opaque", "check"):
             steps = [self._host_step(node, buffer)]
-        elif node.kind not in ("input", "empty"):
+        elif node.kind != "empty":
             nest = self._write(node, buffer) if in_place else self._fill(node, buffer)
             nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
             nest = replace(

@@ -1,0 +1,122 @@
+"""Move a reshape that merges axes past its users, which then work on the axes as they were.
+
+An index along a merged axis would have to be divided to find the element, so the source would be stored.
+Splitting an axis, as the users' other operands now need, costs nothing.
+"""
+
+from __future__ import annotations
+
+import copy
+
+from numfuse.graph.layout import Layout, broadcast_to, dense, index_map
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.sizes import Int, Shape
+
+
+def sink_reshapes(graph: Graph) -> Graph:
+    """An equivalent graph, with the same leaves."""
+    nodes: list[Node] = []
+    changed: dict[Node, Node] = {}
+    for old in graph.nodes:
+        node = old
+        if not changed.keys().isdisjoint(old.operands):
+            node = copy.copy(old)
+            node.operands = tuple(changed.get(operand, operand) for operand in old.operands)
+        if node.kind in ("map", "reduce", "update") and (parts := _refinement(node)):
+            node = _on_parts(node, parts, nodes)
+        if node is not old:
+            changed[old] = node
+        nodes.append(node)
+    if not changed:
+        return graph
+    outputs = [changed.get(output, output) for output in graph.outputs]
+    live = {*outputs, *(node for node in nodes if not node.operands)}
+    for node in reversed(nodes):
+        if node in live:
+            live.update(node.operands)
+    return Graph([node for node in nodes if node in live], outputs)
+
+
+def _domain(node: Node) -> Shape:
+    return (
+        node.where.shape
+        if node.kind == "update"
+        else node.operands[0].shape
+        if node.kind == "reduce"
+        else node.shape
+    )
+
+
+def is_whole_reshape(node: Node) -> bool:
+    """Whether it is all of its source's memory, in the same order."""
+    source = node.operands[0] if node.kind == "view" else node
+    same_bytes = source is not node and source.dtype == node.dtype and node.where == node.layout
+    return (
+        same_bytes
+        and source.layout.size == node.layout.size
+        and source.kind in ("map", "reduce", "gather", "update")
+    )
+
+
+def _refinement(node: Node) -> list[Shape] | None:
+    """The extents that each axis was merged from, if an operand is such a reshape of computed values."""
+    shape = _domain(node)
+    for view in node.operands[node.kind == "update" :]:
+        if not is_whole_reshape(view) or view.shape != shape or view.operands[0].kind == "reduce":
+            continue
+        source = view.operands[0]
+        in_order = all(each.layout == dense(each.shape, each.dtype.itemsize) for each in (view, source))
+        if in_order and index_map(view.where, source.layout) is None:
+            return _parts(shape, source.shape)
+    return None
+
+
+def _parts(merged: Shape, shape: Shape) -> list[Shape] | None:
+    extents, parts = [extent for extent in shape if extent != 1], []
+    for whole in merged:
+        part: list[Int] = []
+        left = whole
+        while left != 1:
+            if left % extents[0] != 0:
+                return None
+            part.append(extents.pop(0))
+            left = left // part[-1]
+        parts.append(tuple(part))
+    return parts
+
+
+def _split(layout: Layout, parts: list[Shape]) -> Layout:
+    strides = [
+        each * stride for part, stride in zip(parts, layout.strides) for each in dense(part, 1).strides
+    ]
+    return Layout(sum(parts, ()), tuple(strides), layout.offset)
+
+
+def _on_parts(node: Node, parts: list[Shape], nodes: list[Node]) -> Node:
+    """What replaces `node`. The nodes that it needs are added to `nodes`."""
+    shape = _domain(node)
+
+    def split(operand: Node) -> Node:
+        if not operand.shape:
+            return operand
+        source, layout = (
+            (operand.operands[0], operand.where) if is_whole_reshape(operand) else (operand, operand.layout)
+        )
+        region = _split(broadcast_to(layout, shape), parts)
+        # Broadcast axes stay short, so that what is computed along them is not repeated.
+        region = region._replace(shape=tuple(1 if s == 0 else n for n, s in zip(*region[:2])))
+        packed = dense(region.shape, operand.dtype.itemsize)
+        nodes.append(Node("view", None, (source,), operand.dtype, packed, region, node.source))
+        return nodes[-1]
+
+    if node.kind == "update":
+        operands = (node.operands[0], split(node.operands[1]))
+        return Node("update", None, operands, node.dtype, node.layout, _split(node.where, parts), node.source)
+    attr, kept = node.attr, parts
+    if node.kind == "reduce":
+        owners = [axis for axis, part in enumerate(parts) for _ in part]
+        attr = (attr[0], tuple(new for new, old in enumerate(owners) if old in attr[1]))
+        kept = [part for axis, part in enumerate(parts) if axis not in node.attr[1]]
+    values = tuple(map(split, node.operands))
+    nodes.append(Node(node.kind, attr, values, node.dtype, _split(node.layout, kept), None, node.source))
+    return Node("view", None, (nodes[-1],), node.dtype, node.layout, node.layout, node.source)
