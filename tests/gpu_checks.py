@@ -11,11 +11,13 @@ from unittest import mock
 
 import pytest
 
-from numfuse.backends.cuda.emitter import ENTRY, TARGET, emit_ptx
+from numfuse.backends.cuda.emitter import ENTRY, emit_ptx, target_for
 from numfuse.backends.gpu.device import Gpu
 from numfuse.backends.gpu.discovery import BACKENDS, survey
 from numfuse.lower.gpu import lower_for_gpu
+from numfuse.schedule.gpu_launches import LibraryProduct, TiledProduct
 
+TARGET = target_for((8, 0))
 LAYER = "VK_LAYER_KHRONOS_validation"
 
 
@@ -32,6 +34,13 @@ def assemble(kernels, architecture="sm_75"):
             command = ["ptxas", f"-arch={max(architecture, oldest)}", "-O0", "kernels.ptx"]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stderr
+
+
+def has_ptx(recipe):
+    """cuBLAS's kernels are not ours, and another vendor's matrix shapes have no PTX."""
+    if isinstance(recipe, TiledProduct):
+        return recipe.tiling.group == 1 or recipe.tiling.unit in TARGET.matrices
+    return not isinstance(recipe, LibraryProduct)
 
 
 class GpuChecks:
@@ -65,7 +74,7 @@ class GpuChecks:
         recipes, compile_recipe = {}, Gpu.compile
 
         def compile_and_note(gpu, recipe):
-            if recipe not in self._assembled:
+            if recipe not in self._assembled and has_ptx(recipe):
                 recipes[recipe] = None
             return compile_recipe(gpu, recipe)
 

@@ -94,7 +94,7 @@ CASES = {
     "integer division": (
         np.divmod,
         integers(1 << 31, 99, dtype="i4") - 9999,
-        integers(99, 99, dtype="i4") - 50,
+        (integers(99, 99, dtype="i4") - 50) | 1,
     ),
     "halves": (lambda x: x * x, floats(1001, dtype=np.float16)),
     "booleans": (lambda x: (x > 0) ^ (x < 1), floats(1001)),

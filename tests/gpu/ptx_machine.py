@@ -31,7 +31,7 @@ class Program:
         self.arrays, self.shared_bytes = {}, 0
         for name, size in re.findall(r"\.shared .* (\w+)\[(\d+)\]", text):
             self.arrays[name] = self.shared_bytes
-            self.shared_bytes += -(-int(size) // 16) * 16
+            self.shared_bytes += -(-int(size) // 32) * 32
         self.lines, self.labels = [], {}
         for line in text[text.index("{\n") + 2 :].splitlines()[:-1]:
             if line.endswith(":"):
@@ -100,6 +100,9 @@ class _Launch:
     def execute(self, op, *modifiers, operands):
         if op == "bar":
             assert self.whole(self.program.threads), "only some threads reach a barrier"
+        elif op == "wmma":
+            assert self.whole(WARP), "a matrix instruction needs its whole warp"
+            self.on_tiles(modifiers, operands)
         elif op in ("ld", "st"):
             self.access(op, modifiers, operands)
         else:
@@ -121,6 +124,8 @@ class _Launch:
                 assert self.whole(WARP) and int(operands[1]) < WARP, "a shuffle needs its whole warp"
                 return first[np.arange(len(first)) ^ int(operands[1])]
         others = [self.get(operand, kind) for operand in operands[1:]]
+        if op == "mad":
+            return first * others[0] + others[1]
         if op == "fma":
             return _fused(first, *others)
         if op == "div":
@@ -152,6 +157,50 @@ class _Launch:
                 data.view(dtype)[index] = self.get(name, modifiers[-1])
             else:
                 self.put(name, data.view(dtype)[index].astype(dtype if dtype.itemsize >= 4 else np.uint32))
+
+    # A warp's tile lies in its fragments as it did in memory, so a wrong layout gives a wrong product.
+
+    def on_tiles(self, modifiers, operands):
+        if modifiers[0] == "mma":
+            sums, *factors, _ = modifiers[6:]
+            kind = factors[0] if factors else "f16"
+            count = {"f16": 8, "bf16": 4}.get(kind, 2)
+            assert len(operands) == 16 + 2 * count
+            left, right = (
+                _as_numbers(self.get_tiles(operands[8 + k * count :][:count], kind), kind, sums, layout)
+                for k, layout in enumerate(modifiers[3:5])
+            )
+            return self.put_tiles(operands[:8], left @ right + self.get_tiles(operands[-8:], sums))
+        (place,) = (operand for operand in operands if operand[0] == "[")
+        names, kind = [name for name in operands[:-1] if name != place], modifiers[-1]
+        size, pitch = _dtype(kind.replace("bf", "u")).itemsize, int(operands[-1])
+        starts = self.get(place[1:].partition("+")[0], "u32").astype(np.int64).reshape(-1, WARP)
+        assert (starts == starts[:, :1]).all(), "the threads of a warp give different addresses"
+        assert not (starts % min(32, 16 * size)).any() and not pitch * size % 16, "a misaligned tile"
+        places = starts[:, :1, None] // size + np.arange(16)[:, None] * pitch + np.arange(16)
+        assert (places.max() + 1) * size <= self.program.shared_bytes, "a stray access to shared memory"
+        places += (self.active[::WARP] // self.program.threads * self.program.shared_bytes // size)[
+            :, None, None
+        ]
+        memory = self.shared.view(f"u{size}")
+        if modifiers[0] == "load":
+            return self.put_tiles(names, memory[places])
+        tiles = self.get_tiles(names, "u32")
+        memory[places] = tiles.mT if modifiers[4] == "col" else tiles
+
+    def put_tiles(self, names, tiles):
+        words = np.ascontiguousarray(tiles).reshape(len(tiles), -1).view(np.uint32)
+        for k, name in enumerate(names):
+            self.put(name, words[:, k * WARP % words.shape[1] :][:, :WARP].ravel())
+
+    def get_tiles(self, names, kind):
+        words = np.hstack([self.get(name, "u32").reshape(-1, WARP) for name in names])
+        return words.view(_dtype(kind.replace("bf", "u")))[:, :256].reshape(-1, 16, 16)
+
+
+def _as_numbers(tiles, kind, sums, layout):
+    tiles = (tiles.astype(np.uint32) << 16).view(np.float32) if kind == "bf16" else tiles.astype(_dtype(sums))
+    return tiles.mT if layout == "col" else tiles
 
 
 def _fused(a, b, c):

@@ -13,15 +13,16 @@ from numfuse.backends.vulkan.spirv import Capability
 
 def test_arrays_past_128_mib_and_grids_past_65535(use_gpu):
     def f(x):
-        return x[::2] + 1, x.sum(dtype=np.int64), x.argmax()
+        x[1:] += 1
+        return x.sum(dtype=np.int64), x.argmax()
 
     a = np.zeros(136 << 20, np.uint8)
     a[::1001], a[-1] = 3, 9
     x = nf.asarray(a, device=use_gpu("vulkan"))
     notes = [kernel.notes[0] for kernel in nf.explain(f, x).kernels]
     assert max(int(note.split()[0].replace(",", "")) for note in notes) > 65_535
-    for ours, theirs in zip(nf.jit(f)(x), f(a)):
-        assert np.array_equal(np.asarray(ours), theirs)
+    assert [int(result) for result in nf.jit(f)(x)] == list(f(a))
+    assert np.array_equal(np.asarray(x), a)
 
 
 def test_one_thread_can_loop_more_than_65535_times(use_gpu):

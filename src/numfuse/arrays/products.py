@@ -1,4 +1,4 @@
-"""Matrix products. Large ones go to BLAS; the others are a sum of products, and fuse like any other."""
+"""Matrix products. Large ones go to BLAS or a GPU's tiles; the others are sums, and fuse like any other."""
 
 from __future__ import annotations
 
@@ -12,37 +12,82 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method, lazy, xp
-from numfuse.arrays.operands import as_array, as_axes, as_typed, deliver, result_type
-from numfuse.arrays.primitives import as_scalar, cast, copy, opaque, view
+from numfuse.arrays.operands import as_array, as_axes, as_dtype, as_typed, deliver, result_type
+from numfuse.arrays.primitives import as_scalar, cast, compute, copy, opaque, read, view
+from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
 from numfuse.arrays.shapes import c_order, expand_dims, permute, ravel, reshape, squeeze
 from numfuse.arrays.ufuncs import in_place
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense, iteration_order
 from numfuse.graph.nodes import HostCall
-from numfuse.graph.sizes import Int, product
-from numfuse.ops.dtypes import F16, F32, DType
+from numfuse.graph.sizes import Int, Shape, product
+from numfuse.ops.dtypes import F16, F32, F64, I32, DType, component, is_bfloat16, native, signed
 
 _SKINNY = 4  # with a side this short, a product is bound by memory, which BLAS does not help with
 _SMALL = 16**3  # multiplications in a product that is over before BLAS has started
 
 
-def contract(a: Array, b: Array, axes: tuple[int, ...]) -> Array:
-    """The sum over `axes` of `a * b`, in their common dtype."""
-    dtype = result_type(a, b)
-    working = F32 if dtype == F16 else dtype
+def _working(dtype: DType) -> DType:
+    return F32 if dtype == F16 or is_bfloat16(dtype) else dtype
+
+
+def _loop_dtype(a: Array, b: Array) -> DType:
+    """What the ufuncs give, which for bfloat16 is not the common type."""
+    return as_dtype(np.matmul.resolve_dtypes((native(a.dtype), native(b.dtype), None))[2])
+
+
+def contract(a: Array, b: Array, axes: tuple[int, ...], dtype: DType | None = None) -> Array:
+    """The sum over `axes` of `a * b`, by default in their common dtype."""
+    dtype = result_type(a, b) if dtype is None else dtype
+    working = _working(dtype)
     total = fold(np.add, as_typed(a, working) * as_typed(b, working), axes, None, working)
     return total if working == dtype else cast(total, dtype)
 
 
-def _suits_blas(rows: Int, inner: Int, columns: Int, dtype: DType) -> bool:
-    if dtype.kind not in "fc" or rows * inner * columns <= _SMALL:
+def _is_large(rows: Int, inner: Int, columns: Int) -> bool:
+    """Whether each element is used often enough to repay BLAS, or a GPU's tiles."""
+    if rows * inner * columns <= _SMALL:
         return False
     return min(rows, columns) > 1 and sorted((rows, inner, columns))[1] > _SKINNY
 
 
 def _multiply_matrices(result: Any, a: Any, b: Any) -> None:
     np.matmul(a, b, out=result)
+
+
+def _largest(integers: Array) -> int:
+    """A bound on their magnitude, from their type or the one that they were widened from."""
+    node, dtype = integers.cell.value, integers.dtype
+    if node.kind == "map" and node.attr == "cast" and node.dtype == dtype:
+        source = node.operands[0].dtype
+        dtype = source if source.kind in "biu" and np.can_cast(source, dtype) else dtype
+    return 1 if dtype.kind == "b" else 1 << 8 * dtype.itemsize - (dtype.kind == "i")
+
+
+def _product_dtype(left: Array, right: Array, dtype: DType) -> DType | None:
+    """The type that a large product is made in, or None if it is to be a fused sum."""
+    if dtype.kind not in "biu":
+        return _working(dtype)
+    if current.get().device:
+        return dtype if dtype.itemsize >= 4 else I32
+    largest_sum = _largest(left) * _largest(right) * left.dims[-1]  # floats are exact up to their precision
+    return F32 if largest_sum <= 1 << 24 else F64 if largest_sum <= 1 << 53 else None
+
+
+def _large_product(left: Array, right: Array, working: DType, shape: Shape, order: tuple[int, ...]) -> Array:
+    if working.kind == "c" and current.get().device:  # tiles hold real numbers
+        left, right, part = as_typed(left, working), as_typed(right, working), component(working)
+        (rr, ri), (ir, ii) = (
+            [_large_product(a, b, part, shape, order) for b in (right.real, right.imag)]
+            for a in (left.real, left.imag)
+        )
+        return compute(
+            "complex", (read(rr - ii), read(ri + ir)), working, dense(shape, working.itemsize, order)
+        )
+    operands = [as_typed(left, working), as_typed(right, working)]
+    layout = dense(shape, working.itemsize, order)
+    return opaque(HostCall("matmul", _multiply_matrices), operands, working, layout)
 
 
 @lazy(np.matmul, np.linalg.matmul, operator.matmul)
@@ -52,16 +97,17 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     (*_, rows, inner), (*_, length, columns) = left.dims, right.dims
     if inner != length:
         raise ValueError("the inner sizes differ")
-    batch, dtype = broadcast_shapes(left.dims[:-2], right.dims[:-2]), result_type(a, b)
+    batch, dtype = broadcast_shapes(left.dims[:-2], right.dims[:-2]), _loop_dtype(a, b)
     batches = [operand.layout.take_axes(range(operand.ndim - 2)) for operand in (left, right)]
     order = (*iteration_order(batch, *batches), len(batch), len(batch) + 1)
-    if _suits_blas(rows, inner, columns, dtype):
-        working = F32 if dtype == F16 else dtype
-        layout = dense((*batch, rows, columns), working.itemsize, order)
-        operands = [as_typed(left, working), as_typed(right, working)]
-        result = as_typed(opaque(HostCall("matmul", _multiply_matrices), operands, working, layout), dtype)
+    working = _product_dtype(left, right, dtype) if _is_large(rows, inner, columns) else None
+    if working is not None:
+        result = _large_product(left, right, working, (*batch, rows, columns), order)
+        if dtype.kind in "iu" and working.kind == "f":
+            result = cast(result, signed(working))  # from there it wraps around as NumPy's sum does
+        result = as_typed(result, dtype)
     else:
-        result = contract(expand_dims(left, -1), expand_dims(right, -3), (len(batch) + 1,))
+        result = contract(expand_dims(left, -1), expand_dims(right, -3), (len(batch) + 1,), dtype)
         result = copy(result, order)
     result = squeeze(result, [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
     return deliver(result if result.ndim else as_scalar(copy(result)), out)
@@ -82,22 +128,19 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     inner = product(a.dims[k] for k in summed_a)
     left = reshape(permute(a, [*kept_a, *summed_a]), (product(rows), inner))
     right = reshape(permute(b, [*summed_b, *kept_b]), (inner, product(columns)))
-    return reshape(matmul(left, right), rows + columns)
+    return reshape(as_typed(matmul(left, right), result_type(a, b)), rows + columns)
 
 
 @lazy(np.dot, Method("dot"))
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
-    if not a.ndim or not b.ndim:
-        raise Unsupported("an operand is a scalar")
-    if (
-        out is not None
-        and not as_array(out).layout.strides == dense(as_array(out).dims, out.itemsize).strides
-    ):
+    if out is not None and as_array(out).layout.strides != dense(as_array(out).dims, out.itemsize).strides:
         raise ValueError("`out` is not contiguous")
-    return deliver(
-        matmul(a, b) if max(a.ndim, b.ndim) <= 2 else tensordot(a, b, (-1, max(b.ndim - 2, 0))), out
-    )
+    if not a.ndim or not b.ndim:
+        raise Unsupported("an operand is a scalar, for which BLAS and NumPy differ over zero times NaN")
+    if max(a.ndim, b.ndim) > 2:
+        return deliver(tensordot(a, b, (-1, max(b.ndim - 2, 0))), out)
+    return deliver(as_typed(matmul(a, b), result_type(a, b)), out)
 
 
 @lazy(np.inner)
@@ -106,7 +149,7 @@ def inner(a: Any, b: Any) -> Array:
     return result if result.ndim else as_scalar(copy(result))
 
 
-lazy(np.vdot)(lambda a, b: matmul(ravel(a).conj(), ravel(b)))
+lazy(np.vdot)(lambda a, b: dot(ravel(a).conj(), ravel(b)))
 lazy(np.outer)(lambda a, b, out=None: np.multiply(expand_dims(ravel(a), 1), ravel(b), out=out))
 
 
@@ -115,7 +158,20 @@ def vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
     a, b = xp.moveaxis(as_array(x1), axis, -1), xp.moveaxis(as_array(x2), axis, -1)
     if a.dims[-1] != b.dims[-1]:
         raise ValueError("the summed sizes differ")
-    return contract(a.conj(), b, (max(a.ndim, b.ndim) - 1,))
+    return contract(a.conj(), b, (max(a.ndim, b.ndim) - 1,), _loop_dtype(a, b))
+
+
+def _with_vector(vector_first: bool, x1: Any, x2: Any) -> Array:
+    matrix, vector = (as_array(x2), as_array(x1).conj()) if vector_first else (as_array(x1), as_array(x2))
+    if matrix.ndim < 2 or vector.ndim < 1:
+        raise ValueError("an operand has too few axes")
+    if vector_first:
+        return squeeze(matmul(expand_dims(vector, -2), matrix), -2)
+    return squeeze(matmul(matrix, expand_dims(vector, -1)), -1)
+
+
+lazy("numpy.matvec")(functools.partial(_with_vector, False))  # from NumPy 2.2 on
+lazy("numpy.vecmat")(functools.partial(_with_vector, True))
 
 
 @lazy(np.cross, np.linalg.cross)
@@ -162,7 +218,7 @@ def _contract_pair(a: Array, b: Array, summed: Sequence[int]) -> Array:
     batch = [k for k in axes if k not in (*summed, *rows, *columns)]
     shape = broadcast_shapes(a.dims, b.dims)
     m, k, n = (product(shape[axis] for axis in group) for group in (rows, summed, columns))
-    if k == 1 or any(a.dims[s] != b.dims[s] for s in summed) or not _suits_blas(m, k, n, a.dtype):
+    if k == 1 or any(a.dims[s] != b.dims[s] for s in summed) or not _is_large(m, k, n):
         return expand_dims(contract(a, b, tuple(summed)), summed) if summed else a * b
     front = [shape[axis] for axis in batch]
     left = reshape(permute(a, [*batch, *rows, *summed, *columns]), (*front, m, k))
@@ -175,6 +231,8 @@ def _contract_pair(a: Array, b: Array, summed: Sequence[int]) -> Array:
 @lazy(np.einsum)
 def einsum(subscripts: str, *operands: Any, out: Any = None, optimize: Any = False) -> Any:
     arrays = [as_array(operand) for operand in operands]
+    if any(is_bfloat16(array.dtype) for array in arrays):
+        raise Unsupported("NumPy's einsum does not take bfloat16 as its products do")
     terms, output = _subscripts(subscripts, arrays)
     letters = output + "".join(sorted(set("".join(terms)) - set(output)))
     aligned = [_aligned(array, term, letters) for array, term in zip(arrays, terms)]

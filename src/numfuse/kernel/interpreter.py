@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from numfuse.errors import InvalidIR
 from numfuse.kernel.ir import Block, Instr, Kernel
-from numfuse.ops.dtypes import BOOL, F64, I32, I64, U8
+from numfuse.kernel.matrices import BFLOAT16, TILE_OPS, Tile
+from numfuse.ops.dtypes import BOOL, F32, F64, I32, I64, U8, U32
 
 Lanes: TypeAlias = NDArray[Any]
 # Yields the instruction at which it meets the others, with its operands; is sent those of every thread.
@@ -85,6 +86,9 @@ class _Thread:
             elif instr.op == "exchange":
                 offers = yield instr, operands
                 (values[instr],) = offers[self.number ^ instr.attr]
+            elif instr.op in TILE_OPS:
+                offers = yield instr, operands
+                values[instr] = _on_tiles(instr, operands, offers[self.number & -instr.attr.subgroup])
             elif instr.op in _ELEMENTWISE:
                 values[instr] = _ELEMENTWISE[instr.op](*operands)
             else:
@@ -198,6 +202,39 @@ def _store(instr: Instr, memory: _Memory, index: Lanes, value: Lanes, mask: Lane
     elements[places] = value[mask]
 
 
+# Matrix tiles. Every thread of a subgroup holds the whole tile.
+
+
+def _on_tiles(instr: Instr, operands: list[Any], leaders: list[Any]) -> Lanes:
+    tile: Tile = instr.attr
+    result = np.zeros(1, instr.dtype)
+    matrix = result[tile.use.name][0]
+    if instr.op == "tile_multiply":
+        left, right, sums = (each[each.dtype.names[0]][0] for each in operands)
+        matrix[...] = _widened(left, sums.dtype) @ _widened(right, sums.dtype) + sums
+    elif instr.op != "tile_zero":
+        _require(operands[1] == leaders[1], "the threads of a subgroup give a tile different places")
+        window = _tile_in(operands[0], int(operands[1][0]), tile)
+        if instr.op == "tile_load":
+            matrix[...] = window
+        else:
+            window[...] = operands[2][tile.use.name][0]
+    return result
+
+
+def _widened(factor: Lanes, dtype: Any) -> Lanes:
+    return (factor.astype(U32) << 16).view(F32) if factor.dtype == BFLOAT16 else factor.astype(dtype)
+
+
+def _tile_in(memory: _Memory, index: int, tile: Tile) -> Lanes:
+    scratch = memoryview((ctypes.c_char * (memory.size or 0)).from_address(memory.address))
+    strides = (tile.pitch * memory.unit, tile.element.itemsize)[:: -1 if tile.layout else 1]
+    try:
+        return np.ndarray(tile.shape, tile.element, scratch, index * memory.unit, strides)
+    except ValueError:
+        raise InvalidIR(f"a tile at index {index} leaves scratch of {memory.size} bytes") from None
+
+
 # The native operations that need nothing but their operands
 
 
@@ -266,6 +303,7 @@ _ELEMENTWISE: dict[str, Callable[..., Lanes]] = {
     "abs": np.abs,
     "sqrt": np.sqrt,
     "fma": _fma,
+    "multiply_add": lambda a, b, c: a * b + c,
     "floor": np.floor,
     "ceil": np.ceil,
     "trunc": np.trunc,

@@ -27,6 +27,8 @@ has `lanes` elements: a packet on a CPU, usually one on a GPU. Besides `ops.valu
 | result | loop, if or call | position | one of its results |
 | exchange | value | distance | the value of the thread whose number is ours xor `distance` |
 | barrier | | | all threads of the task meet |
+
+`matrices` adds the operations on matrix tiles.
 """
 
 from __future__ import annotations
@@ -40,7 +42,7 @@ import numpy as np
 from numfuse.ops.dtypes import DType
 from numfuse.ops.values import Builder, Value
 
-EFFECTS = frozenset({"store", "scatter", "prefetch", "barrier"})
+EFFECTS = frozenset({"store", "scatter", "prefetch", "barrier", "tile_store"})
 
 
 class Memory(NamedTuple):

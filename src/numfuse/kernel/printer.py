@@ -28,6 +28,9 @@ def number_values(block: Block) -> dict[Instr, int]:
 
 
 def type_name(value: Instr) -> str:
+    if value.dtype.names:  # a matrix tile
+        (use,) = value.dtype.names
+        return "{}[{}x{} {}]".format(use.lower(), *value.dtype[use].shape, value.dtype[use].base)
     return str(value.dtype) if value.lanes == 1 else f"{value.dtype}x{value.lanes}"
 
 

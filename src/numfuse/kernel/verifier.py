@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from numfuse.errors import InvalidIR
 from numfuse.kernel.ir import EFFECTS, Block, Instr, Kernel
+from numfuse.kernel.matrices import TILE_OPS, Use, is_tile
 from numfuse.kernel.printer import format_kernel, number_values
 from numfuse.ops.dtypes import BOOL, F16, F32, I64, SUPPORTED, DType
 from numfuse.ops.values import NATIVE
@@ -21,7 +22,7 @@ _ACCESSES = {"load", "gather", "store", "scatter", "prefetch"}
 _MEMORIES = {"buffer", "scratch"}
 _STRUCTURED = {"loop", "if", "call"}
 _NOT_NUMBERS = _MEMORIES | _STRUCTURED | EFFECTS
-_MEETINGS = {"barrier", "exchange"}
+_MEETINGS = {"barrier", "exchange"} | TILE_OPS
 _NOT_IN_ROUTINES = {"param", "task", "thread"} | _MEMORIES | _MEETINGS
 
 
@@ -81,7 +82,13 @@ def _compare(what: str, values: Iterable[Instr], expected: Sequence[Type]) -> It
 
 def _type_faults(instr: Instr) -> Iterator[str]:
     op, operands = instr.op, instr.operands
-    if instr.dtype not in SUPPORTED or instr.dtype.kind == "c" or instr.lanes < 1:
+    if op in TILE_OPS:
+        yield from _tile_faults(instr)
+        return
+    if op != "loop" and any(is_tile(operand.dtype) for operand in operands):
+        yield "it does not take a matrix tile"
+    is_carried_tile = op == "result" and is_tile(instr.dtype)
+    if (instr.dtype not in SUPPORTED and not is_carried_tile) or instr.dtype.kind == "c" or instr.lanes < 1:
         yield "kernels have no such type"
     if len(instr.blocks) != {"loop": 1, "if": 2}.get(op, 0):
         yield f"it has {len(instr.blocks)} blocks"
@@ -133,6 +140,26 @@ def _access_faults(instr: Instr) -> Iterator[str]:
         yield "the buffer is read-only"
 
 
+def _tile_faults(instr: Instr) -> Iterator[str]:
+    op, tile, operands = instr.op, instr.attr, instr.operands
+    left, right, sums = ((tile._replace(use=use).dtype, 1) for use in Use)
+    place = [(tile.element, 1), _INDEX]
+    expected = {"tile_zero": [], "tile_load": place, "tile_store": [*place, sums]}.get(
+        op, [left, right, sums]
+    )
+    yield from _compare("operands", operands, expected)
+    if (tile.use is Use.SUMS) == (op == "tile_load"):
+        yield f"it does not take the {tile.use.name.lower()} tile"
+    if op == "tile_multiply" and any(factor.op != "tile_load" for factor in operands[:2]):
+        yield "a factor is not a load"
+    if op in ("tile_load", "tile_store"):
+        line = tile.shape[not tile.layout] * tile.element.itemsize
+        if operands[0].op != "scratch":
+            yield "its first operand is not scratch"
+        elif operands[0].attr.unit % min(line, 16) or operands[0].attr.unit * tile.pitch < line:
+            yield f"its lines of {line} bytes are misaligned, or overlap"
+
+
 def _flow_faults(instr: Instr) -> Iterator[str]:
     operands, blocks = instr.operands, instr.blocks
     if instr.op == "loop":
@@ -176,6 +203,7 @@ def _other_faults(instr: Instr) -> Iterator[str]:
         "any": ([(BOOL, width)], (BOOL, 1)),
         "exchange": ([(dtype, lanes)], (dtype, lanes)),
         "barrier": ([], (dtype, 1)),
+        "multiply_add": ([(dtype, lanes)] * 3, (dtype, lanes)),
     }
     if instr.op not in signatures:
         yield "there is no such operation"

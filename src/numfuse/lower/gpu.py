@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from numfuse.kernel.builder import KernelBuilder
 from numfuse.kernel.ir import Kernel
+from numfuse.kernel.matrices import MatrixBuilder
+from numfuse.lower.gpu_products import lower_product
 from numfuse.lower.gpu_sorts import lower_sorting
 from numfuse.lower.gpu_walks import WalkLowering
 from numfuse.lower.target import Target
-from numfuse.schedule.gpu_launches import Recipe, Walk
+from numfuse.schedule.gpu_launches import Sorting, TiledProduct, Walk
 
 
 class GpuKernel(NamedTuple):
@@ -20,10 +21,13 @@ class GpuKernel(NamedTuple):
     alignments: Mapping[int, int] = {}
 
 
-def lower_for_gpu(recipe: Recipe, target: Target) -> GpuKernel:
-    builder = KernelBuilder(target.features)
+def lower_for_gpu(recipe: Walk | Sorting | TiledProduct, target: Target) -> GpuKernel:
+    builder = MatrixBuilder(target.features)
     if isinstance(recipe, Walk):
         WalkLowering(builder, recipe, target).lower()
         return GpuKernel(builder.finish("kernel", recipe.form.threads), dict(recipe.alignments))
+    if isinstance(recipe, TiledProduct):
+        lower_product(builder, recipe, target)
+        return GpuKernel(builder.finish("product", recipe.tiling.threads), dict(recipe.alignments))
     alignments = lower_sorting(builder, recipe)
     return GpuKernel(builder.finish("sort", recipe.threads), alignments)

@@ -1,9 +1,11 @@
 """What a lowering may know about the hardware."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from numfuse.kernel.matrices import MatrixUnit
 from numfuse.ops.values import Features
-from numfuse.schedule.gpu_limits import Limits, MatrixUnit
+from numfuse.schedule.gpu_limits import Limits
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,8 @@ class Target:
     workgroup: int = 1  # the most GPU threads that a task can have
     shared_bytes: int = 16 << 10  # for a task
     matrices: tuple[MatrixUnit, ...] = ()
+    has_library: Callable[[], bool] = bool
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.workgroup, self.subgroup, self.shared_bytes, self.matrices)
+        return Limits(self.workgroup, self.subgroup, self.shared_bytes, self.matrices, self.has_library)

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 from numfuse.graph.sizes import Int, ceil_div, product
+from numfuse.kernel.matrices import Use
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.blueprint import Argument, Param, Phase, draw_blueprint
 from numfuse.schedule.gpu_forms import PACKET_BYTES, TILE, Form, alignment, count_of, inner_axes
+from numfuse.schedule.gpu_tilings import Layouts, Tiling
 from numfuse.schedule.nests import Nest
 from numfuse.schedule.plan import Launch
+
+Alignments: TypeAlias = tuple[tuple[int, int], ...]  # of each pointer, by position
 
 
 @dataclass(frozen=True)
@@ -20,18 +24,18 @@ class Walk:
 
     phase: Phase
     form: Form
-    alignments: tuple[tuple[int, int], ...]  # of each pointer, by position
+    alignments: Alignments
     rows: Param  # each block of a split row counts as one
     items: Param  # in a row
     chunk: Param  # items in a block: a whole number of steps
 
     @property
     def aligned(self) -> bool:
-        places = [row.attr for row in self.phase.rows if row.kind == "load"]
-        places += [write.place for write in self.phase.writes]
-        packed = [p for p in places if p.address.stride(self.phase.rank - 1) != 0 and not p.picks]
-        widths = [(p.pointer.position, self.form.width * component(p.dtype).itemsize) for p in packed]
-        return all(dict(self.alignments)[at] >= min(width, PACKET_BYTES) for at, width in widths)
+        return _is_aligned(self.phase, self.width, self.alignments)
+
+    @property
+    def width(self) -> int:
+        return self.form.width
 
     def notes(self, tasks: int) -> tuple[str, ...]:
         form = self.form
@@ -52,12 +56,85 @@ class Sorting:
     merges: bool  # as opposed to sorting the first short runs
     indexed: bool  # the keys' first positions move with them
     aligned: bool
+    width: ClassVar = 1
 
     def notes(self, tasks: int) -> tuple[str, ...]:
         return (f"a sort, {'merging runs' if self.merges else 'making short runs'}",)
 
 
-Recipe: TypeAlias = Walk | Sorting
+@dataclass(frozen=True)
+class TiledProduct:
+    """A matrix product. What comes in threes is by `Use`: for the two factors, and for the sums."""
+
+    phases: tuple[Phase, ...]  # a factor is the value of its phase's one write
+    tiling: Tiling
+    alignments: Alignments
+    ragged: tuple[bool, ...]  # the last packet of a line is partial
+    even: bool  # the depth is a whole number of steps
+    total: int  # the row of the last phase that stands for the sums
+    share: Param  # of the depth, for each task
+    split: bool  # the first axis numbers the shares
+
+    @property
+    def width(self) -> int:
+        return self.tiling.slice(Use.LEFT).lanes
+
+    @property
+    def aligned(self) -> bool:
+        widths = [self.tiling.slice(use).lanes for use in Use]
+        *factors, sums = self.phases
+        sums = sums._replace(rows=sums.rows[: self.total] + sums.rows[self.total + 1 :])
+        return all(_is_aligned(*each, self.alignments) for each in zip((*factors, sums), widths))
+
+    def notes(self, tasks: int) -> tuple[str, ...]:
+        tiling, block = self.tiling, self.tiling.block
+        how = f"cooperative matrices of {tiling.unit}" if tiling.group > 1 else f"{block.sums} in registers"
+        return (
+            f"{tasks:,} workgroups of {tiling.threads} threads",
+            f"a matrix product on {how}, {tiling.tiles[0]}x{tiling.tiles[1]} tiles for each "
+            + ("subgroup" if tiling.group > 1 else "thread"),
+            f"blocks of {block.rows}x{block.columns}x{block.depth} in shared memory",
+            _describe(tiling.layouts),
+        )
+
+
+@dataclass(frozen=True)
+class LibraryProduct:
+    """Its words are the batch, rows, columns and depth, then each matrix's address, pitch and batch step."""
+
+    factors: DType
+    result: DType
+    layouts: Layouts
+    width: ClassVar = 1
+    aligned: ClassVar = True
+    WORDS: ClassVar = 13
+
+    def notes(self, tasks: int) -> tuple[str, ...]:
+        return "a matrix product by cuBLAS", _describe(self.layouts)
+
+
+Recipe: TypeAlias = Walk | Sorting | TiledProduct | LibraryProduct
+
+
+def _describe(layouts: Layouts) -> str:
+    return "layouts: {} @ {} -> {}".format(*(layout.name for layout in layouts))
+
+
+def alignments_of(nest: Nest, phase: Phase, width: int, arguments: Sequence[Argument]) -> Alignments:
+    vector = nest.axes[-1] if nest.axes else None
+    places = [r.attr if r.kind == "load" else r.attr[0] for r, e in zip(phase.rows, nest.exprs) if e.access]
+    found: dict[int, int] = {}
+    for place, access in zip([*places, *(write.place for write in phase.writes)], nest.accesses):
+        start = access.address._replace(offset=arguments[place.pointer.position].number)
+        found[place.pointer.position] = alignment(access._replace(address=start), vector, width)
+    return tuple(found.items())
+
+
+def _is_aligned(phase: Phase, width: int, alignments: Alignments) -> bool:
+    places = [row.attr for row in phase.rows if row.kind == "load"] + [write.place for write in phase.writes]
+    packed = [place for place in places if place.address.stride(phase.rank - 1) != 0 and not place.picks]
+    sizes = [(place.pointer.position, width * component(place.dtype).itemsize) for place in packed]
+    return all(dict(alignments)[position] >= min(size, PACKET_BYTES) for position, size in sizes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +145,7 @@ class GpuLaunch(Launch):
 
     @property
     def packet_width(self) -> int:
-        return self.recipe.form.width if isinstance(self.recipe, Walk) else 1
+        return self.recipe.width
 
     @property
     def aligned(self) -> bool:
@@ -88,15 +165,7 @@ class GpuLaunch(Launch):
     def walking(nest: Nest, form: Form) -> GpuLaunch:
         (phase,), arguments = draw_blueprint([nest])
         vector = nest.axes[-1] if nest.axes else None
-        places = [
-            row.attr if row.kind == "load" else row.attr[0]
-            for row, e in zip(phase.rows, nest.exprs)
-            if e.access
-        ]
-        alignments: dict[int, int] = {}
-        for place, access in zip([*places, *(write.place for write in phase.writes)], nest.accesses):
-            start = access.address._replace(offset=arguments[place.pointer.position].number)
-            alignments[place.pointer.position] = alignment(access._replace(address=start), vector, form.width)
+        alignments = alignments_of(nest, phase, form.width, arguments)
         blocks = product(counter.extent for counter in nest.counters.values())
         rows = count_of(nest.outer, nest, form.width) * blocks
         items = count_of(inner_axes(nest), nest, form.width)
@@ -108,5 +177,5 @@ class GpuLaunch(Launch):
             tasks = ceil_div(rows, form.threads // form.team * (1 if nest.inner else form.packets))
         counts = [Param(len(arguments) + k) for k in range(3)]
         arguments += [Argument(None, count) for count in (rows, items, chunk)]
-        recipe = Walk(phase, form, tuple(alignments.items()), *counts)
+        recipe = Walk(phase, form, alignments, *counts)
         return GpuLaunch([nest], (phase,), arguments, [tasks], [0], recipe)

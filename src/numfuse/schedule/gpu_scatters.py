@@ -19,8 +19,9 @@ from numfuse.ops.dtypes import BOOL, I64, component
 from numfuse.ops.reducers import REDUCERS
 from numfuse.schedule.exprs import Access, Axis, Expr, Exprs, Linear
 from numfuse.schedule.gpu_launches import GpuLaunch
-from numfuse.schedule.gpu_sorts import new_array, sort_rows
+from numfuse.schedule.gpu_sorts import sort_rows
 from numfuse.schedule.nests import Nest, Store
+from numfuse.schedule.snapshots import temporary
 
 _FEW = 64  # indices that are quicker to walk in order than to sort
 _RADIX = 8  # neighbours that one pass of the scan combines
@@ -94,7 +95,7 @@ class _Sorted:
             fetch = functools.partial(self._load, self._stored((self.rank, *self.others), total))
 
     def _stored(self, axes: tuple[Axis, ...], value: Expr) -> Access:
-        access = new_array(axes, value.dtype)
+        access = temporary(axes, value.dtype)
         self.made.append(Nest(axes, (Store(access, value),), nodes=self.nest.nodes, reasons=(_REASON,)))
         return access
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
-from numfuse.graph.layout import dense, is_contiguous
+from numfuse.graph.layout import is_contiguous
 from numfuse.graph.sizes import Int, ceil_div, product
 from numfuse.ops.dtypes import I64, DType
 from numfuse.schedule.blueprint import Argument
@@ -13,6 +12,7 @@ from numfuse.schedule.exprs import Access, Axis, Buffer, Exprs, Linear
 from numfuse.schedule.gpu_forms import PACKET_BYTES, THREADS
 from numfuse.schedule.gpu_launches import GpuLaunch, Sorting
 from numfuse.schedule.nests import HostStep, Nest, Operand, Store
+from numfuse.schedule.snapshots import temporary
 
 RUN = 8  # results for each thread
 
@@ -27,13 +27,6 @@ class SortWords(NamedTuple):
     length: Int  # of a row
     runs: Int  # in all the rows
     doublings: int  # the runs that are merged have `RUN << doublings` elements
-
-
-def new_array(axes: Sequence[Axis], dtype: DType) -> Access:
-    """A new buffer, indexed by `axes` in C order."""
-    layout = dense(tuple(axis.extent for axis in axes), dtype.itemsize)
-    address = Linear.of(0, zip(map(Linear.along, axes), layout.strides))
-    return Access(Buffer(layout.size * dtype.itemsize), address, dtype)
 
 
 def sort_rows(
@@ -93,7 +86,7 @@ def sort_on_device(step: HostStep, exprs: Exprs, largest: int) -> list[Nest | Gp
         store = Store(target, exprs.make("load", origin, (), origin.dtype))
         return Nest(axes, (store,), reasons=(f"{call.name} works on rows that are dense",))
 
-    keys, made = (access_of(o) if in_place(o) else new_array(axes, o.dtype) for o in (source, result))
+    keys, made = (access_of(o) if in_place(o) else temporary(axes, o.dtype) for o in (source, result))
     rows = product(axis.extent for axis in axes[:-1])
     indexed = call.name == "argsort"
     launches, _ = sort_rows(keys.buffer, source.dtype, rows, shape[along], largest, indexed, made.buffer)

@@ -12,6 +12,8 @@ from numfuse.schedule.exprs import Buffer, Expr, Exprs, Linear, postorder
 from numfuse.schedule.gpu_forms import ENOUGH_THREADS, Form, blocks_for, choose_form, count_of, inner_axes
 from numfuse.schedule.gpu_launches import GpuLaunch
 from numfuse.schedule.gpu_limits import Limits
+from numfuse.schedule.gpu_matrices import cut_product, suits_library
+from numfuse.schedule.gpu_products import Product, fuse_products
 from numfuse.schedule.gpu_scatters import order_scatter
 from numfuse.schedule.gpu_sorts import sort_on_device
 from numfuse.schedule.loops import simplify_loops
@@ -29,8 +31,12 @@ def cut_for_gpu(
 ) -> list[Launch | HostStep]:
     """What runs `steps` on a device. Buffers outside `kept` may go unwritten."""
     scalars = [arithmetic(node.dtype) for node in graph.of_kind("scalar")]
-    steps = [_rounded_scalars(step, scalars, exprs) if isinstance(step, Nest) else step for step in steps]
-    return [launch for step in steps for launch in _cut_step(step, exprs, limits.workgroup)]
+    rounded = [_rounded_scalars(step, scalars, exprs) if isinstance(step, Nest) else step for step in steps]
+    launches: list[Launch | HostStep] = []
+    for step in fuse_products(rounded, kept, exprs, lambda product: suits_library(product, limits)):
+        for part in cut_product(step, exprs, limits) if isinstance(step, Product) else [step]:
+            launches += [part] if isinstance(part, Launch) else _cut_step(part, exprs, limits.workgroup)
+    return launches
 
 
 def _cut_step(step: Step, exprs: Exprs, largest: int) -> list[Launch | HostStep]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,10 +11,12 @@ from typing import Any, NamedTuple
 from cuda.bindings import driver as cu
 
 from numfuse.backends.cuda.api import checked
-from numfuse.backends.cuda.emitter import ENTRY, TARGET, emit_ptx
+from numfuse.backends.cuda.cublas import Cublas
+from numfuse.backends.cuda.emitter import ENTRY, emit_ptx, target_for
 from numfuse.backends.gpu.driver import Dispatch, Driver, Pinned
 from numfuse.backends.gpu.scalariser import Code
 from numfuse.lower.gpu import GpuKernel
+from numfuse.schedule.gpu_launches import LibraryProduct
 
 
 class _Kernel(NamedTuple):
@@ -22,10 +25,8 @@ class _Kernel(NamedTuple):
 
 
 class CudaDriver(Driver):
-    target = TARGET
-
-    def __init__(self, device: Any, identity: str) -> None:
-        self.identity = identity
+    def __init__(self, device: Any, version: int, capability: tuple[int, int]) -> None:
+        self.identity, self.target = f"cuda {version} {capability}", target_for(capability)
         self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
         self._dropped_graphs: list[Any] = []
         self.enter()
@@ -71,8 +72,14 @@ class CudaDriver(Driver):
     def copy(self, target: int, source: int, nbytes: int) -> None:
         checked(cu.cuMemcpyAsync(target, source, nbytes, self._stream))
 
+    @functools.cached_property
+    def _cublas(self) -> Cublas:
+        return Cublas(int(self._stream))
+
     def _launcher(self, dispatch: Dispatch) -> Callable[[], None]:
         kernel, threads, tasks, words = dispatch
+        if isinstance(kernel, LibraryProduct):
+            return self._cublas.launcher(kernel, words)
         parameters = (ctypes.c_char_p * 1)(words or bytes(8))  # it keeps the bytes alive
         arguments = (kernel.function, tasks, 1, 1, threads, 1, 1, 0, self._stream, parameters, 0)
 
@@ -89,6 +96,8 @@ class CudaDriver(Driver):
     def record(self, dispatches: Sequence[Dispatch]) -> Callable[[], None]:
         if len(dispatches) == 1:
             return self._launcher(dispatches[0])
+        if any(isinstance(dispatch.kernel, LibraryProduct) for dispatch in dispatches):
+            return functools.partial(self.launch, dispatches)  # it allocates, and takes long anyway
         self._destroy_dropped_graphs()
         # The relaxed mode forbids nothing, so a finalizer that frees another library's memory cannot fail.
         checked(cu.cuStreamBeginCapture(self._stream, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED))

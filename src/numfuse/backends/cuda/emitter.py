@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from numfuse.backends.cuda import cublas
 from numfuse.backends.gpu.machine import Machine, Register, name_of
 from numfuse.backends.gpu.scalariser import Code, scalarise
+from numfuse.kernel.matrices import BFLOAT16, MatrixUnit, Tile, Use, is_tile
 from numfuse.lower.gpu import GpuKernel
 from numfuse.lower.target import Target
-from numfuse.ops.dtypes import BOOL, I64, U32, U64, DType
+from numfuse.ops.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DType
 from numfuse.ops.values import Features, Value
 
 ENTRY = "numfuse"
-FEATURES = Features(fma=True, half=True)
-TARGET = Target(FEATURES, subgroup=32, workgroup=1024, shared_bytes=48 << 10)
+FEATURES = Features(fma=True, half=True, divides=True)
 OLDEST = (7, 5)  # Turing
+_AMPERE = (8, 0)
 _PLAIN_WORDS = 512  # more parameters than this take PTX 8.1, and so a driver from CUDA 12.1 on
 
 # An explicit rounding mode also stops ptxas from fusing a multiplication with an addition.
@@ -23,6 +25,28 @@ _FLOAT = {op: f"{op}.rn" for op in ("add", "sub", "mul", "div", "sqrt", "fma")} 
 _INTEGER = {op: op for op in ("add", "sub", "div", "rem", "min", "max")} | {"mul": "mul.lo"}
 _TO_WHOLE = {"floor": "rmi", "ceil": "rpi", "trunc": "rzi", "rint": "rni"}
 _PREFIXES = {"pred": "%p", "b32": "%r", "b64": "%rd", "f32": "%f", "f64": "%fd"}
+_FLOAT["multiply_add"], _INTEGER["multiply_add"] = "fma.rn", "mad.lo"
+
+_TILE, _LAYOUTS = "m16n16k16", ("row", "col")
+_FACTORS = {F16: ("f16", 8), BFLOAT16: ("bf16", 4), I8: ("s8", 2), U8: ("u8", 2)}  # with a thread's registers
+
+
+class _Shared(NamedTuple):
+    name: str
+    item_bytes: int
+
+
+def target_for(capability: tuple[int, int]) -> Target:
+    factors = [dtype for dtype in _FACTORS if dtype != BFLOAT16 or capability >= _AMPERE]
+    units = tuple(MatrixUnit(16, 16, 16, each, each, I32 if each.itemsize == 1 else F32) for each in factors)
+    return Target(
+        FEATURES,
+        subgroup=32,
+        workgroup=1024,
+        shared_bytes=48 << 10,
+        matrices=units,
+        has_library=cublas.is_installed,
+    )
 
 
 def emit_ptx(kernel: GpuKernel) -> Code:
@@ -30,8 +54,8 @@ def emit_ptx(kernel: GpuKernel) -> Code:
     words = scalarise(kernel, machine)
     registers = [f".reg .{kind} {_PREFIXES[kind]}<{count}>;" for kind, count in machine.counts.items()]
     lines = [
-        f".version {'8.1' if len(words) > _PLAIN_WORDS else '6.5'}",
-        f".target sm_{OLDEST[0]}{OLDEST[1]}",
+        f".version {'8.1' if len(words) > _PLAIN_WORDS else '7.0'}",
+        ".target sm_{}{}".format(*(_AMPERE if machine.needs_ampere else OLDEST)),
         ".address_size 64",
         f".visible .entry {ENTRY}(.param .align 8 .b8 words[{8 * max(len(words), 1)}])",
         f".reqntid {kernel.code.threads}, 1, 1",
@@ -69,6 +93,7 @@ class _Ptx(Machine):
         self.counts: dict[str, int] = {}
         self.arrays: list[str] = []
         self.lines: list[str] = []
+        self.needs_ampere = False
 
     def _new(self, dtype: DType) -> Register:
         kind = _typed(dtype) if dtype.kind == "f" else _untyped(dtype)
@@ -85,11 +110,16 @@ class _Ptx(Machine):
         return result
 
     def _copy(self, value: Value) -> Value:
+        if is_tile(value.dtype):
+            return Register(self, value.dtype, [self._copy(register) for register in name_of(value)])
         return self._let(value.dtype, f"mov.{_typed(value.dtype)}", value)
 
     def _assign(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
         for variable, value in zip(variables, values):
-            self._do(f"mov.{_typed(value.dtype)}", variable, value)
+            if is_tile(value.dtype):
+                self._assign(name_of(variable), name_of(value))
+            else:
+                self._do(f"mov.{_typed(value.dtype)}", variable, value)
 
     def literal(self, number: Any) -> str:
         if number.dtype.kind != "f":
@@ -147,24 +177,66 @@ class _Ptx(Machine):
         return values
 
     def write(self, address: Value, offset: int, dtype: DType, values: Sequence[Value]) -> None:
-        registers = [value if name_of(value).startswith("%") else self._copy(value) for value in values]
-        self._do(
-            f"st.global.{_vector(dtype, len(values))}", f"[{name_of(address)}+{offset}]", _listed(registers)
+        place = f"[{name_of(address)}+{offset}]"
+        self._do(f"st.global.{_vector(dtype, len(values))}", place, self._in_registers(values))
+
+    def shared(self, length: int, dtype: DType, count: int) -> _Shared:
+        array = _Shared(f"shared{len(self.arrays)}", count * dtype.itemsize)
+        self.arrays.append(f".shared .align 32 .b8 {array.name}[{length * array.item_bytes}];")
+        return array
+
+    def _in_shared(self, array: _Shared, index: Value) -> str:
+        return f"[{name_of(self._let(U32, 'mov.u32', array.name) + index * array.item_bytes)}+0]"
+
+    def read_shared(self, array: _Shared, index: Value, dtype: DType, count: int) -> list[Value]:
+        values: list[Value] = [self._new(dtype) for _ in range(count)]
+        self._do(f"ld.shared.{_vector(dtype, count)}", _listed(values), self._in_shared(array, index))
+        return values
+
+    def write_shared(self, array: _Shared, index: Value, values: Sequence[Value]) -> None:
+        instruction = f"st.shared.{_vector(values[0].dtype, len(values))}"
+        self._do(instruction, self._in_shared(array, index), self._in_registers(values))
+
+    def _in_registers(self, values: Sequence[Value]) -> str:
+        return _listed([value if name_of(value).startswith("%") else self._copy(value) for value in values])
+
+    # A tile's name is the list of the registers that hold this thread's fragment of it.
+
+    def _fragment(self, tile: Tile) -> Register:
+        is_sums = tile.use is Use.SUMS
+        count = 8 if is_sums else _FACTORS[tile.element][1]
+        return Register(self, tile.dtype, [self._new(tile.element if is_sums else U32) for _ in range(count)])
+
+    def _move_tile(self, verb: str, tile: Tile, array: _Shared) -> tuple[str, int]:
+        """The instruction, and the pitch in elements."""
+        kind = _typed(tile.element) if tile.use is Use.SUMS else _FACTORS[tile.element][0]
+        role = f"{'abd'[tile.use]}.sync.aligned.{_LAYOUTS[tile.layout]}"
+        return (
+            f"wmma.{verb}.{role}.{_TILE}.shared.{kind}",
+            tile.pitch * array.item_bytes // tile.element.itemsize,
         )
 
-    def shared(self, length: int, dtype: DType) -> str:
-        name = f"shared{len(self.arrays)}"
-        self.arrays.append(f".shared .align 16 .b8 {name}[{length * dtype.itemsize}];")
-        return name
+    def tile_zero(self, tile: Tile) -> Value:
+        return Register(self, tile.dtype, [self._copy(self.const(0, tile.element))] * 8)
 
-    def _in_shared(self, array: str, index: Value, dtype: DType) -> str:
-        return f"[{name_of(self._let(U32, 'mov.u32', array) + index * dtype.itemsize)}+0]"
+    def tile_load(self, tile: Tile, array: _Shared, index: Value) -> Value:
+        fragment, (instruction, pitch) = self._fragment(tile), self._move_tile("load", tile, array)
+        self._do(instruction, _listed(fragment.name), self._in_shared(array, index), pitch)
+        return fragment
 
-    def read_shared(self, array: str, index: Value, dtype: DType) -> Value:
-        return self._let(dtype, f"ld.shared.{_typed(dtype)}", self._in_shared(array, index, dtype))
+    def tile_multiply(self, tiles: Sequence[Tile], left: Value, right: Value, sums: Value) -> Value:
+        result, unit = self._fragment(tiles[2]), tiles[2].unit
+        factors = [] if unit.left == F16 else [_FACTORS[unit.left][0]] * 2
+        types = ".".join([_typed(unit.sums), *factors, _typed(unit.sums)])
+        layouts = ".".join(_LAYOUTS[tile.layout] for tile in tiles[:2])
+        operands = [_listed(name_of(each)) for each in (result, left, right, sums)]
+        self._do(f"wmma.mma.sync.aligned.{layouts}.{_TILE}.{types}", *operands)
+        self.needs_ampere |= unit.left == BFLOAT16
+        return result
 
-    def write_shared(self, array: str, index: Value, value: Value) -> None:
-        self._do(f"st.shared.{_typed(value.dtype)}", self._in_shared(array, index, value.dtype), value)
+    def tile_store(self, tile: Tile, array: _Shared, index: Value, sums: Value) -> None:
+        instruction, pitch = self._move_tile("store", tile, array)
+        self._do(instruction, self._in_shared(array, index), _listed(name_of(sums)), pitch)
 
     def exchange(self, value: Value, distance: int) -> Value:
         return self._let(U32, "shfl.sync.bfly.b32", value, distance, 31, "0xffffffff")

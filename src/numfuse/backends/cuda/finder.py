@@ -6,7 +6,7 @@ from cuda.bindings import driver as cu
 
 from numfuse.backends.cuda.api import checked
 from numfuse.backends.cuda.driver import CudaDriver
-from numfuse.backends.cuda.emitter import OLDEST
+from numfuse.backends.cuda.emitter import OLDEST, target_for
 from numfuse.backends.gpu.driver import Description
 from numfuse.backends.gpu.errors import DeviceError
 
@@ -45,6 +45,7 @@ def _describe(number: int) -> Description | None:
         "multiprocessors": attribute("MULTIPROCESSOR_COUNT"),
         "driver": f"CUDA {version // 1000}.{version % 1000 // 10}",
         "float64": True,
+        "matrix units": "; ".join(map(str, target_for(capability).matrices)),
     }
     return Description(
         f"cuda:{number}",
@@ -52,5 +53,5 @@ def _describe(number: int) -> Description | None:
         "integrated" if attribute("INTEGRATED") else "discrete",
         checked(cu.cuDeviceTotalMem(device)),
         features,
-        functools.partial(CudaDriver, device, f"cuda {version} {capability}"),
+        functools.partial(CudaDriver, device, version, capability),
     )

@@ -20,7 +20,7 @@ from numfuse.backends.gpu.staging import Staging
 from numfuse.backends.gpu.transfers import MemcpyDirection, counted
 from numfuse.caches import Cache
 from numfuse.lower.gpu import GpuKernel, lower_for_gpu
-from numfuse.schedule.gpu_launches import Recipe
+from numfuse.schedule.gpu_launches import LibraryProduct, Recipe
 
 _MOST_UNUSED = 64  # kernels; unloading them makes the host wait for the device
 
@@ -74,6 +74,8 @@ class Gpu:
     # Kernels
 
     def compile(self, recipe: Recipe) -> Compiled:
+        if isinstance(recipe, LibraryProduct):  # the driver takes the recipe as its kernel
+            return Compiled(Code("", tuple(range(recipe.WORDS)), 0), recipe)
         return self._kernels.get(recipe) or self._kernels.put(
             recipe, self.load(lower_for_gpu(recipe, self.driver.target))
         )

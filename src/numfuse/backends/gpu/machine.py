@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.kernel.matrices import Tile
 from numfuse.ops.dtypes import BOOL, I32, U32, DType
 from numfuse.ops.values import Features, Value
 
@@ -47,6 +48,7 @@ class Machine(abc.ABC):
     def __init__(self, features: Features) -> None:
         self.features = features
         self._constants: dict[tuple[DType, bytes], Register] = {}
+        self.origins: dict[tuple[Value, ...], Value] = {}  # the word that some short elements were read as
 
     def const(self, number: Any, dtype: DType) -> Value:
         if dtype.kind in "iu":
@@ -98,7 +100,7 @@ class Machine(abc.ABC):
 
     @abc.abstractmethod
     def spell(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
-        """A native operation; or `from_half` and `to_half`, between float32 and float16's bits."""
+        """A native operation, `multiply_add`, or `from_half` and `to_half` for float16's bits."""
 
     @abc.abstractmethod
     def word(self, slot: int) -> Value:
@@ -119,14 +121,27 @@ class Machine(abc.ABC):
     def write(self, address: Value, offset: int, dtype: DType, values: Sequence[Value]) -> None: ...
 
     @abc.abstractmethod
-    def shared(self, length: int, dtype: DType) -> Any:
-        """The name of a new array in the task's shared memory."""
+    def shared(self, length: int, dtype: DType, count: int) -> Any:
+        """The name of a new array in the task's shared memory, whose items are `count` registers each."""
 
     @abc.abstractmethod
-    def read_shared(self, array: Any, index: Value, dtype: DType) -> Value: ...
+    def read_shared(self, array: Any, index: Value, dtype: DType, count: int) -> list[Value]: ...
 
     @abc.abstractmethod
-    def write_shared(self, array: Any, index: Value, value: Value) -> None: ...
+    def write_shared(self, array: Any, index: Value, values: Sequence[Value]) -> None: ...
+
+    @abc.abstractmethod
+    def tile_zero(self, tile: Tile) -> Value: ...
+
+    @abc.abstractmethod
+    def tile_load(self, tile: Tile, array: Any, index: Value) -> Value: ...
+
+    @abc.abstractmethod
+    def tile_multiply(self, tiles: Sequence[Tile], left: Value, right: Value, sums: Value) -> Value:
+        """`tiles` describes the three operands."""
+
+    @abc.abstractmethod
+    def tile_store(self, tile: Tile, array: Any, index: Value, sums: Value) -> None: ...
 
     @abc.abstractmethod
     def exchange(self, value: Value, distance: int) -> Value:

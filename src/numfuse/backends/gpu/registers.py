@@ -44,6 +44,31 @@ def join(pieces: Sequence[Value], size: int) -> Value:
     return functools.reduce(operator.or_, shifted)
 
 
+def unpacked(machine: Machine, words: Sequence[Value], dtype: DType, word: DType = U32) -> list[Value]:
+    """The short elements that the words hold."""
+    values: list[Value] = []
+    for bits in words:
+        own = [
+            from_bits(piece, dtype) for piece in split(bits, dtype.itemsize, word.itemsize // dtype.itemsize)
+        ]
+        if word == U32 and dtype != BOOL:
+            machine.origins[tuple(own)] = bits
+        values += own
+    return values
+
+
+def packed(machine: Machine, values: Sequence[Value], dtype: DType, word: DType = U32) -> list[Value]:
+    """The inverse of `unpacked`. Elements that are only passed on are never taken apart."""
+    size, each = dtype.itemsize, word.itemsize // dtype.itemsize
+    groups = [tuple(values[at : at + each]) for at in range(0, len(values), each)]
+    return [
+        machine.origins[group]
+        if group in machine.origins
+        else join([wrapped(to_bits(value), _word(size)) for value in group], size)
+        for group in groups
+    ]
+
+
 class Run(NamedTuple):
     """Consecutive elements in device memory."""
 
@@ -70,7 +95,7 @@ class Run(NamedTuple):
             return fetch(0, self.dtype, count)
         word = _word(count * size)
         words = fetch(0, word, count * size // word.itemsize)
-        return [from_bits(p, self.dtype) for w in words for p in split(w, size, word.itemsize // size)]
+        return unpacked(self.machine, words, self.dtype, word)
 
     def write(self, first: int, values: Sequence[Value]) -> None:
         size = self.dtype.itemsize
@@ -81,10 +106,9 @@ class Run(NamedTuple):
             self.machine.write(self.address, first * size, self.dtype, values)
         else:
             word = _word(len(values) * size)
-            each = word.itemsize // size
-            pieces = [wrapped(to_bits(value), _word(size)) for value in values]
-            words = [join(pieces[at : at + each], size) for at in range(0, len(pieces), each)]
-            self.machine.write(self.address, first * size, word, words)
+            self.machine.write(
+                self.address, first * size, word, packed(self.machine, values, self.dtype, word)
+            )
 
 
 def _word(nbytes: int) -> DType:

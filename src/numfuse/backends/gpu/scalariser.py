@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numfuse.backends.gpu.machine import Machine, held_as
-from numfuse.backends.gpu.registers import Run, from_bits, join, split, to_bits, wrapped
+from numfuse.backends.gpu.registers import Run, from_bits, join, packed, split, to_bits, unpacked, wrapped
 from numfuse.kernel.ir import Block, Instr, Kernel
 from numfuse.lower.gpu import GpuKernel
 from numfuse.ops.dtypes import BOOL, F16, I32, I64, U32, U64, DType
@@ -45,7 +45,7 @@ class _Walker:
         self.values.update(zip(block.arguments, _grouped(arguments, block.arguments)))
         for instr in block.instrs:
             operands = [self.values[operand] for operand in instr.operands]
-            if instr.op in NATIVE:
+            if instr.op in NATIVE or instr.op == "multiply_add":
                 self.values[instr] = _each_lane(functools.partial(self._native, instr), operands)
             else:
                 self.values[instr] = getattr(self, f"_{instr.op}")(instr, *operands)
@@ -120,14 +120,17 @@ class _Walker:
         return self._word(instr.attr.position)
 
     def _scratch(self, instr: Instr, length: Lanes) -> Any:
-        return self.machine.shared(int(instr.operands[0].number), _in_shared(instr.dtype))
+        items = int(instr.operands[0].number) // _together(instr)
+        return self.machine.shared(items, *_shared_item(instr.dtype, _together(instr)))
 
     def _prefetch(self, instr: Instr, *operands: Any) -> None:
         """Other threads hide the latency."""
 
     def _run(self, buffer: Instr, index: Value) -> Run | _SharedRun:
         if buffer.op == "scratch":
-            return _SharedRun(self.machine, self.values[buffer], index.convert(U32), buffer.dtype)
+            return _SharedRun(
+                self.machine, self.values[buffer], index.convert(U32), buffer.dtype, _together(buffer)
+            )
         position, unit, written = buffer.attr
         address = self.values[buffer] + (index * unit).bitcast(U64)
         alignment = self.alignments.get(position, unit)
@@ -177,6 +180,21 @@ class _Walker:
 
     _gather, _scatter = _load, _store
 
+    # Matrix tiles
+
+    def _tile_zero(self, instr: Instr) -> Lanes:
+        return [self.machine.tile_zero(instr.attr)]
+
+    def _tile_load(self, instr: Instr, array: Any, index: Lanes) -> Lanes:
+        return [self.machine.tile_load(instr.attr, array, index[0].convert(U32))]
+
+    def _tile_multiply(self, instr: Instr, left: Lanes, right: Lanes, sums: Lanes) -> Lanes:
+        tiles = [each.attr for each in (*instr.operands[:2], instr)]
+        return [self.machine.tile_multiply(tiles, left[0], right[0], sums[0])]
+
+    def _tile_store(self, instr: Instr, array: Any, index: Lanes, sums: Lanes) -> None:
+        self.machine.tile_store(instr.attr, array, index[0].convert(U32), sums[0])
+
     # Control flow
 
     def _loop(self, instr: Instr, start: Lanes, stop: Lanes, step: Lanes, *initial: Lanes) -> list[Lanes]:
@@ -211,24 +229,37 @@ class _Walker:
 
 
 class _SharedRun(NamedTuple):
-    """As `Run`, in shared memory, where every element takes a whole register's room."""
+    """As `Run`, in shared memory. A lone element takes a whole register's room there; a packet is packed."""
 
     machine: Machine
     array: Any
     start: Value
     dtype: DType
-    together: int = 1
+    together: int
 
     def read(self, first: int, count: int) -> Lanes:
-        value = self.machine.read_shared(self.array, self.start + first, _in_shared(self.dtype))
-        return [value.ne(0) if self.dtype == BOOL else value]
+        item = _shared_item(self.dtype, self.together)
+        values = self.machine.read_shared(self.array, self.start + first if first else self.start, *item)
+        if len(values) < count:
+            return unpacked(self.machine, values, self.dtype)
+        return [values[0].ne(0)] if self.dtype == BOOL else values
 
     def write(self, first: int, values: Sequence[Value]) -> None:
-        self.machine.write_shared(self.array, self.start + first, values[0].convert(_in_shared(self.dtype)))
+        dtype, count = _shared_item(self.dtype, self.together)
+        words = packed(self.machine, values, self.dtype) if count < len(values) else values
+        index = self.start + first if first else self.start
+        self.machine.write_shared(self.array, index, [word.convert(dtype) for word in words])
 
 
-def _in_shared(dtype: DType) -> DType:
-    return U32 if dtype == BOOL else held_as(dtype)
+def _shared_item(dtype: DType, together: int) -> tuple[DType, int]:
+    """The registers that one index of a shared array holds."""
+    if together > 1 and dtype.itemsize < 4:
+        return U32, together * dtype.itemsize // 4
+    return U32 if dtype == BOOL else held_as(dtype), together
+
+
+def _together(scratch: Instr) -> int:
+    return scratch.attr.unit // scratch.dtype.itemsize
 
 
 def _each_lane(function: Callable[..., Value], packets: Sequence[Lanes]) -> Lanes:

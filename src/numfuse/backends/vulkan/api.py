@@ -45,17 +45,17 @@ def create(kind: str, function: Any, *arguments: Any) -> Any:
     return handle[0]
 
 
-def listed(kind: str, function: Any, *arguments: Any) -> Any:
+def listed(kind: str, function: Any, *arguments: Any, **fields: Any) -> Any:
     """The array that an enumerating function fills."""
     count = ffi.new("uint32_t *")
     check(function(*arguments, count, ffi.NULL) or 0)
-    items = ffi.new(f"Vk{kind}[]", count[0])
+    items = ffi.new(f"Vk{kind}[]", [fields] * count[0] if fields else count[0])
     check(function(*arguments, count, items) or 0)
     return items
 
 
 def chain(*structures: Any) -> Any:
     """Link the structures by `pNext`, and return the first."""
-    for structure, following in itertools.pairwise(structures):
-        structure.pNext = following
+    for structure, following in itertools.pairwise([*structures, ffi.NULL]):
+        ffi.cast("void **", structure)[1] = following
     return structures[0]

@@ -15,15 +15,19 @@ from numfuse.backends.gpu.machine import Machine, Register, held_as, name_of
 from numfuse.backends.gpu.scalariser import Code, scalarise
 from numfuse.backends.vulkan import rounding
 from numfuse.backends.vulkan.spirv import BuiltIn, Capability, Decoration, Mode, Module, Op, Storage, words_of
+from numfuse.kernel.matrices import BFLOAT16, Tile
 from numfuse.lower.gpu import GpuKernel
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, U32, U64, DType
 from numfuse.ops.floats import bits_of, copysign
 from numfuse.ops.values import Features, Value, select
 
 HEADER_WORDS = 2
-_ALIGNED = 2
+_ALIGNED = _DONT_UNROLL = 2
 _WORKGROUP, _SUBGROUP = 2, 3
 _SHARED_MEMORY = 0x108  # acquire and release, on workgroup memory
+# Cooperative matrices need Vulkan's own memory model, in which sharing has to be spelled out.
+_NON_PRIVATE, _AVAILABLE_AND_VISIBLE = 0x20, 0x6000
+_BFLOAT16_ENCODING = 0
 
 # Each gives the instruction for floats, signed integers, unsigned integers and booleans.
 _BINARY: dict[str, tuple[Any, ...]] = {
@@ -62,11 +66,11 @@ class Dialect(NamedTuple):
     @property
     def features(self) -> Features:
         # GLSL's own fma need not be fused, nor its float16 conversions round to nearest.
-        return Features(fma=Capability.FMAKHR in self.optional, half=False)
+        return Features(fma=Capability.FMAKHR in self.optional, half=False, divides=True)
 
 
 def emit_spirv(kernel: GpuKernel, dialect: Dialect, device: str) -> Code:
-    machine = _Spirv(dialect)
+    machine = _Spirv(dialect, any(instr.op == "tile_zero" for instr in kernel.code.body.instrs))
     words = scalarise(kernel, machine)
     module = machine.module
     for code, capability in _NEEDED_FOR.items():
@@ -83,9 +87,13 @@ def emit_spirv(kernel: GpuKernel, dialect: Dialect, device: str) -> Code:
 
 
 class _Spirv(Machine):
-    def __init__(self, dialect: Dialect) -> None:
+    def __init__(self, dialect: Dialect, has_tiles: bool) -> None:
         super().__init__(dialect.features)
         self.module = module = Module()
+        self._sharing = [_NON_PRIVATE] * has_tiles
+        if has_tiles:
+            module.extensions.add("SPV_KHR_cooperative_matrix")
+            module.capabilities |= {Capability.CooperativeMatrixKHR, Capability.VulkanMemoryModel}
         self.float_widths: set[int] = set()
         self._types: dict[DType, int] = {}
         self._built_ins: dict[BuiltIn, int] = {}
@@ -142,6 +150,9 @@ class _Spirv(Machine):
                 return self._let(dtype, _CONVERT[first.dtype.kind + dtype.kind], first)
             case "min" | "max":
                 return select(first < operands[1] if op == "min" else first > operands[1], *operands)
+            case "multiply_add":  # undecorated, so that the driver can fuse it
+                multiply, add = (_BINARY[name][dtype.kind != "f"] for name in ("mul", "add"))
+                return self._let(dtype, add, self._let(dtype, multiply, *operands[:2]), operands[2])
             case "rem":  # SPIR-V's own is undefined for negative operands
                 return first - first / operands[1] * operands[1]
         if dtype.kind == "f":
@@ -224,16 +235,71 @@ class _Spirv(Machine):
         pointer = self._pointer(address, offset, dtype, count)
         self.module.do(Op.Store, pointer, stored, _ALIGNED, count * dtype.itemsize)
 
-    def shared(self, length: int, dtype: DType) -> int:
-        kind = self.module.type(Op.TypeArray, self._type(dtype), self._number(length))
-        return self.module.variable(Storage.Workgroup, kind)
+    def shared(self, length: int, dtype: DType, count: int) -> tuple[int, int]:
+        """The variable, and the type of a pointer to one item."""
+        item = self._type(dtype, count)
+        variable = self.module.variable(
+            Storage.Workgroup, self.module.type(Op.TypeArray, item, self._number(length))
+        )
+        return variable, self.module.type(Op.TypePointer, Storage.Workgroup, item)
 
-    def read_shared(self, array: int, index: Value, dtype: DType) -> Value:
-        return self._let(dtype, Op.Load, self._element(array, Storage.Workgroup, dtype, name_of(index)))
+    def _in_shared(self, array: tuple[int, int], index: Value) -> int:
+        return self.module.let(Op.AccessChain, array[1], array[0], name_of(index))
 
-    def write_shared(self, array: int, index: Value, value: Value) -> None:
-        where = self._element(array, Storage.Workgroup, value.dtype, name_of(index))
-        self.module.do(Op.Store, where, name_of(value))
+    def read_shared(self, array: Any, index: Value, dtype: DType, count: int) -> list[Value]:
+        loaded = self.module.let(
+            Op.Load, self._type(dtype, count), self._in_shared(array, index), *self._sharing
+        )
+        if count == 1:
+            return [Register(self, dtype, loaded)]
+        return [self._let(dtype, Op.CompositeExtract, loaded, lane) for lane in range(count)]
+
+    def write_shared(self, array: Any, index: Value, values: Sequence[Value]) -> None:
+        names, kind = list(map(name_of, values)), self._type(values[0].dtype, len(values))
+        stored = self.module.let(Op.CompositeConstruct, kind, *names) if len(names) > 1 else names[0]
+        self.module.do(Op.Store, self._in_shared(array, index), stored, *self._sharing)
+
+    # Matrix tiles
+
+    def _component(self, dtype: DType) -> int:
+        module = self.module
+        if dtype == BFLOAT16:
+            module.extensions.add("SPV_KHR_bfloat16")
+            module.capabilities |= {Capability.BFloat16TypeKHR, Capability.BFloat16CooperativeMatrixKHR}
+            return module.type(Op.TypeFloat, 16, _BFLOAT16_ENCODING)
+        if dtype.itemsize < 4:
+            module.capabilities.add(Capability.Float16 if dtype.kind == "f" else Capability.Int8)
+        if dtype.kind == "f":
+            return self._type(dtype) if dtype == F32 else module.type(Op.TypeFloat, 16)
+        return module.type(Op.TypeInt, 8 * dtype.itemsize, int(dtype.kind == "i"))
+
+    def _tile_type(self, tile: Tile) -> int:
+        numbers = map(self._number, (_SUBGROUP, *tile.shape, tile.use))
+        kind = self.module.type(Op.TypeCooperativeMatrixKHR, self._component(tile.element), *numbers)
+        return self._types.setdefault(tile.dtype, kind)
+
+    def _tile_place(self, tile: Tile) -> list[int]:
+        return [self._number(tile.layout), self._number(tile.pitch), *self._sharing]
+
+    def tile_zero(self, tile: Tile) -> Value:
+        zero = self.module.declare(Op.Constant, self._component(tile.element), 0)
+        return Register(
+            self, tile.dtype, self.module.declare(Op.ConstantComposite, self._tile_type(tile), zero)
+        )
+
+    def tile_load(self, tile: Tile, array: Any, index: Value) -> Value:
+        operands = self._tile_type(tile), self._in_shared(array, index), *self._tile_place(tile)
+        return Register(self, tile.dtype, self.module.let(Op.CooperativeMatrixLoadKHR, *operands))
+
+    def tile_multiply(self, tiles: Sequence[Tile], left: Value, right: Value, sums: Value) -> Value:
+        signed = sum(1 << k for k, tile in enumerate([*tiles, tiles[2]]) if tile.element.kind == "i")
+        return self._let(sums.dtype, Op.CooperativeMatrixMulAddKHR, left, right, sums, signed)
+
+    def tile_store(self, tile: Tile, array: Any, index: Value, sums: Value) -> None:
+        pointer = self._in_shared(array, index)
+        self.module.do(Op.CooperativeMatrixStoreKHR, pointer, name_of(sums), *self._tile_place(tile))
+
+    # Between threads
 
     def exchange(self, value: Value, distance: int) -> Value:
         self.module.capabilities.add(Capability.GroupNonUniformShuffle)
@@ -241,7 +307,8 @@ class _Spirv(Machine):
         return self._let(U32, Op.GroupNonUniformShuffleXor, scope, value, self._number(distance))
 
     def barrier(self) -> None:
-        self.module.do(Op.ControlBarrier, *map(self._number, (_WORKGROUP, _WORKGROUP, _SHARED_MEMORY)))
+        semantics = _SHARED_MEMORY | (_AVAILABLE_AND_VISIBLE if self._sharing else 0)
+        self.module.do(Op.ControlBarrier, *map(self._number, (_WORKGROUP, _WORKGROUP, semantics)))
 
     # Control flow
 
@@ -282,7 +349,7 @@ class _Spirv(Machine):
             blanks.append(len(module.code) - 2)
         index, *carried = phis
         continues = index < stop
-        module.do(Op.LoopMerge, done, foot, 0)
+        module.do(Op.LoopMerge, done, foot, _DONT_UNROLL)  # what gains from it has been unrolled already
         module.do(Op.BranchConditional, name_of(continues), inside, done)
         self._start(inside)
         results = body(index, carried)

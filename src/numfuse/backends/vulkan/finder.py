@@ -23,7 +23,8 @@ def find_devices() -> list[Description]:
             "Instance", lib.vkCreateInstance, new("InstanceCreateInfo", pApplicationInfo=application)
         )
         found = [
-            Physical(handle) for handle in listed("PhysicalDevice", lib.vkEnumeratePhysicalDevices, instance)
+            Physical(instance, handle)
+            for handle in listed("PhysicalDevice", lib.vkEnumeratePhysicalDevices, instance)
         ]
     except DeviceError as error:
         raise DeviceError(f"{error}. Install your GPU's Vulkan driver.") from None
@@ -48,6 +49,7 @@ def _describe(name: str, physical: Physical) -> Description:
         "16-bit types": Capability.StorageBuffer16BitAccess in dialect.optional,
         "8-bit types": Capability.StorageBuffer8BitAccess in dialect.optional,
         "fused multiply-add": dialect.features.fma,
+        "matrix units": "; ".join(map(str, physical.matrices)) or False,
         "keeps subnormals": (Mode.DenormPreserve, 32) in dialect.controls,
         "keeps NaN, Inf and -0": (Mode.SignedZeroInfNanPreserve, 32) in dialect.controls,
     }

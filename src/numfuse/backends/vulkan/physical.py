@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from numfuse.backends.vulkan.api import chain, create, ffi, lib, listed, new
 from numfuse.backends.vulkan.emitter import Dialect
 from numfuse.backends.vulkan.spirv import Capability, Mode
+from numfuse.kernel.matrices import BFLOAT16, MatrixUnit
 from numfuse.lower.target import Target
+from numfuse.ops.dtypes import F16, F32, I8, I32, U8, U32
 
 VERSION = 1 << 22 | 3 << 12  # 1.3
-_FMA = b"VK_KHR_shader_fma"
-_FMA_FEATURES = 1000579000
+# Some extensions are newer than the bindings, so their features are plain words: sType, pNext, then flags.
+_FMA = b"VK_KHR_shader_fma"  # for float16, float32 and float64
+_MATRICES = b"VK_KHR_cooperative_matrix"  # the matrices, and robust access to them
+_BFLOAT16 = b"VK_KHR_shader_bfloat16"  # the type, dot products and matrices
+_EXTRAS = {_FMA: 1000579000, _MATRICES: 1000506000, _BFLOAT16: 1000141000}
+_FIRST_FLAG = 4
+_COMPONENTS = {0: F16, 1: F32, 3: I8, 5: I32, 7: U8, 9: U32, 1000141000: BFLOAT16}  # by VkComponentTypeKHR
 _MOST_PUSH_WORDS = 32
 
 
 class Physical:
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, instance: Any, handle: Any) -> None:
         self.handle = handle
         self._properties = [
             new(f"PhysicalDevice{name}")
@@ -30,12 +38,36 @@ class Physical:
         if self.properties.apiVersion < VERSION:
             return
         extensions = listed("ExtensionProperties", lib.vkEnumerateDeviceExtensionProperties, handle, ffi.NULL)
-        offers_fma = any(ffi.string(each.extensionName) == _FMA for each in extensions)
-        # Newer than the bindings: sType, pNext, and then a flag each for float16, float32 and float64.
-        self._fma = ffi.new("uint32_t[8]", [_FMA_FEATURES])
+        offered = {ffi.string(each.extensionName) for each in extensions}
+        self._extras = {name: ffi.new("uint32_t[8]", [kind]) for name, kind in _EXTRAS.items()}
+        extras = [structure for name, structure in self._extras.items() if name in offered]
         lib.vkGetPhysicalDeviceProperties2(handle, chain(*self._properties))
-        lib.vkGetPhysicalDeviceFeatures2(handle, chain(*self._features, *[self._fma] * offers_fma))
+        lib.vkGetPhysicalDeviceFeatures2(handle, chain(*self._features, *extras))
         lib.vkGetPhysicalDeviceMemoryProperties(handle, self._memory)
+        self.matrices = tuple(dict.fromkeys(self._matrix_units(instance)))
+
+    def _has(self, extension: bytes, flag: int) -> bool:
+        return bool(self._extras[extension][_FIRST_FLAG + flag])
+
+    def _matrix_units(self, instance: Any) -> Iterator[MatrixUnit]:
+        """Those with 32-bit sums that wrap around, on subgroups."""
+        v12 = self._features[2]
+        if not (self._has(_MATRICES, 0) and v12.vulkanMemoryModel):
+            return
+        name = "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"
+        query = ffi.cast(f"PFN_{name}", lib.vkGetInstanceProcAddr(instance, name.encode()))
+        kind = lib.VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR
+        usable = {F16: v12.shaderFloat16, I8: v12.shaderInt8, U8: v12.shaderInt8}
+        usable[BFLOAT16] = self._has(_BFLOAT16, 0) and self._has(_BFLOAT16, 2)
+        for each in listed("CooperativeMatrixPropertiesKHR", query, self.handle, sType=kind):
+            left, right, sums = (_COMPONENTS.get(code) for code in (each.AType, each.BType, each.CType))
+            sides = each.MSize, each.NSize, each.KSize
+            is_plain = each.scope == lib.VK_SCOPE_SUBGROUP_KHR and not each.saturatingAccumulation
+            if left is None or right is None or sums is None or each.CType != each.ResultType:
+                continue
+            has_types = usable.get(left) and usable.get(right) and sums.itemsize == 4
+            if is_plain and has_types and all(side >= 4 and side.bit_count() == 1 for side in sides):
+                yield MatrixUnit(*sides, left, right, sums)
 
     @property
     def lacks(self) -> str | None:
@@ -71,7 +103,7 @@ class Physical:
             Capability.Float64: has_float64,
             Capability.StorageBuffer16BitAccess: v11.storageBuffer16BitAccess,
             Capability.StorageBuffer8BitAccess: v12.storageBuffer8BitAccess,
-            Capability.FMAKHR: self._fma[5] and (self._fma[6] or not has_float64),
+            Capability.FMAKHR: self._has(_FMA, 1) and (self._has(_FMA, 2) or not has_float64),
         }
         controls = []
         for mode in (Mode.SignedZeroInfNanPreserve, Mode.DenormPreserve, Mode.RoundingModeRTE):
@@ -91,7 +123,13 @@ class Physical:
         limits = self.properties.limits
         most = min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0], 1024)
         subgroup = self._properties[1].subgroupSize
-        return Target(self.dialect.features, subgroup=subgroup, workgroup=1 << most.bit_length() - 1)
+        return Target(
+            self.dialect.features,
+            subgroup=subgroup,
+            workgroup=1 << most.bit_length() - 1,
+            shared_bytes=limits.maxComputeSharedMemorySize,
+            matrices=self.matrices,
+        )
 
     def memory_type(self, allowed: int, *preferences: int) -> int:
         """The first type with the flags of the earliest preference. Drivers list the better ones first."""
@@ -116,7 +154,15 @@ class Physical:
         base.features.shaderFloat64 = Capability.Float64 in optional
         v11.storageBuffer16BitAccess = Capability.StorageBuffer16BitAccess in optional
         v12.storageBuffer8BitAccess = Capability.StorageBuffer8BitAccess in optional
-        names = [ffi.new("char[]", _FMA)] * (Capability.FMAKHR in optional)
+        extras = {_FMA: self._extras[_FMA]} if Capability.FMAKHR in optional else {}
+        factors = {dtype for unit in self.matrices for dtype in (unit.left, unit.right)}
+        v12.vulkanMemoryModel, v12.shaderFloat16 = bool(factors), F16 in factors
+        v12.shaderInt8 = I8 in factors or U8 in factors
+        if factors:
+            extras[_MATRICES] = ffi.new("uint32_t[8]", [_EXTRAS[_MATRICES], 0, 0, 0, True])
+        if BFLOAT16 in factors:
+            extras[_BFLOAT16] = self._extras[_BFLOAT16]
+        names = [ffi.new("char[]", name) for name in extras]
         priority, extensions = ffi.new("float[]", [1.0]), ffi.new("char *[]", names)
         queue = new("DeviceQueueCreateInfo", queueFamilyIndex=family, queueCount=1, pQueuePriorities=priority)
         info = new(
@@ -127,7 +173,7 @@ class Physical:
             ppEnabledExtensionNames=extensions,
         )
         return create(
-            "Device", lib.vkCreateDevice, self.handle, chain(info, *wanted, *[self._fma] * len(names))
+            "Device", lib.vkCreateDevice, self.handle, chain(info, *wanted, *extras.values())
         ), family
 
 

@@ -29,6 +29,7 @@ class Op(IntEnum):
     ConstantTrue = 41
     ConstantFalse = 42
     Constant = 43
+    ConstantComposite = 44
     Function = 54
     FunctionEnd = 56
     Variable = 59
@@ -88,12 +89,18 @@ class Op(IntEnum):
     Return = 253
     GroupNonUniformShuffleXor = 346
     FmaKHR = 4427
+    TypeCooperativeMatrixKHR = 4456
+    CooperativeMatrixLoadKHR = 4457
+    CooperativeMatrixStoreKHR = 4458
+    CooperativeMatrixMulAddKHR = 4459
 
 
 class Capability(IntEnum):
     Shader = 1
+    Float16 = 9
     Float64 = 10
     Int64 = 11
+    Int8 = 39
     GroupNonUniform = 61
     GroupNonUniformShuffle = 65
     StorageBuffer16BitAccess = 4433
@@ -101,7 +108,11 @@ class Capability(IntEnum):
     DenormPreserve = 4464
     SignedZeroInfNanPreserve = 4466
     RoundingModeRTE = 4467
+    BFloat16TypeKHR = 5116
+    BFloat16CooperativeMatrixKHR = 5118
+    VulkanMemoryModel = 5345
     PhysicalStorageBufferAddresses = 5347
+    CooperativeMatrixKHR = 6022
     FMAKHR = 6030
 
 
@@ -200,13 +211,14 @@ class Module:
         """The binary, with `code` as the body of its entry point."""
         void, main = self.type(Op.TypeVoid), self.new_id()
         signature = self.type(Op.TypeFunction, void)
-        physical_addresses, glsl_memory_model, compute = 5348, 1, 5
+        physical_addresses, compute = 5348, 5
+        memory_model = 3 if Capability.VulkanMemoryModel in self.capabilities else 1  # or GLSL's
         parts = [
             [_MAGIC, _VERSION, 0, self._bound, 0],
             *(instruction(Op.Capability, capability) for capability in sorted(self.capabilities)),
             *(instruction(Op.Extension, *text(name)) for name in sorted(self.extensions)),
             instruction(Op.ExtInstImport, self.glsl, *text("GLSL.std.450")),
-            instruction(Op.MemoryModel, physical_addresses, glsl_memory_model),
+            instruction(Op.MemoryModel, physical_addresses, memory_model),
             instruction(Op.EntryPoint, compute, main, *text("main"), *self._variables),
             *(instruction(Op.ExecutionMode, main, *mode) for mode in modes),
             self._decorations,
