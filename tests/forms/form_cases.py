@@ -181,6 +181,7 @@ exact(ANY, """
     np.swapaxes(t, 0, -1), t.swapaxes(1, 1), np.moveaxis(t, 0, -1), np.moveaxis(t, (0, 1), (2, 0))
     a.reshape(-1), t.reshape(len(t), -1), t.reshape((-1, n)), np.reshape(a, (n, -1), order="F")
     a.reshape(1, -1, 1, n), z.reshape(1, 1), s.reshape(()), a.reshape(-1, copy=True)
+    (s * z).reshape(()), np.reshape(s + z, 1), (s * z).squeeze(), (s * z).transpose(), (s + z).flatten()
     a.reshape(-1, copy=False)
     a.reshape(5, 7)
     y = t.reshape(-1, n); y[1] = 0; y

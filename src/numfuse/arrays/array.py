@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import DType
 
 NO_KEYWORDS: Mapping[str, Any] = {}
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the Array API standard
 
 
 class Owner(Protocol):
@@ -150,6 +152,33 @@ class Array:
             )
         return np.asarray(self.owner.real(self), dtype)
 
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        """The module `numfuse.array_api`. Inside a jitted function it is NumPy, as for the real array."""
+        if self.owner.is_hidden:
+            return np.empty(0).__array_namespace__(api_version=api_version)  # type: ignore[arg-type]
+        if api_version not in (None, *API_VERSIONS):
+            raise ValueError(f"the Array API's version {api_version!r} is none of {', '.join(API_VERSIONS)}")
+        return importlib.import_module("numfuse.array_api")
+
+    def __dlpack__(
+        self,
+        /,
+        *,
+        stream: Any = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A capsule on the array's memory, for another library's `from_dlpack`."""
+        return _sharing().export(self, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _sharing().device_of(self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return _sharing().cuda_array_interface(self)
+
     def __reduce__(self) -> Any:
         real = self.owner.real(self)
         return real.__reduce__() if self.owner.is_hidden else (_on_device, (real, self.device, self.scalar))
@@ -160,9 +189,14 @@ class Array:
     def __iter__(self) -> Iterator[Any]:
         return self.owner.call(iter, (self,), NO_KEYWORDS)
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self.scalar and not self.owner.is_hidden:  # the Array API has no scalars, only arrays of no axes
+            own = self[...].copy()
+            self.cell, self.layout, self.scalar, self.writeable = own.cell, own.layout, False, True
+        self.owner.call(operator.setitem, (self, key, value), NO_KEYWORDS)
+
     __len__ = _forward(len)
     __getitem__ = _binary(operator.getitem)
-    __setitem__ = _forward(operator.setitem)
     __contains__ = _binary(operator.contains)
     __copy__ = _forward(Method("__copy__"))
 
@@ -202,6 +236,12 @@ class Array:
     __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
     __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
     __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
+
+
+def _sharing() -> Any:
+    from numfuse.arrays import dlpack  # which needs this module
+
+    return dlpack
 
 
 def _on_device(values: Any, device: str, scalar: bool) -> Array:

@@ -238,8 +238,10 @@ def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Segment]:
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
-    if node.kind != "input" or not isinstance(node.attr, np.ndarray):
+    if node.kind != "input" or type(node.attr) is _Lost:
         return False
+    if type(node.attr) is Resident:
+        return getattr(node.attr.allocation, "is_shared", False)
     return sys.getrefcount(node.attr) > 2 or not node.attr.flags.owndata
 
 

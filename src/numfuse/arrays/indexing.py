@@ -23,7 +23,7 @@ from numfuse.arrays.operands import (
     deliver,
     result_type,
 )
-from numfuse.arrays.primitives import as_scalar, assign, cast, copy, gather, iota, scatter, view
+from numfuse.arrays.primitives import as_scalar, assign, cast, copy, gather, iota, relaid, scatter, view
 from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import diagonal, expand_dims, ravel, reshape
 from numfuse.arrays.symbols import NUMBERS, peek
@@ -33,6 +33,8 @@ from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, Size, ceil_div
 from numfuse.ops.dtypes import BOOL, F64, I64, DType
+
+_PLAIN_BOUNDS = frozenset({int, type(None)})
 
 
 class _Pick(NamedTuple):
@@ -66,18 +68,52 @@ def _axes_taken(item: Any) -> int:
 
 
 def _parse(array: Array, key: Any) -> _Subscript:
-    items = [_item(item) for item in (key if type(key) is tuple else (key,))]
-    spare = array.ndim - sum(map(_axes_taken, items))
+    items = key if type(key) is tuple else (key,)
+    if (plain := _hashable(items)) is not None:
+        layout, is_element = _plain_window(array.layout, plain)
+        return _Subscript(relaid(array, layout), [], 0, is_element)
+    items = tuple(map(_item, items))
+    has_arrays = any(isinstance(item, Array) and item.ndim for item in items)
+    if not has_arrays and not _is_element(array.layout, items):
+        # NumPy's scalars give a view, as Python's do.
+        items = tuple(as_size(item) if isinstance(item, Array) and item.scalar else item for item in items)
+    layout, picks, position = _window(array.layout, items)
+    return _Subscript(relaid(array, layout), picks, position, _is_element(array.layout, items))
+
+
+def _hashable(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A key of plain ints and slices of them, with the slices as tuples. Loops repeat a few of those."""
+    parts = []
+    for item in items:
+        if type(item) is slice:
+            item = (item.start, item.stop, item.step)
+            if not _PLAIN_BOUNDS.issuperset(map(type, item)):
+                return None
+        elif type(item) not in _PLAIN_BOUNDS and item is not ...:
+            return None
+        parts.append(item)
+    return tuple(parts)
+
+
+@layouts.cached
+def _plain_window(layout: Layout, parts: tuple[Any, ...]) -> tuple[Layout, bool]:
+    items = tuple(slice(*part) if type(part) is tuple else part for part in parts)
+    return _window(layout, items)[0], _is_element(layout, items)
+
+
+def _is_element(layout: Layout, items: tuple[Any, ...]) -> bool:
+    leaves_axes = any(item is None or item is ... or type(item) is slice for item in items)
+    return not leaves_axes and sum(map(_axes_taken, items)) == len(layout.shape)
+
+
+def _window(layout: Layout, items: tuple[Any, ...]) -> tuple[Layout, list[_Pick], int]:
+    """What the slices and integers leave, the index arrays, and where their dimensions go."""
+    old_shape, old_strides, offset = layout
+    spare = len(old_shape) - sum(map(_axes_taken, items))
     if spare < 0 or sum(item is ... for item in items) > 1:
         raise IndexError("there are too many indices")
-    is_element = not spare and not any(item is None or item is ... or type(item) is slice for item in items)
-    if not is_element and not any(isinstance(item, Array) and item.ndim for item in items):
-        # NumPy's scalars give a view, as Python's do.
-        items = [as_size(item) if isinstance(item, Array) and item.scalar else item for item in items]
-    old_shape, old_strides = array.layout[:2]
     shape: list[Int] = []
     strides: list[Int] = []
-    shift: Int = 0
     picks, advanced, axis = [], [], 0
     for number, item in enumerate(items):
         taken = spare if item is ... else _axes_taken(item)
@@ -86,7 +122,7 @@ def _parse(array: Array, key: Any) -> _Subscript:
             strides.append(0)
         elif type(item) is slice:
             start, length, step = _range(item, old_shape[axis])
-            shift = shift + start * old_strides[axis]
+            offset = offset + start * old_strides[axis]
             shape.append(length)
             strides.append(step * old_strides[axis])
         elif item is ... or isinstance(item, Array):
@@ -98,12 +134,12 @@ def _parse(array: Array, key: Any) -> _Subscript:
         else:
             if not -old_shape[axis] <= item < old_shape[axis]:
                 raise IndexError("the index is out of range")
-            shift = shift + (item + old_shape[axis] if item < 0 else item) * old_strides[axis]
+            offset = offset + (item + old_shape[axis] if item < 0 else item) * old_strides[axis]
             advanced.append((number, len(shape)))
         axis += taken
-    window = view(array, (*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), shift)
     adjacent = picks and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
-    return _Subscript(window, picks, advanced[0][1] if adjacent else 0, is_element)
+    window = Layout((*shape, *old_shape[axis:]), (*strides, *old_strides[axis:]), offset)
+    return window, picks, advanced[0][1] if adjacent else 0
 
 
 def _range(part: slice, extent: Int) -> tuple[Int, Int, Int]:

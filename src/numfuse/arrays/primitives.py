@@ -89,12 +89,15 @@ def copy(array: Array, order: tuple[int, ...] | None = None) -> Array:
 
 def view(array: Array, shape: Shape, strides: Shape, shift: Int = 0, dtype: DType | None = None) -> Array:
     """Other elements of the same memory, from `shift` bytes after the array's first."""
+    return relaid(array, Layout(shape, strides, array.layout.offset + shift), dtype)
+
+
+def relaid(array: Array, layout: Layout, dtype: DType | None = None) -> Array:
+    """The elements at `layout` in the array's cell."""
     if array.scalar:  # which must never change
-        array = copy(array)
-    layout = Layout(shape, strides, array.layout.offset + shift)
-    return Array(
-        array.owner, array.cell, layout, array.dtype if dtype is None else dtype, False, array.writeable
-    )
+        array, layout = copy(array), layout._replace(offset=layout.offset - array.layout.offset)
+    dtype = array.dtype if dtype is None else dtype
+    return Array(array.owner, array.cell, layout, dtype, False, array.writeable)
 
 
 def as_scalar(array: Array) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method, Role, lazy
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_shape, as_size
-from numfuse.arrays.primitives import compute, copy, read, view
+from numfuse.arrays.primitives import as_scalar, compute, copy, read, view
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
 from numfuse.graph.sizes import Int, Shape, product
@@ -77,7 +77,6 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
     return permute(a, [moves[place] if place in moves else next(others) for place in range(a.ndim)])
 
 
-@viewing(np.reshape)
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     a = as_array(a)
     sizes = [as_size(size) for size in (shape if isinstance(shape, tuple | list) else [shape])]
@@ -97,9 +96,15 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
 _copy = copy
 
 
+@viewing(np.reshape)
+def _reshape_keeping_scalars(a: Any, *args: Any, **options: Any) -> Array:
+    result = reshape(a, *args, **options)
+    return as_scalar(result) if isinstance(a, Array) and a.scalar else result
+
+
 @viewing(Method("reshape"))
 def _reshape_method(a: Any, first: Any, *more: Any, **options: Any) -> Array:
-    return reshape(a, (first, *more) if more else first, **options)
+    return _reshape_keeping_scalars(a, (first, *more) if more else first, **options)
 
 
 @viewing(np.ravel, Method("ravel"))
