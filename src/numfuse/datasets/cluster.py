@@ -1,0 +1,202 @@
+"""A dataset on the workers of a Dask cluster. Scheduling, transport and recovery are Dask's.
+
+Each shard is a future. A pass is one task for each worker, on the shards that it holds, and gives back the
+partial results of each shard. If a worker dies, Dask runs the tasks that made its shards again.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import distributed
+import numpy as np
+
+from numfuse.datasets import paths, workers
+from numfuse.datasets.budget import Options
+from numfuse.datasets.local import Holder, progress
+from numfuse.datasets.parts import combined
+from numfuse.datasets.passes import Job
+from numfuse.datasets.resampling import Choice
+from numfuse.datasets.shards import chosen, divided, table_shard
+from numfuse.datasets.stats import WorkerStats
+
+_PATIENCE = 60.0  # seconds to wait for a first worker
+_RECOUNT = 1.0  # seconds after which a pass asks whether workers have come or gone
+
+
+class _Origin(NamedTuple):
+    """How a shard is made on a worker."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    near: Any = None  # the future of what it is made from, which had better not move
+
+
+def spread(source: Any, options: Options, client: Any) -> Cluster:
+    if not isinstance(client, distributed.Client):
+        raise TypeError(f"prepare: client has to be a dask.distributed.Client, not a {type(client).__name__}")
+    client.wait_for_workers(1, timeout=_PATIENCE)
+    if paths.is_paths(source):
+        files = [(os.path.abspath(path), tree) for path, tree in paths.find_files(source)]
+        found = client.gather(client.map(paths.shards_of, *zip(*files), pure=False))
+        origins = [_Origin(workers.same, (workers.Sealed(shard),)) for shards in found for shard in shards]
+    elif hasattr(source, "npartitions"):
+        frame = source[chosen(list(source.columns), options.columns, "the Dask DataFrame")]
+        partitions = client.compute(frame.to_delayed())
+        origins = [
+            _Origin(table_shard, (partition, None, f"partition {number} of the Dask DataFrame"), partition)
+            for number, partition in enumerate(partitions)
+        ]
+    else:
+        shards = divided(table_shard(source, options.columns))
+        origins = [_Origin(workers.same, (workers.Sealed(shard.copy()),)) for shard in shards]
+    return Cluster(client, origins, options)
+
+
+class Cluster(Holder):
+    def __init__(self, client: Any, origins: Sequence[_Origin], options: Options) -> None:
+        self._client, self._origins = client, origins
+        self._order = workers.Order(uuid.uuid4().hex, options)
+        addresses = sorted(client.nthreads())
+        self._futures = [
+            self._hold(number, None if origin.near else addresses[number % len(addresses)])
+            for number, origin in enumerate(origins)
+        ]
+        self._sent: set[tuple[str, bytes]] = set()  # the recipes that each worker has been given
+        self._usage: dict[str | None, WorkerStats] = {}
+        surveys = [client.submit(workers.survey, future, pure=False) for future in self._futures]
+        with progress("preparing", "shards", len(surveys)) as advance:
+            for survey in distributed.as_completed(surveys):
+                survey.result()  # the first error need not wait for the other shards
+                advance(1)
+        super().__init__(client.gather(surveys))
+        self._place()
+
+    def _hold(self, number: int, address: str | None) -> Any:
+        function, arguments, _ = self._origins[number]
+        where = {"workers": [address], "allow_other_workers": True} if address else {}
+        key = f"numfuse-shard-{uuid.uuid4().hex}"
+        return self._client.submit(workers.hold, self._order, function, *arguments, key=key, **where)
+
+    def _place(self) -> None:
+        """Find where the shards are, and have some prepared again where that evens out the rows."""
+        client = self._client
+        client.wait_for_workers(1, timeout=_PATIENCE)
+        self._threads, self._counted = client.nthreads(), time.monotonic()
+        homes = client.who_has(self._futures)
+        groups: dict[str, list[int]] = {address: [] for address in sorted(self._threads)}
+        loads = dict.fromkeys(groups, 0)
+
+        def put(number: int, address: str) -> None:
+            groups[address].append(number)
+            loads[address] += self.lengths[number]
+
+        def busyness(address: str, more: int = 0) -> float:
+            return (loads[address] + more) / self._threads[address]
+
+        homeless = []
+        for number, future in enumerate(self._futures):
+            address = next((each for each in homes.get(future.key, ()) if each in groups), None)
+            homeless.append(number) if address is None else put(number, address)
+        for number in homeless:
+            put(number, min(groups, key=busyness))
+        moved = set(homeless)
+        while True:
+            idlest, busiest = min(groups, key=busyness), max(groups, key=busyness)
+            fitting = (n for n in groups[busiest] if self.lengths[n] and not self._origins[n].near)
+            number = next((n for n in fitting if busyness(idlest, self.lengths[n]) < busyness(busiest)), -1)
+            if number < 0:
+                break
+            groups[busiest].remove(number)
+            loads[busiest] -= self.lengths[number]
+            put(number, idlest)
+            moved.add(number)
+        for address, numbers in groups.items():
+            for number in moved.intersection(numbers):
+                self._futures[number] = self._hold(number, address)
+        self._groups = {address: sorted(numbers) for address, numbers in groups.items() if numbers}
+        self._usage = {}
+
+    def _ask(self, requests: dict[str, workers.Request]) -> dict[str, workers.Reply]:
+        client = self._client
+        tasks = [
+            client.submit(
+                workers.serve,
+                workers.Sealed(request),
+                *[self._futures[number] for number in self._groups[address]],
+                key=f"numfuse-pass-{uuid.uuid4().hex}",
+                workers=[address],
+                allow_other_workers=True,
+            )
+            for address, request in requests.items()
+        ]
+        return dict(zip(requests, client.gather(tasks)))
+
+    def _everywhere(self, work: Callable[[str], Any]) -> list[Any]:
+        """The results of the shards that have rows, in order. `work` gives what to ask of a worker."""
+        if time.monotonic() - self._counted > _RECOUNT:
+            self._counted = time.monotonic()
+            if self._client.nthreads() != self._threads:
+                self._place()
+
+        def request(address: str) -> workers.Request:
+            starts = [self.starts[number] for number in self._groups[address]]
+            return workers.Request(work(address), starts, self.schema)
+
+        replies = self._ask({address: request(address) for address in self._groups})
+        while forgetful := [address for address, reply in replies.items() if reply.results is None]:
+            self._sent.clear()
+            replies |= self._ask({address: request(address) for address in forgetful})
+        results: dict[int, Any] = {}
+        for address, reply in replies.items():
+            results.update(zip((n for n in self._groups[address] if self.lengths[n]), reply.results or ()))
+        self._usage = {reply.address: reply.usage for reply in replies.values()}
+        if any(reply.address != address for address, reply in replies.items()):
+            self._place()
+        return [results[number] for number in sorted(results)]
+
+    def run(self, job: Job) -> list[Any]:
+        return combined(job.recipe.packing, self._everywhere(functools.partial(self._abridged, job)))
+
+    def _abridged(self, job: Job, address: str) -> Job:
+        """A recipe is sent to a worker once. After that its digest stands for it."""
+
+        def short(recipe: Any) -> Any:
+            if recipe is None or (address, recipe.digest) in self._sent:
+                return recipe and recipe.digest
+            self._sent.add((address, recipe.digest))
+            return recipe
+
+        return job._replace(recipe=short(job.recipe), terms=short(job.terms))
+
+    def resampled(self, choices: Sequence[Choice]) -> Holder:
+        origins = [
+            _Origin(workers.resampled, (future, workers.Sealed(choice)), future)
+            for future, choice in zip(self._futures, choices)
+        ]
+        return Cluster(self._client, origins, self._order.options)
+
+    def usage(self) -> dict[str | None, WorkerStats]:
+        """As of the latest pass, since a function may read `stats` on every call."""
+        while not self._usage:
+            self._everywhere(lambda _: None)
+        return self._usage
+
+    def column(self, name: Any) -> Any:
+        dtype, shape = self.schema[name]
+        pieces = self._everywhere(lambda _: workers.Column(name))
+        whole = np.concatenate([np.empty((0, *shape), dtype), *pieces], dtype=dtype)
+        whole.flags.writeable = False
+        return whole
+
+    def could_keep(self, nbytes: int) -> bool:
+        return all(each.storage == "resident" for each in self.usage().values())
+
+    def close(self) -> None:
+        """A dataset that was made from this one has futures of its own for what it needs."""
+        self._futures, self._origins = [], []

@@ -1,0 +1,229 @@
+"""`prepare`, and the dataset that it gives."""
+
+from __future__ import annotations
+
+import time
+import types
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numfuse.arrays.recorder import current
+from numfuse.backends.gpu.discovery import check_name
+from numfuse.caches import Cache
+from numfuse.datasets import paths, resampling
+from numfuse.datasets.budget import Options, parse_memory
+from numfuse.datasets.columns import Unusable
+from numfuse.datasets.errors import StreamingError, missing_column
+from numfuse.datasets.local import Holder, Local
+from numfuse.datasets.shards import divided, table_shard
+from numfuse.datasets.stats import ColumnStats, DatasetStats, Summary
+from numfuse.datasets.tracing import DatasetPlanner
+from numfuse.tracing.guests import Guest
+from numfuse.tracing.jit import jit
+
+_STORAGES = ("auto", "resident", "streaming")
+_MOST_REMEMBERED = 32  # first calls, of different functions or settings
+_SMALL = 1 << 20  # bytes; what a first call leaves is usually far less, and is then not worth counting
+
+
+class PreparedDataset(Guest, Mapping[Any, Any]):
+    """An immutable mapping of columns that jitted functions take as an argument. See `prepare`."""
+
+    def __init__(self, holder: Holder, weights: Any, started: float) -> None:
+        self._holder: Holder | None = holder
+        self._weights = weights
+        self._found = holder.survey.columns
+        self.schema, self.length = holder.schema, holder.survey.rows
+        unusable = [name for name in self._found if name not in self.schema]
+        # Datasets of one form share their traces.
+        self.form = repr((self.length, self.schema, unusable, str(holder.local_device)))
+        self.token = object()
+        self.memory: Cache[Any] = Cache(_MOST_REMEMBERED)
+        self._recording = "it is not replayed"
+        self._sum_weights = float(self.length) if weights is None else self._weight_total()
+        figures = {k: x.figures() if isinstance(x, Summary) else ColumnStats(x.kind) for k, x in self._found.items()}
+        self._figures = types.MappingProxyType(figures)
+        self._seconds = time.perf_counter() - started
+
+    def _weight_total(self) -> float:
+        summary = self._found.get(self._weights)
+        if not isinstance(summary, Summary):
+            raise self.column_error(self._weights)
+        if summary.type.shape or summary.type.dtype.kind == "c":
+            raise ValueError(f"prepare: the weights {self._weights!r} have to be one real number for each row")
+        return float("nan") if summary.missing else summary.total
+
+    # What users call
+
+    def __getitem__(self, name: Any) -> Any:
+        """Outside a jitted function, the whole column as a read-only NumPy array, wherever its rows are."""
+        if name not in self.schema:
+            raise self.column_error(name)
+        if not self.holder.is_whole and current.get(None) is not None:
+            self._refuse(f"the function has to be run as Python, since {self._recording}")
+        return self.holder.column(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.schema
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.schema)
+
+    def __len__(self) -> int:
+        """The number of columns, as for any mapping. That of the rows is `stats.global_rows`."""
+        return len(self.schema)
+
+    __eq__, __hash__ = object.__eq__, object.__hash__
+
+    def __repr__(self) -> str:
+        return f"PreparedDataset({'closed' if self._holder is None else f'{self.length:,} rows'}, {list(self)})"
+
+    @property
+    def stats(self) -> DatasetStats:
+        usage = self.holder.usage()
+        local = usage.get(None)
+        return DatasetStats(
+            local_rows=local.local_rows if local else 0,
+            global_rows=self.length,
+            local_batches=local.local_batches if local else 0,
+            sum_weights=self._sum_weights,
+            resident_bytes=sum(each.resident_bytes for each in usage.values()),
+            storage=max(each.storage for each in usage.values()),
+            device=", ".join(sorted({each.device for each in usage.values()})),
+            seconds=self._seconds,
+            columns=self._figures,
+            workers={address: each for address, each in usage.items() if address},
+        )
+
+    def filter(self, predicate: Callable[[Any], Any]) -> PreparedDataset:
+        """A new dataset of the rows for which `predicate(data)`, an array of one bool for each, is true."""
+        started = time.perf_counter()
+        mask = np.asarray(jit(predicate)(self))
+        if mask.dtype != bool or mask.shape != (self.length,):
+            raise ValueError(
+                f"filter: the predicate has to give one bool for each of the {self.length:,} rows, but gave "
+                f"{mask.dtype} of shape {mask.shape}. Write it as in `lambda data: data['x'] > 0`."
+            )
+        choices = resampling.masks(mask, self.holder.lengths)
+        return PreparedDataset(self.holder.resampled(choices), self._weights, started)
+
+    def bootstrap(self, seed: int) -> PreparedDataset:
+        """A new dataset of as many rows, drawn with replacement. They keep their order."""
+        started = time.perf_counter()
+        choices = resampling.draws(seed, self.holder.lengths)
+        return PreparedDataset(self.holder.resampled(choices), self._weights, started)
+
+    def close(self) -> None:
+        """Free its memory now, on the workers too. Dropping the last reference does the same."""
+        holder, self._holder = self._holder, None
+        self.memory.clear()
+        if holder:
+            holder.close()
+
+    def __enter__(self) -> PreparedDataset:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __copy__(self) -> PreparedDataset:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> PreparedDataset:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a prepared dataset cannot be pickled. Pass its source, and prepare it where it is used.")
+
+    # What traces and plans call
+
+    @property
+    def holder(self) -> Holder:
+        if self._holder is None:
+            raise ValueError("the dataset has been closed. Prepare it again.")
+        return self._holder
+
+    def stand_in(self, tracer: Any, path: str) -> Any:
+        tracer.planner = tracer.planner or DatasetPlanner(tracer)
+        return tracer.planner.adopt(self, path)
+
+    def column_error(self, name: Any) -> Exception:
+        found = self._found.get(name)
+        if not isinstance(found, Unusable):
+            return missing_column(name, self._found, "the dataset")
+        where = self.holder.survey.label
+        remedy = found.why or "Convert it to numbers in the source."
+        return TypeError(f"the column {name!r} of {where} holds {found.kind}, not numbers. {remedy}")
+
+    def check_usable(self, obstacle: str | None) -> None:
+        if not (holder := self.holder).is_whole:
+            holder.verify()
+            if obstacle:
+                self._refuse(f"{obstacle} needs all the rows at once")
+
+    def _refuse(self, why: str) -> NoReturn:
+        raise StreamingError(
+            f"this function cannot be streamed or spread over a cluster: {why}. Use only work on single rows and "
+            "sums, means, extremes or histograms over them, or prepare the dataset in this process with "
+            "storage='resident'."
+        )
+
+    def note_recording(self, reason: str) -> bool:
+        self._recording = reason
+        return True
+
+    def remember(self, key: Hashable, values: dict[Any, Any]) -> None:
+        """Keep what a first call has made. Large arrays, such as a sorted column, have to fit the budget."""
+        nbytes = sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))
+        if nbytes > _SMALL:
+            values[None] = self.holder.claim(nbytes)
+        if nbytes <= _SMALL or values[None]:
+            self.memory.put(key, values)
+
+
+def prepare(
+    source: Any,
+    columns: Iterable[Any] | None = None,
+    weights: Any = None,
+    device: str | None = None,
+    memory: int | str | None = None,
+    storage: str = "auto",
+    client: Any = None,
+) -> PreparedDataset:
+    """Read rows once, for jitted functions that are evaluated on them many times.
+
+    `source` is a dict of arrays, a structured array, a pandas, Polars or Arrow table, or paths, globs or folders
+    of Parquet, Arrow, CSV, NPZ or ROOT files. Only `columns` are read, if they are given. `weights` names the
+    column that `stats.sum_weights` sums; nothing else applies it.
+
+    The rows are resident on `device` if they fit in `memory`, such as "8GiB", and are otherwise streamed.
+    `storage` can force either. With a Dask `client` its workers hold them, each within `memory`.
+    """
+    started = time.perf_counter()
+    if not isinstance(storage, str) or storage.lower() not in _STORAGES:
+        raise ValueError(f"prepare: storage is {storage!r}, but has to be 'auto', 'resident' or 'streaming'")
+    if not isinstance(weights, Hashable):
+        raise TypeError("prepare: weights has to be the name of a column. Put the array in the source.")
+    check_name(device := "cpu" if device is None else device)
+    options = Options(_wanted(columns, weights), device, parse_memory(memory), storage.lower())
+    holder: Holder
+    if client is not None:
+        from numfuse.datasets.cluster import spread
+
+        holder = spread(source, options, client)
+    elif paths.is_paths(source):
+        holder = Local([shard for file in paths.find_files(source) for shard in paths.shards_of(*file)], options)
+    else:
+        holder = Local(divided(table_shard(source, options.columns)), options)
+    return PreparedDataset(holder, weights, started)
+
+
+def _wanted(columns: Iterable[Any] | None, weights: Any) -> list[Any] | None:
+    if columns is None:
+        return None
+    names = [columns] if isinstance(columns, str) else list(columns)
+    if not names:
+        raise ValueError("prepare: columns is empty. Name some, or leave it out to read all.")
+    return list(dict.fromkeys(names if weights is None else [*names, weights]))

@@ -1,0 +1,152 @@
+"""The rows of a dataset, held or streamed by this process."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.datasets.budget import Budget, Held, Options
+from numfuse.datasets.parts import Part, Schema, combined, run_parts
+from numfuse.datasets.passes import Job
+from numfuse.datasets.resampling import Choice, Resampled
+from numfuse.datasets.shards import Arrays, Shard, Spill, Spilled
+from numfuse.datasets.stats import Summary, Survey, WorkerStats
+
+_PATIENCE = 1.0  # seconds before progress is shown
+
+
+class Holder(abc.ABC):
+    """Whoever has the rows."""
+
+    local_device: Any = None  # the GPU of this process that they are for
+    is_whole = False  # all are in this process's memory
+
+    def __init__(self, surveys: Sequence[Survey]) -> None:
+        self.survey = functools.reduce(Survey.joined, surveys)
+        self.schema: Schema = {k: x.type for k, x in self.survey.columns.items() if isinstance(x, Summary)}
+        self.lengths = [survey.rows for survey in surveys]
+        self.starts = [0, *itertools.accumulate(self.lengths)]
+
+    @abc.abstractmethod
+    def run(self, job: Job) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def resampled(self, choices: Sequence[Choice]) -> Holder: ...
+
+    @abc.abstractmethod
+    def usage(self) -> dict[str | None, WorkerStats]:
+        """By the address of each worker, or None for this process."""
+
+    @abc.abstractmethod
+    def column(self, name: Any) -> Any: ...
+
+    @abc.abstractmethod
+    def could_keep(self, nbytes: int) -> bool:
+        """Whether there is room for terms of this size."""
+
+    def claim(self, nbytes: int) -> Held | None:
+        """Count `nbytes` against the budget while the result lives, if there is room."""
+        return None
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise if a streamed file has changed, even if this call would not read it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Give back what dropping this object would not."""
+
+
+@contextlib.contextmanager
+def progress(what: str, unit: str, total: int | None = None) -> Iterator[Callable[[int], Any]]:
+    """Gives a function that takes the work done since its last call. Only a terminal shows anything."""
+    if sys.stderr is None or not sys.stderr.isatty():
+        yield int
+        return
+    try:
+        from tqdm import tqdm
+    except ModuleNotFoundError:  # it comes with the extra for files
+        yield int
+        return
+    with tqdm(desc=what, total=total, unit=f" {unit}", unit_scale=True, delay=_PATIENCE, leave=False) as bar:
+        yield bar.update
+
+
+def usage_of(budget: Budget, parts: Sequence[Part]) -> WorkerStats:
+    storage = "streaming" if budget.is_streaming else "resident"
+    rows = sum(part.rows for part in parts)
+    return WorkerStats(rows, len(parts), budget.used, storage, str(budget.device or "cpu"))
+
+
+class Local(Holder):
+    def __init__(self, shards: Sequence[Shard], options: Options) -> None:
+        self.budget = budget = Budget(options)
+        shards = _detached(shards, budget)
+        with progress("preparing", "rows") as advance:
+            self._parts = [Part(shard, budget, advance) for shard in shards]
+        super().__init__([part.survey for part in self._parts])
+        self.local_device, self.is_whole = budget.device, not budget.is_streaming
+        self._filled = [(part, start) for part, start in zip(self._parts, self.starts) if part.rows]
+        self._whole: dict[Any, Any] = {}
+        for part in self._parts if self.is_whole else ():
+            part.shard = None  # it may hold the caller's arrays, or another dataset
+
+    def run(self, job: Job) -> list[Any]:
+        if self.is_whole:
+            return combined(job.recipe.packing, run_parts(job, self._filled, self.schema))
+        with progress("streaming", "rows", self.survey.rows) as advance:
+            return combined(job.recipe.packing, run_parts(job, self._filled, self.schema, advance=advance))
+
+    def resampled(self, choices: Sequence[Choice]) -> Holder:
+        shards = [Resampled(part, choice) for part, choice in zip(self._parts, choices)]
+        storage = "resident" if self.is_whole else self.budget.options.storage
+        return Local(shards, self.budget.options._replace(storage=storage))
+
+    def usage(self) -> dict[str | None, WorkerStats]:
+        return {None: usage_of(self.budget, self._parts)}
+
+    def could_keep(self, nbytes: int) -> bool:
+        columns = sum(part.held.nbytes for part in self._parts if part.held)
+        return self.is_whole and columns + nbytes <= self.budget.limit
+
+    def claim(self, nbytes: int) -> Held | None:
+        return Held(self.budget, None, nbytes) if self.budget.used + nbytes <= self.budget.limit else None
+
+    def verify(self) -> None:
+        for part in () if self.is_whole else self._parts:
+            part.verify()
+
+    def column(self, name: Any) -> Any:
+        if name in self._whole:
+            return self._whole[name].view()
+        (dtype, shape), is_kept = self.schema[name], self.is_whole and not self.local_device
+        whole = np.empty((self.survey.rows, *shape), dtype)
+        for part, start in self._filled:
+            at = start
+            for batch in part.batches([name], 1 << 16):
+                whole[at : at + len(batch[name])] = batch[name]
+                at += len(batch[name])
+        whole.flags.writeable = False  # and so no view of it can be made writeable
+        if is_kept:  # the parts then use this one copy
+            self._whole[name] = whole
+            for part, start in self._filled:
+                part.column(name, self.schema[name])
+                assert part.held
+                part.held.arrays[name] = whole[start : start + part.rows]
+        return whole.view()
+
+
+def _detached(shards: Sequence[Shard], budget: Budget) -> Sequence[Shard]:
+    """Rows in memory are copied when they become resident. If they are to be streamed, they are copied now."""
+    arrays = [shard for shard in shards if isinstance(shard, Arrays)]
+    if not arrays or budget.admits_columns(sum(shard.nbytes for shard in arrays)):
+        return shards
+    if budget.device:
+        return [shard.copy() for shard in arrays]
+    spill = Spill()
+    return [Spilled(shard, spill) for shard in arrays]

@@ -1,0 +1,295 @@
+"""Parts: shards as a process holds them, and the running of a job over them.
+
+A job runs once for each block of rows. A shard's blocks are combined pairwise, and then the shards. The
+blocks depend only on the job and the kind of device, so the bits do not depend on where the rows are kept.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from numfuse.backends.gpu.residents import Resident
+from numfuse.datasets.budget import Budget, Held
+from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks
+from numfuse.datasets.errors import FileError
+from numfuse.datasets.graphs import Packing
+from numfuse.datasets.passes import Job
+from numfuse.datasets.recipes import Recipe
+from numfuse.datasets.shards import Shard, chosen, power_of_two
+from numfuse.datasets.stats import Summary, Survey
+from numfuse.graph.layout import Layout
+from numfuse.programs import copies
+
+T = TypeVar("T")
+Schema = Mapping[Any, ColumnType]
+
+_BLOCK_BYTES = 2 << 20  # large enough to hide a call, and small enough for a budget of a few megabytes
+_GPU_BLOCK_BYTES = 8 << 20
+_FEWEST_ROWS = 256
+_BATCH_BYTES = 1 << 20
+_QUEUED = 16  # blocks that a GPU is given before the host waits for their results
+_FIRST_ROWS = 16  # enough to learn the columns' types
+
+
+def block_rows(recipe: Recipe, terms: Recipe | None, device: Any) -> int:
+    columns = recipe.columns | terms.columns if terms else recipe.columns
+    # Values between kernels are gone before the next block is read, so they count for less.
+    size = sum(columns.values()) + recipe.scratch_bytes // 4
+    return max(power_of_two((_GPU_BLOCK_BYTES if device else _BLOCK_BYTES) // max(size, 8)), _FEWEST_ROWS)
+
+
+class Part(Shard):
+    def __init__(self, shard: Shard, budget: Budget, progress: Callable[[int], Any] = int) -> None:
+        self.shard: Shard | None = shard
+        self.label, self.budget = shard.label, budget
+        self.held: Held | None = None  # its columns, if it is resident
+        self.terms: dict[Hashable, Held] = {}  # for each block, a tuple of arrays
+        self._pieces: list[Held] = []
+        with budget.lock:
+            budget.parts.add(self)
+        self.survey = self._scan(shard, progress)
+        self.rows = self.survey.rows
+        self._keep()
+
+    def _scan(self, shard: Shard, progress: Callable[[int], Any]) -> Survey:
+        names = chosen(shard.names(), self.budget.options.columns, self.label)
+        first = next(shard.batches(names, _FIRST_ROWS))
+        unusable = {name: x for name, x in first.items() if isinstance(x, Unusable)}
+        names = [name for name in names if name not in unusable]
+        if not names:
+            whys = "".join(f" {name!r} holds {x.kind}. {x.why}".rstrip() for name, x in list(first.items())[:5])
+            raise FileError(f"{self.label} has no column of numbers.{whys}")
+        row_bytes = sum(first[name].itemsize * math.prod(first[name].shape[1:]) for name in names)
+        survey = None
+        for batch in shard.batches(names, power_of_two(_BATCH_BYTES // max(row_bytes, 1))):
+            found = Survey.of(first | batch, self.label)
+            survey = survey.joined(found, is_same_shard=True) if survey else found
+            nbytes = sum(x.nbytes for x in batch.values() if not isinstance(x, Unusable))
+            if self.budget.admits_columns(nbytes):
+                self._pieces.append(Held(self.budget, batch, nbytes))
+            progress(found.rows)
+        assert survey
+        return survey
+
+    def _keep(self) -> None:
+        """Join the batches into arrays of its own, one column at a time."""
+        pieces, self._pieces, arrays = self._pieces, [], {}
+        if self.budget.is_streaming:
+            return
+        for name, summary in self.survey.columns.items():
+            if isinstance(summary, Summary):
+                dtype, shape = summary.type
+                array = np.empty((self.rows, *shape), dtype)
+                start = 0
+                for piece in pieces:
+                    values = piece.arrays.pop(name)
+                    array[start : start + len(values)] = values.reshape(-1, *shape) if values.size else 0
+                    start += len(values)
+                arrays[name] = self._placed(array)
+        with self.budget.lock:
+            if not self.budget.is_streaming:
+                self.held = Held(self.budget, arrays, sum(array.nbytes for array in arrays.values()))
+
+    def _placed(self, array: Any) -> Any:
+        device = self.budget.device
+        return copies.upload(device, array) if device and array.size else array
+
+    def evict(self) -> None:
+        self.held, self._pieces, self.terms = None, [], {}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(held.nbytes for held in (self.held, *self.terms.values()) if held)
+
+    def column(self, name: Any, kind: ColumnType) -> Any:
+        """A resident column. Its dtype is the whole dataset's, which another shard may have widened."""
+        assert self.held
+        array = self.held.arrays[name]
+        if array.dtype != kind.dtype:
+            arrays = self.held.arrays | {name: self._placed(_on_host(array).astype(kind.dtype))}
+            self.held = Held(self.budget, arrays, sum(each.nbytes for each in arrays.values()))
+        return self.held.arrays[name]
+
+    # As the source of another dataset
+
+    def names(self) -> list[Any]:
+        return list(self.survey.columns)
+
+    def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
+        columns, held = self.survey.columns, self.held
+        unusable = {name: columns[name] for name in names if isinstance(columns[name], Unusable)}
+        usable = [name for name in names if name not in unusable]
+        if held is None:
+            assert self.shard
+            yield from (batch | unusable for batch in self.shard.batches(usable, rows))
+            return
+        for start in range(0, max(self.rows, 1), rows):
+            stop = min(start + rows, self.rows)
+            yield {name: _on_host(_rows_of(held.arrays[name], start, stop)) for name in usable} | unusable
+
+    def verify(self) -> None:
+        if self.held is None and self.shard:
+            self.shard.verify()
+
+
+def _rows_of(array: Any, start: int, stop: int) -> Any:
+    if type(array) is not Resident:
+        return array[start:stop]
+    shape, strides, offset = array.layout
+    return array.view(Layout((stop - start, *shape[1:]), strides, offset + start * strides[0]), array.dtype)
+
+
+def _on_host(array: Any) -> Any:
+    return copies.download(array) if type(array) is Resident else array
+
+
+class Combiner:
+    """Combines partial results pairwise, in the order in which they come, holding few at a time."""
+
+    def __init__(self, packing: Packing) -> None:
+        self._ufuncs = [pack.group and getattr(np, str(pack.group)) for pack in packing.packs]
+        self._stack: list[Sequence[Any]] = []
+        self._count = 0
+        self._pieces: list[list[Any]] = [[] for _ in packing.packs]  # of the packs that are put end to end
+
+    def add(self, packs: Sequence[Any]) -> None:
+        for ufunc, pieces, pack in zip(self._ufuncs, self._pieces, packs):
+            if not ufunc:
+                pieces.append(pack)
+        self._count = count = self._count + 1
+        while count % 2 == 0:
+            packs, count = self._pair(self._stack.pop(), packs), count // 2
+        self._stack.append(packs)
+
+    def _pair(self, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+        return [ufunc and ufunc(a, b, out=a) for ufunc, a, b in zip(self._ufuncs, left, right)]
+
+    def result(self) -> list[Any]:
+        packs = self._stack.pop()
+        while self._stack:
+            packs = self._pair(self._stack.pop(), packs)
+        return [
+            pack if not pieces else pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            for pack, pieces in zip(packs, self._pieces)
+        ]
+
+
+def combined(packing: Packing, partials: Iterable[Sequence[Any]]) -> list[Any]:
+    combiner = Combiner(packing)
+    with np.errstate(all="ignore"):
+        for packs in partials:
+            combiner.add(packs)
+        return combiner.result()
+
+
+def run_parts(
+    job: Job, parts: Sequence[tuple[Part, int]], schema: Schema, may_overlap: bool = True, advance: Callable[[int], Any] = int
+) -> Iterator[list[Any]]:
+    """The result of each part, given with the number of its first row. All have rows and one budget."""
+    budget = parts[0][0].budget
+    run = _Run(job, budget, schema)
+    if not budget.is_streaming:
+        yield from (combined(job.recipe.packing, run.resident(part, first)) for part, first in parts)
+        return
+    blocks = (block for part, _ in parts for block in run.read(part))
+    blocks = read_ahead(blocks) if may_overlap else blocks
+    try:
+        for part, first in parts:
+            yield combined(job.recipe.packing, run.streamed(blocks, first, part.rows, advance))
+    finally:
+        blocks.close()
+
+
+class _Run:
+    def __init__(self, job: Job, budget: Budget, schema: Schema) -> None:
+        self._job, self._budget, self._device, self._schema = job, budget, budget.device, schema
+        self._rows = block_rows(job.recipe, job.terms, self._device)
+        self._key = (job.term_key, self._rows)
+        if job.terms:
+            budget.touch(self._key)
+        self._names = list(dict.fromkeys([*job.recipe.columns, *(job.terms.columns if job.terms else ())]))
+        self._packs = {job.recipe: [self._placed(pack) for pack in job.values[job.recipe.slices :]]}
+
+    def _placed(self, array: Any) -> Any:
+        return copies.upload(self._device, array) if self._device and type(array) is not Resident else array
+
+    def _call(
+        self, recipe: Recipe, values: Sequence[Any], arrays: list[Any], start: int, length: int
+    ) -> Sequence[Any]:
+        if recipe not in self._packs:
+            self._packs[recipe] = [self._placed(pack) for pack in values[recipe.slices :]]
+        for whole in values[: recipe.slices]:
+            arrays.append(self._placed(_rows_of(whole, start, start + length)))
+        made = recipe.program(length, self._device)(*arrays, *self._packs[recipe], start)
+        return made if type(made) is tuple else (made,)
+
+    def _terms(self, block: Batch, start: int, length: int) -> Sequence[Any]:
+        terms = self._job.terms
+        if terms is None:
+            return ()
+        return self._call(terms, self._job.term_values, [block[name] for name in terms.columns], start, length)
+
+    def _sums(self, block: Batch, terms: Sequence[Any], start: int, length: int) -> Sequence[Any]:
+        recipe = self._job.recipe
+        arrays = [*[block[name] for name in recipe.columns], *terms]
+        return self._call(recipe, self._job.values, arrays, start, length)
+
+    def resident(self, part: Part, first: int) -> Iterator[Sequence[Any]]:
+        columns = {name: part.column(name, self._schema[name]) for name in self._names}
+        kept = part.terms.get(self._key)
+        blocks = kept.arrays if kept else None
+        nbytes = self._job.recipe.term_bytes * part.rows
+        keeps = nbytes and blocks is None and self._budget.admits_terms(nbytes, self._key)
+        made, partials = [], []
+        for number, start in enumerate(range(0, part.rows, self._rows)):
+            length = min(self._rows, part.rows - start)
+            block = {name: _rows_of(array, start, start + length) for name, array in columns.items()}
+            terms = blocks[number] if blocks else self._terms(block, first + start, length)
+            made += [terms] if keeps else []
+            partials.append(self._sums(block, terms, first + start, length))
+            if not self._device or len(partials) >= _QUEUED:
+                yield from _downloaded(partials)
+        yield from _downloaded(partials)
+        if keeps:
+            part.terms[self._key] = Held(self._budget, made, nbytes)
+
+    def read(self, part: Part) -> Iterator[Batch]:
+        if not self._names:
+            yield from itertools.repeat({}, -(-part.rows // self._rows))
+            return
+        blocks, kinds = in_blocks(part.batches(self._names, self._rows), self._rows), self._schema
+        for start in range(0, part.rows, self._rows):
+            block, length = next(blocks, {}), min(self._rows, part.rows - start)
+            shapes = [getattr(block.get(name), "shape", None) for name in self._names]
+            if shapes != [(length, *kinds[name].shape) for name in self._names]:  # a kernel would not check
+                raise FileError(f"{part.label} has changed since it was prepared. Prepare the dataset again.")
+            yield {name: np.require(block[name], kinds[name].dtype, ["C", "A"]) for name in self._names}
+
+    def streamed(self, blocks: Iterator[Batch], first: int, rows: int, advance: Callable[[int], Any]) -> Iterator[Sequence[Any]]:
+        for start in range(first, first + rows, self._rows):
+            length = min(self._rows, first + rows - start)
+            block = {name: self._placed(array) for name, array in next(blocks).items()}
+            yield from _downloaded([self._sums(block, self._terms(block, start, length), start, length)])
+            advance(length)
+
+
+def _downloaded(partials: list[Sequence[Any]]) -> list[Sequence[Any]]:
+    """It empties `partials`."""
+    on_host = [[_on_host(pack) for pack in packs] for packs in partials]
+    partials.clear()
+    return on_host
+
+
+def read_ahead(items: Iterator[T]) -> Iterator[T]:
+    """The items, each fetched by another thread while the one before it is in use."""
+    with ThreadPoolExecutor(1, "numfuse-reader") as reader:
+        coming = reader.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = reader.submit(next, items, None)
+            yield item

@@ -1,0 +1,166 @@
+"""One pass over a dataset: how its sums are made, and what it takes from the shared graph."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from numfuse.datasets.collapse import Collapse, Moments, find_collapse
+from numfuse.datasets.graphs import Builder, Item, Packing
+from numfuse.datasets.recipes import Block, Recipe, operands_of
+from numfuse.datasets.rows import Row, cone
+from numfuse.datasets.splitting import Split, Sum
+from numfuse.datasets.terms import choose_terms
+from numfuse.datasets.unrolling import can_unroll, unroll, unrolled_size
+from numfuse.errors import NOWHERE, Source
+from numfuse.graph.layout import dense
+from numfuse.graph.nodes import Node
+from numfuse.ops.dtypes import I64
+
+Values: TypeAlias = dict[Any, Any]  # of shared nodes. Under a pass itself is what that has made ready.
+
+_MOST_UNROLLED = 600  # operations in a kernel; beyond that, loops compile sooner and run about as fast
+_MOST_EXPANDED = 30_000  # in a collapse, which compiles none of them
+_MOST_TOTALS = 64  # elements of one unrolled sum; they have to fit one pack
+
+
+class Job(NamedTuple):
+    """What the holders of the rows are asked to do."""
+
+    recipe: Recipe
+    values: Sequence[Any]  # its slices, and then its packed givens
+    terms: Recipe | None = None
+    term_values: Sequence[Any] = ()
+    term_key: bytes = b""  # equal keys mean equal terms
+
+
+class Holder(Protocol):
+    def run(self, job: Job) -> list[Any]:
+        """The job's packs for all the rows."""
+
+
+class _Ready(NamedTuple):
+    term_values: list[Any]
+    term_key: bytes
+    moments: Moments | None
+
+
+class Pass:
+    def __init__(self, split: Split, sums: Sequence[Sum], is_free: bool) -> None:
+        shared, self.dataset = split.shared, sums[0].dataset
+        rows, self.length = split.rows[self.dataset], split.lengths[self.dataset]
+        self.is_free = is_free
+        results = [each.result for each in sums]
+        size = unrolled_size(results)
+        is_small = size <= _MOST_EXPANDED and all(result.width <= _MOST_TOTALS for result in results)
+        groups = unroll(rows, results) if is_small and can_unroll(results) else None
+        totals = [total for group in groups or () for total in group]
+        self.collapse: Collapse | None = find_collapse(rows, totals) if totals and is_free else None
+        if groups is None or (size > _MOST_UNROLLED and any(row.shape for row in cone(results))):
+            groups = [[result] for result in results]
+        results = [result for group in groups for result in group]
+        terms, results = choose_terms(rows, results) if is_free else ([], results)
+
+        self.recipe, self.terms = Recipe(results), Recipe(terms) if terms else None
+        self.term_sources = [term.source for term in terms]
+        self._values = _arguments(shared, self.recipe, results)
+        self._term_values = _arguments(shared, self.terms, terms) if self.terms else []
+        self._packs = [shared.input(pack.dtype, pack.shape) for pack in self.recipe.packing.packs]
+        position = 0
+        for each, group in zip(sums, groups):
+            self._stand_in(each, position)
+            position += len(group)
+        self.needs_first = list(self._term_values)  # of the nodes that do not depend on parameters
+        self.needs = list(self._values)
+        if self.collapse:
+            self._plan_collapse(split, self.collapse)
+
+    def _stand_in(self, each: Sum, position: int) -> None:
+        """Turn the node that stands for a sum into a view of the pack that will hold it."""
+        packing, node = self.recipe.packing, each.node
+        pack = self._packs[packing.places[position][0]]
+        shape = (self.length,) * (each.result.kind == "collect") + each.result.shape
+        if each.result.kind == "collect":
+            pack.layout = dense(shape, node.dtype.itemsize)
+        region = packing.region(position, shape).take_axes(each.axes)
+        node.kind, node.operands, node.region = "view", (pack,), region
+
+    def _plan_collapse(self, split: Split, collapse: Collapse) -> None:
+        shared, rows = split.shared, split.rows[self.dataset]
+        block = Block(shared, 0, operands_of(collapse.factors, "given"))
+        factors = block.build(Recipe(collapse.factors))
+        (self._factors,) = Packing([Item(collapse.dtype, ())] * len(factors)).pack(shared, factors)
+        self._tables = {shared.input(I64, table.shape): table.copy() for table in collapse.monomials}
+        indices = [rows.add("given", node, (), I64, node.shape) for node in self._tables]
+        results = collapse.results(indices, self.length)
+        self.moments = Recipe(results, rows_innermost=True, is_packed=False)
+        self._moment_values = _arguments(shared, self.moments, results)
+        self.needs_first += self._moment_values
+        self.needs.append(self._factors)
+
+    @property
+    def constants(self) -> Values:
+        return dict(self._tables) if self.collapse else {}
+
+    def make_ready(self, values: Values, holder: Holder) -> None:
+        """Do what does not depend on the parameters."""
+        term_values = [np.array(values[node]) for node in self._term_values]
+        digest = hashlib.sha256(self.terms.digest if self.terms else b"")
+        for array in term_values:
+            digest.update(array.tobytes())
+        moments = None
+        if self.collapse:
+            results = holder.run(Job(self.moments, [values[node] for node in self._moment_values]))
+            moments = self.collapse.moments(results, self.length)
+        values[self] = _Ready(term_values, digest.digest(), moments)
+
+    def run(self, values: Values, holder: Holder) -> None:
+        term_values, term_key, moments = values.get(self) or _Ready([], b"", None)
+        if moments and self.collapse:
+            totals = self.collapse.evaluate(values[self._factors], moments)
+            if totals is not None:
+                values.update(self._packed(totals))
+                return
+        job = Job(self.recipe, [values[node] for node in self._values], self.terms, term_values, term_key)
+        values.update(zip(self._packs, holder.run(job)))
+
+    def _packed(self, totals: Any) -> Iterator[tuple[Node, Any]]:
+        """A collapse's parts of totals, as the direct pass would have packed them."""
+        packing = self.recipe.packing
+        if len(self._packs) == 1:
+            yield self._packs[0], totals.view(self._packs[0].dtype)
+            return
+        parts = [item.dtype.itemsize // totals.itemsize * int(np.prod(item.shape)) for item in packing.items]
+        owners = np.repeat([number for number, _ in packing.places], parts)
+        for number, pack in enumerate(self._packs):
+            yield pack, totals[owners == number].view(pack.dtype)
+
+    def describe(self, name: str, is_kept: bool) -> Iterator[str]:
+        """Lines for `explain`. The terms of a streamed dataset are not kept."""
+        count = sum(int(np.prod(item.shape)) for item in self.recipe.packing.items)
+        what = f"{count} value{'s' * (count != 1)} over the {self.length:,} rows of {name}"
+        if not self.is_free:
+            yield f"cached: {what}, made in one pass, on the first call"
+        elif self.collapse:
+            yield (
+                f"collapsed: {what}, from {self.collapse.monomials.shape[1]} sums that are made once. "
+                "A call takes the pass if those would lose accuracy"
+            )
+        else:
+            yield f"pass: {what}"
+            if self.terms:
+                size = self.recipe.term_bytes
+                terms = f"{len(self.term_sources)} terms of {size} bytes a row{_lines(self.term_sources)}"
+                yield f"cached: {terms}" if is_kept else f"computed for each block, for lack of room: {terms}"
+
+
+def _arguments(shared: Builder, recipe: Recipe, results: Sequence[Row]) -> list[Node]:
+    return [*operands_of(results, "sliced"), *recipe.givens.pack(shared, operands_of(results, "given"))]
+
+
+def _lines(sources: Sequence[Source]) -> str:
+    known = sorted(set(sources) - {NOWHERE})
+    return f", from {', '.join(map(str, known))}" if known else ""

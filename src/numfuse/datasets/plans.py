@@ -1,0 +1,256 @@
+"""A call that takes datasets: stages of shared work, each followed by passes over the rows.
+
+The stages that depend on no parameter run on the first call, and again when a setting changes. A parameter is
+what comes through the function's arguments; a setting comes from a global, a closure or a default.
+"""
+
+from __future__ import annotations
+
+import itertools
+import marshal
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from numfuse.arrays.recorder import LONGEST_STRETCH
+from numfuse.backends.cpu.runtime.loader import MISS
+from numfuse.backends.gpu.residents import Resident
+from numfuse.datasets.graphs import call_of, segments_of
+from numfuse.datasets.passes import Pass, Values
+from numfuse.datasets.splitting import Split
+from numfuse.graph.listing import Segment
+from numfuse.graph.nodes import LEAVES, WRITES, Node
+from numfuse.graph.sizes import Size, resolve
+from numfuse.programs import Result, Signature
+from numfuse.programs.linking import resolved
+
+if TYPE_CHECKING:
+    from numfuse.datasets.dataset import PreparedDataset
+
+_HEAVY = 4096  # elements, from which shared work on settings is worth doing only once
+_LARGEST_SETTING = 256 << 10  # bytes; comparing a larger array on each call would cost more than it saves
+
+
+class Trace(NamedTuple):
+    """What a plan is made from."""
+
+    segments: Sequence[Segment]
+    signature: Signature
+    device: Any  # of the shared work
+    lengths: list[int]  # of the datasets
+    columns: dict[Node, tuple[int, Any]]  # the dataset and the name of each
+    settings: Collection[Node]
+    constants: Collection[Node]
+
+    def bind(self, values: list[int]) -> Callable[..., Any]:
+        return Plan(self, values).call
+
+
+class _Stage:
+    """Shared work, and the passes that wait for it."""
+
+    def __init__(self, wanted: list[Node], passes: Sequence[Pass] = ()) -> None:
+        self.wanted, self.passes = wanted, passes
+        self.nodes: list[Node] = []
+        self.outputs: list[Node] = []
+        self.arguments: list[Node] = []
+        self.segments: list[Segment] = []
+        self.call: Callable[..., Any] | None = None
+
+    def run(self, values: Values, datasets: Sequence[PreparedDataset]) -> None:
+        if self.call:
+            made = self.call(*[values[node] for node in self.arguments])
+            values.update(zip(self.outputs, made if type(made) is tuple else (made,)))
+        for each in self.passes:
+            each.run(values, datasets[each.dataset].holder)
+
+
+class Plan:
+    def __init__(self, trace: Trace, sizes: list[int]) -> None:
+        self._trace = trace
+        split = self._split = Split(trace.lengths)
+        signature = trace.signature
+        twins = self._copy_trace(sizes)
+        self._arguments = [twins[node] for node in (*signature.arrays, *signature.scalars)]
+        self._resident = {twins[node] for node in signature.resident} if trace.device else set()
+        self._expected = [(node.shape, node.layout.strides, node.dtype) for node in self._arguments]
+        del self._expected[len(signature.arrays) :]
+        self._settings = [
+            node
+            for original, node in zip((*signature.arrays, *signature.scalars), self._arguments)
+            if node not in split.free and original not in trace.constants
+        ]
+        results, writes, effects = self._ends(twins, sizes)
+        final = _Stage([*effects, *(result.node for result in results), *writes])
+        self._first, self._stages = self._arrange(final)
+        self.passes = [each for stage in (*self._first, *self._stages) for each in stage.passes]
+        self._carried = self._share_out(final)
+        for stage in (*self._first, *self._stages):
+            self._link(stage, [Result(node, node.layout, node.dtype) for node in stage.outputs], [], False)
+        self._link(final, results, writes, signature.stays)
+        self._final = final
+        del self._split, self._trace
+        self._obstacles = split.obstacles
+
+    # Planning
+
+    def _copy_trace(self, sizes: list[int]) -> dict[Node, Node]:
+        trace, split = self._trace, self._split
+        shared, twins = split.shared, {}
+        for node in (*trace.signature.arrays, *trace.signature.scalars):
+            twin = twins[node] = shared.fresh(node.kind, None, (), node.dtype, resolved(node.layout, sizes))
+            is_small = twin.layout.size * node.dtype.itemsize <= _LARGEST_SETTING
+            if node not in trace.constants and not (node in trace.settings and is_small):
+                split.free.add(twin)
+
+        def twin_of(node: Node) -> Node:
+            if node in trace.columns and node not in twins:
+                twins[node] = split.column(*trace.columns[node], node.dtype, node.shape[1:])
+            elif node not in twins:
+                attr = resolve(node.attr, sizes) if type(node.attr) is Size else node.attr
+                twins[node] = shared.add(node.kind, attr, (), node.dtype, node.layout)
+            return twins[node]
+
+        for segment in trace.segments:
+            given = set(segment.inputs)
+            for node in segment.nodes:
+                if node not in given and node.kind not in LEAVES:
+                    shared.source = node.source
+                    operands = [twin_of(operand) for operand in node.operands]
+                    region = node.region and resolved(node.region, sizes)
+                    layout = resolved(node.layout, sizes)
+                    twins[node] = split.add(node.kind, node.attr, operands, node.dtype, layout, region)
+        for result in trace.signature.results:
+            twin_of(result.node)
+        return twins
+
+    def _ends(self, twins: dict[Node, Node], sizes: list[int]) -> tuple[list[Result], list[Node], list[Node]]:
+        """The results, the writes to the caller's arrays, and what may raise."""
+        trace, split, shared = self._trace, self._split, self._split.shared
+        nodes = [node for segment in trace.segments for node in segment.nodes]
+        effects = list(dict.fromkeys(twins[node] for node in nodes if node.raises))
+        results = []
+        for node, layout, dtype, as_scalar in trace.signature.results:
+            whole = shared.copy(split.collected(twins[node], is_kept=False), twins[node].layout)
+            results.append(Result(whole, resolved(layout, sizes), dtype, as_scalar))
+        homes = {node: node for node in trace.signature.written or ()}  # by the latest value of each array
+        for node in nodes:
+            if node.kind in WRITES and node.operands[0] in homes:
+                homes[node] = homes.pop(node.operands[0])
+        news = [(twins[home], split.collected(twins[node], is_kept=False)) for node, home in homes.items()]
+        copies = [(old, shared.copy(new, old.layout)) for old, new in news]  # before any write lands
+        writes = [shared.fresh("update", None, pair, pair[0].dtype, pair[0].layout, pair[0].layout) for pair in copies]
+        return results, writes, effects
+
+    def _arrange(self, final: _Stage) -> tuple[list[_Stage], list[_Stage]]:
+        """The stages that need no parameters, and the others."""
+        split = self._split
+        sums = {each.node: each for each in split.sums}
+
+        def order(node: Node) -> tuple[bool, int, int]:
+            return node in split.free, split.levels[node], sums[node].dataset
+
+        needed = sorted(split.sums_behind(final.wanted), key=order)
+        first: list[_Stage] = []
+        later: list[_Stage] = []
+        for (is_free, _), level in itertools.groupby(needed, lambda node: order(node)[:2]):
+            groups = itertools.groupby(level, order)
+            passes = [Pass(split, [sums[node] for node in group], is_free) for _, group in groups]
+            (later if is_free else first).append(_Stage([n for each in passes for n in each.needs], passes))
+        ahead = [node for stage in later for each in stage.passes for node in each.needs_first]
+        wanted = [node for stage in (*later, final) for node in stage.wanted]
+        return [*first, _Stage([*ahead, *self._heavy_settings(wanted)])], later
+
+    def _heavy_settings(self, wanted: list[Node]) -> list[Node]:
+        """The last nodes that need no parameter and take long, such as the median of a column."""
+        split, heavy, light = self._split, set(), set()
+        nodes = split.shared.cone(wanted)
+        for node in nodes:
+            if node in split.levels and node not in split.free and not node.raises:
+                light.add(node)
+                sizes = (operand.layout.size for operand in node.operands)
+                is_long = node.kind in ("opaque", "reduce", "scan", "scatter") and max(sizes) >= _HEAVY
+                if is_long or not heavy.isdisjoint(node.operands):
+                    heavy.add(node)
+        used = (operand for node in nodes if node not in light for operand in node.operands)
+        return [node for node in dict.fromkeys((*used, *wanted)) if node in heavy]
+
+    def _share_out(self, final: _Stage) -> set[Any]:
+        """Give each node to the first stage that needs it. Return what a first call leaves for the others."""
+        stages, made = [*self._first, *self._stages, final], set[Node]()
+        for stage in stages:
+            stage.nodes = self._split.shared.cone(stage.wanted, made)
+            made.update(node for node in stage.nodes if node.kind not in ("view", "empty"))
+            made.update(stage.wanted)
+        used: set[Node] = set()
+        carried: set[Any] = set()
+        for stage in reversed(stages):
+            if stage is self._first[-1]:
+                carried = {*used, *self.passes}.difference(self._arguments)
+            used.update(stage.wanted)
+            stage.outputs = [node for node in stage.nodes if node in used]
+            own = set(stage.nodes)
+            used.update(operand for node in stage.nodes for operand in node.operands)
+            used -= own
+        return carried
+
+    def _link(self, stage: _Stage, results: list[Result], writes: list[Node], stays: bool) -> None:
+        if not stage.nodes:
+            return
+        stage.segments, twins = segments_of(stage.nodes, stage.outputs, LONGEST_STRETCH, writes)
+        made = set(twins.values()) | {node for segment in stage.segments for node in segment.outputs}
+        arrays = [node for segment in stage.segments for node in segment.inputs if node not in made]
+        if writes:  # the call then checks that nothing overlaps what it writes
+            arrays += self._arguments[: len(self._expected)]
+        scalars = [node for segment in stage.segments for node in segment.scalars if node.attr is None]
+        arrays, scalars = list(dict.fromkeys(arrays)), list(dict.fromkeys(scalars))
+        results = [result._replace(node=twins[result.node]) for result in results]
+        written = {write.operands[0] for write in writes} or None
+        signature = Signature(arrays, scalars, results, written, self._resident, stays)
+        stage.arguments, stage.call = arrays + scalars, call_of(stage.segments, signature, self._trace.device)
+
+    # Running
+
+    def call(self, *arguments: Any) -> Any:
+        count = len(arguments) - len(self._arguments)
+        datasets, given = arguments[:count], arguments[count:]
+        for array, expected in zip(given, self._expected):
+            if type(array) not in _MEMORY or (array.shape, array.strides, array.dtype) != expected:
+                return MISS
+        for number, dataset in enumerate(datasets):
+            dataset.check_usable(self._obstacles.get(number))
+        values = dict(zip(self._arguments, given))
+        values.update(self._ready(values, datasets))
+        for stage in self._stages:
+            stage.run(values, datasets)
+        final = self._final
+        return final.call(*[values[node] for node in final.arguments]) if final.call else ()
+
+    def _ready(self, arguments: Values, datasets: Sequence[PreparedDataset]) -> Values:
+        """What needs no parameter. It is kept with the first dataset."""
+        settings = [arguments[node] for node in self._settings]
+        bits = marshal.dumps([x.tobytes() if type(x) is np.ndarray else x for x in settings], 2)
+        key = (self, bits, *[dataset.token for dataset in datasets[1:]])
+        ready = datasets[0].memory.get(key)
+        if ready is None:
+            values = dict(arguments)
+            for each in self.passes:
+                values.update(each.constants)
+            for stage in self._first:
+                stage.run(values, datasets)
+            for each in self.passes:
+                each.make_ready(values, datasets[each.dataset].holder)
+            ready = {node: value for node, value in values.items() if node in self._carried}
+            datasets[0].remember(key, ready)
+        return ready
+
+    def shared_segments(self) -> Iterator[Segment]:
+        for stage in (*self._stages, self._final):
+            yield from stage.segments
+
+    def obstacle(self, dataset: int) -> str | None:
+        return self._obstacles.get(dataset)
+
+
+_MEMORY = (np.ndarray, Resident)

@@ -1,0 +1,147 @@
+"""Shards: runs of rows that can be read again and again. No block of a sum crosses from one into the next.
+
+How a source is cut depends on the source alone, never on the memory or the workers.
+"""
+
+from __future__ import annotations
+
+import abc
+import math
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.datasets import columns
+from numfuse.datasets.columns import Batch, Unusable
+from numfuse.datasets.errors import missing_column
+
+_SHARD_ROWS = 1 << 18
+_SHARD_BYTES = 64 << 20
+
+
+class Shard(abc.ABC):
+    label: str  # for messages
+
+    @abc.abstractmethod
+    def names(self) -> list[Any]: ...
+
+    @abc.abstractmethod
+    def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
+        """At least one batch, each of about `rows` rows or fewer."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Raise if its rows may have changed."""
+
+
+class Arrays(Shard):
+    def __init__(self, batch: Batch, label: str) -> None:
+        self.batch, self.label = batch, label
+
+    def names(self) -> list[Any]:
+        return list(self.batch)
+
+    def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
+        return columns.cut({name: self.batch[name] for name in names}, rows)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(values.nbytes for values in self.batch.values() if not isinstance(values, Unusable))
+
+    def copy(self) -> Arrays:
+        return Arrays({k: x if isinstance(x, Unusable) else x.copy() for k, x in self.batch.items()}, self.label)
+
+
+class Spill:
+    """A temporary file for rows that came in memory, but have to be streamed."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(prefix="numfuse-")  # noqa: SIM115
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def write(self, array: Any) -> int:
+        start = self._file.tell()
+        for piece in np.array_split(array, array.nbytes // (1 << 20) + 1):
+            self._file.write(piece.tobytes())
+        return start
+
+    def read(self, array: Any, offset: int) -> Any:
+        with self._lock:
+            self._file.seek(offset)
+            self._file.readinto(array.reshape(-1).view(np.uint8))
+        return array
+
+
+class Spilled(Shard):
+    def __init__(self, shard: Arrays, spill: Spill) -> None:
+        self.label, self._spill, self._length = shard.label, spill, columns.length_of(shard.batch)
+        self._columns = {
+            name: x if isinstance(x, Unusable) else [x.dtype, x.shape[1:], spill.write(x)]
+            for name, x in shard.batch.items()
+        }
+
+    def names(self) -> list[Any]:
+        return list(self._columns)
+
+    def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
+        for start in range(0, max(self._length, 1), rows):
+            yield {name: self._read(name, start, min(rows, self._length - start)) for name in names}
+
+    def _read(self, name: Any, start: int, rows: int) -> Any:
+        column = self._columns[name]
+        if isinstance(column, Unusable):
+            return column
+        dtype, shape, offset = column
+        array = np.empty((rows, *shape), dtype)
+        return self._spill.read(array, offset + start * math.prod(shape) * dtype.itemsize)
+
+
+def chosen(names: Sequence[Any], wanted: Sequence[Any] | None, where: str) -> list[Any]:
+    for name in wanted or ():
+        if name not in names:
+            raise missing_column(name, names, where)
+    found = list(names if wanted is None else wanted)
+    if repeated := [name for name in found if names.count(name) > 1]:
+        raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename one, or use columns=.")
+    return found
+
+
+def table_shard(source: Any, wanted: Sequence[Any] | None, label: str = "the source") -> Arrays:
+    """The columns of a table in memory, as views where that is possible."""
+    package = type(source).__module__.partition(".")[0]
+    if isinstance(source, np.ndarray) and source.dtype.names:
+        source = {name: source[name] for name in source.dtype.names}
+    if isinstance(source, Mapping):
+        names, convert = list(source), columns.from_numpy
+    elif hasattr(source, "iloc") and hasattr(source, "columns"):
+        names, convert = list(source.columns), columns.from_pandas
+    elif hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
+        import pyarrow as pa
+
+        if package == "polars":  # whose conversion copies, so only what is wanted
+            source = source[chosen(source.columns, wanted, label)]
+        source = pa.table(source)
+        names, convert = source.column_names, columns.from_arrow
+    else:
+        raise TypeError(
+            f"prepare: the source is a {type(source).__name__}. It takes a dict of arrays, a structured array, a "
+            "pandas, Polars or Arrow table, a Dask DataFrame with client=, or paths of files."
+        )
+    batch = {name: convert(source[name]) for name in chosen(names, wanted, label)}
+    columns.require_equal_lengths({k: len(x) for k, x in batch.items() if not isinstance(x, Unusable)}, label)
+    return Arrays(batch, label)
+
+
+def divided(shard: Arrays) -> list[Arrays]:
+    row_bytes = shard.nbytes // max(columns.length_of(shard.batch), 1)
+    rows = min(_SHARD_ROWS, power_of_two(_SHARD_BYTES // max(row_bytes, 1)))
+    return [Arrays(batch, shard.label) for batch in columns.cut(shard.batch, rows)]
+
+
+def power_of_two(limit: int) -> int:
+    """The largest that is within `limit`, or 1."""
+    return 1 << max(limit.bit_length() - 1, 0)

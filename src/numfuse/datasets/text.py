@@ -1,0 +1,2 @@
+from numfuse.datasets.files import File
+class Csv(File): pass

@@ -1,0 +1,137 @@
+"""How datasets join a trace. It is guarded by their columns and lengths, so it serves any like them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.datasets.parts import block_rows
+from numfuse.datasets.plans import Plan, Trace
+from numfuse.graph.layout import Layout, dense, is_contiguous
+from numfuse.graph.listing import Segment
+from numfuse.graph.nodes import Node
+from numfuse.programs import Signature
+from numfuse.tracing.guests import Account
+from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.tracer import Tracer
+
+if TYPE_CHECKING:
+    from numfuse.datasets.dataset import PreparedDataset
+
+_VARIABLE = re.compile(r"\b(?:v\d+(?:_\d+)?|args|kwargs)\b")
+
+
+class Columns(dict[Any, Array]):
+    """What a traced function gets in place of a dataset."""
+
+    def __init__(self, tracer: Tracer, dataset: PreparedDataset, path: str) -> None:
+        self._tracer, self._dataset, self._path = tracer, dataset, path
+
+    def __missing__(self, name: Any) -> NoReturn:
+        raise self._dataset.column_error(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "stats":
+            getattr(self._dataset, name)
+            self._tracer.restart(f"it uses the {name} of a prepared dataset")
+        path = self._tracer.script.attribute(self._path, "stats")
+        return Proxy(self._tracer, self._dataset.stats, path)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a prepared dataset cannot be changed")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+class DatasetPlanner:
+    def __init__(self, tracer: Tracer) -> None:
+        self.arguments: list[str] = []
+        self._tracer = tracer
+        self._datasets: list[PreparedDataset] = []
+        self._columns: dict[Node, tuple[int, Any]] = {}
+        tracer.explaining = True  # nodes then know their lines, which an error about streaming names
+
+    def adopt(self, dataset: PreparedDataset, path: str) -> Columns:
+        tracer, length = self._tracer, dataset.length
+        tracer.script.require(f"{path}.form == {tracer.script.constant(dataset.form)}")
+        arrays = {}
+        for name, (dtype, shape) in dataset.schema.items():
+            layout = dense((length, *shape), dtype.itemsize)
+            if 0 in layout.shape:
+                node = Node("empty", None, (), dtype, Layout(layout.shape, (0,) * len(layout.shape)))
+                tracer.nodes.append(node)
+            else:
+                node = Node("input", None, (), dtype, layout)
+                self._columns[node] = (len(self._datasets), name)
+            arrays[name] = Array(tracer, Cell(node), node.layout, dtype, writeable=False)
+        self.arguments.append(path)
+        self._datasets.append(dataset)
+        columns = Columns(tracer, dataset, path)
+        dict.update(columns, arrays)
+        return columns
+
+    def link(self, segments: Sequence[Segment], signature: Signature) -> Trace:
+        tracer = self._tracer
+        for dataset in self._datasets if tracer.home or tracer.is_placed else ():
+            if dataset.holder.local_device is not tracer.device:
+                raise ValueError(
+                    f"the function runs on the device {tracer.device or 'cpu'}, but its dataset is prepared for "
+                    f"{dataset.stats.device}. Pass NumPy arrays and leave out `device`, or prepare it there."
+                )
+        for node in signature.written or ():
+            is_dense = any(is_contiguous(node.layout, node.dtype.itemsize, order) for order in (False, True))
+            if not is_dense or node.layout.offset != 0:
+                tracer.restart("it takes a dataset, and writes to an array that is not contiguous")
+        parameters = _from_arguments(tracer.script.lines)
+        settings = {node for node in signature.scalars if node.attr.name not in parameters}
+        settings.update(
+            node for path, _, node in tracer.arrays if path not in parameters and type(node.attr) is np.ndarray
+        )
+        settings.difference_update(signature.written or ())
+        lengths = [dataset.length for dataset in self._datasets]
+        constants = set(tracer.constants)
+        self._trace = Trace(segments, signature, tracer.device, lengths, self._columns, settings, constants)
+        return self._trace
+
+    def account(self) -> Account:
+        plan = Plan(self._trace, self._tracer.tape.values)
+        device = self._datasets[0].holder.local_device
+        segments = list(plan.shared_segments()) if device is self._tracer.device else []
+        for each in plan.passes:
+            if each.is_free and not each.collapse:
+                length = min(block_rows(each.recipe, each.terms, device), each.length)
+                segments += each.recipe.graph(length)[0]
+        return Account(segments, device, list(self._notes(plan)))
+
+    def _notes(self, plan: Plan) -> Iterator[str]:
+        for number, dataset in enumerate(self._datasets):
+            name = "the dataset" if len(self._datasets) == 1 else f"dataset {number + 1}"
+            if obstacle := plan.obstacle(number):
+                yield f"{name} has to be resident, for {obstacle}"
+            for each in plan.passes:
+                if each.dataset == number:
+                    size = each.recipe.term_bytes * each.length
+                    yield from each.describe(name, dataset.holder.could_keep(size))
+
+    def give_up(self, reason: str, error: BaseException | None) -> None:
+        """Record mode reads whole columns. If they are not resident, that raises, and has to say why."""
+        is_users_error = isinstance(error, Exception) and reason.startswith("it raises")
+        for path, dataset in zip(self.arguments, self._datasets):
+            if is_users_error and error and not dataset.holder.is_whole:
+                raise error from None
+            script = self._tracer.script
+            script.require(f"{path}.note_recording({script.constant(reason)})")
+
+
+def _from_arguments(lines: Sequence[str]) -> set[str]:
+    """The variables of a trace's script that depend on the call's arguments."""
+    found = {"args", "kwargs"}
+    for line in lines:
+        targets, _, expression = line.partition(" = ")
+        if not found.isdisjoint(_VARIABLE.findall(expression)):
+            found.update(_VARIABLE.findall(targets))
+    return found
