@@ -48,9 +48,7 @@ def in_numfuse(norm, shape, axis, fused):
         return y, pull(cotangent)[: 4 if fused else 3]
 
     arrays = inputs(shape, axis)
-    return warm_seconds(nf.jit(forward), *arrays[:4]), warm_seconds(nf.jit(both), *arrays) if hasattr(
-        nf, "vjp"
-    ) else 1
+    return warm_seconds(nf.jit(forward), *arrays[:4]), warm_seconds(nf.jit(both), *arrays)
 
 
 def in_torch(compiled, norm, shape, axis, fused):
@@ -89,12 +87,13 @@ def floor(norm, shape, axis, fused):
 
     x, _, _, residual, cotangent = inputs(shape, axis)
     if fused:
-        return warm_seconds(nf.jit(lambda x, r: x + r), x, residual), warm_seconds(
-            nf.jit(lambda x, r, g: (x + r, x + g, r + g)), x, residual, cotangent
-        )
-    return warm_seconds(nf.jit(lambda x: x + 1), x), warm_seconds(
-        nf.jit(lambda x, g: (x + 1, x + g)), x, cotangent
-    )
+        calls = [
+            (lambda x, r: x + r, x, residual),
+            (lambda x, r, g: (x + r, x + g, r + g), x, residual, cotangent),
+        ]
+    else:
+        calls = [(lambda x: x + 1, x), (lambda x, g: (x + 1, x + g), x, cotangent)]
+    return [warm_seconds(nf.jit(function), *arrays) for function, *arrays in calls]
 
 
 ENGINES = {

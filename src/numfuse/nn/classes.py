@@ -6,8 +6,8 @@ import numpy as np
 
 from numfuse.arrays.intrinsics import ensure
 from numfuse.nn.options import Tensor, axis_of, floats, working
-from numfuse.nn.statistics import stop_gradient
 from numfuse.tracing.jit import jit
+from numfuse.tracing.transforms import stop_gradient
 
 
 def _shifted(name: str, x: Tensor, axis: int) -> Tensor:

@@ -18,8 +18,9 @@ from numfuse.nn.options import (
     position_axes,
     working,
 )
-from numfuse.nn.statistics import Statistics, pooled, standardised, statistics, stop_gradient
+from numfuse.nn.statistics import Statistics, pooled, standardised, statistics
 from numfuse.tracing.jit import jit
+from numfuse.tracing.transforms import stop_gradient
 
 Algo = NormAlgo | int | str | None
 

@@ -7,12 +7,9 @@ import numpy as np
 
 from numfuse.arrays.intrinsics import operation
 from numfuse.nn.options import NormAlgo, Tensor
+from numfuse.tracing.transforms import stop_gradient
 
 _HUGE = 2.0**400  # beyond this, squares of float64 may overflow
-
-
-def stop_gradient(x: Tensor) -> Tensor:
-    return x
 
 
 class Statistics(NamedTuple):

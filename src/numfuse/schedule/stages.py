@@ -47,7 +47,7 @@ class _Stages:
     def __init__(self, graph: Graph, placement: Placement, exprs: Exprs) -> None:
         self.placement = placement
         self.exprs = exprs
-        # All the inputs from the start, since a check must also hold back writes to those first used after it.
+        # Every input from the start, since a check also holds back writes to those first used after it.
         self.buffers = {
             n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind("input")
         }
