@@ -7,6 +7,7 @@ import numfuse.arrays  # noqa: F401  (registers the lazy forms)
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import asarray
 from numfuse.arrays.memory import empty_cache, memcpy, memory_stats, synchronize
+from numfuse.autodiff.journal import TransformError
 from numfuse.backends.cpu.device import get_num_threads, set_num_threads
 from numfuse.backends.gpu.discovery import devices
 from numfuse.backends.gpu.errors import DeviceError
@@ -15,6 +16,17 @@ from numfuse.errors import StrictError
 from numfuse.schedule.gpu_limits import CooperativeMatrixLayout
 from numfuse.tracing.explain import Report, explain
 from numfuse.tracing.jit import Jitted, jit
+from numfuse.tracing.transforms import (
+    custom_vjp,
+    grad,
+    hessian,
+    jacobian,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 if TYPE_CHECKING:
     from numfuse import nn, random
@@ -52,18 +64,28 @@ __all__ = [
     "Report",
     "StreamingError",
     "StrictError",
+    "TransformError",
     "asarray",
+    "custom_vjp",
     "devices",
     "empty_cache",
     "explain",
     "get_num_threads",
+    "grad",
+    "hessian",
+    "jacobian",
     "jit",
+    "jvp",
     "memcpy",
     "memory_stats",
     "nn",
     "prepare",
     "random",
     "set_num_threads",
+    "stop_gradient",
     "synchronize",
     "track_transfers",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]

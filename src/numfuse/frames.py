@@ -34,7 +34,11 @@ def user_frames(outermost: FrameType | None = None) -> Iterator[FrameType]:
 
 
 def user_source() -> Source:
-    return next((Source(frame.f_code.co_filename, frame.f_lineno) for frame in user_frames()), NOWHERE)
+    """The innermost line of the user's. Library code runs through the hooks only to be differentiated."""
+    for frame in user_frames():
+        if not frame.f_globals.get("__name__", "").startswith(("numpy.", "scipy.")):
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+    return NOWHERE
 
 
 def call_as_user(

@@ -34,6 +34,7 @@ class Recorder:
     is_hidden = True
     device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     selects = True  # whether `a[mask]` may stay unpacked
+    journal: Any = None  # of the transformations, such as `grad`, that have run in it
     literals: Container[int] = ()  # the ids of numbers that are written in the user's code
 
     def __init__(self) -> None:
@@ -146,6 +147,13 @@ class Recorder:
         for call, offender, sizes in checks:
             if found := self.handed_out(offender):
                 call.function(found, *sizes, *call.options)
+
+    def cut(self) -> None:
+        """End the stretch of nodes that are planned together."""
+        self.flush()
+
+    def run_checks(self) -> None:
+        self.flush()
 
     def run(self, segment: Segment) -> list[Any]:
         return run_segment(segment, [node.attr for node in segment.inputs], self.device)

@@ -15,6 +15,7 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Recorder
 from numfuse.arrays.symbols import Symbol
+from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.residents import offset_of
 from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
@@ -32,7 +33,7 @@ MOST_ITEMS = 4096  # in a container whose items are each guarded
 _SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED if dtype.kind != "b")})
 _IMMUTABLE = (np.dtype, np.bool_, np.str_)
 _LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
-_LASTING += (types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
+_LASTING += (Transformation, types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
 INDEX_TRICKS = (*INDEX_BUILDERS, type(np.s_))
 # The methods that every named tuple has.
 _OF_NAMED_TUPLES = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")

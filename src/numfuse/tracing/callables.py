@@ -34,6 +34,10 @@ class Inlined:
         """Whether its work may become part of that recorder's."""
         raise NotImplementedError
 
+    def called_from(self, recording: Any) -> Any:
+        """What a recording calls in its place, if it does not join."""
+        return self
+
 
 def _members(module: ModuleType, names: str = "") -> set[Any]:
     public = (name for name in dir(module) if not name.startswith("_"))

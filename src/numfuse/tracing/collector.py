@@ -48,6 +48,8 @@ class Collector(Recorder):
         self.stretches: list[tuple[Listing, list[Source], list[Any]]] = []  # when explaining
         self._has_run = False
 
+    errors_matter = staticmethod(callables.errors_matter)
+
     @property
     def is_wasted(self) -> bool:
         """Whether plain NumPy would have been quicker, and have given the same bits."""
@@ -96,7 +98,7 @@ class Collector(Recorder):
         self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Run the lazy form, and then whatever cannot wait."""
-        if self.explaining:
+        if self.explaining or self.journal:
             self.source = user_source()
         result = Recorder.enter(self, function, form, args, kwargs)
         if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
@@ -168,17 +170,20 @@ class Collector(Recorder):
         if self.explaining:
             self.breaks[user_source(), reason] = None
 
+    def expect_foreign_code(self) -> None:
+        self.flush()
+
     def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run code that may do anything, with no work pending and no lazy array in its sight."""
         if self.plain:
             return self._plainly(function, args, kwargs)
-        self.flush()
+        self.expect_foreign_code()
         self.ledger.charge_call()
         self.plain = True
         try:
             return self._plainly(function, args, kwargs)
         finally:
-            self.plain = callables.errors_matter()
+            self.plain = self.errors_matter()
 
     def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.has_lazy_arrays:

@@ -27,7 +27,8 @@ from numfuse.schedule.plan import Launch
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import errors_matter
-from numfuse.tracing.jit import Jitted, jit
+from numfuse.tracing.jit import Compiled, Jitted, jit
+from numfuse.tracing.transforms import Transformed
 
 _MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
 
@@ -102,10 +103,12 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
     A function that is not replayed has to be run, on copies of the arguments, so its other effects do happen.
     """
-    if isinstance(getattr(function, "__func__", None), Jitted):
+    if isinstance(getattr(function, "__func__", None), Compiled):
         function, args = function.__func__, (function.__self__, *args)
+    if isinstance(function, Transformed):
+        function, args = function.jitted, (function.function, *args)
     jitted = function if isinstance(function, Jitted) else jit(function)
-    if errors_matter():
+    if errors_matter() and jitted.can_run_plainly:
         return Report("numpy", "np.errstate asks for floating-point errors", [], [], [], [])
     return jitted.counted(_explain, jitted, args, kwargs)
 

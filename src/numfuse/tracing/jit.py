@@ -36,11 +36,29 @@ class CacheInfo(NamedTuple):
     traces: int  # that are kept now
 
 
-class Jitted(Inlined, Generic[P, R]):
+class Compiled(Inlined):
+    """A function that compiles itself."""
+
+    __slots__ = ()
+    strict: bool
+    device: str | None
+
+    def with_options(self, strict: bool, device: str | None) -> Compiled:
+        raise NotImplementedError
+
+    def can_join(self, recorder: Any) -> bool:
+        return self.device is None or find_device(self.device) is recorder.device
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)  # type: ignore[arg-type]
+
+
+class Jitted(Compiled, Generic[P, R]):
     """A function that runs as fused kernels. See `jit`."""
 
     # `__call__` is a slot, so that a call goes straight to the generated code of the latest trace.
     __slots__ = ("__call__", "__dict__", "__weakref__")
+    can_run_plainly = True
     __call__: Callable[P, R]
     __wrapped__: Callable[P, R]
 
@@ -48,14 +66,14 @@ class Jitted(Inlined, Generic[P, R]):
         functools.update_wrapper(self, function, updated=())
         self.strict = strict
         self.device = device  # by name: it is opened by the first call, so a module imports without it
-        self._package = package_of(getattr(function, "__func__", None) or getattr(function, "func", function))
+        self.package = package_of(getattr(function, "__func__", None) or getattr(function, "func", function))
         self._replays: list[Replay] = []  # the latest first
         self._too_small: Cache[float] = Cache(256)  # with the seconds that such a call took
         self._compiles = 0
         self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
 
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+    def with_options(self, strict: bool, device: str | None) -> Jitted[P, R]:
+        return Jitted(self.__wrapped__, strict, device)
 
     def __reduce__(self) -> Any:
         """By name if its module has it under that name, as for any function, and otherwise by its parts."""
@@ -71,9 +89,6 @@ class Jitted(Inlined, Generic[P, R]):
     def cache_info(self) -> CacheInfo:
         return CacheInfo(self._compiles, sum(len(replay.variants) for replay in self._replays))
 
-    def can_join(self, recorder: Any) -> bool:
-        return self.device is None or find_device(self.device) is recorder.device
-
     def counted(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function`, and put down to this one what it compiles."""
         before = tally.compiles
@@ -86,7 +101,7 @@ class Jitted(Inlined, Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
     ) -> tuple[Draft, Tracer]:
         self._check_devices(args, kwargs)
-        tracer = Tracer(self._package, self.strict, explaining)
+        tracer = Tracer(self.package, self.strict, explaining)
         tracer.device, tracer.is_placed = find_device(self.device), self.device is not None
         try:
             return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
@@ -99,8 +114,8 @@ class Jitted(Inlined, Generic[P, R]):
     def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
         """A recording for a call that uses the `nf.Array`s of `home`, or none."""
         if home:
-            return ResidentRecording(home, self._package, self.strict, explaining)
-        recording = Recording(self._package, self.strict, explaining)
+            return ResidentRecording(home, self.package, self.strict, explaining)
+        recording = Recording(self.package, self.strict, explaining)
         if device := find_device(self.device):  # it was asked for, so nothing is too small for it
             recording.device, recording.small = device, 0
         return recording
@@ -111,7 +126,7 @@ class Jitted(Inlined, Generic[P, R]):
             require_one_device(name_of(self.__wrapped__), device.name, (args, kwargs))
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if errors_matter():
+        if errors_matter() and self.can_run_plainly:
             if self.strict:
                 raise StrictError("np.errstate asks for floating-point errors, which only NumPy detects")
             return self._on_host(find_owner((args, kwargs)), args, kwargs)
@@ -184,8 +199,8 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
         return functools.partial(jit, device=device, strict=strict)
     if not callable(function):
         raise TypeError(f"jit takes a function, not a {type(function).__name__}")
-    if isinstance(function, Jitted):
-        return Jitted(function.__wrapped__, strict, device or function.device)
+    if isinstance(function, Compiled):
+        return function.with_options(strict, device or function.device)
     return Jitted(function, strict, device)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method
 from numfuse.nested import PLAIN, are_scalars
-from numfuse.tracing.callables import contents_of
+from numfuse.tracing.callables import Inlined, contents_of
 
 _LONG = 32  # items in a container that is worth remembering
 _VIEWS = (type({}.values()), type({}.items()))
@@ -37,6 +37,14 @@ def array_attribute(array: Array, name: str) -> Any:
     if callable(getattr(real_type(array), name)):
         return lambda *args, **kwargs: array.owner.call(Method(name), (array, *args), kwargs)
     return array.owner.call(Attribute(name), (array,), {})
+
+
+def state_of(instance: Any) -> dict[str, Any]:
+    """The attributes that are stored in an object."""
+    kind = type(instance)
+    slots = [name for name in dir(kind) if type(getattr(kind, name, None)) is types.MemberDescriptorType]
+    filled = [name for name in slots if hasattr(instance, name) and name != "__dict__"]
+    return {name: getattr(instance, name) for name in (*getattr(instance, "__dict__", ()), *filled)}
 
 
 class Realizer:
@@ -64,7 +72,9 @@ class Realizer:
             parts = (value.func, value.args, value.keywords)
             real = self(parts, seen)
             return value if real is parts else functools.partial(real[0], *real[1], **real[2])
-        if kind in _VIEWS:
+        if isinstance(value, Inlined):
+            self(value.__wrapped__, seen)
+        elif kind in _VIEWS:
             self(gc.get_referents(value), seen)
         elif kind in (list, dict, types.FunctionType) and id(value) not in (seen or ()):
             seen = set() if seen is None else seen

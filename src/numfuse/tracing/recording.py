@@ -18,6 +18,7 @@ from numfuse.arrays.array import NO_KEYWORDS, Array, Selection
 from numfuse.arrays.forms import Method, form_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
+from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
 from numfuse.tracing import callables
 from numfuse.tracing.budget import TINY_LOOP
@@ -25,7 +26,7 @@ from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
 from numfuse.tracing.collector import SCALARS, STORES, Collector
 from numfuse.tracing.instrument import Hooks, replace_locals
 from numfuse.tracing.lazy_values import array_attribute, real_type
-from numfuse.tracing.substitutes import SHARED
+from numfuse.tracing.substitutes import Substitutes
 
 _ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
@@ -78,11 +79,13 @@ class Recording(Collector):
             return self.call(Method(function.__name__), (function.__self__, *args), kwargs)
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
-        substitute = _SUBSTITUTES.get(id(function))
+        substitute = _SUBSTITUTES.find(function)
         if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
             return result
         if kind is types.FunctionType:
             return self._invoke_python(function, args, kwargs)
+        if kind is Transformation:
+            return function(*args, **kwargs)
         if isinstance(function, Inlined):
             return self._invoke_jitted(function, args, kwargs)
         if callables.is_transparent(function) and not (
@@ -114,10 +117,10 @@ class Recording(Collector):
             self.resume(self._unhooked)
 
     def _invoke_jitted(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function.can_join(self) and (self.explaining or self.strict or self.nodes):
+        if function.can_join(self) and (self.explaining or self.strict or self.nodes or self.journal):
             self.ledger.exact = False  # by itself it would compile its small operations too
             return self.invoke(function.__wrapped__, args, kwargs)
-        return self._foreign(function, args, kwargs)  # by itself it may be replayed
+        return self._foreign(function.called_from(self), args, kwargs)  # by itself it may be replayed
 
     def _users_method(self, owner: Any, name: str) -> Any:
         method = class_attribute(type(owner), name)
@@ -191,6 +194,10 @@ class Recording(Collector):
 
     type_of = staticmethod(real_type)
 
+    def unwrapped(self, value: Any) -> Any:
+        """A trace has stand-ins for outside containers. Record mode has the containers themselves."""
+        return value
+
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Array):
             if owner.owner.is_hidden and (self.plain or owner.twin is not None):
@@ -203,8 +210,8 @@ class Recording(Collector):
         if type(rule) is property and callables.is_users(rule.fget, self.package) and not has_fallback:
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
         is_computed = has_fallback or (hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY)
-        if is_computed and self.nodes and callables.package_of(kind) not in _HARMLESS_PACKAGES:
-            self.flush()
+        if is_computed and callables.package_of(kind) not in _HARMLESS_PACKAGES:
+            self.expect_foreign_code()
         return getattr(owner, name)
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -255,7 +262,7 @@ class Recording(Collector):
     def resume(self, scope: int | None) -> bool:
         if scope is None or scope != self._unhooked:
             return False
-        self.plain, self._unhooked = callables.errors_matter(), None
+        self.plain, self._unhooked = self.errors_matter(), None
         return True
 
     def manage(self, manager: Any, name: str, *args: Any) -> Any:
@@ -263,9 +270,9 @@ class Recording(Collector):
         method = getattr(type(manager), name)
         if not isinstance(manager, np.errstate):
             return self._foreign(method, (manager, *args), NO_KEYWORDS)
-        mattered = callables.errors_matter()
+        mattered = self.errors_matter()
         result = method(manager, *args)
-        if mattered != callables.errors_matter() and self is _active.get() and self._unhooked is None:
+        if mattered != self.errors_matter() and self is _active.get() and self._unhooked is None:
             self.flush()
             self.plain = not mattered
         return result
@@ -283,8 +290,8 @@ class _Steps:
 
     def __next__(self) -> Any:
         recording = self._recording
-        if self._is_foreign and recording.nodes:
-            recording.flush()
+        if self._is_foreign and not recording.plain:
+            recording.expect_foreign_code()
         return recording.realized(next(self._iterator)) if recording.plain else next(self._iterator)
 
     def __getattr__(self, name: str) -> Any:
@@ -314,7 +321,7 @@ def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> No
     object.__setattr__(owner, name, recording.stored(value, owner))
 
 
-_SUBSTITUTES = SHARED.extended(
+_SUBSTITUTES = Substitutes().of(
     {
         isinstance: _is_instance,
         setattr: Recording.store_attribute,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import types
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
 from numfuse.programs import Program, Result, Signature, copies, link
 from numfuse.programs.linking import resolved
+from numfuse.tracing.lazy_values import state_of
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 
@@ -172,7 +172,7 @@ class _Template:
             items = ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
             return f"{{{items}}}"
         if type(value) is Proxy:
-            state = self._container(_state_of(value._real))
+            state = self._container(state_of(value._real))
             return f"{constant(_instance)}({constant(type(value._real))}, {state})"
         if type(value) not in (list, tuple) and not is_named_tuple(value):
             self.tracer.restart(f"it returns a {type(value).__name__}")
@@ -226,13 +226,6 @@ class _Template:
 
 def _came_writeable(tracer: Tracer, cell: Cell) -> bool:
     return next(array.writeable for _, array, _ in tracer.arrays if array.cell is cell)
-
-
-def _state_of(instance: Any) -> dict[str, Any]:
-    kind = type(instance)
-    slots = [name for name in dir(kind) if type(getattr(kind, name, None)) is types.MemberDescriptorType]
-    filled = [name for name in slots if hasattr(instance, name) and name != "__dict__"]
-    return {name: getattr(instance, name) for name in (*getattr(instance, "__dict__", ()), *filled)}
 
 
 def _instance(kind: Any, state: dict[str, Any]) -> Any:

@@ -36,8 +36,12 @@ class Substitutes(dict[int, Callable[..., Any]]):
 
         return register
 
-    def extended(self, more: dict[Any, Callable[..., Any]]) -> Substitutes:
-        return Substitutes(self | {id(original): substitute for original, substitute in more.items()})
+    def of(self, originals: dict[Any, Callable[..., Any]]) -> Substitutes:
+        self.update({id(original): substitute for original, substitute in originals.items()})
+        return self
+
+    def find(self, function: Any) -> Callable[..., Any] | None:
+        return self.get(id(function)) or SHARED.get(id(function))
 
 
 SHARED = Substitutes()

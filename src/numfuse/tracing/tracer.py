@@ -16,11 +16,12 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
 from numfuse.arrays.symbols import NUMBERS, Symbol, peek, pin
+from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import has_handlers, in_try, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.listing import list_segments
@@ -35,10 +36,11 @@ from numfuse.tracing.budget import Budget
 from numfuse.tracing.instrument import Hooks
 from numfuse.tracing.objects import ObjectTracer, Super
 from numfuse.tracing.proxies import Proxy
-from numfuse.tracing.substitutes import SHARED
+from numfuse.tracing.substitutes import Substitutes
 
 _SCRIPT_LINES = 2000  # beyond these, and one for each node, scalar arithmetic is pinned rather than repeated
 _MOST_EVALUATIONS = 64
+_TRANSFORMED_AT_ONCE = 200  # nodes before a loop is cut, which would store what the derivatives need
 _KEEP_THEIR_TYPE = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, float, int)
 
 
@@ -55,6 +57,7 @@ class Tracer(ObjectTracer):
         self._sizes: dict[str, Int] = {}
         self._values: dict[Node, Any] = {}
         self._cut_loop: Any = None
+        self._written_outside: list[Cell] = []  # by the latest operation, if there is a journal
         self._outermost = sys._getframe(1)
 
     def trace(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -100,10 +103,12 @@ class Tracer(ObjectTracer):
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
         if kind is types.FunctionType and callables.is_users(function, self.package):
             return self._run_hooked(function, args, kwargs)
+        if kind is Transformation:
+            return function(*args, **kwargs)
         is_ours = kind is types.FunctionType and callables.package_of(function) == "numfuse"
         if isinstance(function, Proxy) or (is_ours and id(function) not in self.paths):  # a stand-in's method
             return function(*args, **kwargs)
-        substitute = SUBSTITUTES.get(id(function))
+        substitute = SUBSTITUTES.find(function)
         if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
             return result
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
@@ -140,7 +145,7 @@ class Tracer(ObjectTracer):
         return self.evaluate(function, *args, **kwargs)
 
     def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.explaining:
+        if self.explaining or self.journal:
             self.source = user_source()
         if len(self.nodes) > LONGEST_STRETCH:
             self.cut()
@@ -150,7 +155,9 @@ class Tracer(ObjectTracer):
                 break
         result = super().enter(function, form, args, kwargs)
         if self.checks:
-            self._place_checks()
+            self.run_checks()
+        if self._written_outside and self.journal.scopes_of([self._written_outside.pop().value]):
+            self.restart("a transformed value is written into an outside array")
         return result
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
@@ -227,10 +234,14 @@ class Tracer(ObjectTracer):
 
     # The graph
 
-    def before_write(self, cell: Any) -> None:
-        self._place_checks()
+    def before_write(self, cell: Cell) -> None:
+        self.run_checks()
+        if self.journal:
+            if cell.fixed:
+                self._written_outside.append(cell)
+            self.journal.before_write(cell)
 
-    def _place_checks(self) -> None:
+    def run_checks(self) -> None:
         checks, self.checks = self.checks, []
         for call, offender, sizes in checks:
             self.add_step(
@@ -246,6 +257,9 @@ class Tracer(ObjectTracer):
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
         if reason := self._budget.spend_round():
             self.restart(reason)
+        scopes = self.journal.scopes if self.journal else ()
+        if scopes and not scopes[0].cuts and len(self.nodes) < _TRANSFORMED_AT_ONCE:
+            return
         if len(self.nodes) >= LOOP_STRETCH:
             self.cut()
             self._cut_loop = loop
@@ -254,6 +268,8 @@ class Tracer(ObjectTracer):
             self._cut_loop = None
 
     def cut(self) -> None:
+        if self.journal:
+            self.journal.end_stretch()
         if self.nodes:
             self.stretches.append(self.nodes)
             if reason := self._budget.spend(self.nodes):
@@ -269,6 +285,8 @@ class Tracer(ObjectTracer):
         """The values of an array that is made of constants alone, read-only."""
         if isinstance(array, Selection):
             return self._known(array.values, reason)[self._known(array.mask, reason)]
+        if self.journal and self.journal.scopes_of([array.cell.value]):
+            self.restart(reason)
         node, layout = _element_of(array)
         if node not in self._values:
             self._values[node] = node.attr if node in self.constants else self._compute(node, reason)
@@ -330,7 +348,7 @@ class _ErrorState:
         pass
 
 
-SUBSTITUTES = SHARED.extended(
+SUBSTITUTES = Substitutes().of(
     {
         isinstance: lambda tracer, value, kinds: issubclass(tracer.type_of(value), kinds),
         setattr: Tracer.store_attribute,

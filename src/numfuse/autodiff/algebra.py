@@ -1,0 +1,183 @@
+"""The backward rules of opaque nodes: matrix products, linear algebra, FFTs and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import xp
+from numfuse.arrays.opaque import by_numpy
+from numfuse.arrays.operands import as_typed
+from numfuse.arrays.primitives import iota
+from numfuse.arrays.shapes import expand_dims, narrow, stretch
+from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, summed, unbroadcast
+from numfuse.autodiff.journal import Step
+from numfuse.autodiff.movement import add_along
+from numfuse.graph.layout import broadcast_shapes
+from numfuse.graph.sizes import Int
+
+
+def backward_opaque(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    name, operand = step.attr.name, step.operands[0]
+    if name in _RULES:
+        _RULES[name](sums, step, cotangent)
+    elif name in _OF_ONE_MATRIX:
+        a, y, options = sums.journal.value(operand), sums.journal.value(step.node), dict(step.attr.options[1])
+        rule = _OF_ONE_MATRIX[name]
+        sums.add(operand, cotangent.mapped(lambda g: rule(stretch(g, y.dims), y, a, **options)))
+    else:
+        raise _no_derivative(step)
+
+
+def backward_packed(sums: Sums, step: Step, parts: dict[bool, Array]) -> None:
+    """For a function with two results. Either cotangent may be missing."""
+    name, operand = step.attr.name, step.operands[0]
+    if name not in _OF_PAIRS:
+        raise _no_derivative(step)
+    a, options = sums.journal.value(operand), dict(step.attr.options[1])
+    sums.add(operand, Cotangent(_OF_PAIRS[name](parts.get(True), parts.get(False), a, **options)))
+
+
+def _no_derivative(step: Step) -> Exception:
+    return step.refusal(
+        f"{step.attr.name} has no derivative. Give it one with nf.custom_vjp, or use nf.stop_gradient."
+    )
+
+
+def _matmul(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    (left, right), shape = step.operands, step.node.shape
+    g = stretch(cotangent.masked(), shape)
+
+    def other(operand: Any, axis: int) -> Array:
+        """Transposed. A row or column that meets no element of the mask may hold NaN, so it is cleared."""
+        values = sums.journal.value(operand)
+        if cotangent.mask is not None:
+            values = xp.where(summed(stretch(cotangent.mask, shape), (len(shape) + axis,)), values, 0)
+        return values.mT
+
+    for operand, multiply in ((left, lambda: g @ other(right, -2)), (right, lambda: other(left, -1) @ g)):
+        if sums.wants(operand):
+            result = multiply()  # type: ignore[no-untyped-call]
+            sums.add(operand, unbroadcast(Cotangent(result, None, cotangent.factor), result.dims, operand))
+
+
+def _solved(a: Array, b: Array) -> Array:
+    """The forward pass has shown that `a` is regular, so this is no effect, and is dropped if unused."""
+    shape = (*broadcast_shapes(a.dims[:-2], b.dims[:-2]), *b.dims[-2:])
+    return by_numpy(np.linalg.solve, [a, b], {}, [shape])
+
+
+def _solve(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    a, b = step.operands
+    g, x = stretch(cotangent.masked(), step.node.shape), sums.journal.value(step.node)
+    if is_vector := len(b.shape) == 1:
+        g, x = expand_dims(g, -1), expand_dims(x, -1)
+    adjoint = _solved(sums.journal.value(a).mT, g)
+    for operand, result in ((a, -(adjoint @ x.mT)), (b, adjoint[..., 0] if is_vector else adjoint)):
+        if sums.wants(operand):
+            sums.add(operand, unbroadcast(Cotangent(result, None, cotangent.factor), result.dims, operand))
+
+
+def _resized(x: Array, axis: int, length: Int) -> Array:
+    if length <= x.dims[axis]:
+        return narrow(x, axis, 0, length)
+    return xp.pad(x, [(0, length - x.dims[axis] if k == axis else 0) for k in range(x.ndim)])
+
+
+def _fft(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    """The matrix of a transform is symmetric, so it is its own transpose."""
+    (name, given, axis, norm), (operand,) = step.attr.options, step.operands
+    extent = operand.shape[axis]
+
+    def transposed(g: Array) -> Array:
+        g = stretch(g, step.node.shape)
+        if name == "rfft":
+            g = _resized(g, axis, extent if given is None else given)
+        result = getattr(xp.fft, name.replace("r", ""))(g, axis=axis, norm=norm)
+        if name == "irfft":  # all but the first and the middle frequency count twice
+            length = g.dims[axis]
+            frequencies = expand_dims(iota(length // 2 + 1), tuple(range(1, g.ndim - axis)))
+            half = narrow(result, axis, 0, length // 2 + 1)
+            result = xp.where((frequencies == 0) | (frequencies * 2 == length), half, half + half)
+        return _resized(result, axis, extent)
+
+    sums.add(operand, cotangent.mapped(transposed))
+
+
+def _sort(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    (operand,), axis = step.operands, step.attr.options[0]
+    add_along(sums, operand, cotangent, xp.argsort(sums.journal.value(operand), axis, stable=True), axis)
+
+
+_RULES: dict[str, Callable[[Sums, Step, Cotangent], None]] = {
+    "matmul": _matmul,
+    "solve": _solve,
+    "sort": _sort,
+}
+_RULES |= dict.fromkeys(("fft", "ifft", "rfft", "irfft"), _fft)
+
+
+# Functions of one matrix. The Hermitian ones are worked on the conjugate cotangent, as in the textbooks.
+
+
+def _adjoint(a: Array) -> Array:
+    return a.mT.conj()
+
+
+def _lower_half(a: Array) -> Array:
+    """The lower triangle, with half of the diagonal."""
+    return (xp.tril(a) + xp.tril(a, -1)) * 0.5
+
+
+def _of_one_triangle(gradient: Array, is_upper: bool) -> Array:
+    """NumPy reads just one triangle of a Hermitian matrix, so that gets all of the derivative."""
+    lower = _lower_half(gradient + _adjoint(gradient))
+    return lower.mT if is_upper else lower.conj()
+
+
+def _inverse(a: Array) -> Array:
+    return by_numpy(np.linalg.inv, [a], {}, [a.dims])
+
+
+def _of_cholesky(g: Array, y: Array, a: Array, upper: bool = False) -> Array:
+    lower, conjugate = (_adjoint(y), g.mT) if upper else (y, g.conj())
+    middle = _lower_half(_adjoint(lower) @ conjugate)
+    both_sides = _solved(_adjoint(lower), _adjoint(_solved(_adjoint(lower), middle)))
+    return _of_one_triangle(both_sides, upper)
+
+
+def _of_slogdet(of_sign: Array | None, of_logarithm: Array | None, a: Array) -> Array:
+    g = as_typed(0, a.dtype) if of_logarithm is None else of_logarithm
+    if of_sign is not None and a.dtype.kind == "c":
+        g = g + 1j * part_of(of_sign * xp.linalg.slogdet(a)[0], "imag")
+    return expand_dims(g, (-2, -1)) * _inverse(a).mT
+
+
+def _of_eigh(of_values: Array | None, of_vectors: Array | None, a: Array, UPLO: str = "L") -> Array:
+    values, vectors = by_numpy(np.linalg.eigh, [a], {"UPLO": UPLO}, [a.dims[:-1], a.dims])
+    is_diagonal = expand_dims(iota(a.dims[-1]), 1) == iota(a.dims[-1])
+    on_diagonal = as_typed(0, a.dtype) if of_values is None else expand_dims(of_values, -2)
+    elsewhere = as_typed(0, a.dtype)
+    if of_vectors is not None:
+        gaps = expand_dims(values, -2) - expand_dims(values, -1)
+        elsewhere = _adjoint(vectors) @ of_vectors.conj() / gaps
+    middle = xp.where(is_diagonal, on_diagonal, elsewhere)
+    return _of_one_triangle(vectors @ middle @ _adjoint(vectors), UPLO.upper() == "U")
+
+
+def _of_svdvals(g: Array, y: Array, a: Array) -> Array:
+    left, _, right = xp.linalg.svd(a, full_matrices=False)
+    return ((left * expand_dims(g, -2)) @ right).conj()
+
+
+_OF_ONE_MATRIX: dict[str, Callable[..., Array]] = {
+    "inv": lambda g, y, a: -(y.mT @ g @ y.mT),
+    "det": lambda g, y, a: expand_dims(g * y, (-2, -1)) * _inverse(a).mT,
+    "cholesky": _of_cholesky,
+    "eigvalsh": lambda g, y, a, **options: _of_eigh(g, None, a, **options),
+    "svdvals": _of_svdvals,
+}
+_OF_PAIRS: dict[str, Callable[..., Array]] = {"slogdet": _of_slogdet, "eigh": _of_eigh}

@@ -1,0 +1,130 @@
+"""The user's own rules: `stop_gradient` and `custom_vjp`."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.forms import name_of
+from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.primitives import read
+from numfuse.arrays.recorder import current
+from numfuse.autodiff.journal import Custom, Journal, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.operands import (
+    Args,
+    Keywords,
+    call,
+    given_for,
+    interpreter,
+    lifted,
+    shaped_like,
+)
+from numfuse.autodiff.trees import flatten, matched, outline, rebuild
+from numfuse.graph.nodes import Node
+
+
+def stop_gradient(value: Any) -> Any:
+    journal: Journal | None = getattr(current.get(None), "journal", None)
+    if journal is None or not journal.scopes:
+        return value
+
+    def stopped(leaf: Any) -> Any:
+        if not isinstance(leaf, Array) or leaf.owner is not journal.recorder:
+            return leaf
+        with journal.composing():
+            if isinstance(leaf, Selection):
+                return Selection(journal.stop(leaf.values, None), leaf.mask)
+            return journal.stop(leaf, None)
+
+    tree = interpreter().unwrapped(value)
+    return rebuild(tree, map(stopped, flatten(tree)))
+
+
+def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tuple[int, ...]) -> Any:
+    """Call the function, or its forward rule if an argument is being differentiated."""
+    function, forward, backward = functions
+    journal: Journal | None = interpreter().journal
+    if journal is None or not journal.scopes:
+        return interpreter().invoke(function, args, kwargs)
+    if kwargs:
+        raise TypeError(
+            f"custom_vjp: {name_of(function)} takes its arguments by position, not {list(kwargs)}"
+        )
+    trees = tuple(interpreter().unwrapped(value) for k, value in enumerate(args) if k not in nondiff_argnums)
+    leaves = [leaf[...] if isinstance(leaf, Selection) else leaf for leaf in flatten(trees)]
+    is_input = [type(leaf) is Array and is_inexact(leaf.dtype) for leaf in leaves]
+    with journal.composing():
+        inputs = [read(copy_natively(leaf)) for leaf, wanted in zip(leaves, is_input) if wanted]
+    scopes = [scope for scope in journal.scopes_of(inputs) if not scope.is_batch]
+    if not scopes:
+        return interpreter().invoke(function, args, kwargs)
+    if forward is None:
+        raise TransformError(f"custom_vjp: {name_of(function)} has no rules yet. Call its defvjp first.")
+    with journal.composing():
+        hidden = iter(
+            rebuild(trees, [journal.stop(x, scopes[-1]) if i else x for x, i in zip(leaves, is_input)])
+        )
+    pair = call(
+        forward, [value if k in nondiff_argnums else next(hidden) for k, value in enumerate(args)], {}
+    )
+    if type(pair) not in (tuple, list) or len(pair) != 2:
+        raise TransformError(
+            f"custom_vjp: {name_of(forward)} must return (result, residuals), not {outline(pair)}"
+        )
+    result, residuals = pair
+    values = [lifted(leaf, "custom_vjp: the result") for leaf in flatten(result)]
+    saved = [_saved(leaf) for leaf in flatten(residuals)]
+    rule = _BackwardRule(
+        functools.partial(backward, *[args[k] for k in nondiff_argnums]),
+        rebuild(residuals, saved),
+        rebuild(result, [value.scalar for value in values]),
+        rebuild(trees, is_input),
+        inputs,
+    )
+    nodes = [each.node for each in saved if isinstance(each, _Saved)]
+    custom = Custom(scopes[-1], inputs, [], nodes, rule)
+    with journal.composing():
+        for value in values:
+            custom.outputs.append(journal.marked(value))
+            journal.customs[custom.outputs[-1]] = custom
+        return rebuild(result, [journal.private(node, x.scalar) for node, x in zip(custom.outputs, values)])
+
+
+class _Saved:
+    """A residual array."""
+
+    def __init__(self, node: Node, scalar: bool) -> None:
+        self.node, self.scalar = node, scalar
+
+
+def _saved(leaf: Any) -> Any:
+    if not isinstance(leaf, (Array, *REAL_ARRAYS)):
+        return leaf
+    array = lifted(leaf, "custom_vjp: the residuals")
+    with journal_now().composing():
+        return _Saved(journal_now().marked(array), array.scalar)
+
+
+class _BackwardRule(NamedTuple):
+    function: Any
+    residuals: Any
+    outputs: Any  # whose leaves say which are scalars
+    arguments: Any  # whose leaves say which are among the inputs
+    inputs: list[Node]
+
+    def __call__(self, cotangents: list[Array]) -> list[Array | None]:
+        journal = journal_now()
+        with journal.composing():
+            saved = [
+                journal.private(x.node, x.scalar) if type(x) is _Saved else x for x in flatten(self.residuals)
+            ]
+        cotangent = rebuild(self.outputs, shaped_like(cotangents, flatten(self.outputs)))
+        results = call(self.function, [rebuild(self.residuals, saved), cotangent], {})
+        what = "custom_vjp: the result of the backward rule"
+        leaves = [
+            leaf
+            for leaf, wanted in zip(matched(results, self.arguments, what), flatten(self.arguments))
+            if wanted
+        ]
+        return given_for(self.inputs, leaves, [0] * len(leaves), what)

@@ -1,0 +1,280 @@
+"""Remembers how each node was made, and which nodes depend on the arguments of a transformation."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.primitives import cast, compute, copy, read, record
+from numfuse.arrays.recorder import PastForm, Recorder, current
+from numfuse.errors import Source
+from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
+from numfuse.graph.nodes import LEAVES, WRITES, Node
+from numfuse.ops.derivatives import FLAT, SINGULAR
+from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
+
+
+class TransformError(TypeError):
+    """A function did something that cannot be differentiated, or mapped by `vmap`."""
+
+
+class Step(NamedTuple):
+    """A node as it was recorded. In record mode the node itself forgets that, once it has been computed."""
+
+    node: Node
+    kind: str
+    attr: Any
+    operands: tuple[Node, ...]
+    region: Any
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether it is the bytes of several results, as of `slogdet`."""
+        return self.kind == "opaque" and self.node.dtype == U8 and self.operands[0].dtype != U8
+
+    def refusal(self, problem: str) -> TransformError:
+        return TransformError(f"{self.node.source}: {problem}")
+
+
+class Custom(NamedTuple):
+    """A call of a `custom_vjp` function."""
+
+    scope: Scope  # that the rule serves; those around it differentiate the rule itself
+    inputs: list[Node]
+    outputs: list[Node]
+    residuals: list[Node]
+    backward: Callable[[list[Array]], list[Array | None]]  # from the outputs' cotangents to the inputs'
+
+
+class Scope:
+    """The nodes that depend on the arguments of one transformation."""
+
+    def __init__(self, is_batch: bool) -> None:
+        self.is_batch = is_batch
+        self.sources: set[Node] = set()
+        self.dependent: set[Node] = set()
+        self.steps: list[Step] = []
+        self.cuts: set[int] = set()  # the positions among the steps where a new stretch began
+        self.singular: set[Node] = set()  # whose elements may have an infinite derivative
+
+    def note_singular(self, step: Step) -> None:
+        is_map = step.kind == "map"
+        divides_by_a_number = is_map and step.attr == "divide" and not step.operands[1].shape
+        inherits = step.kind in ("map", "view", "reduce") and not self.singular.isdisjoint(step.operands)
+        if inherits or (is_map and step.attr in SINGULAR and not divides_by_a_number):
+            self.singular.add(step.node)
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or is_bfloat16(dtype)
+
+
+def _packed(node: Node) -> Layout:
+    itemsize = node.dtype.itemsize
+    is_ours = node.kind not in ("input", *WRITES)
+    return (
+        node.layout
+        if is_ours or is_dense(node)
+        else dense(node.shape, itemsize, memory_order(node.layout, itemsize))
+    )
+
+
+def is_dense(node: Node) -> bool:
+    """Whether its elements fill its memory. Only an outside array can have gaps."""
+    shape, strides, offset = node.layout
+    axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    return offset == 0 and is_contiguous(node.layout.take_axes(axes), node.dtype.itemsize)
+
+
+def _carries_derivatives(step: Step) -> bool:
+    if step.kind == "map" and step.attr in FLAT:
+        return step.node.dtype.kind == "c"
+    return is_inexact(step.node.dtype) or step.kind in WRITES or step.is_packed
+
+
+class Journal:
+    def __init__(self, recorder: Recorder, keeps_nodes: bool) -> None:
+        self.recorder = recorder
+        self.scopes: list[Scope] = []  # the open ones, from the outermost
+        self.steps: dict[Node, Step] = {}
+        self.used: set[Node] = set()  # as operands
+        self.stops: dict[Node, Scope | None] = {}  # that hide a dependence from one scope, or from all
+        self.customs: dict[Node, Custom] = {}  # by each output
+        self.snapshots: dict[Node, Node] = {}  # the same values, for a node whose memory is overwritten
+        self.borrowers: dict[Node, weakref.WeakSet[Cell]] = {}  # cells that are copied before a write
+        self.outlives_call = False  # a backward pass may follow when the recording has ended
+        self._keeps_nodes = keeps_nodes  # a trace does; record mode drops those that no array holds
+        self._pending: set[Node] = set()
+        self._remade: dict[Node, Node] = {}
+        self._kept: list[Cell] = []
+        self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
+
+    # Following the recorder
+
+    def catch_up(self) -> None:
+        nodes = self.recorder.nodes
+        if nodes is not self._nodes:
+            self._nodes, self._seen = nodes, 0
+        for node in nodes[self._seen :]:
+            self._pending.add(node)
+            self.note(Step(node, node.kind, node.attr, node.operands, node.region))
+        self._seen = len(nodes)
+
+    def note(self, step: Step) -> None:
+        self.steps[step.node] = step
+        self.used.update(step.operands)
+        for scope in self.scopes:
+            if self._depends(step, scope):
+                scope.dependent.add(step.node)
+                scope.steps.append(step)
+                scope.note_singular(step)
+
+    def _depends(self, step: Step, scope: Scope) -> bool:
+        custom = self.customs.get(step.node)
+        if custom and (
+            custom.scope is scope or (scope.is_batch and scope.dependent.intersection(custom.inputs))
+        ):
+            return True
+        if scope.dependent.isdisjoint(step.operands):
+            return False
+        is_stopped = step.node in self.stops and self.stops[step.node] in (scope, None)
+        return scope.is_batch or (_carries_derivatives(step) and not is_stopped)
+
+    def end_stretch(self) -> None:
+        self.catch_up()
+        self._pending, self._remade = set(), {}
+        for scope in self.scopes:
+            scope.cuts.add(len(scope.steps))
+
+    def before_write(self, cell: Cell) -> None:
+        """The graph may use a node only before it is updated, so later users get a copy. Most stay unused."""
+        self.detach(cell.value)
+        node = cell.value
+        if node not in self.snapshots:
+            self.snapshots[node] = record("map", "cast", (node,), node.dtype, _packed(node))
+
+    def detach(self, node: Node) -> None:
+        """Give each cell that has borrowed `node` a copy of its own."""
+        for borrower in [cell for cell in self.borrowers.pop(node, ()) if cell.value is node]:
+            borrower.value = record("map", "cast", (node,), node.dtype, node.layout)
+            self.recorder.cells.append(weakref.ref(borrower))
+
+    def learn(self, other: Journal) -> None:
+        """Take over what is known of the nodes of an earlier call."""
+        if other is not self:
+            self.steps |= other.steps
+            self.snapshots |= other.snapshots
+            self.customs |= other.customs
+
+    # Scopes
+
+    @contextlib.contextmanager
+    def scope(self, sources: Iterable[Node], is_batch: bool = False) -> Iterator[Scope]:
+        self.catch_up()
+        scope = Scope(is_batch)
+        scope.sources.update(sources)
+        scope.dependent.update(scope.sources)
+        self.scopes.append(scope)
+        try:
+            yield scope
+            self.catch_up()
+        finally:
+            self.scopes.pop()
+
+    def scopes_of(self, nodes: Sequence[Node]) -> list[Scope]:
+        """The open scopes in which any of `nodes` is dependent."""
+        self.catch_up()
+        return [scope for scope in self.scopes if not scope.dependent.isdisjoint(nodes)]
+
+    # Recording
+
+    @contextlib.contextmanager
+    def composing(self, source: Source | None = None) -> Iterator[None]:
+        """Inside this, NumPy's functions go straight to their forms, and nothing is computed."""
+        recorder = self.recorder
+        was_in_form, recorder.in_form, recorder.source = recorder.in_form, True, source or recorder.source
+        try:
+            yield
+        except PastForm as raised:
+            raise raised.args[0] from None
+        finally:
+            recorder.in_form = was_in_form
+
+    def borrow(self, array: Array) -> Array:
+        """An array with the same values, which is copied only if one of the two is written."""
+        node = array.cell.value
+        if array.scalar or not array.writeable:
+            return array
+        if not is_dense(node) or not array.dtype.isnative:
+            return copy_natively(array)
+        cell = Cell(node)
+        self.borrowers.setdefault(node, weakref.WeakSet()).add(cell)
+        self.recorder.cells.append(weakref.ref(cell))
+        return Array(self.recorder, cell, array.layout, array.dtype)
+
+    def marked(self, array: Array) -> Node:
+        """A copy for `stops` or `customs`, which is never written or made again, and so keeps its mark."""
+        cell = copy_natively(array).cell
+        self._kept.append(cell)
+        return cell.value
+
+    def stop(self, array: Array, scope: Scope | None) -> Array:
+        node = self.marked(array)
+        self.stops[node] = scope
+        return self.private(node, array.scalar)
+
+    def private(self, node: Node, scalar: bool) -> Array:
+        """A new array with the values of `node`."""
+        array = copy(self.value(node))
+        array.scalar = scalar
+        return array
+
+    def value(self, node: Node) -> Array:
+        """A read-only array with the values that `node` had. It lasts until the stretch ends."""
+        self.catch_up()
+        found = self._available(node) or self._remake(node)
+        return Array(self.recorder, Cell(found), found.layout, found.dtype, writeable=False)
+
+    def _available(self, node: Node) -> Node | None:
+        found = self.snapshots.get(node, node)
+        is_there = (
+            self._keeps_nodes or found.kind == "input" or found.kind in LEAVES or found in self._pending
+        )
+        return found if is_there else self._remade.get(node)
+
+    def _remake(self, wanted: Node) -> Node:
+        """Record a dropped node again, from the arrays that were computed at the breaks before it."""
+        stack = [wanted]
+        while stack:
+            step = self.steps[stack[-1]]
+            found = [self._available(operand) for operand in step.operands]
+            operands = [operand for operand in found if operand]
+            if len(operands) < len(found):
+                stack.append(step.operands[found.index(None)])
+                continue
+            node = stack.pop()
+            if step.kind in WRITES:
+                operands[0] = record("map", "cast", (operands[0],), node.dtype, node.layout)
+            self._remade[node] = record(
+                step.kind, step.attr, tuple(operands), node.dtype, node.layout, step.region
+            )
+        return self._remade[wanted]
+
+
+def journal_now() -> Journal:
+    recorder = current.get()
+    if recorder.journal is None:  # only a trace starts one this late
+        recorder.journal = Journal(recorder, keeps_nodes=True)
+    return recorder.journal
+
+
+def copy_natively(array: Array) -> Array:
+    return cast(array, native(array.dtype))
+
+
+def laid_out(array: Array, layout: Layout) -> Array:
+    """A new array with `array` broadcast over it, which lies in memory as the dense `layout` says."""
+    return compute("cast", (read(array),), array.dtype, layout)

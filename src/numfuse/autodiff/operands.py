@@ -1,0 +1,73 @@
+"""Between the user's arguments and results, and the nodes that a transformation works on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.operands import REAL_ARRAYS, as_array
+from numfuse.arrays.recorder import current
+from numfuse.arrays.symbols import NUMBERS
+from numfuse.autodiff.cotangents import converted
+from numfuse.autodiff.journal import TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.trees import matched
+from numfuse.errors import Unsupported
+from numfuse.graph.nodes import Node
+from numfuse.nested import is_named_tuple
+
+Args, Keywords = tuple[Any, ...], dict[str, Any]
+
+
+def interpreter() -> Any:
+    """It can also `invoke` the user's code through its hooks, and give containers `unwrapped`."""
+    return current.get()
+
+
+def lifted(value: Any, what: str) -> Array:
+    """A leaf as a new lazy array."""
+    if isinstance(value, Selection):
+        value = value[...]  # which packs it
+    if not isinstance(value, (Array, *REAL_ARRAYS, *NUMBERS)):
+        kind = interpreter().type_of(value).__name__
+        raise TransformError(
+            f"{what} holds a {kind}, but only numbers and arrays, in tuples, lists and dicts"
+        )
+    try:
+        with journal_now().composing():
+            return copy_natively(as_array(value))
+    except Unsupported as refusal:
+        raise TransformError(f"{what}: {refusal}") from None
+
+
+def protected(value: Any) -> Any:
+    """An argument that the function may write without changing the caller's."""
+    if type(value) is tuple or is_named_tuple(value):
+        return tuple.__new__(type(value), map(protected, value))
+    is_array = type(value) is Array or (type(value) in REAL_ARRAYS and value.dtype.kind in "biufc")
+    if not is_array or value.dtype.char in "gG":
+        return value
+    with journal_now().composing():
+        return journal_now().borrow(as_array(value))
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
+    return interpreter().unwrapped(interpreter().invoke(function, args, kwargs))
+
+
+def shaped_like(arrays: Sequence[Array], models: Sequence[bool]) -> Sequence[Array]:
+    for array, is_scalar in zip(arrays, models):
+        array.scalar = is_scalar
+    return arrays
+
+
+def given_for(nodes: Sequence[Node], given: Any, tree: Any, what: str) -> list[Array | None]:
+    """The user's tangents or cotangents for `nodes`, which are the leaves of `tree`."""
+    arrays: list[Array | None] = []
+    for node, leaf in zip(nodes, matched(interpreter().unwrapped(given), tree, what)):
+        array = None if leaf is None or not is_inexact(node.dtype) else lifted(leaf, what)
+        if array is not None and array.dims != node.shape:
+            raise ValueError(f"{what} has shape {array.dims}, but belongs to a value of shape {node.shape}")
+        with journal_now().composing():
+            arrays.append(array if array is None else converted(array, node.dtype))
+    return arrays

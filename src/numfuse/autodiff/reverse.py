@@ -1,0 +1,90 @@
+"""The backward pass. Forward mode is a backward pass over a backward pass, so each rule is written once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.operands import constant
+from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
+from numfuse.autodiff.algebra import backward_opaque, backward_packed
+from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
+from numfuse.autodiff.cotangents import Cotangent, Sums, like
+from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now
+from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
+from numfuse.graph.nodes import Node
+
+# A loss and its gradients are one pass only within one stretch, so that may be longer than usual.
+_LONGEST_STRETCH = 4 * LONGEST_STRETCH
+_RULES: dict[str, Callable[[Sums, Step, Cotangent], None]] = {
+    "map": backward_map,
+    "reduce": backward_reduce,
+    "scan": backward_scan,
+    "view": backward_view,
+    "update": backward_update,
+    "gather": backward_gather,
+    "scatter": backward_scatter,
+    "opaque": backward_opaque,
+}
+
+
+class Derivative(NamedTuple):
+    """The linear map from a function's inputs to its outputs, at the point where it was run."""
+
+    journal: Journal
+    scope: Scope
+    inputs: list[Node]
+    outputs: list[Node]
+
+    def pull(self, cotangents: Sequence[Array | None]) -> list[Array]:
+        """The inputs' cotangents, from the outputs'."""
+        journal = journal_now()
+        journal.learn(self.journal)
+        sums, recorder = Sums(journal, self.scope), journal.recorder
+        with journal.composing():
+            for node, cotangent in zip(self.outputs, cotangents):
+                if cotangent is not None and sums.wants(node):
+                    sums.add(node, Cotangent(cotangent))
+        for position in reversed(range(len(self.scope.steps))):
+            _step_back(sums, self.scope.steps[position])
+            # Cutting where the forward pass did makes the stretches of a loop alike.
+            if len(recorder.nodes) > (LOOP_STRETCH if position in self.scope.cuts else _LONGEST_STRETCH):
+                recorder.cut()
+        with journal.composing():
+            return [sums.whole(node) for node in self.inputs]
+
+    def transposed(self) -> Derivative:
+        """The map whose `pull` gives the outputs' tangents, from the inputs'."""
+        journal = journal_now()
+        with journal.composing():
+            probes = [like(node, constant(0, node.dtype)) for node in self.outputs]
+        sources = [probe.cell.value for probe in probes]
+        with journal.scope(sources) as scope:
+            results = [result.cell.value for result in self.pull(probes)]
+        return Derivative(journal, scope, sources, results)
+
+
+def _step_back(sums: Sums, step: Step) -> None:
+    custom = sums.journal.customs.get(step.node)
+    if custom and custom.scope is sums.scope and step.node is custom.outputs[-1]:
+        _apply_custom(sums, custom)
+    cotangent, parts = sums.pop(step.node), sums.parts.pop(step.node, None)
+    if cotangent or parts:
+        with sums.journal.composing(step.node.source):
+            if cotangent:
+                _RULES[step.kind](sums, step, cotangent)
+            elif parts:
+                backward_packed(sums, step, parts)
+
+
+def _apply_custom(sums: Sums, custom: Custom) -> None:
+    if not any(map(sums.has, custom.outputs)):
+        return
+    with sums.journal.composing():
+        cotangents = [sums.whole(node) for node in custom.outputs]
+    results = custom.backward(cotangents)
+    with sums.journal.composing():
+        for node, result in zip(custom.inputs, results):
+            if result is not None and sums.wants(node):
+                sums.add(node, Cotangent(like(node, result)))

@@ -1,0 +1,379 @@
+"""Record mode for a transformation such as `grad`.
+
+A value that depends on the transformed arguments must stay lazy, or its derivative would be lost. So every
+array that the function makes stays lazy, even in containers and attributes, until the call ends. And the
+backward pass reads what the forward pass read, so outside memory is copied before anything may change it.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import types
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import NO_KEYWORDS, Array, Cell, Selection
+from numfuse.arrays.eager import Eager
+from numfuse.arrays.forms import Attribute, Form, Method, Role, name_of
+from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.primitives import copy
+from numfuse.arrays.recorder import current, view_of, window_on
+from numfuse.autodiff.journal import Journal, Step, TransformError
+from numfuse.backends.gpu.residents import Resident, bounds, may_overlap
+from numfuse.errors import Unsupported
+from numfuse.frames import call_as_user, user_source
+from numfuse.graph.layout import SCALAR, Layout
+from numfuse.graph.nodes import Node
+from numfuse.nested import leaves, map_nested
+from numfuse.ops.dtypes import I64
+from numfuse.programs import copies
+from numfuse.tracing import callables
+from numfuse.tracing.collector import STORES
+from numfuse.tracing.lazy_values import Realizer, state_of
+from numfuse.tracing.recording import HOOKS, Recording
+
+# These look at a value, and give nothing that has a derivative.
+_LOOKS = (bool, int, hash, len, repr, str, format, print, operator.contains, warnings.warn)
+_LOOKS += (math.isnan, math.isinf, math.isfinite, math.floor, math.ceil)  # type: ignore[assignment]
+_REMEDY = "Use NumPy's functions, give it a rule with nf.custom_vjp, or pass it nf.stop_gradient(value)."
+
+
+class TransformingRecording(Recording):
+    journal: Journal
+
+    def __init__(self, home: Eager | None, package: str, strict: bool, explaining: bool) -> None:
+        super().__init__(package, strict, explaining)
+        self.home, self.small = home, 0
+        self.journal = Journal(self, keeps_nodes=False)
+        self._is_looking = False  # foreign code is shown dependent values
+        self._is_checking = False  # vmap checks its first example, as it does all of them later
+        self._exposed: set[Node] = set()  # inputs on memory that others can write
+        self._outside_cells: weakref.WeakSet[Cell] = weakref.WeakSet()
+        self._effects: list[Cell] = []
+        self._packed: dict[int, tuple[Selection, Array]] = {}
+        self._holders: dict[int, Any] = {}  # that have been given lazy arrays
+        self._globals: list[tuple[dict[str, Any], str]] = []
+
+    def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        run = super().record
+        if self.home:
+            return self.home.on_real_arrays(lambda *args, **kwargs: run(function, args, kwargs), args, kwargs)
+        return run(function, args, kwargs)
+
+    @staticmethod
+    def errors_matter() -> bool:
+        return False  # NumPy cannot take over, so `np.errstate` has no effect
+
+    def finish(self) -> None:
+        self.flush()
+        if self.journal.outlives_call:
+            self._protect()
+        self.realizer = Realizer()
+        for namespace, name in self._globals:
+            if name in namespace:
+                namespace[name] = self.realized(namespace[name])
+        for holder in self._holders.values():
+            if type(holder) in (list, dict, types.FunctionType):
+                self.realized(holder)
+            else:
+                for name, value in state_of(holder).items():
+                    if (real := self.realized(value)) is not value:
+                        object.__setattr__(holder, name, real)
+
+    # Calls
+
+    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.plain or current.get(None) is not self:
+            return self._plainly(function, args, kwargs)
+        args, kwargs = map_nested((tuple(args), dict(kwargs)), self._prepared)
+        values = leaves((args, kwargs))
+        is_lazy = any(isinstance(value, Array) for value in values)
+        has_reals = any(type(value) in REAL_ARRAYS for value in values)
+        if form and (is_lazy or form.role is Role.CREATES or (has_reals and form.role is not Role.VIEWS)):
+            result = self.collect(function, form, args, kwargs)
+            if self._effects:
+                self.flush()
+            return result
+        if not is_lazy and (form or type(function) in (Method, Attribute) or callables.is_pure(function)):
+            return self._foreign(function, args, kwargs)
+        return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
+
+    def _prepared(self, value: Any) -> Any:
+        if isinstance(value, Array) and not value.owner.is_hidden:
+            return value.owner.real(value)
+        return self._packed[id(value)][1] if id(value) in self._packed else value
+
+    def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        given = leaves((tuple(args), dict(kwargs)))
+        if selections := [value for value in given if type(value) is Selection]:
+            for selection in selections:
+                self._packed[id(selection)] = (
+                    selection,
+                    selection.values[self._true_positions(selection.mask)],
+                )
+            return self.call(function, args, kwargs)
+        if not self._any_depends(given):
+            return super().fall_back(function, args, kwargs, reason)
+        if function in (operator.getitem, operator.setitem) and any(map(_is_mask, leaves(args[1]))):
+            items = args[1] if type(args[1]) is tuple else (args[1],)
+            key = [
+                part for item in items for part in (self._true_positions(item) if _is_mask(item) else [item])
+            ]
+            return self.call(function, (args[0], tuple(key), *args[2:]), kwargs)
+        implementation = getattr(function, "_implementation", function)
+        if type(implementation) is types.FunctionType and not _only_looks(function, args):
+            twin = callables.with_hooks(
+                implementation, HOOKS
+            )  # a library's Python may well be differentiable
+            if twin:
+                return self._run_hooked(twin, args, kwargs)
+        return super().fall_back(function, args, kwargs, reason)
+
+    def _true_positions(self, mask: Any) -> Any:
+        return self.fall_back(np.nonzero, (mask,), NO_KEYWORDS, "the length of a[mask] depends on the data")
+
+    def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.plain:
+            return self._plainly(function, args, kwargs)
+        only_looks, given = _only_looks(function, args), leaves((tuple(args), dict(kwargs)))
+        depends = self._any_depends(given)
+        if not only_looks and not _keeps_to_its_arguments(function):
+            if depends:
+                raise self._loss(function)
+            return super()._foreign(function, args, kwargs)
+        arrays = [value for value in given if type(value) in REAL_ARRAYS]
+        may_write = (
+            not only_looks and function is not operator.getitem and not isinstance(function, Attribute)
+        )
+        if may_write and (written := arrays[:1] if function in STORES else arrays):
+            if any(map(self.reads, written)):
+                self.flush()
+            self._protect(written)
+        if only_looks or depends:
+            return self._look(function, args, kwargs, only_looks)
+        self.plain = True
+        try:
+            result = self._plainly(function, args, kwargs)
+        finally:
+            self.plain = False
+        is_new = (
+            type(result) is np.ndarray
+            and result.flags.owndata
+            and all(result is not x for x in self.realized(given))
+        )
+        return self._made_lazy(result) if is_new else result
+
+    def _look(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], only_looks: bool) -> Any:
+        """Show dependent values to a function, whose result must be free of floats."""
+        self.plain = self._is_looking = True
+        try:
+            result = self._plainly(function, args, kwargs)
+        finally:
+            self.plain = self._is_looking = False
+        if not only_looks and (result is None or any(map(_may_have_derivative, leaves(result)))):
+            raise self._loss(function)
+        return result
+
+    def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if not self._is_looking:
+            return super()._plainly(function, args, kwargs)
+
+        def shown(value: Any) -> Any:
+            return value.owner.real(value) if isinstance(value, Array) else value
+
+        args, kwargs = map_nested((tuple(args), dict(kwargs)), shown)  # the containers keep their lazy arrays
+        if callables.looks_at_its_caller(function):
+            return call_as_user(function, args, kwargs, lambda variables: variables)
+        return function(*args, **kwargs)
+
+    def _made_lazy(self, memory: np.ndarray[Any, Any]) -> Any:
+        """A new array from a library, as one that dependent values may be written into."""
+        try:
+            array = super().input(memory, Layout(memory.shape, memory.strides))
+        except Unsupported:
+            return memory
+        array.cell.fixed, array.twin = False, None
+        return array
+
+    def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if _only_looks(function, args) and any(isinstance(value, Array) for value in args):
+            return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
+        if callables.module_of(function) in ("math", "cmath") and self._any_depends(args):
+            raise self._loss(function)
+        return super()._transparent(function, args, kwargs)
+
+    def _build(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return kind(*args, **kwargs) if issubclass(kind, tuple) else self._look(kind, args, kwargs, True)
+
+    def _run_hooked(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if twin.__closure__:
+            self._holders[id(twin.__closure__)] = twin
+        return super()._run_hooked(twin, args, kwargs)
+
+    # Dependence
+
+    def _any_depends(self, values: Sequence[Any]) -> bool:
+        lazy = [value for value in values if isinstance(value, Array)]
+        arrays = [part for a in lazy for part in ((a.values, a.mask) if isinstance(a, Selection) else (a,))]
+        return bool(self.journal.scopes_of([array.cell.value for array in arrays]))
+
+    def _loss(self, function: Any = None) -> TransformError:
+        what = "code that numfuse cannot follow" if function is None else name_of(function)
+        if self.journal.scopes[-1].is_batch:
+            return TransformError(
+                f"{user_source()}: {what} needs the values of an array that vmap maps over."
+            )
+        return TransformError(
+            f"{user_source()}: {what} is given a differentiated value, whose derivative would be lost. {_REMEDY}"
+        )
+
+    def handed_out(self, array: Array) -> Any:
+        if isinstance(array, Selection):
+            return (
+                self.real(self._prepared(array))
+                if id(array) in self._packed
+                else self.real(array.values)[self.real(array.mask)]
+            )
+        scopes = self.journal.scopes_of([array.cell.value])
+        if any(scope.is_batch for scope in scopes) and not self._is_checking:
+            raise TransformError(
+                f"{user_source()}: it needs the values of an array that vmap maps over, which differ from one "
+                "example to the next. Use np.where in place of a branch."
+            )
+        if scopes and not self._is_looking:
+            raise self._loss()
+        if self._is_looking or (array.scalar and not array.cell.fixed):
+            node = array.cell.value
+            if type(node.attr) is Resident:
+                node.attr = copies.download(node.attr)
+            return window_on(node, Array(self, array.cell, array.layout, array.dtype, array.scalar, False))
+        if array.cell in self.journal.borrowers.get(array.cell.value, ()):
+            self.journal.detach(array.cell.value)
+            self.flush()
+        real = super().handed_out(array)
+        self._expose(array.cell)
+        return real
+
+    # Outside memory
+
+    def input(self, memory: Any, layout: Layout) -> Array:
+        array = super().input(memory, layout)
+        self._expose(array.cell)
+        return array
+
+    def _expose(self, cell: Cell) -> None:
+        self._exposed.add(cell.value)
+        self._outside_cells.add(cell)
+
+    def _protect(self, written: Sequence[Any] | None = None) -> None:
+        """Give the inputs that have been used copies of the memory that is about to be written, or of all."""
+        self.journal.catch_up()
+        at_risk = [
+            node for node in self._exposed if node in self.journal.used or node in self.journal.borrowers
+        ]
+        for node in at_risk:
+            if written is None or any(may_overlap(memory, node.attr) for memory in written):
+                self._exposed.remove(node)
+                successor = Node("input", node.attr, (), node.dtype, node.layout)
+                node.attr = _duplicate(node)
+                for cell in [cell for cell in self._outside_cells if cell.value is node]:
+                    cell.value = successor
+                    self._exposed.add(successor)
+
+    def expect_foreign_code(self) -> None:
+        self.flush()
+        self._protect()
+
+    def before_write(self, cell: Cell) -> None:
+        if cell.fixed and cell.value.kind == "input":
+            node = cell.value
+            self.journal.used.add(node)  # as the same operation may have read it
+            self._protect([node.attr])
+            self._exposed.discard(cell.value)
+            self.journal.snapshots[cell.value] = node
+        super().before_write(cell)
+        if not cell.fixed and cell.value.kind == "input":  # what was computed at a break is needed again
+            cell.value = copy(Array(self, cell, cell.value.layout, cell.value.dtype)).cell.value
+        self.journal.before_write(cell)
+
+    def add_step(self, node: Node) -> None:
+        self._effects.append(Cell(node))
+        self.cells.append(weakref.ref(self._effects[-1]))
+
+    def flush(self) -> None:
+        journal, written = self.journal, self._written
+        journal.catch_up()
+        for call, offender, sizes in self.checks:
+            node = Node("check", call, (offender.cell.value,), I64, SCALAR)
+            journal.note(Step(node, node.kind, call, node.operands, Layout(sizes, (0,) * len(sizes))))
+        if journal.scopes_of([cell.value for cell in written]):
+            self.forget()
+            raise TransformError(
+                f"{user_source()}: a transformed value is written into an array from outside the function. "
+                "Make that array inside the function, or write into a copy of it."
+            )
+        if self.nodes:
+            journal.end_stretch()
+        was_looking, self._is_looking, self._is_checking = self._is_looking, True, True
+        try:
+            super().flush()
+        finally:
+            self._is_looking, self._is_checking, self._effects = was_looking, False, []
+        for cell in written:
+            self._expose(cell)
+
+    # Stores, whose lazy arrays are replaced when the call ends
+
+    def stored(self, value: Any, holder: Any) -> Any:
+        self._holders[id(holder)] = holder
+        return value
+
+    def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
+        self._globals += [(namespace, name)] if name else []
+        return value
+
+    def store_cell(self, value: Any, is_enclosing: bool) -> Any:
+        return value
+
+    def _mutate(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if method.__name__ == "extend" and not all(map(self._is_inert, args)):
+            return self._foreign(method, args, kwargs)
+        if method.__name__ == "sort":
+            args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
+        return method(*self.stored(args, method.__self__), **kwargs)
+
+
+def _is_mask(value: Any) -> bool:
+    return isinstance(value, (Array, *REAL_ARRAYS)) and value.dtype == bool and value.ndim > 0
+
+
+def _only_looks(function: Any, args: Sequence[Any]) -> bool:
+    formats = function is operator.mod and isinstance(args[0], str)
+    formats = formats or isinstance(getattr(function, "__self__", None), str)
+    return formats or callables.module_of(function) == "logging" or any(function is each for each in _LOOKS)
+
+
+def _keeps_to_its_arguments(function: Any) -> bool:
+    """Whether it is one of NumPy's, which writes no other arrays than those that it is given."""
+    draws = isinstance(getattr(function, "__self__", None), np.random.Generator | np.random.RandomState)
+    is_operator = callables.module_of(function) == "_operator"
+    return draws or is_operator or type(function) in (Method, Attribute) or callables.is_pure(function)
+
+
+def _may_have_derivative(value: Any) -> bool:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind not in "biuSU"
+    return not isinstance(value, int | str)
+
+
+def _duplicate(node: Node) -> Any:
+    """A copy of an input's memory, with the same strides."""
+    low, high = bounds(node.layout, node.dtype)
+    result = view_of(np.empty(high - low, np.uint8), node.layout._replace(offset=-low), node.dtype, True)
+    result[...] = node.attr
+    return result
