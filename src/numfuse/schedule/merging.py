@@ -21,6 +21,12 @@ class _Group:
 
 def merge_nests(steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -> list[Step]:
     """Equivalent steps, fewer and in a valid order. Buffers outside `kept` may go unwritten."""
+    merged = _merge_once(steps, kept, exprs)
+    # A nest joins one of its producers. Only then are the others related to that one.
+    return _merge_once(merged, kept, exprs) if 1 < len(merged) < len(steps) else merged
+
+
+def _merge_once(steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -> list[Step]:
     groups: list[_Group] = []
     for step in steps:
         needs = [group for group in groups if _conflict(group.step, step)]

@@ -251,12 +251,17 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
     for each in _cone(node, long):
         if each.kind in LEAVES or not each.shape:
             continue
-        if each in long or each.kind in ("view", "iota"):
+        if each in long:
             total += 1
         elif each.kind == "map":
-            total += OPS[each.attr].cost(each.operands[0].dtype)
+            is_copy = each.attr == "cast" and each.dtype == each.operands[0].dtype
+            total += 0 if is_copy else OPS[each.attr].cost(each.operands[0].dtype)
+        elif each.kind == "view":
+            total += each.operands[0] in long  # each view of memory is a load of its own
         else:
-            total += {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0}.get(each.kind, TINY)
+            total += {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0, "iota": 1}.get(
+                each.kind, TINY
+            )
         if total > enough:
             break
     return total
