@@ -20,11 +20,11 @@ class Installation:
 
     @contextlib.contextmanager
     def installed(self):
-        from numfuse.backends.cuda import api, driver, finder
+        from numfuse.backends.cuda import api, driver, finder, neighbours
 
         survey = discovery.survey
         with contextlib.ExitStack() as stack:
-            for module in (api, driver, finder):
+            for module in (api, driver, finder, neighbours):
                 stack.enter_context(mock.patch.object(module, "cu", self.driver))
             others = {name: gpu for name, gpu in discovery.opened.items() if gpu.name.startswith("vulkan")}
             stack.enter_context(mock.patch.dict(discovery.opened, others | self.opened, clear=True))
@@ -59,4 +59,4 @@ def gpu(request, use_gpu):
 def new_double(use_gpu):
     """Installs a double on which nothing has run yet, and gives it."""
     with contextlib.ExitStack() as stack:
-        yield lambda **options: stack.enter_context(Installation(**options).installed())
+        yield lambda **options: stack.close() or stack.enter_context(Installation(**options).installed())

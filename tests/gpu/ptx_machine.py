@@ -10,6 +10,7 @@ import re
 import numpy as np
 
 WARP = 32
+_RANK_BITS = 24  # where an address in a cluster's shared memory has the workgroup's rank
 _BINARY = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "min": np.minimum, "max": np.maximum}
 _BINARY |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "rem": np.fmod}
 _UNARY = {"neg": np.negative, "abs": np.abs, "sqrt": np.sqrt, "mov": np.asarray}
@@ -27,6 +28,7 @@ def _dtype(name):
 class Program:
     def __init__(self, text):
         self.threads = int(re.search(r"\.reqntid (\d+)", text)[1])
+        self.cluster = int(re.search(r"\.reqnctapercluster (\d+)", text + ".reqnctapercluster 1")[1])
         self.parameter_bytes = int(re.search(r"words\[(\d+)\]", text)[1])
         self.arrays, self.shared_bytes = {}, 0
         for name, size in re.findall(r"\.shared .* (\w+)\[(\d+)\]", text):
@@ -37,7 +39,7 @@ class Program:
             if line.endswith(":"):
                 self.labels[line[:-1]] = len(self.lines)
             elif not line.startswith("."):
-                guard, op, operands = re.fullmatch(r"(?:@!(\S+) )?([\w.]+) ?(.*);", line).groups()
+                guard, op, operands = re.fullmatch(r"(?:@!(\S+) )?([\w.:]+) ?(.*);", line).groups()
                 self.lines.append((guard, op.split("."), re.findall(r"[^\s,{}]+", operands)))
 
     def run(self, tasks, words, memory):
@@ -52,6 +54,8 @@ class _Launch:
         self.count = tasks * program.threads
         task, thread = np.divmod(np.arange(self.count, dtype=np.uint32), program.threads)
         self.registers = {"%ctaid.x": task, "%tid.x": thread}
+        self.registers["%clusterid.x"], self.registers["%cluster_ctarank"] = np.divmod(task, program.cluster)
+        assert not tasks % program.cluster, "the grid is not a whole number of clusters"
         self.shared = np.full(tasks * program.shared_bytes, 0xA5, np.uint8)
 
     def run(self):
@@ -100,6 +104,10 @@ class _Launch:
     def execute(self, op, *modifiers, operands):
         if op == "bar":
             assert self.whole(self.program.threads), "only some threads reach a barrier"
+        elif op == "barrier":
+            assert self.whole(self.program.threads * self.program.cluster), (
+                "only some reach a cluster's barrier"
+            )
         elif op == "wmma":
             assert self.whole(WARP), "a matrix instruction needs its whole warp"
             self.on_tiles(modifiers, operands)
@@ -114,6 +122,9 @@ class _Launch:
         match op:
             case "cvt":
                 return _WHOLE.get(modifiers[0], np.asarray)(first).astype(_dtype(modifiers[-2]))
+            case "mapa":
+                assert int(operands[1]) < self.program.cluster
+                return first + np.uint32(int(operands[1]) << _RANK_BITS)
             case "selp":
                 return np.where(self.get(operands[2], "pred"), first, self.get(operands[1], kind))
             case "shl" | "shr":
@@ -135,7 +146,7 @@ class _Launch:
     def access(self, op, modifiers, operands):
         (place,) = (operand for operand in operands if operand[0] == "[")
         names, (base, offset) = [operand for operand in operands if operand != place], place[1:-1].split("+")
-        space, dtype = modifiers[0], _dtype(modifiers[-1])
+        space, dtype = modifiers[0].partition(":")[0], _dtype(modifiers[-1])
         if space == "param":
             return self.put(
                 names[0], np.full(len(self.active), np.frombuffer(self.words, dtype, 1, int(offset))[0])
@@ -144,10 +155,14 @@ class _Launch:
         addresses = self.get(base, "u32" if space == "shared" else "u64").astype(np.int64) + int(offset)
         assert not (addresses % nbytes).any(), "a misaligned access"
         if space == "shared":
+            owners = self.active // self.program.threads
+            if modifiers[0] == "shared::cluster":
+                ranks, addresses = np.divmod(addresses, 1 << _RANK_BITS)
+                owners = owners - owners % self.program.cluster + ranks
             assert addresses.max() + nbytes <= self.program.shared_bytes, "a stray access to shared memory"
             data, addresses = (
                 self.shared,
-                addresses + self.active // self.program.threads * self.program.shared_bytes,
+                addresses + owners * self.program.shared_bytes,
             )
         else:
             data, addresses = self.memory(addresses, nbytes)

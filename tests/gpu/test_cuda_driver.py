@@ -98,6 +98,21 @@ def test_a_failed_capture_is_ended(new_double):
     assert_same(np.asarray(f(x)), A - A.max())
 
 
+@pytest.mark.parametrize(("length", "workgroups"), [(40_000, 4), (100_000, 8), (262_144, 8), (262_148, None)])
+def test_a_long_row_is_held_by_a_cluster_on_hopper(new_double, length, workgroups):
+    def centred(x):
+        return x - x.max(1, keepdims=True)
+
+    x = np.random.default_rng(0).normal(size=(17, length)).astype("f4")
+    for capability in [(8, 9), (9, 0)]:
+        new_double(capability=capability)
+        report = nf.explain(f := nf.jit(centred, device="cuda"), x)
+        has_cluster = any(f".reqnctapercluster {workgroups}," in kernel.code for kernel in report.kernels)
+        assert has_cluster == ("clusters of" in str(report)) == (capability == (9, 0) and bool(workgroups))
+    if length <= 100_000:  # the double is slow
+        assert_same(f(x), centred(x))
+
+
 def test_a_card_before_turing_is_refused(new_double):
     new_double(capability=(6, 1))
     with pytest.raises(nf.DeviceError, match=r"Turing generation or later. Try device='vulkan'"):

@@ -155,6 +155,15 @@ def test_nan_inf_zero_signs_and_the_order_of_evaluation_survive(gpu, dtype):
     assert_same(outcome(nf.jit(f, device=gpu, strict=True), (x, y)), outcome(f, (x, y)))
 
 
+def test_conversions_there_and_back_still_round(gpu):
+    def f(x, n):
+        there_and_back = x.astype("f4") - x, x.astype("f2") - x, x.astype("i4") - x
+        return *there_and_back, n.astype("f4").astype("i4"), n.astype("i1") + n
+
+    arguments = np.array([0.1, -2.7, 1 / 3]), np.array([16_777_217, 300, -16_777_219], "i4")
+    assert_same(nf.jit(f, device=gpu, strict=True)(*arguments), f(*arguments))
+
+
 def test_sums_have_the_same_bits_on_every_run(gpu):
     x = nf.asarray(np.random.default_rng(3).normal(size=200_000).astype("f4"), device=gpu)
     f = nf.jit(np.sum)

@@ -100,7 +100,10 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     batch, dtype = broadcast_shapes(left.dims[:-2], right.dims[:-2]), _loop_dtype(a, b)
     batches = [operand.layout.take_axes(range(operand.ndim - 2)) for operand in (left, right)]
     order = (*iteration_order(batch, *batches), len(batch), len(batch) + 1)
-    working = _product_dtype(left, right, dtype) if _is_large(rows, inner, columns) else None
+    # Packets of complex numbers have to be taken apart, so BLAS is the quicker even with a vector.
+    is_complex = dtype.kind == "c" and not current.get().device and rows * inner * columns > _SMALL
+    is_large = _is_large(rows, inner, columns) or (is_complex and sorted((rows, inner, columns))[1] > _SKINNY)
+    working = _product_dtype(left, right, dtype) if is_large else None
     if working is not None:
         result = _large_product(left, right, working, (*batch, rows, columns), order)
         if dtype.kind in "iu" and working.kind == "f":

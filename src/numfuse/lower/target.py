@@ -16,10 +16,13 @@ class Target:
     cheap_masks: bool = False  # a masked load or store costs what a plain one does
     subgroup: int = 1  # GPU threads that can exchange values without memory
     workgroup: int = 1  # the most GPU threads that a task can have
+    cluster: int = 1  # workgroups that can act as one task
     shared_bytes: int = 16 << 10  # for a task
     matrices: tuple[MatrixUnit, ...] = ()
     has_library: Callable[[], bool] = bool
 
     @property
     def limits(self) -> Limits:
-        return Limits(self.workgroup, self.subgroup, self.shared_bytes, self.matrices, self.has_library)
+        return Limits(
+            self.workgroup, self.cluster, self.subgroup, self.shared_bytes, self.matrices, self.has_library
+        )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from numfuse.graph.sizes import Int, ceil_div, larger, product, smaller
 from numfuse.ops.dtypes import component
 from numfuse.schedule.exprs import Access, Axis, Expr
+from numfuse.schedule.gpu_limits import Limits
 from numfuse.schedule.merging import needs_second_pass
 from numfuse.schedule.nests import Nest
 from numfuse.schedule.snapshots import is_strided
@@ -51,8 +52,8 @@ def count_of(axes: Iterable[Axis], nest: Nest, width: int) -> Int:
     return product(ceil_div(a.extent, width) if a is nest.axes[-1] else a.extent for a in axes)
 
 
-def choose_form(nest: Nest, largest: int) -> Form:
-    """The form for a device whose tasks have at most `largest` threads."""
+def choose_form(nest: Nest, limits: Limits) -> Form:
+    largest = limits.workgroup
     form = Form(min(THREADS, largest), huge=product(axis.extent for axis in nest.axes) >= 1 << 31)
     if not nest.axes or (nest.scatter and nest.inner):
         return form
@@ -72,6 +73,9 @@ def choose_form(nest: Nest, largest: int) -> Form:
         return _down_columns(nest, form, rows, items)
     twice = needs_second_pass(nest)
     most = max(packets, min(_MOST_HELD, _LONGEST // (width * cost))) if twice else packets
+    if twice and largest * most < items <= largest * limits.cluster * most:
+        team = _power_of_two(ceil_div(items, most), largest * limits.cluster)
+        return _stepped(form._replace(team=team, threads=team), items, most)
     share = (
         most if width * max(access.dtype.itemsize for access in nest.accesses) < PACKET_BYTES else _IN_FLIGHT
     )

@@ -39,7 +39,7 @@ class Walk:
 
     def notes(self, tasks: int) -> tuple[str, ...]:
         form = self.form
-        notes = [f"{tasks:,} workgroups of {form.threads} threads"]
+        notes = [f"{tasks:,} {'clusters' if form.threads > 1024 else 'workgroups'} of {form.threads} threads"]
         if form.across is not None:
             notes.append(f"tiles of {TILE}x{TILE} are transposed through shared memory")
         elif self.phase.inner and not self.phase.scatter:

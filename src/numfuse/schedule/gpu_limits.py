@@ -10,6 +10,7 @@ __all__ = ["CooperativeMatrixLayout", "Limits"]
 
 class Limits(NamedTuple):
     workgroup: int  # the most threads that a task can have
+    cluster: int  # workgroups that can act as one task, to hold a long row together
     subgroup: int
     shared_bytes: int
     matrices: tuple[MatrixUnit, ...]

@@ -35,12 +35,12 @@ def cut_for_gpu(
     launches: list[Launch | HostStep] = []
     for step in fuse_products(rounded, kept, exprs, lambda product: suits_library(product, limits)):
         for part in cut_product(step, exprs, limits) if isinstance(step, Product) else [step]:
-            launches += [part] if isinstance(part, Launch) else _cut_step(part, exprs, limits.workgroup)
+            launches += [part] if isinstance(part, Launch) else _cut_step(part, exprs, limits)
     return launches
 
 
-def _cut_step(step: Step, exprs: Exprs, largest: int) -> list[Launch | HostStep]:
-    cutter = _Cutter(exprs, largest)
+def _cut_step(step: Step, exprs: Exprs, limits: Limits) -> list[Launch | HostStep]:
+    cutter, largest = _Cutter(exprs, limits), limits.workgroup
     if isinstance(step, HostStep):
         parts = sort_on_device(step, exprs, largest)
         return [step] if parts is None else [*cutter.launches(parts)]
@@ -88,9 +88,9 @@ def _along_stores(nest: Nest) -> Nest:
 
 
 class _Cutter:
-    def __init__(self, exprs: Exprs, largest: int) -> None:
+    def __init__(self, exprs: Exprs, limits: Limits) -> None:
         self.exprs = exprs
-        self.largest = largest
+        self.limits = limits
 
     def launches(self, parts: Iterable[Nest | GpuLaunch]) -> list[GpuLaunch]:
         return [each for part in parts for each in (self._cut(part) if isinstance(part, Nest) else [part])]
@@ -107,7 +107,7 @@ class _Cutter:
             return self.launches(
                 [replace(flat, stores=along), replace(flat, axes=nest.outer, stores=per_row)]
             )
-        form = choose_form(nest, self.largest)
+        form = choose_form(nest, self.limits)
         blocks = blocks_for(nest, form)
         if blocks > 1 and nest.scans:
             return self._split_scan(nest, form, blocks)

@@ -13,6 +13,7 @@ from cuda.bindings import driver as cu
 from numfuse.backends.cuda.api import checked
 from numfuse.backends.cuda.cublas import Cublas
 from numfuse.backends.cuda.emitter import ENTRY, emit_ptx, target_for
+from numfuse.backends.cuda.neighbours import Neighbours
 from numfuse.backends.gpu.driver import Dispatch, Driver, Pinned
 from numfuse.backends.gpu.scalariser import Code
 from numfuse.lower.gpu import GpuKernel
@@ -29,19 +30,30 @@ class CudaDriver(Driver):
         self.identity, self.target = f"cuda {version} {capability}", target_for(capability)
         self._context = checked(cu.cuDevicePrimaryCtxRetain(device))
         self._dropped_graphs: list[Any] = []
-        self.enter()
+        checked(cu.cuCtxPushCurrent(self._context))
         try:
             self._stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
         finally:
-            self.leave()
+            cu.cuCtxPopCurrent()
+        self.neighbours = Neighbours(self._stream)
 
     def enter(self) -> None:
         # Pushed rather than set: other libraries take the thread's context to be their current device.
         if (outcome := cu.cuCtxPushCurrent(self._context))[0]:
             checked(outcome)
+        if self.neighbours.are_present:
+            try:
+                self.neighbours.follow()
+            except BaseException:
+                cu.cuCtxPopCurrent()
+                raise
 
     def leave(self) -> None:
-        cu.cuCtxPopCurrent()
+        try:
+            if self.neighbours.are_present:
+                self.neighbours.lead()
+        finally:
+            cu.cuCtxPopCurrent()
 
     def emit(self, kernel: GpuKernel) -> Code:
         return emit_ptx(kernel)
@@ -112,7 +124,8 @@ class CudaDriver(Driver):
             cu.cuGraphDestroy(graph)
 
         def replay() -> None:
-            checked(cu.cuGraphLaunch(executable, self._stream))
+            if (outcome := cu.cuGraphLaunch(executable, self._stream))[0]:
+                checked(outcome)
 
         weakref.finalize(replay, self._dropped_graphs.append, executable)
         return replay

@@ -17,7 +17,8 @@ from numfuse.ops.values import Features, Value
 ENTRY = "numfuse"
 FEATURES = Features(fma=True, half=True, divides=True)
 OLDEST = (7, 5)  # Turing
-_AMPERE = (8, 0)
+_AMPERE, _HOPPER = (8, 0), (9, 0)
+_WORKGROUP, _CLUSTER = 1024, 8  # the most threads, and the most workgroups that every Hopper can cluster
 _PLAIN_WORDS = 512  # more parameters than this take PTX 8.1, and so a driver from CUDA 12.1 on
 
 # An explicit rounding mode also stops ptxas from fusing a multiplication with an addition.
@@ -42,7 +43,8 @@ def target_for(capability: tuple[int, int]) -> Target:
     return Target(
         FEATURES,
         subgroup=32,
-        workgroup=1024,
+        workgroup=_WORKGROUP,
+        cluster=_CLUSTER if capability >= _HOPPER else 1,
         shared_bytes=48 << 10,
         matrices=units,
         has_library=cublas.is_installed,
@@ -50,15 +52,19 @@ def target_for(capability: tuple[int, int]) -> Target:
 
 
 def emit_ptx(kernel: GpuKernel) -> Code:
-    machine = _Ptx()
+    """A task too large for a workgroup is a cluster of them, each with a copy of the shared memory."""
+    cluster = 1 if kernel.code.threads <= _WORKGROUP else min(_CLUSTER, 2 * kernel.code.threads // _WORKGROUP)
+    threads = kernel.code.threads // cluster
+    machine = _Ptx(threads, cluster)
     words = scalarise(kernel, machine)
     registers = [f".reg .{kind} {_PREFIXES[kind]}<{count}>;" for kind, count in machine.counts.items()]
     lines = [
-        f".version {'8.1' if len(words) > _PLAIN_WORDS else '7.0'}",
-        ".target sm_{}{}".format(*(_AMPERE if machine.needs_ampere else OLDEST)),
+        f".version {'8.1' if len(words) > _PLAIN_WORDS else '7.8' if cluster > 1 else '7.0'}",
+        ".target sm_{}{}".format(*machine.oldest),
         ".address_size 64",
         f".visible .entry {ENTRY}(.param .align 8 .b8 words[{8 * max(len(words), 1)}])",
-        f".reqntid {kernel.code.threads}, 1, 1",
+        f".reqntid {threads}, 1, 1",
+        *[".explicitcluster", f".reqnctapercluster {cluster}, 1, 1"] * (cluster > 1),
         "{",
         ".reg .b16 %half;",
         *registers,
@@ -67,7 +73,7 @@ def emit_ptx(kernel: GpuKernel) -> Code:
         "ret;",
         "}\n",
     ]
-    return Code("\n".join(lines), words, kernel.code.threads)
+    return Code("\n".join(lines), words, threads, cluster)
 
 
 def _typed(dtype: DType) -> str:
@@ -88,12 +94,13 @@ def _vector(dtype: DType, count: int) -> str:
 
 
 class _Ptx(Machine):
-    def __init__(self) -> None:
+    def __init__(self, threads: int, cluster: int) -> None:
         super().__init__(FEATURES)
         self.counts: dict[str, int] = {}
         self.arrays: list[str] = []
         self.lines: list[str] = []
-        self.needs_ampere = False
+        self._threads, self._cluster = threads, cluster
+        self.oldest = _HOPPER if cluster > 1 else OLDEST  # the first GPU that can run it
 
     def _new(self, dtype: DType) -> Register:
         kind = _typed(dtype) if dtype.kind == "f" else _untyped(dtype)
@@ -165,10 +172,13 @@ class _Ptx(Machine):
         return self._let(U64, "ld.param.u64", f"[words+{8 * slot}]")
 
     def task(self) -> Value:
-        return self._let(U32, "mov.u32", "%ctaid.x")
+        return self._let(U32, "mov.u32", "%clusterid.x" if self._cluster > 1 else "%ctaid.x")
 
     def thread(self) -> Value:
-        return self._let(U32, "mov.u32", "%tid.x")
+        own = self._let(U32, "mov.u32", "%tid.x")
+        if self._cluster == 1:
+            return own
+        return self._let(U32, "mov.u32", "%cluster_ctarank") * self._threads + own
 
     def read(self, address: Value, offset: int, dtype: DType, count: int, constant: bool) -> list[Value]:
         values: list[Value] = [self._new(dtype if dtype.itemsize >= 4 else U32) for _ in range(count)]
@@ -185,8 +195,11 @@ class _Ptx(Machine):
         self.arrays.append(f".shared .align 32 .b8 {array.name}[{length * array.item_bytes}];")
         return array
 
+    def _shared_address(self, array: _Shared, index: Value) -> Value:
+        return self._let(U32, "mov.u32", array.name) + index * array.item_bytes
+
     def _in_shared(self, array: _Shared, index: Value) -> str:
-        return f"[{name_of(self._let(U32, 'mov.u32', array.name) + index * array.item_bytes)}+0]"
+        return f"[{name_of(self._shared_address(array, index))}+0]"
 
     def read_shared(self, array: _Shared, index: Value, dtype: DType, count: int) -> list[Value]:
         values: list[Value] = [self._new(dtype) for _ in range(count)]
@@ -194,8 +207,14 @@ class _Ptx(Machine):
         return values
 
     def write_shared(self, array: _Shared, index: Value, values: Sequence[Value]) -> None:
-        instruction = f"st.shared.{_vector(values[0].dtype, len(values))}"
-        self._do(instruction, self._in_shared(array, index), self._in_registers(values))
+        kind, registers = _vector(values[0].dtype, len(values)), self._in_registers(values)
+        if self._cluster == 1:
+            return self._do(f"st.shared.{kind}", self._in_shared(array, index), registers)
+        # A barrier comes before and after, so each of the other workgroups has started and has not ended.
+        address = self._shared_address(array, index)
+        for rank in range(self._cluster):
+            theirs = self._let(U32, "mapa.shared::cluster.u32", address, rank)
+            self._do(f"st.shared::cluster.{kind}", f"[{name_of(theirs)}+0]", registers)
 
     def _in_registers(self, values: Sequence[Value]) -> str:
         return _listed([value if name_of(value).startswith("%") else self._copy(value) for value in values])
@@ -231,7 +250,7 @@ class _Ptx(Machine):
         layouts = ".".join(_LAYOUTS[tile.layout] for tile in tiles[:2])
         operands = [_listed(name_of(each)) for each in (result, left, right, sums)]
         self._do(f"wmma.mma.sync.aligned.{layouts}.{_TILE}.{types}", *operands)
-        self.needs_ampere |= unit.left == BFLOAT16
+        self.oldest = _AMPERE if unit.left == BFLOAT16 else self.oldest
         return result
 
     def tile_store(self, tile: Tile, array: _Shared, index: Value, sums: Value) -> None:
@@ -242,7 +261,9 @@ class _Ptx(Machine):
         return self._let(U32, "shfl.sync.bfly.b32", value, distance, 31, "0xffffffff")
 
     def barrier(self) -> None:
-        self._do("bar.sync", 0)
+        if self._cluster == 1:
+            return self._do("bar.sync", 0)
+        self.lines += ["barrier.cluster.arrive.aligned;", "barrier.cluster.wait.aligned;"]
 
     def _jump(self, label: str, unless: Value | None = None) -> None:
         self._do("bra" if unless is None else f"@!{name_of(unless)} bra", label)

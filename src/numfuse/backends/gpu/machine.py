@@ -86,6 +86,9 @@ class Machine(abc.ABC):
     ) -> Sequence[Value]:
         return self.branch(when, lambda: routine(*arguments), lambda: usual)
 
+    def retry(self, *_: Any) -> list[Value]:
+        raise AssertionError("a machine is given loops that have been written out")
+
     def guarded(
         self, guard: Value, then: Callable[[], Sequence[Value]], otherwise: Callable[[], Sequence[Value]]
     ) -> Sequence[Value]:

@@ -7,8 +7,9 @@ if kernels that use it have yet to run.
 from __future__ import annotations
 
 import bisect
+import functools
 import gc
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -29,12 +30,13 @@ class MemoryStats(NamedTuple):
 class Allocation:
     """Device memory, which returns to the pool with the last reference to it."""
 
-    __slots__ = ("_spares", "address", "device", "nbytes")
+    __slots__ = ("_spares", "address", "device", "is_shared", "nbytes")
 
     def __init__(self, device: Any, address: int, nbytes: int, spares: list[int]) -> None:
         self.device = device
         self.address = address
         self.nbytes = nbytes
+        self.is_shared = False  # another library can reach it
         self._spares = spares
 
     def __del__(self) -> None:
@@ -45,6 +47,7 @@ class Allocation:
         raise TypeError("device memory cannot be copied or pickled as an object")
 
 
+@functools.lru_cache(maxsize=1024)
 def size_class(nbytes: int) -> int:
     """`nbytes` rounded up by at most an eighth, so that similar sizes reuse each other's memory."""
     step = max(GRANULE, 1 << max(nbytes.bit_length() - 4, 0))
@@ -54,7 +57,7 @@ def size_class(nbytes: int) -> int:
 class Pool:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._spares: dict[int, list[int]] = {}  # free addresses, by size class
+        self._spares: dict[int, list[int]] = defaultdict(list)  # free addresses, by size class
         self._slabs: dict[int, int] = {}  # sizes, by address
         self._carved: Counter[int] = Counter()  # bytes handed out of each slab, free ones included
         self._open: int | None = None  # the slab that small pieces are being cut from
@@ -63,7 +66,7 @@ class Pool:
 
     def take(self, device: Any, nbytes: int) -> Allocation:
         size = size_class(nbytes)
-        spares = self._spares.setdefault(size, [])
+        spares = self._spares[size]
         return Allocation(device, spares.pop() if spares else self._carve(size), nbytes, spares)
 
     def _carve(self, size: int) -> int:

@@ -52,7 +52,7 @@ class _Batch:
             Dispatch(
                 kernel.handle,
                 kernel.code.threads,
-                tasks,
+                tasks * kernel.code.cluster,
                 struct.pack(f"{len(words)}q", *[frame[position] + number for position, number in words]),
             )
             for kernel, tasks, words in self.calls

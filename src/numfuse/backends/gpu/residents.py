@@ -86,7 +86,7 @@ def may_overlap(one: Any, other: Any) -> bool:
     """`np.may_share_memory`, for memory anywhere."""
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
         return np.may_share_memory(one, other)
-    if type(one) is not Resident or type(other) is not Resident or one.allocation is not other.allocation:
+    if type(one) is not Resident or type(other) is not Resident or one.gpu is not other.gpu:
         return False
     (low, high), (other_low, other_high) = bounds(one.layout, one.dtype), bounds(other.layout, other.dtype)
     shift = other.address - one.address

@@ -24,7 +24,8 @@ _MAY_CARRY = frozenset({"add", "sub", "mul", "shl", "convert", "bitcast"})
 class Code(NamedTuple):
     source: str | bytes  # PTX or SPIR-V
     words: tuple[Word, ...]  # what a launch passes
-    threads: int
+    threads: int  # in a workgroup
+    cluster: int = 1  # workgroups in a task
 
 
 def scalarise(kernel: GpuKernel, machine: Machine) -> tuple[Word, ...]:

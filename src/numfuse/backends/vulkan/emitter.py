@@ -129,8 +129,10 @@ class _Spirv(Machine):
         return Register(self, dtype, self.module.let(op, self._type(dtype), *names))
 
     def _arithmetic(self, op: Op, *operands: Value) -> Value:
-        """Float arithmetic that the driver may neither fuse nor reorder."""
-        result = self._let(operands[0].dtype, op, *operands)
+        return self._exact(self._let(operands[0].dtype, op, *operands))
+
+    def _exact(self, result: Value) -> Value:
+        """The driver may not fuse it, reorder it, or drop a conversion there and back."""
         self.module.decorate(name_of(result), Decoration.NoContraction)
         return result
 
@@ -147,7 +149,8 @@ class _Spirv(Machine):
             case "bitcast":
                 return self._let(dtype, Op.Bitcast, first)
             case "convert":
-                return self._let(dtype, _CONVERT[first.dtype.kind + dtype.kind], first)
+                result = self._let(dtype, _CONVERT[first.dtype.kind + dtype.kind], first)
+                return self._exact(result) if "f" in (first.dtype.kind, dtype.kind) else result
             case "min" | "max":
                 return select(first < operands[1] if op == "min" else first > operands[1], *operands)
             case "multiply_add":  # undecorated, so that the driver can fuse it
