@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numfuse.arrays  # noqa: F401  (registers the lazy forms)
 from numfuse.arrays.array import Array
+from numfuse.arrays.dlpack import from_dlpack
 from numfuse.arrays.eager import asarray
 from numfuse.arrays.memory import empty_cache, memcpy, memory_stats, synchronize
 from numfuse.autodiff.journal import TransformError
@@ -70,6 +71,7 @@ __all__ = [
     "devices",
     "empty_cache",
     "explain",
+    "from_dlpack",
     "get_num_threads",
     "grad",
     "hessian",

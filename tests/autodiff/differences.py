@@ -37,8 +37,8 @@ def paired(cotangents, tangents):
 def with_breaks(function):
     """The same function, recorded on each call, and computed once before its derivative is taken."""
 
-    def breaking(*args):
-        result = function(*args)
+    def breaking(*args, **kwargs):
+        result = function(*args, **kwargs)
         print(end="")
         return result if np.all(np.isfinite(result)) else None
 

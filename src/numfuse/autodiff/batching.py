@@ -20,7 +20,6 @@ from numfuse.arrays.primitives import (
     read,
     reduce,
     scan,
-    scatter,
     view,
 )
 from numfuse.arrays.primitives import search as search_sorted
@@ -28,8 +27,9 @@ from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.cotangents import summed
 from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out
+from numfuse.autodiff.movement import write_at
 from numfuse.graph.layout import Layout, dense
-from numfuse.graph.nodes import WRITES, Node, Scatter
+from numfuse.graph.nodes import WRITES, Node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64, U64, native
 
@@ -147,7 +147,7 @@ class _Batcher:
         whole = self.memory(old, to_write=True)
         window = view(whole, *self.stacked(old, step.region), values.dtype)
         if picks:
-            scatter(window, window.layout, indices, written, Scatter(step.attr.combine))
+            write_at(window, indices, written, step.attr.combine)
         else:
             assign(window, written)
         return whole

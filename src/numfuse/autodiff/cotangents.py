@@ -103,6 +103,7 @@ class Sums:
     def __init__(self, journal: Journal, scope: Scope) -> None:
         self.journal, self.scope = journal, scope
         self.parts: dict[Node, dict[bool, Array]] = {}  # of a packed node, by whether it is the first
+        self.of_customs: dict[Node, Array] = {}  # kept until all outputs of the call have theirs
         self._cotangents: dict[Node, Cotangent] = {}
 
     def wants(self, node: Node) -> bool:

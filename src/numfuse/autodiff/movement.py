@@ -24,16 +24,25 @@ _SMALL_SHARE = 8  # a region with less than this fraction of its array is added 
 _Writer = Callable[[Array, Array], None]  # adds values to an array that is laid out as the node
 
 
-def _window(whole: Array, node: Node, region: Layout, dtype: DType) -> Array:
+def _window(whole: Array, node: Node, region: Layout) -> Array:
     """`region` of an array that is laid out as `node`."""
-    if whole.dtype == node.dtype:
-        return view(whole, *region, dtype)
     return view(whole, *rescaled(region, node.dtype.itemsize, whole.itemsize))
 
 
-def _require_plain_memory(step: Step, node: Node, dtype: DType) -> None:
+def _seen_as(step: Step, node: Node, dtype: DType) -> Node:
+    """`node`, or a stand-in for its memory, if a region takes complex numbers as pairs or the reverse."""
     if component(dtype) != component(node.dtype):
-        raise step.refusal(f"reading the bytes of {node.dtype} as {dtype} has no derivative")
+        raise step.refusal(f"taking the bytes of {node.dtype} as {dtype} has no derivative")
+    if dtype == node.dtype:
+        return node
+    count = node.layout.size * node.dtype.itemsize // dtype.itemsize
+    return Node("empty", None, (), dtype, dense((count,), dtype.itemsize))
+
+
+def _reinterpreted(cotangent: Array, node: Node, other: Node) -> Array:
+    """The cotangent of `other`, which has the same bytes as `node`. A pair is that of the conjugate."""
+    memory = like(node, xp.conjugate(cotangent))
+    return like(other, xp.conjugate(view(memory, *other.layout, other.dtype)))
 
 
 def _spread(sums: Sums, node: Node, cotangent: Cotangent, add: _Writer, is_small: bool) -> None:
@@ -50,8 +59,13 @@ def _spread(sums: Sums, node: Node, cotangent: Cotangent, add: _Writer, is_small
     sums.add(node, Cotangent(value, mask, cotangent.factor, is_clean=True))
 
 
-def _add_at(target: Array, window: Layout, indices: Sequence[Array], values: Array) -> None:
-    scatter(target, window, indices, values, Scatter("maximum" if target.dtype == BOOL else "add"))
+def write_at(window: Array, indices: Sequence[Array], values: Array, combine: str | None) -> None:
+    """The transpose of `gather(window, indices)`."""
+    scatter(view(window, (), ()), window.layout, indices, values, Scatter(combine))
+
+
+def _add_at(window: Array, indices: Sequence[Array], values: Array) -> None:
+    write_at(window, indices, values, "maximum" if window.dtype == BOOL else "add")
 
 
 def _offsets(shape: Shape, steps: Shape) -> Array:
@@ -63,8 +77,8 @@ def _offsets(shape: Shape, steps: Shape) -> Array:
 
 
 def _add_at_offsets(whole: Array, offsets: Array, values: Array) -> None:
-    window = Layout((*offsets.dims, whole.layout.size), (0,) * offsets.ndim + (whole.itemsize,))
-    _add_at(whole, window, [offsets], values)
+    window = view(whole, (*offsets.dims, whole.layout.size), (0,) * offsets.ndim + (whole.itemsize,))
+    _add_at(window, [offsets], values)
 
 
 def add_along(sums: Sums, node: Node, cotangent: Cotangent, indices: Array, axis: int) -> None:
@@ -87,13 +101,15 @@ def backward_view(sums: Sums, step: Step, cotangent: Cotangent) -> None:
         is_first = region.offset == 0
         parts[is_first] = parts[is_first] + total if is_first in parts else total
         return
-    _require_plain_memory(step, source, dtype)
+    memory = _seen_as(step, source, dtype)
     if repeats := tuple(a for a, (n, stride) in enumerate(zip(*region[:2])) if n != 1 and stride == 0):
         cotangent = cotangent.moved(lambda array: summed(stretch(array, step.node.shape), repeats))
         region = region._replace(shape=tuple(1 if a in repeats else n for a, n in enumerate(region.shape)))
-    if dtype != source.dtype:
+    if memory is not source:
         if not _is_one_part(region, source):
-            _backward_pairs(sums, source, region, dtype, cotangent)
+            pairs = Sums(sums.journal, sums.scope)
+            _backward_region(pairs, memory, region, cotangent)
+            sums.add(source, Cotangent(_reinterpreted(pairs.whole(memory), memory, source)))
             return
         within = region.offset % source.dtype.itemsize
         cotangent = cotangent._replace(value=_as_part(cotangent.value, source.dtype, within != 0))
@@ -113,13 +129,6 @@ def _as_part(value: Array, dtype: DType, is_imaginary: bool) -> Array:
     return compute("complex", tuple(map(read, parts)), dtype, elementwise(dtype.itemsize, value.layout))
 
 
-def _backward_pairs(sums: Sums, source: Node, region: Layout, dtype: DType, cotangent: Cotangent) -> None:
-    """Complex numbers seen as pairs of floats, or the reverse. A cotangent's pair is its conjugate's."""
-    whole = like(source, constant(0, source.dtype))
-    assign(view(whole, *region, dtype), xp.conjugate(cotangent.masked()))
-    sums.add(source, Cotangent(xp.conjugate(whole), None, cotangent.factor))
-
-
 def _backward_region(sums: Sums, source: Node, region: Layout, cotangent: Cotangent) -> None:
     itemsize = source.dtype.itemsize
     if overlaps_itself(region, itemsize):
@@ -134,7 +143,7 @@ def _backward_region(sums: Sums, source: Node, region: Layout, cotangent: Cotang
         is_fresh = not is_small or sums.wants_mask(source, cotangent)
 
         def add(whole: Array, values: Array) -> None:
-            window = _window(whole, source, region, source.dtype)
+            window = _window(whole, source, region)
             assign(window, values if is_fresh else window + values)
 
         _spread(sums, source, cotangent, add, is_small)
@@ -156,95 +165,89 @@ def _outermost_first(layout: Layout) -> list[int]:
     return sorted(range(len(layout.shape)), key=lambda axis: -abs(layout.strides[axis]))
 
 
-# Writes
-
-
-def _owned(node: Node, cotangent: Cotangent, dtype: DType) -> tuple[Array, Array | None]:
-    """The value and the mask, laid out as the node and free to be written, for a region of `dtype`."""
-    if dtype != node.dtype:
-        return like(node, xp.conjugate(cotangent.masked())), None
-    value = cotangent.value if cotangent.is_owned else like(node, cotangent.masked())
-    return value, None if cotangent.mask is None else like(node, cotangent.mask)
-
-
-def backward_update(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    node, (old, new), region = step.node, step.operands, step.region
-    _require_plain_memory(step, node, new.dtype)
-    is_plain = new.dtype == node.dtype
-    value, mask = _owned(node, cotangent, new.dtype)
-    if mask is None and is_plain and old in sums.scope.singular:
-        mask = like(node, constant(True, BOOL))
-    window = _window(value, node, region, new.dtype)
-    mask_window = None if mask is None else _window(mask, node, region, BOOL)
-    if sums.wants(new):
-        written = copy(window) if is_plain else xp.conjugate(window)
-        contribution = Cotangent(
-            written, None if mask_window is None else copy(mask_window), cotangent.factor, True
-        )
-        sums.add(new, unbroadcast(contribution, region.shape, new))
-    if sums.wants(old):
-        for each in (window, mask_window):
-            if each is not None:
-                assign(each, constant(0, each.dtype))
-        value = value if is_plain else xp.conjugate(value)
-        sums.add(old, Cotangent(value, mask, cotangent.factor, True, is_owned=is_plain and mask is None))
+# Gathers and writes
 
 
 def backward_gather(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (source, *picks), region, dtype = step.operands, step.region, step.node.dtype
-    _require_plain_memory(step, source, dtype)
+    (source, *picks), dtype = step.operands, step.node.dtype
+    memory = _seen_as(step, source, dtype)
     indices = [sums.journal.value(pick) for pick in picks]
 
     def add(whole: Array, values: Array) -> None:
-        window = _window(whole, source, region, dtype)
-        _add_at(window, window.layout, indices, values)
+        _add_at(_window(whole, memory, step.region), indices, values)
 
-    if dtype == source.dtype:
+    if memory is source:
         _spread(sums, source, cotangent, add, is_small=True)
     else:
-        whole = like(source, constant(0, source.dtype))
-        add(whole, xp.conjugate(cotangent.masked()))
-        sums.add(source, Cotangent(xp.conjugate(whole), None, cotangent.factor))
+        add(whole := like(memory, constant(0, dtype)), cotangent.masked())
+        sums.add(source, Cotangent(_reinterpreted(whole, memory, source), None, cotangent.factor))
+
+
+class _Write:
+    """The cotangent of a write's result, in memory that may be changed into that of the old array."""
+
+    def __init__(self, sums: Sums, step: Step, cotangent: Cotangent, overwrites: bool) -> None:
+        self.sums, self.step, self.factor = sums, step, cotangent.factor
+        old, new = step.operands[:2]
+        self.memory = _seen_as(step, step.node, new.dtype)
+        self.mask = None
+        if self.memory is not step.node:
+            self.value = _reinterpreted(cotangent.masked(), step.node, self.memory)
+            return
+        self.value = cotangent.value if cotangent.is_owned else like(step.node, cotangent.masked())
+        if cotangent.mask is not None or (overwrites and old in sums.scope.singular):
+            self.mask = like(step.node, constant(True, BOOL) if cotangent.mask is None else cotangent.mask)
+
+    def window(self, whole: Array) -> Array:
+        return _window(whole, self.memory, self.step.region)
+
+    @property
+    def wholes(self) -> list[Array]:
+        return [self.value] if self.mask is None else [self.value, self.mask]
+
+    def pass_on(self, written: Array, mask: Array | None) -> None:
+        old, new = self.step.operands[:2]
+        if self.sums.wants(new):
+            self.sums.add(new, unbroadcast(Cotangent(written, mask, self.factor), written.dims, new))
+        if self.sums.wants(old):
+            is_plain = self.memory is self.step.node
+            value = self.value if is_plain else _reinterpreted(self.value, self.memory, old)
+            self.sums.add(old, Cotangent(value, self.mask, self.factor, True, is_owned=self.mask is None))
+
+
+def backward_update(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+    write = _Write(sums, step, cotangent, overwrites=True)
+    written, *mask = (copy(write.window(whole)) for whole in write.wholes)
+    for whole in write.wholes:
+        assign(write.window(whole), constant(0, whole.dtype))
+    write.pass_on(written, mask[0] if mask else None)
 
 
 def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    node, (old, new, *picks), region, how = step.node, step.operands, step.region, step.attr.combine
-    _require_plain_memory(step, node, new.dtype)
-    if how == "multiply" or new.dtype != node.dtype:
-        raise step.refusal(
-            "np.multiply.at, and an indexed write to one part of complex numbers, have no derivative"
-        )
-    indices, shape = [sums.journal.value(pick) for pick in picks], region.shape[: -len(picks)]
-    value, mask = _owned(node, cotangent, node.dtype)
+    (old, new, *picks), how, value = step.operands, step.attr.combine, sums.journal.value
+    write = _Write(sums, step, cotangent, overwrites=how is None)
+    if how not in (None, "add", "subtract") and (how == "multiply" or write.memory is not step.node):
+        raise step.refusal(f"np.{how}.at has no derivative here")
+    indices = [value(pick) for pick in picks]
 
     def picked(whole: Array) -> Array:
-        return gather(_window(whole, node, region, whole.dtype), indices)
+        return gather(write.window(whole), indices)
 
-    def write(whole: Array, values: Array, combine: str | None = None) -> Array:
-        window = _window(whole, node, region, whole.dtype)
-        scatter(window, window.layout, indices, values, Scatter(combine))
+    def scattered(whole: Array, values: Array, combine: str | None = None) -> Array:
+        write_at(write.window(whole), indices, values, combine)
         return whole
 
-    written, chosen = picked(value), None if mask is None else picked(mask)
+    written, mask = picked(write.value), None if write.mask is None else picked(write.mask)
     if how is None:  # of several writes to one element, the last counts
-        numbers = _offsets(shape, dense(shape, 1).strides)
-        is_last = picked(write(like(node, constant(0, I64)), numbers)) == numbers
-        chosen = is_last if chosen is None else chosen & is_last
-        if mask is None and old in sums.scope.singular:
-            mask = like(node, constant(True, BOOL))
-        for whole in (value, mask):
-            if whole is not None:
-                write(whole, constant(0, whole.dtype))
+        numbers = _offsets(written.dims, dense(written.dims, 1).strides)
+        is_last = picked(scattered(like(write.memory, constant(0, I64)), numbers)) == numbers
+        mask = is_last if mask is None else mask & is_last
+        for whole in write.wholes:
+            scattered(whole, constant(0, whole.dtype))
     elif how in ("maximum", "minimum"):  # the winners share
-        result = like(node, sums.journal.value(node))
-        stays, wins = sums.journal.value(old) == result, sums.journal.value(new) == picked(result)
-        ties = write(like(node, converted(stays, node.dtype)), converted(wins, node.dtype), "add")
-        written, value = (
-            xp.where(wins, written / picked(ties), 0),
-            like(node, xp.where(stays, value / ties, 0)),
-        )
-    if sums.wants(new):
-        contribution = Cotangent(-written if how == "subtract" else written, chosen, cotangent.factor)
-        sums.add(new, unbroadcast(contribution, shape, new))
-    if sums.wants(old):
-        sums.add(old, Cotangent(value, mask, cotangent.factor, True, is_owned=mask is None))
+        result = like(old, value(step.node))
+        stays, wins = value(old) == result, value(new) == picked(result)
+        ties = scattered(like(old, converted(stays, old.dtype)), converted(wins, old.dtype), "add")
+        written = xp.where(wins, written / picked(ties), 0)
+        write.value = like(old, xp.where(stays, write.value / ties, 0))
+    write.pass_on(-written if how == "subtract" else written, mask)

@@ -67,8 +67,12 @@ class Derivative(NamedTuple):
 
 def _step_back(sums: Sums, step: Step) -> None:
     custom = sums.journal.customs.get(step.node)
-    if custom and custom.scope is sums.scope and step.node is custom.outputs[-1]:
-        _apply_custom(sums, custom)
+    if custom and custom.scope is sums.scope:
+        if sums.has(step.node):
+            with sums.journal.composing():
+                sums.of_customs[step.node] = sums.whole(step.node)
+        if step.node is custom.outputs[0]:
+            _apply_custom(sums, custom)
     cotangent, parts = sums.pop(step.node), sums.parts.pop(step.node, None)
     if cotangent or parts:
         with sums.journal.composing(step.node.source):
@@ -79,10 +83,12 @@ def _step_back(sums: Sums, step: Step) -> None:
 
 
 def _apply_custom(sums: Sums, custom: Custom) -> None:
-    if not any(map(sums.has, custom.outputs)):
+    given = [sums.of_customs.pop(node, None) for node in custom.outputs]
+    if all(cotangent is None for cotangent in given):
         return
     with sums.journal.composing():
-        cotangents = [sums.whole(node) for node in custom.outputs]
+        pairs = zip(custom.outputs, given)
+        cotangents = [like(node, constant(0, node.dtype)) if g is None else g for node, g in pairs]
     results = custom.backward(cotangents)
     with sums.journal.composing():
         for node, result in zip(custom.inputs, results):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numfuse.arrays import tensors
 from numfuse.arrays.eager import find_owner
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
@@ -88,6 +89,11 @@ class Report:
 
     __repr__ = __str__
 
+    def _repr_html_(self) -> str:
+        from numfuse.tracing.drawing import draw
+
+        return draw(self)
+
     def graph_text(self) -> str:
         return "\n\n".join(map(format_graph, self.graphs))
 
@@ -103,6 +109,7 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
     A function that is not replayed has to be run, on copies of the arguments, so its other effects do happen.
     """
+    args, kwargs = tensors.as_arrays((args, kwargs))
     if isinstance(getattr(function, "__func__", None), Compiled):
         function, args = function.__func__, (function.__self__, *args)
     if isinstance(function, Transformed):

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
+from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.forms import name_of
 from numfuse.backends.cpu.device import tally
@@ -126,6 +127,8 @@ class Jitted(Compiled, Generic[P, R]):
             require_one_device(name_of(self.__wrapped__), device.name, (args, kwargs))
 
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if library := tensors.library_among(args, kwargs):
+            return tensors.call(library, self, args, kwargs)
         if errors_matter() and self.can_run_plainly:
             if self.strict:
                 raise StrictError("np.errstate asks for floating-point errors, which only NumPy detects")

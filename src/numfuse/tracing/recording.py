@@ -24,6 +24,7 @@ from numfuse.tracing import callables
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
 from numfuse.tracing.collector import SCALARS, STORES, Collector
+from numfuse.tracing.guests import Guest
 from numfuse.tracing.instrument import Hooks, replace_locals
 from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.substitutes import Substitutes
@@ -168,7 +169,9 @@ class Recording(Collector):
                 return function(*args)
             if function is operator.setitem or last in _INERT:
                 return function(args[0], *self.stored(args[1:], args[0]))
-        elif first in SCALARS and last in _INERT and last not in _ARRAYS:
+        elif (first in SCALARS and last in _INERT and last not in _ARRAYS) or (
+            function is operator.getitem and isinstance(args[0], Guest)
+        ):
             return function(*args)
         elif first in INDEX_BUILDERS and function is operator.getitem:
             function = first.__getitem__

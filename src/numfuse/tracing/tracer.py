@@ -105,6 +105,8 @@ class Tracer(ObjectTracer):
             return self._run_hooked(function, args, kwargs)
         if kind is Transformation:
             return function(*args, **kwargs)
+        if isinstance(function, callables.Inlined):  # one that the trace itself has made
+            return self.invoke(function.__wrapped__, args, kwargs)
         is_ours = kind is types.FunctionType and callables.package_of(function) == "numfuse"
         if isinstance(function, Proxy) or (is_ours and id(function) not in self.paths):  # a stand-in's method
             return function(*args, **kwargs)

@@ -52,6 +52,7 @@ class TransformingRecording(Recording):
         self.journal = Journal(self, keeps_nodes=False)
         self._is_looking = False  # foreign code is shown dependent values
         self._is_checking = False  # vmap checks its first example, as it does all of them later
+        self._followed = 0  # library functions on the stack that run through the hooks
         self._exposed: set[Node] = set()  # inputs on memory that others can write
         self._outside_cells: weakref.WeakSet[Cell] = weakref.WeakSet()
         self._effects: list[Cell] = []
@@ -131,8 +132,22 @@ class TransformingRecording(Recording):
                 implementation, HOOKS
             )  # a library's Python may well be differentiable
             if twin:
-                return self._run_hooked(twin, args, kwargs)
+                return self._follow(twin, args, kwargs)
         return super().fall_back(function, args, kwargs, reason)
+
+    def _follow(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self._followed += 1
+        try:
+            return self._run_hooked(twin, args, kwargs)
+        finally:
+            self._followed -= 1
+
+    def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """A library's inner functions and comprehensions get their arrays through closures and iterators."""
+        is_inner = self._followed and "<locals>" in function.__code__.co_qualname
+        if is_inner and callables.package_of(function) != "numfuse":
+            return self._follow(callables.with_hooks(function, HOOKS) or function, args, kwargs)
+        return super()._invoke_python(function, args, kwargs)
 
     def _true_positions(self, mask: Any) -> Any:
         return self.fall_back(np.nonzero, (mask,), NO_KEYWORDS, "the length of a[mask] depends on the data")
@@ -142,7 +157,7 @@ class TransformingRecording(Recording):
             return self._plainly(function, args, kwargs)
         only_looks, given = _only_looks(function, args), leaves((tuple(args), dict(kwargs)))
         depends = self._any_depends(given)
-        if not only_looks and not _keeps_to_its_arguments(function):
+        if not only_looks and not _keeps_to_its_arguments(function, args):
             if depends:
                 raise self._loss(function)
             return super()._foreign(function, args, kwargs)
@@ -228,9 +243,8 @@ class TransformingRecording(Recording):
             return TransformError(
                 f"{user_source()}: {what} needs the values of an array that vmap maps over."
             )
-        return TransformError(
-            f"{user_source()}: {what} is given a differentiated value, whose derivative would be lost. {_REMEDY}"
-        )
+        problem = f"{what} is given a differentiated value, whose derivative would be lost"
+        return TransformError(f"{user_source()}: {problem}. {_REMEDY}")
 
     def handed_out(self, array: Array) -> Any:
         if isinstance(array, Selection):
@@ -242,8 +256,8 @@ class TransformingRecording(Recording):
         scopes = self.journal.scopes_of([array.cell.value])
         if any(scope.is_batch for scope in scopes) and not self._is_checking:
             raise TransformError(
-                f"{user_source()}: it needs the values of an array that vmap maps over, which differ from one "
-                "example to the next. Use np.where in place of a branch."
+                f"{user_source()}: it needs the values of an array that vmap maps over, which differ "
+                "from one example to the next. Use np.where in place of a branch."
             )
         if scopes and not self._is_looking:
             raise self._loss()
@@ -358,9 +372,13 @@ def _only_looks(function: Any, args: Sequence[Any]) -> bool:
     return formats or callables.module_of(function) == "logging" or any(function is each for each in _LOOKS)
 
 
-def _keeps_to_its_arguments(function: Any) -> bool:
+def _keeps_to_its_arguments(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is one of NumPy's, which writes no other arrays than those that it is given."""
-    draws = isinstance(getattr(function, "__self__", None), np.random.Generator | np.random.RandomState)
+    owner = getattr(function, "__self__", args[0] if args else None)
+    draws = (
+        callables.module_of(type(owner)).startswith("numpy.random.")
+        and callables.package_of(function) == "numpy"
+    )
     is_operator = callables.module_of(function) == "_operator"
     return draws or is_operator or type(function) in (Method, Attribute) or callables.is_pure(function)
 

@@ -209,5 +209,16 @@ def _as_it_is(function: Function) -> Function:
     return lambda tracer, *args, **kwargs: function(*args, **kwargs)
 
 
-for _function in (grad, value_and_grad, jacobian, hessian, jvp, vjp, vmap, stop_gradient):
+for _function in (
+    grad,
+    value_and_grad,
+    jacobian,
+    hessian,
+    jvp,
+    vjp,
+    vmap,
+    stop_gradient,
+    custom_vjp,
+    custom_vjp.defvjp,
+):
     SHARED.add(_function)(_as_it_is(_function))
