@@ -76,7 +76,7 @@ def test_inner_derivatives_are_not_confused_with_outer_ones(mode):
 def test_it_composes_with_jit_either_way_round():
     def descend(x):
         for _ in range(3):
-            x = x - 0.1 * nf.grad(nf.jit(lambda z: cubes(z * x[0])))(x)
+            x = x - 0.1 * nf.grad(nf.jit(lambda z, gain=x[0]: cubes(z * gain)))(x)
         return x
 
     assert nf.explain(descend, X).mode == "replay"
