@@ -37,6 +37,20 @@ def test_one_thread_can_loop_more_than_65535_times(use_gpu):
     assert_same(ours, theirs)
 
 
+def test_a_loop_reads_nothing_after_its_last_iteration(gpu):
+    """What follows the indices in memory would lead far outside any array."""
+
+    def f(x, index):
+        np.add.at(x, (index, np.arange(4)), 1.0)
+
+    table = np.r_[np.arange(24) % 5, [1 << 50] * 8].reshape(8, 4)
+    ours, theirs = nf.asarray(np.zeros((5, 4)), device=gpu), np.zeros((5, 4))
+    for _ in range(2):  # which fills the pool with such numbers
+        nf.synchronize(), [nf.asarray(np.full(n, 1 << 50), device=gpu) for n in range(1, 65)]
+        nf.jit(f)(ours, nf.asarray(table, device=gpu)[:6]), f(theirs, table[:6])
+    assert_same(np.asarray(ours), theirs)
+
+
 @pytest.fixture(scope="module")
 def _modest_devices():
     return {}

@@ -342,24 +342,37 @@ class _Spirv(Machine):
         initial: Sequence[Value],
         body: Callable[[Value, list[Value]], Sequence[Value]],
     ) -> list[Value]:
+        """The test is at the foot. Leaving from the head, lavapipe runs the body's uniform loads once more."""
+        first = self.const(0, I64).like(start)
+        repeated = functools.partial(self._repeat, first, stop, step, initial, body)
+        return list(self.guarded(first < stop, repeated, lambda: initial))
+
+    def _repeat(
+        self,
+        start: Value,
+        stop: Value | int,
+        step: Value | int,
+        initial: Sequence[Value],
+        body: Callable[[Value, list[Value]], Sequence[Value]],
+    ) -> Sequence[Value]:
         module, before = self.module, self._label
         head, inside, foot, done = (module.new_id() for _ in range(4))
         module.do(Op.Branch, head)
         self._start(head)
         phis, blanks = [], []
-        for value in (self.const(0, I64).like(start), *initial):
+        for value in (start, *initial):
             phis.append(self._let(value.dtype, Op.Phi, value, before, 0, foot))
             blanks.append(len(module.code) - 2)
         index, *carried = phis
-        continues = index < stop
         module.do(Op.LoopMerge, done, foot, _DONT_UNROLL)  # what gains from it has been unrolled already
-        module.do(Op.BranchConditional, name_of(continues), inside, done)
+        module.do(Op.Branch, inside)
         self._start(inside)
         results = body(index, carried)
         module.do(Op.Branch, foot)
         self._start(foot)
-        for blank, value in zip(blanks, [index + step, *results]):
+        following = index + step
+        for blank, value in zip(blanks, [following, *results]):
             module.code[blank] = name_of(value)
-        module.do(Op.Branch, head)
+        module.do(Op.BranchConditional, name_of(following < stop), head, done)
         self._start(done)
-        return carried
+        return results
