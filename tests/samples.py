@@ -14,10 +14,16 @@ DTYPES = {
     "c": ["c8", "c16"],
 }
 LAYOUTS = ["C", "F", "rolled", "strided", "reversed", "unaligned"]
+FENCE = 128  # bytes on each side of a "fenced" array, which show a stray write
 
 
 def laid_out(values, layout):
     """An array equal to `values` that lies otherwise in memory."""
+    if layout == "fenced":
+        memory = np.full(values.nbytes + 2 * FENCE, 0x5A, np.uint8)
+        result = memory[FENCE:-FENCE].view(values.dtype).reshape(values.shape)
+        result[...] = values
+        return result
     if layout in ("C", "F") or not values.ndim:
         return np.array(values, order="F" if layout == "F" else "C")
     if layout == "swapped":

@@ -204,6 +204,7 @@ exact(ANY, """
     a.real[1] = 1; a
     a.view(), a.view(a.dtype), a.copy().view(np.uint8)
     len(a), np.shape(t), np.ndim(a), np.size(a), np.size(a, 1), a.strides, a.shape, a.size, a.nbytes
+    a.__array_namespace__().sum(a)
     [row * 2 for row in a], list(iter(v[:2]))
 """)  # fmt: skip
 exact("fe", "a.view(f'i{a.itemsize}'), s.view(f'u{s.itemsize}'), (a * 2).view(f'u{a.itemsize}') >> 3")
@@ -350,9 +351,12 @@ near(ANY, """
     np.einsum("ij,j", a, w), np.einsum("ij,ij->", a, b), np.einsum("ij,kj->ik", a, b), np.einsum("ii", q)
     np.einsum("ijk->kji", t), np.einsum("ii->i", q), np.einsum("...j,j->...", t, w), np.einsum("ijk->j", t)
     np.einsum("ij,jk,k->i", q, a, v), np.einsum("i,j", v, w)
+    np.linalg.multi_dot([q, a, b.T]), np.linalg.multi_dot([a.T, q, b]), np.linalg.multi_dot((q, a))
     np.vander(v, 3), np.vander(v[:4], increasing=True)
     np.linalg.matrix_power(q, 1), np.linalg.matrix_power(q / 8, 3), np.linalg.matrix_power(q / 8, 6)
 """)  # fmt: skip
+if hasattr(np, "matvec"):
+    near(ANY, "np.matvec(a, w), np.matvec(t, b[0]), np.vecmat(v, b.T)")
 near("fic", """
     np.cross(a[:, :3], w[:3]), np.linalg.cross(v[:3], w[:3])
     y = np.tile(a, (8, 3)); y @ y.T, np.einsum("ij,kj->ki", y, y), np.dot(y.T, y)

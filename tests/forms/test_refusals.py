@@ -1,5 +1,6 @@
 """Calls that are not compiled: they run in NumPy, and `strict` and `explain` say why."""
 
+import fusion_table
 import numpy as np
 import pytest
 from comparison import compare
@@ -43,3 +44,8 @@ def test_where_with_one_argument_is_a_break_between_kernels(device):
     report = nf.explain(jit(distances, device), *LARGE.arguments(["a"]))
     assert {found.line for found in report.breaks} == {distances.__code__.co_firstlineno + 1}
     assert len(report.kernels) >= 2
+
+
+def test_the_table_of_what_fuses_is_current():
+    written = fusion_table.TABLE.search(fusion_table.PAGE.read_text())[0]
+    assert written == fusion_table.table(), "run: python tests/forms/fusion_table.py"

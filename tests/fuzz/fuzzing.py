@@ -85,6 +85,12 @@ def _strides(values):
     return [[stride for stride, n in zip(x.strides, x.shape) if n > 1] for x in arrays]
 
 
+def _around(array):
+    """The bytes of its base that are no part of it. It erases the rest."""
+    array[...] = 0
+    return array.base.tobytes()
+
+
 def _compare(program, compiled, extents):
     ours, theirs = program.arguments(extents), program.arguments(extents)
     actual, expected = outcome(compiled, ours), outcome(program.function(), theirs)
@@ -92,6 +98,8 @@ def _compare(program, compiled, extents):
         raise actual
     for pair in ((actual, expected), (ours, theirs)):
         assert_same(*map(_without_signed_zeros, pair), strides=False)
+    for mine, numpys in zip(ours[:-3], theirs[:-3]):  # all around the arguments too
+        assert numpys.base is None or _around(mine) == _around(numpys)
     is_small = not isinstance(expected, Exception) and all(x.nbytes < 1 << 18 for x in expected + theirs[:-2])
     if is_small:  # NumPy reuses a large temporary for the next result, and with it its order
         assert _strides(actual) == _strides(expected)

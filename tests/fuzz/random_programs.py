@@ -109,7 +109,9 @@ class Argument(NamedTuple):
             return eval(f"earlier[-1][{self.layout}]")
         values = rng.integers(0, 2 if self.dtype == "?" else 7, [extents[axis] for axis in self.axes])
         values = values - 1j * (values % 3) if self.dtype[0] == "c" else values
-        return laid_out(np.asarray(values).astype(self.dtype), self.layout)
+        return laid_out(
+            np.asarray(values).astype(self.dtype), "fenced" if self.layout == "C" else self.layout
+        )
 
 
 class Program:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracle import check
+from oracle import assert_same, check, jit
 
 
 def whole(shape, dtype="f8"):
@@ -33,3 +33,41 @@ def test_a_write_does_not_share_a_kernel_with_one_from_before_a_failed_check(row
 
 def test_a_scalar_reshaped_to_no_axes_is_a_scalar(device):
     check(lambda x: (x.min().reshape(()), np.reshape(x.max(), ())), lambda: [whole(9)], device)
+
+
+def test_a_short_row_of_bools_from_complex_numbers_stays_in_its_array(device):
+    def function(z, mask):
+        np.greater(z, 1, out=mask[:4])
+        return z.sum(0)
+
+    check(function, lambda: [whole(9, "c16")[1::2], np.ones(40, bool)], device)
+    check(
+        lambda z, x: np.where(z > 1, x, x) > z.sum(0),
+        lambda: [whole(9, "c16")[1::2], whole((17, 4, 4), "i2")],
+    )
+
+
+def test_a_reduction_whose_only_element_is_overwritten(device):
+    def function(x, k):
+        for _ in range(30):
+            x[1:-1] = x[2:] - x[:-2]
+        column = x[..., None]
+        column[1:-1] = column[2:] - column[:-2]
+        result = column.any((0,))
+        result[..., 0] = k
+        return result
+
+    check(function, lambda: [whole(517, "u8"), 2], device)
+
+
+def test_a_scatter_at_one_size_after_another_in_record_mode(device):
+    def function(x, index):
+        calls.append(1)
+        y = np.rint(x[::2] * 1.5)
+        np.add.at(y, index % len(y), 1.0)
+        return y
+
+    calls, compiled = [], jit(function, device, strict=True)
+    for size in (17, 22, 3) * 3:
+        args = whole(size), np.arange(size) % 7 - 3
+        assert_same(compiled(*args), function(*args))

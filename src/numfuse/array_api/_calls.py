@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,17 +16,19 @@ DType: TypeAlias = np.dtype[Any]
 Axes: TypeAlias = int | tuple[int, ...] | None
 Operand: TypeAlias = Array | bool | int | float | complex
 
+DEFAULT_DEVICE = os.environ.get("NUMFUSE_ARRAY_API_DEVICE", "cpu")
+
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`function` on the device of its arrays."""
     if type(args[0]) is Array:
         return _call(args[0].owner, function, args, kwargs)
-    return _call(find_owner((args, kwargs)) or owner_of(None), function, args, kwargs)
+    return _call(find_owner((args, kwargs)) or owner_of(DEFAULT_DEVICE), function, args, kwargs)
 
 
 def create(device: Device | None, function: Any, /, *args: Any, **kwargs: Any) -> Array:
-    """`function` on `device`, by default the CPU."""
-    return _call(owner_of(device), function, args, kwargs)
+    """`function` on `device`, or on the default one."""
+    return _call(owner_of(device or DEFAULT_DEVICE), function, args, kwargs)
 
 
 def _call(owner: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

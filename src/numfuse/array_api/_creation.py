@@ -1,4 +1,4 @@
-"""Creation functions. The default device is the CPU, and for `*_like` that of `x`."""
+"""Creation functions. Given no device, `asarray` and `*_like` keep that of their array."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numfuse.array_api._calls import Device, DType, call, create
+from numfuse.array_api._calls import DEFAULT_DEVICE, Device, DType, call, create
 from numfuse.arrays import eager
 from numfuse.arrays.array import Array
 
@@ -31,8 +31,10 @@ def asarray(
     """`obj` as an array. Unlike `numfuse.asarray`, it shares a NumPy array's memory if it can."""
     if isinstance(obj, list | tuple) and (owner := eager.find_owner(obj)) and copy is not False:
         obj = owner.call(np.array, (obj, dtype), {})
-    elif copy is None and not isinstance(obj, Array) and device in (None, "cpu"):
-        obj, copy = np.asarray(obj, dtype), False
+    elif not isinstance(obj, Array):
+        device = device or DEFAULT_DEVICE
+        if copy is None and device == "cpu":
+            obj, copy = np.asarray(obj, dtype), False
     return eager.asarray(obj, dtype, device=device, copy=copy)
 
 

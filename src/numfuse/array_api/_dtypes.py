@@ -48,7 +48,7 @@ def iinfo(type: DType | Array, /) -> np.iinfo[Any]:
 
 def isdtype(dtype: DType, kind: DType | str | tuple[DType | str, ...]) -> bool:
     """Whether `dtype` is of a kind such as "integral" or "real floating", or is that very dtype."""
-    return np.isdtype(dtype, kind)  # type: ignore[arg-type]
+    return np.isdtype(dtype, kind)
 
 
 def result_type(*arrays_and_dtypes: Operand | DType) -> DType:

@@ -130,7 +130,11 @@ def exp(x: Array, /) -> Array:
 
 def expm1(x: Array, /) -> Array:
     """`exp(x) - 1`, accurate near zero."""
-    return call(np.expm1, x)
+    result = call(np.expm1, x)
+    if result.dtype.kind != "c":
+        return result
+    # NumPy's complex formula makes NaN of an infinity, and of an overflow on the real axis.
+    return call(np.where, call(np.isfinite, result), result, exp(x) - 1)
 
 
 def floor(x: Array, /) -> Array:

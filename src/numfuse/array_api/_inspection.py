@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.array_api._calls import Device, DType
+from numfuse.array_api._calls import DEFAULT_DEVICE, Device, DType
+from numfuse.arrays.eager import owner_of
 from numfuse.backends.gpu.discovery import devices, find_device
 from numfuse.ops.dtypes import BOOL, C64, C128, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64
 
@@ -15,7 +16,7 @@ _MOST_AXES = 64  # as in NumPy
 
 
 def _has_float64(device: Device | None) -> bool:
-    gpu = find_device(device)
+    gpu = find_device(device or DEFAULT_DEVICE)
     return gpu is None or bool(gpu.description.features["float64"])
 
 
@@ -27,8 +28,8 @@ class Info:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": _MOST_AXES}
 
     def default_device(self) -> Device:
-        """Where an array is made unless a device is named."""
-        return "cpu"
+        """Where an array is made unless a device is named: NUMFUSE_ARRAY_API_DEVICE, or else the CPU."""
+        return owner_of(DEFAULT_DEVICE).name
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
         """NumPy's, on every device."""

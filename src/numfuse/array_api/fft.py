@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from numfuse.array_api._calls import Device, DType, call
+from numfuse.array_api._calls import DEFAULT_DEVICE, Device, DType, call
 from numfuse.arrays import eager
 from numfuse.arrays.array import Array
 
@@ -91,12 +91,12 @@ def irfftn(
 
 def fftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | None = None) -> Array:
     """The frequencies that `fft` gives for `n` samples that are `d` apart."""
-    return eager.asarray(np.fft.fftfreq(n, d), dtype, device=device)
+    return eager.asarray(np.fft.fftfreq(n, d), dtype, device=device or DEFAULT_DEVICE)
 
 
 def rfftfreq(n: int, /, *, d: float = 1.0, dtype: DType | None = None, device: Device | None = None) -> Array:
     """The frequencies that `rfft` gives for `n` samples that are `d` apart."""
-    return eager.asarray(np.fft.rfftfreq(n, d), dtype, device=device)
+    return eager.asarray(np.fft.rfftfreq(n, d), dtype, device=device or DEFAULT_DEVICE)
 
 
 def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:

@@ -241,7 +241,7 @@ def _is_shared(node: Node) -> bool:
     if node.kind != "input" or type(node.attr) is _Lost:
         return False
     if type(node.attr) is Resident:
-        return getattr(node.attr.allocation, "is_shared", False)
+        return node.attr.allocation.is_shared
     return sys.getrefcount(node.attr) > 2 or not node.attr.flags.owndata
 
 
@@ -278,6 +278,8 @@ def asarray(a: Any, dtype: Any = None, *, device: str | None = None, copy: bool 
     is_ours = isinstance(a, Array) and isinstance(a.owner, Eager)
     owner = a.owner if is_ours and device is None else owner_of(device)
     if is_ours and a.owner is owner:
+        if a.scalar and copy is False and (dtype is None or dtype == a.dtype):
+            return a
         return owner.call(np.asarray, (a, dtype), {"copy": copy})
     if copy is False and (owner.device or is_ours):
         raise ValueError(f"asarray: moving an array to {owner.name} takes a copy, but copy=False was given")

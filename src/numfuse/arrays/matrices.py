@@ -10,7 +10,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.creation import creating, ones, zeros
 from numfuse.arrays.forms import lazy, xp
-from numfuse.arrays.operands import as_array, as_dtype, as_shape, as_size
+from numfuse.arrays.operands import as_array, as_arrays, as_dtype, as_shape, as_size
 from numfuse.arrays.primitives import assign, cast, iota
 from numfuse.arrays.shapes import diagonal, expand_dims, ravel, reshape
 from numfuse.errors import Unsupported
@@ -102,6 +102,19 @@ def matrix_power(a: Any, n: Any) -> Array:
     while exponent >> len(squares):
         squares.append(squares[-1] @ squares[-1])
     return functools.reduce(xp.matmul, [square for bit, square in enumerate(squares) if exponent >> bit & 1])
+
+
+@lazy(np.linalg.multi_dot)
+def multi_dot(arrays: Any) -> Array:
+    factors = as_arrays(arrays)
+    if len(factors) not in (2, 3) or any(factor.ndim != 2 for factor in factors):
+        raise Unsupported("it is compiled for two or three matrices")
+    if len(factors) == 2:
+        return xp.dot(*factors)
+    a, b, c = factors
+    (rows, first), (second, columns) = a.dims, c.dims
+    left_is_cheaper = rows * second * (first + columns) < first * columns * (rows + second)
+    return xp.dot(xp.dot(a, b), c) if left_is_cheaper else xp.dot(a, xp.dot(b, c))
 
 
 @lazy(np.linalg.outer)

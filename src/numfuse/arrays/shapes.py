@@ -318,3 +318,4 @@ viewing(np.result_type)(lambda *args: np.result_type(*[a.dtype if isinstance(a, 
 viewing(np.isscalar)(lambda element: element.scalar)
 viewing(np.iscomplexobj)(lambda x: as_array(x).dtype.kind == "c")
 viewing(np.isrealobj)(lambda x: as_array(x).dtype.kind != "c")
+viewing(Method("__array_namespace__"))(lambda a, **options: a.__array_namespace__(**options))

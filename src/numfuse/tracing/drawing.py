@@ -53,7 +53,7 @@ def _place(source: Source) -> str:
 
 def _size(nbytes: float) -> str:
     unit = min(len(str(int(nbytes))) - 1, 12) // 3
-    return f"{nbytes / 1000**unit:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"
+    return f"{round(nbytes / 1000**unit, 1):g} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"
 
 
 def _first(texts: Sequence[str], most: int) -> list[str]:
@@ -61,7 +61,7 @@ def _first(texts: Sequence[str], most: int) -> list[str]:
 
 
 def _quoted(sources: Sequence[Source]) -> list[str]:
-    lines = [f"{_place(source)}  {linecache.getline(*source).strip()}" for source in sources]
+    lines = [f"{_place(source)}: {linecache.getline(*source).strip()}" for source in sources]
     return _first(lines, _MOST_LINES)
 
 
@@ -140,7 +140,7 @@ class _Canvas:
         return (
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{right + 2:.0f}" height="{top - _GAP + 2:.0f}" '
             'role="img" aria-label="The kernels, and the arrays that pass between them" fill="currentColor" '
-            f'style="font:12px monospace;max-width:none;white-space:pre">{"".join(self._shapes)}</svg>'
+            f'style="font:12px monospace;max-width:none">{"".join(self._shapes)}</svg>'
         )
 
     def _box(self, box: _Box, top: float, given: list[str], made: list[str]) -> float:
