@@ -1,5 +1,7 @@
 """Time matrix products on the CPU, beside NumPy."""
 
+import time
+
 import numpy as np
 
 import numfuse as nf
@@ -52,7 +54,9 @@ def measure(dtype, *shapes):
     function = widened_product if arguments[0].itemsize == 1 else product
     jitted = nf.jit(function)
     np.testing.assert_allclose(jitted(*arguments), function(*arguments), rtol=2e-3)
-    theirs, ours = (warm_seconds(each, *arguments) for each in (function, jitted))
+    theirs = warm_seconds(function, *arguments)
+    time.sleep(0.3)  # BLAS's idle threads spin for a while, and would take the cores
+    ours = warm_seconds(jitted, *arguments)
     how = "BLAS" if nf.explain(jitted, *arguments).steps else "fused"
     name = " @ ".join("x".join(map(str, shape)) for shape in shapes)
     return [name, dtype, how, f"{theirs * 1e6:,.1f}", f"{ours * 1e6:,.1f}", f"{theirs / ours:.2f}"]

@@ -146,6 +146,7 @@ CASES = {
     "short columns in two passes": (lambda x: x - x.mean(0), floats(20, 100)),
     # Scans
     "a short scan": (np.cumsum, floats(100)),
+    "a scan of halves": (np.cumsum, integers(3, 300, dtype=np.float16)),
     "a split scan": (np.cumsum, integers(100, 100_003)),
     "a split scan of floats": (np.cumsum, floats(60_000) + 1),
     "scans of rows": (lambda x: np.maximum.accumulate(x, 1), floats(30, 3000)),

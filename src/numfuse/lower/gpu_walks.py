@@ -251,7 +251,9 @@ class WalkLowering(PhaseLowering):
         sums, roots = Accumulators(builder, rows), [row.operands[0] for row in rows]
         identities = sums.start(point.lanes)
         if rows[0].attr[0] == "add" and component(rows[0].dtype).kind == "f":
-            identities = mapped(identities, lambda zero: -zero)  # it leaves -0.0 as it is
+            identities = mapped(
+                identities, lambda zero: builder.splat(zero.like(-0.0), point.lanes)
+            )  # it leaves -0.0 as it is
 
         def within(spot: Point) -> list[Partials]:
             self.compute(spot, roots)
