@@ -17,6 +17,7 @@ from benchmarks.measure import describe_error, fresh_process, timed
 # Those that work on whole arrays or in step loops. The others mostly loop over elements or call BLAS.
 WHOLE_ARRAY = """arc_distance azimint_hist compute hdiff softmax cavity_flow fdtd_2d floyd_warshall heat_3d
 jacobi_1d jacobi_2d stockham_fft""".split()  # noqa: SIM905
+CHAOTIC = ["nbody"]
 FEWEST_RUNS, MOST_RUNS, BUDGET_SECONDS = 3, 15, 1.0
 
 
@@ -44,7 +45,13 @@ def run(function, arguments):
     return seconds, [*(result if isinstance(result, tuple) else [result]), *arguments]
 
 
-def agrees(actual, expected):
+def nudged(argument):
+    is_float = isinstance(argument, np.ndarray) and argument.dtype.kind == "f"
+    return np.nextafter(argument, argument * 2) if is_float else argument
+
+
+def agrees(actual, expected, nearby):
+    """`nearby` is NumPy's answer for inputs one ULP away. It shows how chaotic the kernel is."""
     if not isinstance(expected, np.ndarray | np.generic):
         return actual == expected
     if (type(actual), actual.dtype, actual.shape) != (type(expected), expected.dtype, expected.shape):
@@ -52,6 +59,7 @@ def agrees(actual, expected):
     if expected.dtype.kind not in "fc":
         return np.array_equal(actual, expected)
     tolerance = np.finfo(expected.dtype).eps ** 0.6 * np.abs(np.nan_to_num(expected)).max()
+    tolerance = max(tolerance, np.nan_to_num(np.abs(nearby - expected)).max())
     return np.allclose(actual, expected, 0, tolerance, equal_nan=True)
 
 
@@ -63,8 +71,9 @@ def measure(checkout, name, preset):
     jitted = nf.jit(kernel)
     seconds, expected = run(kernel, arguments)
     first, actual = run(jitted, arguments)
-    right = all(map(agrees, actual, expected)) and all(map(agrees, run(jitted, arguments)[1], expected))
-    del actual, expected
+    nearby = run(kernel, [nudged(argument) for argument in arguments])[1] if name in CHAOTIC else expected
+    right = all(all(map(agrees, each, expected, nearby)) for each in (actual, run(jitted, arguments)[1]))
+    del actual, expected, nearby
     runs = min(max(int(BUDGET_SECONDS / seconds), FEWEST_RUNS), MOST_RUNS)
     pairs = [(run(kernel, arguments)[0], run(jitted, arguments)[0]) for _ in range(runs)]
     plain, warm = map(statistics.median, zip(*pairs))

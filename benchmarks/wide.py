@@ -121,7 +121,10 @@ def measure(engine, name, sizes):
                 error = np.abs(np.asarray(actual).astype(float) - wanted).mean()
                 assert error <= 0.05 * np.abs(wanted).mean(), f"the result is off by {error:.3g}"
             del results, expected
-            records[str(size)] = (warm_seconds(call), peak_bytes(call))
+            seconds = warm_seconds(call)
+            if engine in INTERFACES:  # pooled buffers would hide the call's memory
+                sys.modules["numfuse"].empty_cache()
+            records[str(size)] = (seconds, peak_bytes(call))
         except Exception as error:
             print(f"{engine}: {name}: {describe_error(error)}", file=sys.stderr)
             break

@@ -79,6 +79,26 @@ def test_it_gives_numpys_answer(name, device):
     assert_same(jit(function, device, strict=True)(*args), function(*args), ulps=200, atol=1e-11)
 
 
+def test_a_table_of_pairs_is_not_stored_for_two_reductions():
+    def closest(a, b):
+        distances = np.exp(np.sqrt(((a[:, None] - b) ** 2).sum(-1))) / 3
+        return distances.min(0), distances.min(1)
+
+    args = rng.random((700, 3)), rng.random((900, 3))
+    assert sum(kernel.bytes_moved for kernel in nf.explain(closest, *args).kernels) < 700 * 900
+    check(closest, lambda: args, ulps=8)
+
+
+def test_copies_are_dropped_but_results_stay_apart():
+    def products(a, b):
+        product = a.copy() @ b.copy()
+        return product.copy(), product.copy()
+
+    a = rng.random((300, 300))
+    assert len(nf.explain(products, a, a + 1).kernels) == 1
+    assert not np.shares_memory(*check(products, lambda: (a, a + 1), ulps=8)(a, a + 1))
+
+
 def test_explain_reports_lines_bytes_and_alignment():
     x, y = (nf.jit(np.copy)(np.ones(4096)) for _ in range(2))
     (kernel,) = nf.explain(two_outputs, x, y).kernels

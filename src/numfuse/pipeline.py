@@ -13,6 +13,7 @@ from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
 from numfuse.graph.nodes import Graph
 from numfuse.graph.sizes import Tape
+from numfuse.schedule.copies import drop_copies
 from numfuse.schedule.cpu_tasks import cut_for_cpu
 from numfuse.schedule.exprs import Exprs
 from numfuse.schedule.merging import merge_nests
@@ -33,7 +34,7 @@ os.register_at_fork(
 
 def schedule(graph: Graph, device: Gpu | None = None) -> Plan:
     exprs = Exprs()
-    graph = sink_reshapes(graph)
+    graph = sink_reshapes(drop_copies(graph))
     placement = place(graph)
     stages, buffers = build_stages(graph, placement, exprs)
     kept = {buffers[node] for node in graph.outputs}

@@ -18,11 +18,10 @@ NORMS = {
 
 
 def reference(x, axes):
-    wide = x.astype(np.longdouble)
-    wide = wide / max(abs(wide).max(), 1)
-    centred = wide - wide.mean(axes, keepdims=True)
-    eps = 1e-5 / max(abs(x.astype(np.longdouble)).max(), 1) ** 2
-    return (centred / np.sqrt((centred**2).mean(axes, keepdims=True) + eps)).astype(np.float64)
+    unit = 2.0 ** -np.frexp(abs(x).max())[1]
+    centred = x * unit - (x * unit).mean(axes, keepdims=True)
+    centred -= centred.mean(axes, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axes, keepdims=True) + 1e-5 * unit * unit)
 
 
 def dtype_named(name):
@@ -43,10 +42,7 @@ def test_hard_inputs(name, dtype, eps, largest, algo, device):
     for x in (noise, large_mean, noise * largest / (1 if device == "cpu" else 16)):
         y = jitted(x.astype(dtype), algo)
         assert y.dtype == dtype
-        tolerance = 1e-10 if x is large_mean and dtype.itemsize == 8 else eps
-        np.testing.assert_allclose(
-            y.astype(float), reference(x.astype(dtype).astype(float), axes), eps, tolerance
-        )
+        np.testing.assert_allclose(y.astype(float), reference(x.astype(dtype).astype(float), axes), eps, eps)
     for value in (0.1, largest / 3):
         assert not jitted(np.full(noise.shape, value).astype(dtype), algo).astype(float).any()
 

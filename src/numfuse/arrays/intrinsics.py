@@ -11,6 +11,7 @@ from numfuse.arrays.array import NO_KEYWORDS, Array
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import lazy
 from numfuse.arrays.operands import as_array, as_dtype
+from numfuse.arrays.recorder import current
 
 
 def operation(name: str, dtype: Any, *operands: Any) -> Any:
@@ -23,6 +24,14 @@ def operation(name: str, dtype: Any, *operands: Any) -> Any:
 def _operation(name: str, dtype: Any, *operands: Any) -> Array:
     arrays = [as_array(operand) for operand in operands]
     return ufuncs.apply(name, arrays, [*(array.dtype for array in arrays), as_dtype(dtype)])
+
+
+def is_on_cpu(x: Any) -> bool:
+    """Whether work on `x` runs on the CPU."""
+    return True
+
+
+lazy(is_on_cpu)(lambda x: current.get().device is None)
 
 
 def ensure(condition: Any, message: str) -> None:

@@ -75,9 +75,15 @@ class _Lowering(PhaseLowering):
             return 1
         reductions = sum(row.kind == "reduce" and bool(row.attr[1]) for row in self.rows)
         packets = 1 if self.cost > 400 else 2 if self.cost > 160 or reductions > 4 else _MOST_PACKETS
-        if shuffled and not searches:
+        if self._is_always_masked() and self.phase.rank > 1:
+            packets = min(packets, 2)  # the idle lanes at the end of each row are dear
+        elif shuffled and not searches:
             packets = max(1, packets // 2)
         return max(1, min(packets, self.target.registers // 8, 64 // self.width))
+
+    def _is_always_masked(self) -> bool:
+        """A long body without a second copy for the ends takes half the time to compile."""
+        return self.target.cheap_masks and self.cost >= LONG_BODY and not self.phase.usual
 
     def lower(self) -> None:
         point = self.enter_task(self.builder.task())
@@ -115,7 +121,7 @@ class _Lowering(PhaseLowering):
                 self.vector, index, lanes, None if end is None else lesser(end - index, lanes)
             )
             result = body(here, carried)
-            if lanes == self.lanes:
+            if lanes == self.lanes or self.phase.rank > 1:
                 self._prefetch(here, point)
             return result
 
@@ -123,8 +129,7 @@ class _Lowering(PhaseLowering):
         self.origin = point.at(self.vector, start)
         if self.short:
             return narrow(run(point, start, self.lanes, stop, carried))
-        is_long = self.cost >= LONG_BODY and (self.phase.rank == 1 or self.lanes == self.width)
-        if self.target.cheap_masks and is_long and not self.phase.usual:  # one body halves the compile time
+        if self._is_always_masked():
             return narrow(
                 self.loop(
                     start, stop, self.lanes, carried, lambda i, now: run(point, i, self.lanes, stop, now)
@@ -190,8 +195,7 @@ class _Lowering(PhaseLowering):
 
             def down(index: Value, now: Partials) -> Partials:
                 partials = step(here := point.at(last, index), now)
-                if here.lanes == self.lanes:
-                    self._prefetch(here, point)
+                self._prefetch(here, point)
                 return partials
 
             return self.loop(start, stop, 1, sums.start(lanes), down)
@@ -320,7 +324,7 @@ class _Lowering(PhaseLowering):
 
         def plainly() -> None:
             memory.store(point, members)
-            if streaming is not None and point.lanes == self.lanes:
+            if streaming is not None and (point.lanes == self.lanes or self.phase.rank > 1):
                 self._prefetch_places(point, [place])
 
         origin = self.origin if self.origin and self.origin.indices.keys() == point.indices.keys() else None

@@ -18,7 +18,7 @@ from numfuse.nn.options import (
     position_axes,
     working,
 )
-from numfuse.nn.statistics import Statistics, pooled, standardised, statistics
+from numfuse.nn.statistics import Statistics, pooled, standardised, statistics, takes_one_pass
 from numfuse.tracing.jit import jit
 from numfuse.tracing.transforms import stop_gradient
 
@@ -98,16 +98,21 @@ def batch_norm(
             f"{name}: inference needs running_mean and running_var. Pass them, or training=True."
         )
     else:
-        stats = Statistics(mean.astype(np.float64), variance, 1 / np.sqrt(variance.astype(np.float64) + eps))
+        mean, variance = [each.astype(np.result_type(working(each), working(x))) for each in (mean, variance)]
+        stats = Statistics(mean, variance, 1 / np.sqrt(variance + eps))
     y = _finished(name, standardised(working(x), stats, weight, bias), x, residual, activation)
     if training and running_mean is not None:
-        _move(running_mean, stats.mean, momentum)
+        _move(running_mean, stats.mean + stats.excess, momentum)
     if training and running_var is not None:
         _move(running_var, stats.variance * (count / (count - 1)), momentum)
     if not return_stats:
         return y
     dtype = working(x).dtype
-    return y, np.squeeze(stats.mean, axes).astype(dtype), np.squeeze(stats.inverse_std, axes).astype(dtype)
+    return (
+        y,
+        np.squeeze(stats.mean + stats.excess, axes).astype(dtype),
+        np.squeeze(stats.inverse_std, axes).astype(dtype),
+    )
 
 
 def _check_running(mean: Tensor | None, variance: Tensor | None, count: int, momentum: float) -> None:
@@ -128,9 +133,7 @@ def _check_running(mean: Tensor | None, variance: Tensor | None, count: int, mom
 
 
 def _move(running: Tensor, batch: Tensor, momentum: float) -> None:
-    running[...] = (1 - momentum) * running.astype(np.float64) + momentum * stop_gradient(batch).reshape(
-        running.shape
-    )
+    running[...] = (1 - momentum) * working(running) + momentum * stop_gradient(batch).reshape(running.shape)
 
 
 def _over_axes(
@@ -189,7 +192,7 @@ def _in_groups(
             return None
         return array.reshape((*array.shape[:axis], x.shape[axis] // size, size, *array.shape[axis + 1 :]))
 
-    if axis == x.ndim - 1 and x.dtype.itemsize < 8:  # so that packets run across the groups
+    if axis == x.ndim - 1 and takes_one_pass(x):  # so that packets run across the groups
         stats = pooled(statistics(x, tuple(positions), eps, algo), size, eps)
         return standardised(working(x), stats, weight, bias)
     stats = statistics(grouped(x), tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]])), eps, algo)

@@ -5,19 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numfuse.arrays.intrinsics import operation
-from numfuse.nn.options import NormAlgo, Tensor
+from numfuse.arrays.intrinsics import is_on_cpu, operation
+from numfuse.nn.options import NormAlgo, Tensor, working
 from numfuse.tracing.transforms import stop_gradient
 
-_HUGE = 2.0**400  # beyond this, squares of float64 may overflow
+# By item size: beyond the first a square may overflow, and the second brings any number back.
+_RESCALING = {4: (2.0**40, 2.0**-90), 8: (2.0**400, 2.0**-600)}
 
 
 class Statistics(NamedTuple):
-    """In float64, with the reduced axes kept."""
+    """With the reduced axes kept."""
 
     mean: Tensor  # None if the data is not centred
     variance: Tensor
     inverse_std: Tensor
+    excess: Tensor = 0.0  # of the true mean over `mean`
+
+
+def takes_one_pass(x: Tensor) -> bool:
+    """float64 has digits and range to spare for narrower data, but most GPUs have little of it."""
+    return x.dtype.itemsize < 8 and is_on_cpu(x)
 
 
 def statistics(
@@ -31,25 +38,28 @@ def statistics(
             total = operation("persist" if algo is NormAlgo.PERSIST else "standard", total.dtype, total)
         return np.expand_dims(total, axes) * (1 / count if count else math.nan)
 
-    wide = x.astype(np.float64)
+    wide = x.astype(np.float64) if takes_one_pass(x) else working(x)
     # Measured from one of its own values, a constant group is exactly zero, and little cancels in any other.
     first = tuple([slice(0, 1) if axis in axes else slice(None) for axis in range(x.ndim)])
     origin = stop_gradient(wide[first]) if centred and count else 0.0
-    if x.dtype.itemsize < 8:  # float64 has digits and range to spare, so one pass will do
+    if takes_one_pass(x):
         offset = average(wide - origin) if centred else 0.0
         variance = np.maximum(average(np.square(wide - origin)) - offset * offset, 0)
         return Statistics(origin + offset if centred else None, variance, 1 / np.sqrt(variance + eps))
+
+    huge, shrunk = _RESCALING[wide.dtype.itemsize]
     largest = stop_gradient(abs(wide).max(axes, keepdims=True, initial=0))
-    unit = np.where(largest > _HUGE, _HUGE**-1.5, 1.0)
-    shrink = 2.0 ** -(math.frexp(count)[1] + 1)  # so that the sum stays finite
-    offset = average(wide * shrink - origin * shrink) if centred else 0.0
-    mean = (origin * shrink + offset) / shrink
-    scaled = average(np.square(wide * unit - mean * unit))
-    is_constant = scaled == 0  # then eps must not underflow
-    inverse_std = np.where(is_constant, 1.0, unit) / np.sqrt(
-        scaled + np.where(is_constant, eps, eps * unit * unit)
+    unit = np.where(largest > huge, shrunk, np.ones_like(largest))
+    share = 2.0 ** -(math.frexp(count)[1] + 1)  # so that the sum stays finite
+    mean = (
+        stop_gradient((origin * share + average(wide * share - origin * share)) / share) if centred else 0.0
     )
-    return Statistics(mean if centred else None, scaled / unit / unit, inverse_std)
+    deviations = wide * unit - mean * unit
+    excess = average(deviations) if centred else 0.0
+    scaled = np.maximum(average(np.square(deviations)) - excess * excess, 0)
+    eps_unit = np.where(scaled == 0, 1, unit)  # beside nothing else, eps must not underflow
+    inverse_std = eps_unit / np.sqrt(scaled + eps * eps_unit * eps_unit)
+    return Statistics(mean if centred else None, scaled / unit / unit, inverse_std, excess / unit)
 
 
 def pooled(stats: Statistics, size: int, eps: float) -> Statistics:
@@ -75,7 +85,7 @@ def standardised(x: Tensor, stats: Statistics, weight: Tensor | None, bias: Tens
         y = x * scale.astype(dtype)
     else:
         centre = stop_gradient(stats.mean).astype(dtype)
-        shift = (centre - stats.mean) * scale  # what rounding the mean has lost
+        shift = (centre - stats.mean - stats.excess) * scale  # what rounding the mean has lost
         if joined and bias is not None:
             shift, bias = shift + bias, None
         # In halves, since the difference of two finite numbers may overflow.

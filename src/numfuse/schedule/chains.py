@@ -13,12 +13,14 @@ from typing import NamedTuple
 
 from numfuse.graph.sizes import Int, ceil_div, larger, smaller
 from numfuse.schedule.exprs import Access, Axis, Buffer, Exprs, Linear, bounds
+from numfuse.schedule.merging import conflict
 from numfuse.schedule.nests import Nest, Step
 from numfuse.schedule.ordering import COLUMN_BLOCK, FEW_ROWS
 from numfuse.schedule.packets import footprint
 from numfuse.schedule.tasks import TASK_WORK, cut_into_tasks, even_tile, split_reductions, total_work
 
 _MOST_LINKS = 8
+_LOOKBACK = 4
 _TILE_BYTES = 256 << 10  # stays in a core's own cache
 _LONGEST_ROW = 32 << 10  # bytes
 _ROW_MULTIPLE = 16  # fills whole packets where the rows are the packet axis
@@ -30,22 +32,25 @@ class _Link(NamedTuple):
 
 
 def find_chains(steps: Sequence[Step]) -> list[list[Step]]:
-    """`steps` in runs, most of them of one step."""
+    """`steps` in runs, most of them of one step. A nest may pass a few runs that it does not depend on."""
     runs: list[list[Step]] = []
-    links: list[_Link] = []
     for step in steps:
-        link = _as_link(step) if isinstance(step, Nest) else None
-        if link and links and len(links) < _MOST_LINKS and _extends(links, link):
-            runs[-1].append(step)
-            links.append(link)
+        link = _as_link(step)
+        for run in runs[: -_LOOKBACK - 1 : -1] if link else ():
+            links = [each for each in map(_as_link, run) if each]
+            if link and 0 < len(links) < _MOST_LINKS and _extends(links, link):
+                run.append(step)
+                break
+            if any(conflict(earlier, step) for earlier in run):
+                runs.append([step])
+                break
         else:
             runs.append([step])
-            links = [link] if link else []
     return runs
 
 
-def _as_link(nest: Nest) -> _Link | None:
-    if nest.scatter or not nest.axes or nest.persists is False:
+def _as_link(nest: Step) -> _Link | None:
+    if not isinstance(nest, Nest) or nest.scatter or not nest.axes or nest.persists is False:
         return None
     axis = nest.axes[0] if nest.split else next(iter(nest.outer), None)
     if axis is None or axis.extent < FEW_ROWS or nest.split != (axis in nest.inner):

@@ -12,6 +12,7 @@ _WORTH_SHARING = 4  # the cost of an expression that unrolled copies should not 
 
 def simplify_loops(nest: Nest, exprs: Exprs) -> Nest:
     """An equivalent nest whose last axis is the one that packets run along."""
+    nest = _without_idle_axes(nest)
     private = [a for e in nest.exprs if e.kind == "reduce" for a in e.attr[1] if a not in nest.axes]
     for axis in dict.fromkeys(private):
         if axis.tiny:
@@ -27,6 +28,20 @@ def simplify_loops(nest: Nest, exprs: Exprs) -> Nest:
                 nest, copies = _unroll(nest, axis, exprs), copies * extent
     axes = sorted(nest.axes, key=lambda axis: axis is nest.vector)
     return replace(nest, axes=tuple(axes), split=nest.split and bool(nest.inner))
+
+
+def _without_idle_axes(nest: Nest) -> Nest:
+    """A reduction can be merged and then overwritten, which leaves its inner axes nothing to reduce."""
+    if (
+        not nest.inner
+        or nest.scans
+        or any(e.kind == "reduce" and nest.inner & {*e.attr[1]} for e in nest.exprs)
+    ):
+        return nest
+    along = [store for store in nest.stores if store.access.address.axes & nest.inner]
+    if along and len(along) < len(nest.stores):
+        return nest
+    return replace(nest, axes=nest.axes if along else nest.outer, inner=frozenset(), split=False)
 
 
 def _collapse(nest: Nest, exprs: Exprs) -> Nest:

@@ -29,7 +29,7 @@ def merge_nests(steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -
 def _merge_once(steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -> list[Step]:
     groups: list[_Group] = []
     for step in steps:
-        needs = [group for group in groups if _conflict(group.step, step)]
+        needs = [group for group in groups if conflict(group.step, step)]
         after = set(needs).union(*(group.after for group in needs))
         if not (isinstance(step, Nest) and _join(step, after, groups, exprs)):
             groups.append(_Group(step, after))
@@ -42,7 +42,7 @@ def _merge_once(steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -
     return _drop_unread([group.step for group in ordered], kept)
 
 
-def _conflict(first: Step, second: Step) -> bool:
+def conflict(first: Step, second: Step) -> bool:
     if (
         not isinstance(first, Nest)
         and not isinstance(second, Nest)

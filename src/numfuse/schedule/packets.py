@@ -7,6 +7,7 @@ from numfuse.schedule.nests import Nest
 
 LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
 _SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
+_STENCIL_REACH = 8
 _RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
 
 
@@ -48,12 +49,17 @@ def leading_loads(nest: Nest) -> set[Access]:
 
 
 def _leaders(stream: list[Access]) -> list[Access]:
-    if len(stream) == 1 or not stream[0].address.terms:
-        return stream
-    near: Int = 2 * max(abs(stride) for _, stride in stream[0].address.terms) + _SHORT_ROWS[-1]
-    ordered = sorted(stream, key=lambda access: access.address.offset)
-    pairs = zip(ordered, ordered[1:])  # noqa: RUF007
-    return [
-        *(one for one, next_one in pairs if next_one.address.offset - one.address.offset > near),
-        ordered[-1],
-    ]
+    leaders: list[Access] = []
+    for access in sorted(stream, key=lambda access: -access.address.offset):
+        if not leaders or not _trails(access, leaders[-1]):
+            leaders.append(access)
+    return leaders
+
+
+def _trails(access: Access, leader: Access) -> bool:
+    """Whether it reads what `leader` has read a few elements, rows or planes before."""
+    distance = leader.address.offset - access.address.offset
+    for stride in sorted((abs(stride) for _, stride in access.address.terms), reverse=True)[:-1]:
+        if distance <= _STENCIL_REACH * stride:
+            distance = abs(distance - (distance + stride // 2) // stride * stride)
+    return distance <= _STENCIL_REACH * access.dtype.itemsize

@@ -19,8 +19,10 @@ from numfuse.schedule.reshapes import is_whole_reshape
 
 # In vector instructions. Writing a packet to memory and reading it back takes about as long as this many.
 _STORE_COST = 32
+_TABLE_COST = 256  # the same for a table of all pairs, whose memory would grow with the square
 _BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
 _PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
+_COSTS = {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0, "iota": 1}
 _MOST_PIECES = 9
 _WIDEST_TABLE = 32  # a column of a table this narrow is written by itself, so that packets run down it
 # Operations that change nothing. On a reduction, they say whether its group stays on chip for its users.
@@ -213,7 +215,13 @@ def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str 
     if any(use.repeated for use in uses) and _cost(node, stored, _BROADCAST_COST) > _BROADCAST_COST:
         return "it is broadcast, and would be computed again for each repeat"
     evaluations = len({(use.root, use.path) for use in uses})
-    if evaluations > 1 and (evaluations - 1) * _cost(node, stored, _STORE_COST) > _STORE_COST:
+
+    def is_dearer_than(limit: int) -> bool:
+        return evaluations > 1 and (evaluations - 1) * _cost(node, stored, limit) > limit
+
+    if is_dearer_than(_STORE_COST) and (
+        is_dearer_than(_TABLE_COST) or not _dwarfs_sources(node, node, stored)
+    ):
         return "it is used in several places, and dearer to compute than to load"
     return None
 
@@ -226,9 +234,11 @@ def _is_short(reduction: Node) -> bool:
 
 def _is_pairwise(reduction: Node, stored: dict[Node, str]) -> bool:
     """Whether everything that it reads is broadcast, as in a table of distances."""
-    size = reduction.operands[0].layout.size
-    sources = [node for node in _cone(reduction, stored) if node in stored]
-    return len(reduction.shape) > 1 and all(node.layout.size * TINY < size for node in sources)
+    return len(reduction.shape) > 1 and _dwarfs_sources(reduction.operands[0], reduction, stored)
+
+
+def _dwarfs_sources(table: Node, top: Node, stored: dict[Node, str]) -> bool:
+    return all(node.layout.size * TINY < table.layout.size for node in _cone(top, stored) if node in stored)
 
 
 def _cone(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
@@ -244,26 +254,25 @@ def _cone(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
 
 def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
     """What computing an element inline takes. Counting stops once that is more than `enough`."""
-    total = 0
-    long = stored | {
-        n: "" for n in _cone(node, stored) if n.kind == "reduce" and n is not node and not _is_short(n)
-    }
-    for each in _cone(node, long):
+    total, seen, pending = 0, {node}, [node]
+    while pending and total <= enough:
+        each = pending.pop()
         if each.kind in LEAVES or not each.shape:
             continue
-        if each in long:
-            total += 1
-        elif each.kind == "map":
+        is_reduced = each.kind == "reduce" and not _is_short(each)
+        is_broadcast = each.kind != "view" and each.layout.size * TINY < node.layout.size
+        if each in stored or (each is not node and (is_reduced or is_broadcast)):
+            total += 1  # it is loaded, or will be if it is dear
+            continue
+        if each.kind == "map":
             is_copy = each.attr == "cast" and each.dtype == each.operands[0].dtype
             total += 0 if is_copy else OPS[each.attr].cost(each.operands[0].dtype)
         elif each.kind == "view":
-            total += each.operands[0] in long  # each view of memory is a load of its own
+            total += each.operands[0] in stored  # each view of memory is a load of its own
         else:
-            total += {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0, "iota": 1}.get(
-                each.kind, TINY
-            )
-        if total > enough:
-            break
+            total += _COSTS.get(each.kind, TINY)
+        pending += [operand for operand in each.operands if operand not in seen]
+        seen.update(each.operands)
     return total
 
 

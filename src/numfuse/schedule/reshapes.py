@@ -6,35 +6,18 @@ Splitting an axis, as the users' other operands now need, costs nothing.
 
 from __future__ import annotations
 
-import copy
-
 from numfuse.graph.layout import Layout, broadcast_to, dense, index_map
 from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.rewriting import rewrite_graph
 from numfuse.graph.sizes import Int, Shape
 
 
 def sink_reshapes(graph: Graph) -> Graph:
-    """An equivalent graph, with the same leaves."""
-    nodes: list[Node] = []
-    changed: dict[Node, Node] = {}
-    for old in graph.nodes:
-        node = old
-        if not changed.keys().isdisjoint(old.operands):
-            node = copy.copy(old)
-            node.operands = tuple(changed.get(operand, operand) for operand in old.operands)
-        if node.kind in ("map", "reduce", "update") and (parts := _refinement(node)):
-            node = _on_parts(node, parts, nodes)
-        if node is not old:
-            changed[old] = node
-        nodes.append(node)
-    if not changed:
-        return graph
-    outputs = [changed.get(output, output) for output in graph.outputs]
-    live = {*outputs, *(node for node in nodes if not node.operands)}
-    for node in reversed(nodes):
-        if node in live:
-            live.update(node.operands)
-    return Graph([node for node in nodes if node in live], outputs)
+    def sink(_: Node, node: Node, nodes: list[Node]) -> Node:
+        parts = _refinement(node) if node.kind in ("map", "reduce", "update") else None
+        return _on_parts(node, parts, nodes) if parts else node
+
+    return rewrite_graph(graph, sink)
 
 
 def _domain(node: Node) -> Shape:

@@ -231,9 +231,23 @@ class _Emitter(Speller):
         if instr.lanes == 1:
             self.globals["zero"] = "@zero = private constant i64 0"
             return self.read(instr, self.let(f"select i1 {mask}, ptr {address}, ptr @zero"))
+        if instr.op == "load" and self._is_half_register(instr):
+            loaded = self.masked_load("load", "i8", 16, address, self._doubled(mask))
+            return self._from_memory(instr, self.pick("i8", 16, loaded, "poison", range(8)))
         return self._from_memory(
             instr, self.masked_load(instr.op, _stored(instr), instr.lanes, address, mask)
         )
+
+    def _is_half_register(self, value: Instr) -> bool:
+        return self.processor.target.cheap_masks and (_stored(value), value.lanes) == ("i8", 8)
+
+    def _doubled(self, mask: str) -> str:
+        """A mask of 8 lanes as one of 16. LLVM 22 forgets to clear the upper half of one that it has spilled,
+        so that is done with a number that it cannot see through."""
+        self.globals["low"] = "@low = private constant i16 255"
+        bits = self.let(f"zext i8 {self.let(f'bitcast <8 x i1> {mask} to i8')} to i16")
+        cleared = self.let(f"and i16 {bits}, {self.let('load volatile i16, ptr @low')}")
+        return self.let(f"bitcast i16 {cleared} to <16 x i1>")
 
     _gather = _load
 
@@ -244,14 +258,18 @@ class _Emitter(Speller):
             alignment = min(value.lanes * value.dtype.itemsize, self.processor.target.vector_bytes)
             self.write(value, address, f"align {alignment}, !nontemporal !0" if instr.attr else "align 1")
             return ""
-        pointers = value.lanes if instr.op == "scatter" else 1
+        lanes, (_, packet) = value.lanes, self._to_memory(value)
+        mask = self.names[masks[0]] if masks else "splat (i1 true)"
+        if instr.op == "store" and self._is_half_register(value):
+            lanes, packet, mask = 16, self.pick("i8", 8, packet, "poison", range(16)), self._doubled(mask)
+        pointers = lanes if instr.op == "scatter" else 1
         return self.call(
             "void",
-            f"llvm.masked.{instr.op}.{mangled(_stored(value), value.lanes)}.{mangled('ptr', pointers)}",
-            self._to_memory(value),
+            f"llvm.masked.{instr.op}.{mangled(_stored(value), lanes)}.{mangled('ptr', pointers)}",
+            (vector(_stored(value), lanes), packet),
             (vector("ptr", pointers), address),
             ("i32", "1"),
-            (vector("i1", value.lanes), self.names[masks[0]] if masks else "splat (i1 true)"),
+            (vector("i1", lanes), mask),
         )
 
     _scatter = _store

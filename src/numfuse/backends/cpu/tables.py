@@ -11,9 +11,9 @@ import numpy as np
 
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.cpu.runtime import layouts
-from numfuse.graph.layout import Layout, span
-from numfuse.graph.sizes import Int, Tape
-from numfuse.ops.dtypes import DType
+from numfuse.graph.layout import Layout, broadcast_to, span
+from numfuse.graph.sizes import Int, Tape, product
+from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
 from numfuse.schedule.plan import Allocate, Launch, Plan, Release
@@ -86,6 +86,11 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
                 phases = [word for phase in zip(action.tasks, action.work) for word in phase]
                 table.add_call(layouts.LAUNCH, operands, needs[-1].address, len(action.tasks), *phases)
                 work = sum(action.work, work)
+            case HostStep() if sizes := _matmul_sizes(action):
+                result, *factors = action.operands
+                operands = [(slots[buffer], layout.offset) for buffer, layout, _ in (*factors, result)]
+                table.add_call(layouts.GUFUNC, operands + [(0, n) for n in sizes], _matmul_loop(result.dtype))
+                work = work + product(sizes[:4])
             case HostStep():
                 needs.append(_HostFunction(action))
                 operands = [(0, id(needs[-1]))]
@@ -99,6 +104,26 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
                 table.add_call(layouts.HOST, operands, slots[action.operands[0].buffer] if is_check else 0)
     table.add(layouts.END)
     return Procedure(table, work, needs)
+
+
+def _matmul_sizes(step: HostStep) -> list[Int] | None:
+    """The sizes and steps for NumPy's own loop, which calls BLAS some 6 µs sooner than Python can."""
+    if step.node.attr.name != "matmul" or len(step.operands[0].layout.shape) > 3:
+        return None
+    result, left, right = step.operands
+    *batch, rows, columns = result.layout.shape
+    count = product(batch)
+    three = [broadcast_to(each.layout, (count, *each.layout.shape[-2:])) for each in (left, right, result)]
+    numbers = [n for each in three for n in (each.offset, *each.strides)]
+    if result.dtype.char not in "fdFD" or any(n % component(result.dtype).itemsize != 0 for n in numbers):
+        return None
+    steps = [each.strides[0] for each in three] + [n for each in three for n in each.strides[1:]]
+    return [count, rows, left.layout.shape[-1], columns, *steps]
+
+
+def _matmul_loop(dtype: DType) -> int:
+    loops = ctypes.POINTER(ctypes.c_size_t).from_address(id(np.matmul) + layouts.UFUNC_LOOPS)
+    return loops[np.matmul.types.index(f"{dtype.char}{dtype.char}->{dtype.char}")]
 
 
 class _HostFunction:

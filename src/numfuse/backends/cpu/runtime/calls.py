@@ -24,6 +24,7 @@ from numfuse.backends.cpu.runtime.layouts import (
     END,
     FLOAT,
     FLOAT_VALUE,
+    GUFUNC,
     HANDLER,
     HOST_CALLBACK,
     HOST_RAISED,
@@ -189,6 +190,10 @@ def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, c
             if failure:
                 return failure
             first += word[phase]
+        return 0
+    if instruction == GUFUNC:
+        word[STATE + RESTING] = 1
+        call(word[rest], values + WORD, values + 4 * WORD, values + 8 * WORD, 0)
         return 0
     if word[rest] and not word[word[frame + word[rest] * WORD]]:
         return 0

@@ -32,6 +32,7 @@ RELEASE = 2  # slot
 RUN = 3  # count, operands..., procedure (its frame's length, then its instructions)
 LAUNCH = 4  # count, operands..., kernel, phases, (tasks, work)...
 HOST = 5  # count, operands..., slot: calls Python, unless the slot is not 0 and points at a zero
+GUFUNC = 6  # count, operands (3 addresses, 4 sizes, the steps)..., one of NumPy's inner loops
 
 # How an argument of a call is read.
 CHECKED_ARRAY, ARRAY, FLOAT, INTEGER = range(4)
@@ -44,6 +45,7 @@ BYTES_CONTENT = bytes.__basicsize__ - 1
 ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(
     _HEAD, _HEAD + 56, WORD
 )
+UFUNC_LOOPS = _HEAD + 16
 ARRAY_HANDLER = _HEAD + 72
 DTYPE_CODES = _HEAD + WORD  # kind, type character and byte order: one byte each
 OWNS_DATA, WRITEABLE = 0x4, 0x400
