@@ -1,6 +1,6 @@
 """Prepared datasets: a fit's step beside JAX and laddu, the cost of blocks, and streaming.
 
-    python -m benchmarks.datasets [shapes couplings peaks decay blocks streaming]
+python -m benchmarks.datasets [shapes couplings peaks decay blocks streaming]
 """
 
 import os

@@ -26,7 +26,7 @@ def _angular(spin, cosine):
     return (1.0, cosine, 1.5 * cosine * cosine - 0.5)[spin]
 
 
-def _intensity(xp, couplings, masses, widths, data):
+def intensity(xp, couplings, masses, widths, data):
     s, amplitude = data["mass"] ** 2, 0
     for k in range(5):
         coupling = couplings[2 * k - 2] + 1j * couplings[2 * k - 1] if k else 1.0
@@ -39,8 +39,8 @@ def _intensity(xp, couplings, masses, widths, data):
 def _amplitudes(are_shapes_free, xp):
     def nll(p, data, sample):
         masses, widths = (p[8:13], p[13:]) if are_shapes_free else (MASSES, WIDTHS)
-        integral = _intensity(xp, p, masses, widths, sample).mean()
-        return -xp.log(_intensity(xp, p, masses, widths, data) / integral).sum()
+        integral = intensity(xp, p, masses, widths, sample).mean()
+        return -xp.log(intensity(xp, p, masses, widths, data) / integral).sum()
 
     return nll
 
@@ -116,7 +116,9 @@ MODELS = {
     "decay": Model(
         "Oscillating decay with angles, 5 parameters",
         functools.partial(_normalised, lambda xp, p, data: _decay((xp.exp, xp.cos, xp.sqrt), p, data.get)),
-        functools.partial(_in_laddu, lambda ld, p: _decay((ld.Expr.exp, ld.Expr.cos, ld.Expr.sqrt), p, ld.scalar)),
+        functools.partial(
+            _in_laddu, lambda ld, p: _decay((ld.Expr.exp, ld.Expr.cos, ld.Expr.sqrt), p, ld.scalar)
+        ),
         (0.7, 0.4, 12.0, 0.5, 0.3),
         _ROWS,
         10,

@@ -83,7 +83,10 @@ BY_ROWS |= {
     "masked": lambda p, d: ((d["x"][d["ok"]] * p[0]).sum(), (d["y"] * p[1])[d["x"] > p[0]].mean()),
     "positions": lambda p, d: ((d["x"] * p[2]).argmax(), d["v"].argmin(axis=0), d["v"].argmax(axis=1).sum()),
     "regression": lambda p, d: (((d["v"] @ p - d["y"]) ** 2).sum(), d["v"].T @ (d["v"] @ p), d["x"] @ d["y"]),
-    "trailing": lambda p, d: (np.exp(d["m"] * p[0]).sum(axis=(0, 2)), np.cumsum(d["v"] * p, axis=1).var(axis=0)),
+    "trailing": lambda p, d: (
+        np.exp(d["m"] * p[0]).sum(axis=(0, 2)),
+        np.cumsum(d["v"] * p, axis=1).var(axis=0),
+    ),
     "transposed": lambda p, d: np.exp(-((d["x"] - p[:, None]) ** 2)).sum(axis=0).prod() + d["m"].T.sum(2),
     "numbered": lambda p, d: (np.arange(len(d["x"])) * d["y"] * p[0]).sum(),
     "looked_up": lambda p, d: np.interp(d["x"], np.array([-1.0, 0, 3]), p).sum(),

@@ -33,7 +33,9 @@ def parse_memory(memory: Any) -> int | None:
         number, prefix, binary = match.groups()
         size = float(number) * (1024 if binary else 1000) ** (" kmgt".index((prefix or " ").lower()))
     if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 1 <= float(size) < 2**63:
-        raise ValueError(f"prepare: memory is {memory!r}, but has to be a number of bytes, or a size as '8GiB'")
+        raise ValueError(
+            f"prepare: memory is {memory!r}, but has to be a number of bytes, or a size as '8GiB'"
+        )
     return int(float(size))
 
 
@@ -58,6 +60,7 @@ class Budget:
             free = host_bytes or psutil.virtual_memory().available
         self.limit = options.memory or int(free * _DEFAULT_SHARE)
         self.used = 0
+        self.expected_rows = 0  # of all its shards together, where that is known
         self.is_streaming = options.storage == "streaming"
         self.parts: weakref.WeakSet[Any] = weakref.WeakSet()
         self.lock = threading.RLock()
@@ -67,6 +70,12 @@ class Budget:
         with self.lock:
             self.used += nbytes
 
+    def expect(self, row_bytes: int) -> None:
+        """Choose streaming now, if the rows that are still to be read cannot fit."""
+        with self.lock:
+            rows, self.expected_rows = self.expected_rows, 0
+            self.admits_columns(rows * row_bytes)
+
     def admits_columns(self, nbytes: int) -> bool:
         with self.lock:
             if self.is_streaming or self._make_room(nbytes, None):
@@ -75,7 +84,7 @@ class Budget:
                 if self.options.memory is None:
                     return True
                 raise MemoryError(
-                    f"prepare: storage='resident' needs more than the {self.limit:,} bytes that memory= allows. "
+                    f"prepare: storage='resident' needs more than the {self.limit:,} bytes of memory=. "
                     "Allow more, choose fewer columns, or use storage='streaming'."
                 )
             self.is_streaming = True

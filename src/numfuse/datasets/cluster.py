@@ -19,7 +19,7 @@ import numpy as np
 from numfuse.datasets import paths, workers
 from numfuse.datasets.budget import Options
 from numfuse.datasets.local import Holder, progress
-from numfuse.datasets.parts import combined
+from numfuse.datasets.parts import joined
 from numfuse.datasets.passes import Job
 from numfuse.datasets.resampling import Choice
 from numfuse.datasets.shards import chosen, divided, table_shard
@@ -161,7 +161,7 @@ class Cluster(Holder):
         return [results[number] for number in sorted(results)]
 
     def run(self, job: Job) -> list[Any]:
-        return combined(job.recipe.packing, self._everywhere(functools.partial(self._abridged, job)))
+        return joined(job.recipe, self._everywhere(functools.partial(self._abridged, job)))
 
     def _abridged(self, job: Job, address: str) -> Job:
         """A recipe is sent to a worker once. After that its digest stands for it."""
@@ -176,7 +176,7 @@ class Cluster(Holder):
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:
         origins = [
-            _Origin(workers.resampled, (future, workers.Sealed(choice)), future)
+            _Origin(workers.resampled, (future, workers.Sealed((choice, self.schema))), future)
             for future, choice in zip(self._futures, choices)
         ]
         return Cluster(self._client, origins, self._order.options)

@@ -96,19 +96,22 @@ class _Expansion:
     def _atom(self, row: Row) -> _Number:
         if row.kind == "const":
             number = complex(np.frombuffer(row.attr, row.dtype)[0])
-            return _Number(*({(): part} if part != 0 else {} for part in (number.real, number.imag)))
+            return _Number({(): number.real} if number.real else {}, {(): number.imag} if number.imag else {})
         parts = [self.rows.part(name, row) for name in ("real", "imag")] if row.dtype.kind == "c" else [row]
-        real, *imag = ({(self.atoms.setdefault(part, len(self.atoms)),): 1.0} for part in parts)
-        return _Number(real, imag[0] if imag else {})
+        first, last = (self.atoms.setdefault(part, len(self.atoms)) for part in (parts[0], parts[-1]))
+        return _Number({(first,): 1.0}, {(last,): 1.0} if len(parts) == 2 else {})
 
     def _apply(self, row: Row) -> _Number:
         rows, op, operands = self.rows, row.attr, row.operands
-        if row.kind != "map" or any(component(x.dtype) != self.dtype for x in (row, *operands[op == "where" :])):
+        if row.kind != "map" or any(
+            component(x.dtype) != self.dtype for x in (row, *operands[op == "where" :])
+        ):
             raise _NoPolynomial
         if op == "where" and not (operands[0].varies and operands[0].is_free):
             masks = operands[0], rows.map("logical_not", BOOL, operands[0])
             weights = (self._atom(rows.map("cast", self.dtype, mask)) for mask in masks)
-            return _sum(*(_product(weight, self._number(x)) for weight, x in zip(weights, operands[1:])))
+            chosen, other = (_product(weight, self._number(x)) for weight, x in zip(weights, operands[1:]))
+            return _sum(chosen, other)
         if op == "divide" and not (operands[1].varies and operands[1].is_free):
             inverse = self._number(rows.map("reciprocal", row.dtype, operands[1]))
             return _product(self._number(operands[0]), inverse)
@@ -240,7 +243,7 @@ def _table(monomials: Sequence[Monomial], atoms: Sequence[Row], chosen: Sequence
 
 
 def find_collapse(rows: Rows, totals: Sequence[Row]) -> Collapse | None:
-    """The collapse of totals without axes, if all have one. If any needs a pass, the rest cost little more."""
+    """The collapse of totals without axes, if all have one. Where one needs a pass, all can share it."""
     dtype = component(totals[0].dtype)
     if dtype not in (F32, F64) or any(t.attr[0] != "add" or component(t.dtype) != dtype for t in totals):
         return None

@@ -27,7 +27,7 @@ RAGGED = Unusable("lists", "Their lengths differ from row to row.")
 _KINDS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
 
 
-def from_numpy(values: Any) -> Any:
+def from_numpy(values: Any, /) -> Any:
     try:
         array = np.asanyarray(values)
     except ValueError:
@@ -56,16 +56,16 @@ def _from_objects(array: Any) -> Any:
         return Unusable("objects")
 
 
-def from_pandas(series: Any) -> Any:
+def from_pandas(series: Any, /) -> Any:
     dtype = series.dtype
     if isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
-        return from_numpy(series.to_numpy(na_value=None) if dtype == object else series.to_numpy())
+        return from_numpy(series.to_numpy())
     if not series.hasnans:
         return from_numpy(series.to_numpy(dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else None))
     return from_numpy(series.to_numpy(f"f{dtype.itemsize}" if dtype.kind == "f" else float, na_value=np.nan))
 
 
-def from_arrow(array: Any) -> Any:
+def from_arrow(array: Any, /) -> Any:
     import pyarrow as pa
 
     types, kind = pa.types, array.type
@@ -81,7 +81,9 @@ def from_arrow(array: Any) -> Any:
     if types.is_null(kind) or types.is_decimal(kind) or (is_whole and array.null_count):
         array = array.cast(pa.float64(), safe=False)
     elif not is_whole and not types.is_floating(kind):
-        return Unusable("dates" if types.is_temporal(kind) else "text" if "string" in str(kind) else str(kind))
+        return Unusable(
+            "dates" if types.is_temporal(kind) else "text" if "string" in str(kind) else str(kind)
+        )
     return from_numpy(array.to_numpy(zero_copy_only=False))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import types
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
@@ -43,8 +42,10 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
         self.memory: Cache[Any] = Cache(_MOST_REMEMBERED)
         self._recording = "it is not replayed"
         self._sum_weights = float(self.length) if weights is None else self._weight_total()
-        figures = {k: x.figures() if isinstance(x, Summary) else ColumnStats(x.kind) for k, x in self._found.items()}
-        self._figures = types.MappingProxyType(figures)
+        figures = {
+            k: x.figures() if isinstance(x, Summary) else ColumnStats(x.kind) for k, x in self._found.items()
+        }
+        self._figures = figures
         self._seconds = time.perf_counter() - started
 
     def _weight_total(self) -> float:
@@ -52,7 +53,9 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
         if not isinstance(summary, Summary):
             raise self.column_error(self._weights)
         if summary.type.shape or summary.type.dtype.kind == "c":
-            raise ValueError(f"prepare: the weights {self._weights!r} have to be one real number for each row")
+            raise ValueError(
+                f"prepare: the weights {self._weights!r} have to be one real number for each row"
+            )
         return float("nan") if summary.missing else summary.total
 
     # What users call
@@ -61,7 +64,7 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
         """Outside a jitted function, the whole column as a read-only NumPy array, wherever its rows are."""
         if name not in self.schema:
             raise self.column_error(name)
-        if not self.holder.is_whole and current.get(None) is not None:
+        if self.length and not self.holder.is_whole and current.get(None) is not None:
             self._refuse(f"the function has to be run as Python, since {self._recording}")
         return self.holder.column(name)
 
@@ -78,7 +81,9 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __repr__(self) -> str:
-        return f"PreparedDataset({'closed' if self._holder is None else f'{self.length:,} rows'}, {list(self)})"
+        return (
+            f"PreparedDataset({'closed' if self._holder is None else f'{self.length:,} rows'}, {list(self)})"
+        )
 
     @property
     def stats(self) -> DatasetStats:
@@ -93,7 +98,7 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
             storage=max(each.storage for each in usage.values()),
             device=", ".join(sorted({each.device for each in usage.values()})),
             seconds=self._seconds,
-            columns=self._figures,
+            columns=dict(self._figures),
             workers={address: each for address, each in usage.items() if address},
         )
 
@@ -135,7 +140,9 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
         return self
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a prepared dataset cannot be pickled. Pass its source, and prepare it where it is used.")
+        raise TypeError(
+            "a prepared dataset cannot be pickled. Pass its source, and prepare it where it is used."
+        )
 
     # What traces and plans call
 
@@ -165,9 +172,9 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
 
     def _refuse(self, why: str) -> NoReturn:
         raise StreamingError(
-            f"this function cannot be streamed or spread over a cluster: {why}. Use only work on single rows and "
-            "sums, means, extremes or histograms over them, or prepare the dataset in this process with "
-            "storage='resident'."
+            f"this function cannot be streamed or spread over a cluster: {why}. Use only work on single "
+            "rows and sums, means, extremes or histograms over them, or prepare the dataset in this process "
+            "with storage='resident'."
         )
 
     def note_recording(self, reason: str) -> bool:
@@ -194,9 +201,9 @@ def prepare(
 ) -> PreparedDataset:
     """Read rows once, for jitted functions that are evaluated on them many times.
 
-    `source` is a dict of arrays, a structured array, a pandas, Polars or Arrow table, or paths, globs or folders
-    of Parquet, Arrow, CSV, NPZ or ROOT files. Only `columns` are read, if they are given. `weights` names the
-    column that `stats.sum_weights` sums; nothing else applies it.
+    `source` is a dict of arrays, a structured array, a pandas, Polars or Arrow table, or paths, globs or
+    folders of Parquet, Arrow, CSV, NPZ or ROOT files. Only `columns` are read, if they are given. `weights`
+    names the column that `stats.sum_weights` sums; nothing else applies it.
 
     The rows are resident on `device` if they fit in `memory`, such as "8GiB", and are otherwise streamed.
     `storage` can force either. With a Dask `client` its workers hold them, each within `memory`.
@@ -214,7 +221,9 @@ def prepare(
 
         holder = spread(source, options, client)
     elif paths.is_paths(source):
-        holder = Local([shard for file in paths.find_files(source) for shard in paths.shards_of(*file)], options)
+        holder = Local(
+            [shard for file in paths.find_files(source) for shard in paths.shards_of(*file)], options
+        )
     else:
         holder = Local(divided(table_shard(source, options.columns)), options)
     return PreparedDataset(holder, weights, started)

@@ -20,7 +20,7 @@ from numfuse.datasets.shards import Shard
 
 _SHARD_ROWS = 1 << 17  # small row groups are joined up to this...
 _FEWEST_SHARDS = 16  # ...unless a file would then have too few shards to share out
-_READ_BUFFER = 256 << 10  # without one, Parquet's reader holds whole row groups
+_READ_BUFFER = 16 << 10  # without one, Parquet's reader holds whole row groups
 
 
 class File(Shard):
@@ -100,7 +100,7 @@ class Parquet(File):
             rows += footer.row_group(stop - 1).num_rows
             if rows >= enough or stop == footer.num_row_groups:
                 shard = object.__new__(Parquet)
-                vars(shard).update(vars(self), groups=range(start, stop))
+                vars(shard).update(vars(self), groups=range(start, stop), expected_rows=rows)
                 shards.append(shard)
                 start, rows = stop, 0
         return shards or [self]
@@ -215,10 +215,17 @@ class Root(File):
     def _open(self) -> Iterator[Any]:
         import uproot
 
-        with open(self.path, "rb") as stream, uproot.open(stream, array_cache=None, use_threads=False) as file:
+        with (
+            open(self.path, "rb") as stream,
+            uproot.open(stream, array_cache=None, use_threads=False) as file,
+        ):
             trees = file.keys(filter_classname=["TTree", "TNtuple*", "*RNTuple"], cycle=False)
             if self._tree not in trees and (self._tree or len(trees) != 1):
-                found = f"the trees {', '.join(trees)}. Name one, as in '{self.label}:{trees[0]}'" if trees else ""
+                found = (
+                    f"the trees {', '.join(trees)}. Name one, as in '{self.label}:{trees[0]}'"
+                    if trees
+                    else ""
+                )
                 raise FileError(f"{self.label} has {found or 'no tree'}.")
             yield file[self._tree or trees[0]]
 
@@ -247,7 +254,10 @@ def _from_branch(branch: Any, start: int, stop: int) -> Any:
 
     try:
         values = branch.array(entry_start=start, entry_stop=stop)
-    except (uproot.interpretation.identify.UnknownInterpretation, uproot.interpretation.objects.CannotBeAwkward):
+    except (
+        uproot.interpretation.identify.UnknownInterpretation,
+        uproot.interpretation.objects.CannotBeAwkward,
+    ):
         return Unusable("objects")
     try:
         return columns.from_numpy(awkward.to_numpy(values))

@@ -51,6 +51,12 @@ class Builder:
         layout: Layout,
         region: Layout | None = None,
     ) -> Node:
+        is_copy = (kind, attr) == ("map", "cast") and (operands[0].dtype, operands[0].layout) == (
+            dtype,
+            layout,
+        )
+        if is_copy and operands[0].kind not in LEAVES:
+            return operands[0]
         key = (kind, repr(attr) if kind == "scalar" else attr, *operands, dtype, layout, region)
         if key not in self._known:
             self._known[key] = self.fresh(kind, attr, operands, dtype, layout, region)
@@ -94,18 +100,25 @@ class Builder:
 
 
 def segments_of(
-    nodes: Sequence[Node], outputs: Sequence[Node], longest: int, overwritten: Container[Node] = ()
+    nodes: Sequence[Node],
+    outputs: Sequence[Node],
+    longest: int,
+    overwritten: Container[Node] = (),
+    last: Container[Node] = (),
 ) -> tuple[list[Segment], dict[Node, Node]]:
     """Segments of at most `longest` nodes, and their twin of each node.
 
     A write takes a copy first if its operand is still needed, unless it is one of the `overwritten`.
+    The `last` nodes are planned apart from the others.
     """
     last_use = {operand: node for node in nodes for operand in node.operands}
     kept = set(outputs)
     twins: dict[Node, Node] = {}
-    listed = []
+    main: list[Node] = []
+    ending: list[Node] = []
     for node in nodes:
         operands = [twins.get(operand, operand) for operand in node.operands]
+        listed = ending if node in last else main
         if node.kind in WRITES and node not in overwritten:
             old = node.operands[0]
             if old not in twins or old in kept or last_use[old] is not node or old in node.operands[1:]:
@@ -115,7 +128,7 @@ def segments_of(
             node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region, node.source
         )
         listed.append(twins[node])
-    stretches = [listed[start : start + longest] for start in range(0, len(listed), longest)]
+    stretches = [run[at : at + longest] for run in (main, ending) for at in range(0, len(run), longest)]
     return list_segments(stretches, [twins[output] for output in outputs]), twins
 
 
@@ -167,5 +180,8 @@ class Packing:
                 continue
             layout = dense(shape, dtype.itemsize)
             old = packs.get(number) or builder.fresh("empty", None, (), dtype, layout)
-            packs[number] = builder.fresh("update", None, (old, node), dtype, layout, self.region(position))
+            # With more axes than its array it is a plain store, which compiles sooner than a choice by lane.
+            shape, strides, offset = self.region(position)
+            region = Layout((1, 1, *shape), (0, 0, *strides), offset)
+            packs[number] = builder.fresh("update", None, (old, node), dtype, layout, region)
         return list(packs.values())

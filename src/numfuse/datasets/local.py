@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.datasets.budget import Budget, Held, Options
-from numfuse.datasets.parts import Part, Schema, combined, run_parts
+from numfuse.datasets.parts import Part, Schema, joined, run_parts
 from numfuse.datasets.passes import Job
 from numfuse.datasets.resampling import Choice, Resampled
 from numfuse.datasets.shards import Arrays, Shard, Spill, Spilled
@@ -87,7 +87,8 @@ class Local(Holder):
     def __init__(self, shards: Sequence[Shard], options: Options) -> None:
         self.budget = budget = Budget(options)
         shards = _detached(shards, budget)
-        with progress("preparing", "rows") as advance:
+        budget.expected_rows = sum(shard.expected_rows for shard in shards)
+        with progress("preparing", "rows", budget.expected_rows or None) as advance:
             self._parts = [Part(shard, budget, advance) for shard in shards]
         super().__init__([part.survey for part in self._parts])
         self.local_device, self.is_whole = budget.device, not budget.is_streaming
@@ -98,12 +99,12 @@ class Local(Holder):
 
     def run(self, job: Job) -> list[Any]:
         if self.is_whole:
-            return combined(job.recipe.packing, run_parts(job, self._filled, self.schema))
+            return joined(job.recipe, run_parts(job, self._filled, self.schema))
         with progress("streaming", "rows", self.survey.rows) as advance:
-            return combined(job.recipe.packing, run_parts(job, self._filled, self.schema, advance=advance))
+            return joined(job.recipe, run_parts(job, self._filled, self.schema, advance=advance))
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:
-        shards = [Resampled(part, choice) for part, choice in zip(self._parts, choices)]
+        shards = [Resampled(part, choice, self.schema) for part, choice in zip(self._parts, choices)]
         storage = "resident" if self.is_whole else self.budget.options.storage
         return Local(shards, self.budget.options._replace(storage=storage))
 
@@ -142,7 +143,7 @@ class Local(Holder):
 
 
 def _detached(shards: Sequence[Shard], budget: Budget) -> Sequence[Shard]:
-    """Rows in memory are copied when they become resident. If they are to be streamed, they are copied now."""
+    """Rows in memory are copied when they become resident, or else now."""
     arrays = [shard for shard in shards if isinstance(shard, Arrays)]
     if not arrays or budget.admits_columns(sum(shard.nbytes for shard in arrays)):
         return shards

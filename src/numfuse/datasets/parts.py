@@ -6,9 +6,10 @@ blocks depend only on the job and the kind of device, so the bits do not depend 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -18,7 +19,6 @@ from numfuse.backends.gpu.residents import Resident
 from numfuse.datasets.budget import Budget, Held
 from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.graphs import Packing
 from numfuse.datasets.passes import Job
 from numfuse.datasets.recipes import Recipe
 from numfuse.datasets.shards import Shard, chosen, power_of_two
@@ -29,7 +29,7 @@ from numfuse.programs import copies
 T = TypeVar("T")
 Schema = Mapping[Any, ColumnType]
 
-_BLOCK_BYTES = 2 << 20  # large enough to hide a call, and small enough for a budget of a few megabytes
+_BLOCK_BYTES = 4 << 20  # large enough to hide a call, and small enough for a budget of some megabytes
 _GPU_BLOCK_BYTES = 8 << 20
 _FEWEST_ROWS = 256
 _BATCH_BYTES = 1 << 20
@@ -37,6 +37,7 @@ _QUEUED = 16  # blocks that a GPU is given before the host waits for their resul
 _FIRST_ROWS = 16  # enough to learn the columns' types
 
 
+@functools.lru_cache(maxsize=256)
 def block_rows(recipe: Recipe, terms: Recipe | None, device: Any) -> int:
     columns = recipe.columns | terms.columns if terms else recipe.columns
     # Values between kernels are gone before the next block is read, so they count for less.
@@ -50,7 +51,7 @@ class Part(Shard):
         self.label, self.budget = shard.label, budget
         self.held: Held | None = None  # its columns, if it is resident
         self.terms: dict[Hashable, Held] = {}  # for each block, a tuple of arrays
-        self._pieces: list[Held] = []
+        self._loading: Held | None = None
         with budget.lock:
             budget.parts.add(self)
         self.survey = self._scan(shard, progress)
@@ -63,45 +64,52 @@ class Part(Shard):
         unusable = {name: x for name, x in first.items() if isinstance(x, Unusable)}
         names = [name for name in names if name not in unusable]
         if not names:
-            whys = "".join(f" {name!r} holds {x.kind}. {x.why}".rstrip() for name, x in list(first.items())[:5])
+            whys = "".join(
+                f" {name!r} holds {x.kind}. {x.why}".rstrip() for name, x in list(first.items())[:5]
+            )
             raise FileError(f"{self.label} has no column of numbers.{whys}")
         row_bytes = sum(first[name].itemsize * math.prod(first[name].shape[1:]) for name in names)
-        survey = None
+        budget, survey = self.budget, None
+        budget.expect(row_bytes)
         for batch in shard.batches(names, power_of_two(_BATCH_BYTES // max(row_bytes, 1))):
             found = Survey.of(first | batch, self.label)
             survey = survey.joined(found, is_same_shard=True) if survey else found
-            nbytes = sum(x.nbytes for x in batch.values() if not isinstance(x, Unusable))
-            if self.budget.admits_columns(nbytes):
-                self._pieces.append(Held(self.budget, batch, nbytes))
+            with budget.lock:
+                self._append(batch, survey, shard.expected_rows)
             progress(found.rows)
         assert survey
         return survey
 
-    def _keep(self) -> None:
-        """Join the batches into arrays of its own, one column at a time."""
-        pieces, self._pieces, arrays = self._pieces, [], {}
-        if self.budget.is_streaming:
+    def _append(self, batch: Batch, survey: Survey, expected: int) -> None:
+        """Copy a batch, which ends the rows of `survey`, into arrays that grow in place."""
+        kinds = {name: each.type for name, each in survey.columns.items() if isinstance(each, Summary)}
+        length, before = max(survey.rows, expected), self._loading
+        nbytes = sum(length * math.prod(shape) * dtype.itemsize for dtype, shape in kinds.values())
+        if not self.budget.admits_columns(nbytes - (before.nbytes if before else 0)):
             return
-        for name, summary in self.survey.columns.items():
-            if isinstance(summary, Summary):
-                dtype, shape = summary.type
-                array = np.empty((self.rows, *shape), dtype)
-                start = 0
-                for piece in pieces:
-                    values = piece.arrays.pop(name)
-                    array[start : start + len(values)] = values.reshape(-1, *shape) if values.size else 0
-                    start += len(values)
-                arrays[name] = self._placed(array)
+        arrays = before.arrays if before else {}
+        for name, (dtype, shape) in kinds.items():
+            array, values = arrays.pop(name, ()), batch[name]
+            array = array.astype(dtype, copy=False) if len(array) else np.empty((length, *shape), dtype)
+            array.resize((length, *shape), refcheck=False)
+            if len(values):
+                array[survey.rows - len(values) : survey.rows] = values
+            arrays[name] = array
+        self._loading = Held(self.budget, arrays, nbytes)
+
+    def _keep(self) -> None:
         with self.budget.lock:
-            if not self.budget.is_streaming:
-                self.held = Held(self.budget, arrays, sum(array.nbytes for array in arrays.values()))
+            if loaded := self._loading:
+                names = [name for name, each in self.survey.columns.items() if isinstance(each, Summary)]
+                arrays = {name: self._placed(loaded.arrays[name][: self.rows]) for name in names}
+                self.held, self._loading = Held(self.budget, arrays, loaded.nbytes), None
 
     def _placed(self, array: Any) -> Any:
         device = self.budget.device
         return copies.upload(device, array) if device and array.size else array
 
     def evict(self) -> None:
-        self.held, self._pieces, self.terms = None, [], {}
+        self.held, self._loading, self.terms = None, None, {}
 
     @property
     def nbytes(self) -> int:
@@ -149,59 +157,56 @@ def _on_host(array: Any) -> Any:
     return copies.download(array) if type(array) is Resident else array
 
 
-class Combiner:
-    """Combines partial results pairwise, in the order in which they come, holding few at a time."""
-
-    def __init__(self, packing: Packing) -> None:
-        self._ufuncs = [pack.group and getattr(np, str(pack.group)) for pack in packing.packs]
-        self._stack: list[Sequence[Any]] = []
-        self._count = 0
-        self._pieces: list[list[Any]] = [[] for _ in packing.packs]  # of the packs that are put end to end
-
-    def add(self, packs: Sequence[Any]) -> None:
-        for ufunc, pieces, pack in zip(self._ufuncs, self._pieces, packs):
-            if not ufunc:
-                pieces.append(pack)
-        self._count = count = self._count + 1
+def combined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> Sequence[Any]:
+    """Partial results combined pairwise, in their order, with few held at a time. They are used up."""
+    stack: list[Sequence[Any]] = []
+    for count, packs in enumerate(partials, 1):
         while count % 2 == 0:
-            packs, count = self._pair(self._stack.pop(), packs), count // 2
-        self._stack.append(packs)
-
-    def _pair(self, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
-        return [ufunc and ufunc(a, b, out=a) for ufunc, a, b in zip(self._ufuncs, left, right)]
-
-    def result(self) -> list[Any]:
-        packs = self._stack.pop()
-        while self._stack:
-            packs = self._pair(self._stack.pop(), packs)
-        return [
-            pack if not pieces else pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            for pack, pieces in zip(packs, self._pieces)
-        ]
+            packs, count = _pair(recipe, stack.pop(), packs), count // 2
+        stack.append(packs)
+    packs = stack.pop()
+    while stack:
+        packs = _pair(recipe, stack.pop(), packs)
+    return packs
 
 
-def combined(packing: Packing, partials: Iterable[Sequence[Any]]) -> list[Any]:
-    combiner = Combiner(packing)
-    with np.errstate(all="ignore"):
-        for packs in partials:
-            combiner.add(packs)
-        return combiner.result()
+def _pair(recipe: Recipe, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+    """Collected rows are only listed here, so that `joined` copies each once."""
+    return [
+        ufunc(a, b, a) if ufunc else _listed(a) + _listed(b)
+        for ufunc, a, b in zip(recipe.ufuncs, left, right)
+    ]
+
+
+def _listed(rows: Any) -> list[Any]:
+    return rows if type(rows) is list else [rows]
+
+
+@np.errstate(all="ignore")
+def joined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> list[Any]:
+    """The result for a whole dataset, from those of its shards."""
+    return [np.concatenate(pack) if type(pack) is list else pack for pack in combined(recipe, partials)]
 
 
 def run_parts(
-    job: Job, parts: Sequence[tuple[Part, int]], schema: Schema, may_overlap: bool = True, advance: Callable[[int], Any] = int
-) -> Iterator[list[Any]]:
+    job: Job,
+    parts: Sequence[tuple[Part, int]],
+    schema: Schema,
+    may_overlap: bool = True,
+    advance: Callable[[int], Any] = int,
+) -> Iterator[Sequence[Any]]:
     """The result of each part, given with the number of its first row. All have rows and one budget."""
     budget = parts[0][0].budget
     run = _Run(job, budget, schema)
     if not budget.is_streaming:
-        yield from (combined(job.recipe.packing, run.resident(part, first)) for part, first in parts)
+        for part, first in parts:
+            yield combined(job.recipe, run.resident(part, first))
         return
     blocks = (block for part, _ in parts for block in run.read(part))
     blocks = read_ahead(blocks) if may_overlap else blocks
     try:
         for part, first in parts:
-            yield combined(job.recipe.packing, run.streamed(blocks, first, part.rows, advance))
+            yield combined(job.recipe, run.streamed(blocks, first, part.rows, advance))
     finally:
         blocks.close()
 
@@ -233,7 +238,9 @@ class _Run:
         terms = self._job.terms
         if terms is None:
             return ()
-        return self._call(terms, self._job.term_values, [block[name] for name in terms.columns], start, length)
+        return self._call(
+            terms, self._job.term_values, [block[name] for name in terms.columns], start, length
+        )
 
     def _sums(self, block: Batch, terms: Sequence[Any], start: int, length: int) -> Sequence[Any]:
         recipe = self._job.recipe
@@ -246,16 +253,21 @@ class _Run:
         blocks = kept.arrays if kept else None
         nbytes = self._job.recipe.term_bytes * part.rows
         keeps = nbytes and blocks is None and self._budget.admits_terms(nbytes, self._key)
-        made, partials = [], []
+        made, queued = [], []
         for number, start in enumerate(range(0, part.rows, self._rows)):
             length = min(self._rows, part.rows - start)
             block = {name: _rows_of(array, start, start + length) for name, array in columns.items()}
             terms = blocks[number] if blocks else self._terms(block, first + start, length)
-            made += [terms] if keeps else []
-            partials.append(self._sums(block, terms, first + start, length))
-            if not self._device or len(partials) >= _QUEUED:
-                yield from _downloaded(partials)
-        yield from _downloaded(partials)
+            if keeps:
+                made.append(terms)
+            packs = self._sums(block, terms, first + start, length)
+            if not self._device:
+                yield packs
+                continue
+            queued.append(packs)
+            if len(queued) == _QUEUED or start + length == part.rows:
+                yield from map(_downloaded, queued)
+                queued = []
         if keeps:
             part.terms[self._key] = Held(self._budget, made, nbytes)
 
@@ -271,22 +283,21 @@ class _Run:
                 raise FileError(f"{part.label} has changed since it was prepared. Prepare the dataset again.")
             yield {name: np.require(block[name], kinds[name].dtype, ["C", "A"]) for name in self._names}
 
-    def streamed(self, blocks: Iterator[Batch], first: int, rows: int, advance: Callable[[int], Any]) -> Iterator[Sequence[Any]]:
+    def streamed(
+        self, blocks: Iterator[Batch], first: int, rows: int, advance: Callable[[int], Any]
+    ) -> Iterator[Sequence[Any]]:
         for start in range(first, first + rows, self._rows):
             length = min(self._rows, first + rows - start)
             block = {name: self._placed(array) for name, array in next(blocks).items()}
-            yield from _downloaded([self._sums(block, self._terms(block, start, length), start, length)])
+            yield _downloaded(self._sums(block, self._terms(block, start, length), start, length))
             advance(length)
 
 
-def _downloaded(partials: list[Sequence[Any]]) -> list[Sequence[Any]]:
-    """It empties `partials`."""
-    on_host = [[_on_host(pack) for pack in packs] for packs in partials]
-    partials.clear()
-    return on_host
+def _downloaded(packs: Sequence[Any]) -> list[Any]:
+    return [_on_host(pack) for pack in packs]
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
+def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
     """The items, each fetched by another thread while the one before it is in use."""
     with ThreadPoolExecutor(1, "numfuse-reader") as reader:
         coming = reader.submit(next, items, None)

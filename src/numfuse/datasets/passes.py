@@ -10,7 +10,7 @@ import numpy as np
 
 from numfuse.datasets.collapse import Collapse, Moments, find_collapse
 from numfuse.datasets.graphs import Builder, Item, Packing
-from numfuse.datasets.recipes import Block, Recipe, operands_of
+from numfuse.datasets.recipes import NARROW, Block, Recipe, operands_of
 from numfuse.datasets.rows import Row, cone
 from numfuse.datasets.splitting import Split, Sum
 from numfuse.datasets.terms import choose_terms
@@ -59,7 +59,8 @@ class Pass:
         groups = unroll(rows, results) if is_small and can_unroll(results) else None
         totals = [total for group in groups or () for total in group]
         self.collapse: Collapse | None = find_collapse(rows, totals) if totals and is_free else None
-        if groups is None or (size > _MOST_UNROLLED and any(row.shape for row in cone(results))):
+        widths = [row.width for row in cone(results) if row.varies]
+        if groups is None or (size > _MOST_UNROLLED and max(widths, default=0) > 1) or _is_wide(results):
             groups = [[result] for result in results]
         results = [result for group in groups for result in group]
         terms, results = choose_terms(rows, results) if is_free else ([], results)
@@ -155,6 +156,11 @@ class Pass:
                 size = self.recipe.term_bytes
                 terms = f"{len(self.term_sources)} terms of {size} bytes a row{_lines(self.term_sources)}"
                 yield f"cached: {terms}" if is_kept else f"computed for each block, for lack of room: {terms}"
+
+
+def _is_wide(results: Sequence[Row]) -> bool:
+    """Whether a row of a column fills packets by itself, so that nothing is gained by taking it apart."""
+    return any(row.kind == "column" and row.width >= NARROW for row in cone(results))
 
 
 def _arguments(shared: Builder, recipe: Recipe, results: Sequence[Row]) -> list[Node]:

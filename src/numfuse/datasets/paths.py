@@ -24,7 +24,7 @@ def is_paths(source: Any) -> bool:
 
 
 def find_files(source: Any) -> list[tuple[str, str | None]]:
-    """Each file with the name of its tree, if one is given. A glob's files are in the order of their names."""
+    """Each file with the name of its tree, if one is given. A glob's files are sorted by name."""
     found: list[tuple[str, str | None]] = []
     for pattern in map(os.fspath, source if isinstance(source, list | tuple) else [source]):
         match = _TREE.fullmatch(pattern)

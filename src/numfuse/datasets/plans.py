@@ -140,7 +140,10 @@ class Plan:
                 homes[node] = homes.pop(node.operands[0])
         news = [(twins[home], split.collected(twins[node], is_kept=False)) for node, home in homes.items()]
         copies = [(old, shared.copy(new, old.layout)) for old, new in news]  # before any write lands
-        writes = [shared.fresh("update", None, pair, pair[0].dtype, pair[0].layout, pair[0].layout) for pair in copies]
+        writes = [
+            shared.fresh("update", None, pair, pair[0].dtype, pair[0].layout, pair[0].layout)
+            for pair in copies
+        ]
         return results, writes, effects
 
     def _arrange(self, final: _Stage) -> tuple[list[_Stage], list[_Stage]]:
@@ -164,7 +167,7 @@ class Plan:
 
     def _heavy_settings(self, wanted: list[Node]) -> list[Node]:
         """The last nodes that need no parameter and take long, such as the median of a column."""
-        split, heavy, light = self._split, set(), set()
+        split, heavy, light = self._split, set[Node](), set[Node]()
         nodes = split.shared.cone(wanted)
         for node in nodes:
             if node in split.levels and node not in split.free and not node.raises:

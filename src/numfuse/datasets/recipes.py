@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numfuse.caches import Cache
 from numfuse.datasets.graphs import Builder, Dims, Item, Packing, call_of, segments_of
 from numfuse.datasets.rows import Row, Window, cone, reducer_of
@@ -18,7 +20,7 @@ from numfuse.ops.dtypes import BOOL, I64, DType, component
 from numfuse.programs import Result, Signature
 
 _LONGEST = 4000  # nodes that are planned together
-_NARROW = 16  # elements; below this, a row does not fill enough packets
+NARROW = 16  # elements; below this, a row does not fill enough packets
 
 
 class Step(NamedTuple):
@@ -54,12 +56,19 @@ class Recipe:
         self.rows_innermost = rows_innermost
         self.columns = {step.attr: _bytes(step) for step in self.steps if step.kind == "column"}  # a row
         self.term_bytes = sum(_bytes(step) for step in self.steps if step.kind == "term")
-        computed = [step for step in self.steps if step.varies and step.operands and step.kind != "view"]
+        computed = [
+            step
+            for step in self.steps
+            if step.varies and step.shape and step.operands and step.kind != "view"
+        ]
         self.scratch_bytes = self.term_bytes + max(map(_bytes, computed), default=0)
         self.slices = sum(row.kind == "sliced" for row in rows)
         self.givens = Packing([Item(row.dtype, row.shape) for row in rows if row.kind == "given"])
         self.packing = Packing([_item(result, is_packed) for result in results])
-        self.digest = hashlib.sha256(repr((self.steps, self.results, rows_innermost, is_packed)).encode()).digest()
+        self.ufuncs: list[Any] = [pack.group and getattr(np, str(pack.group)) for pack in self.packing.packs]
+        self.digest = hashlib.sha256(
+            repr((self.steps, self.results, rows_innermost, is_packed)).encode()
+        ).digest()
 
     def program(self, length: int, device: Any) -> Callable[..., Any]:
         """It returns its one pack, or a tuple of them. On a GPU all its arrays are resident."""
@@ -69,11 +78,20 @@ class Recipe:
     def graph(self, length: int) -> tuple[list[Segment], Signature]:
         builder = Builder()
         packs = [builder.input(pack.dtype, pack.shape) for pack in self.givens.packs]
-        givens = [builder.view(packs[k], self.givens.region(n)) for n, (k, _) in enumerate(self.givens.places)]
+        givens = [
+            builder.view(packs[k], self.givens.region(n)) for n, (k, _) in enumerate(self.givens.places)
+        ]
         block = Block(builder, length, givens, self.rows_innermost)
-        outputs = self.packing.pack(builder, block.build(self))
-        outputs = [node if node.kind == "update" else builder.copy(node, node.layout) for node in outputs]
-        segments, twins = segments_of(builder.cone(outputs), outputs, _LONGEST)
+        values = block.build(self)
+        outputs = self.packing.pack(builder, values)
+        # Nests along different axes cannot be chained into one pass if they write to one array.
+        has_axes = any(step.varies and step.shape and step.kind != "column" for step in self.steps)
+        packs_made = (node for node, pack in zip(outputs, self.packing.packs) if not pack.is_solitary)
+        packing = set(builder.cone(packs_made, set(values)))
+        outputs = [node if node in packing else builder.copy(node, node.layout) for node in outputs]
+        segments, twins = segments_of(
+            builder.cone(outputs), outputs, _LONGEST, last=packing if has_axes else ()
+        )
         inputs = block.inputs
         terms = [node for _, node in sorted(inputs["term"], key=lambda pair: pair[0])]
         arrays = [*(node for _, node in inputs["column"]), *terms, *(n for _, n in inputs["sliced"]), *packs]
@@ -122,7 +140,7 @@ class Block:
     def _layout(self, shape: Dims, dtype: DType, varies: bool) -> Layout:
         if not varies:
             return dense(shape, dtype.itemsize)
-        is_innermost = self._rows_innermost or math.prod(shape) < _NARROW
+        is_innermost = self._rows_innermost or math.prod(shape) < NARROW
         order = (*range(1, len(shape) + 1), 0) if is_innermost else None
         return dense((self.length, *shape), dtype.itemsize, order)
 
@@ -142,15 +160,17 @@ class Block:
 
     def _region(self, window: Window, array: tuple[Node, bool], varies: bool) -> Layout:
         node, has_rows = array
-        steps = [0] * len(window.shape)
+        steps: list[Any] = [0] * len(window.shape)
         offset: Any = 0
         for coordinate, stride in zip(window.coordinates, node.layout.strides[has_rows:]):
             offset += coordinate.start * stride
             for axis, step in coordinate.steps:
-                steps[axis] += step * stride  # type: ignore[call-overload]
+                steps[axis] += step * stride
         if not varies:
             return Layout(window.shape, tuple(steps), offset)
-        return Layout((self.length, *window.shape), (node.layout.strides[0] if has_rows else 0, *steps), offset)
+        return Layout(
+            (self.length, *window.shape), (node.layout.strides[0] if has_rows else 0, *steps), offset
+        )
 
     def _node(self, step: Step, operands: list[tuple[Node, bool]]) -> Node:
         builder, (kind, attr, _, dtype, shape, varies) = self.builder, step
@@ -168,7 +188,9 @@ class Block:
             case "map" if attr == "squared_size":
                 return self._squared_size(operands[0][0])
             case "map":
-                return builder.add("map", attr, [self._aligned(x, len(shape)) for x in operands], dtype, layout)
+                return builder.add(
+                    "map", attr, [self._aligned(x, len(shape)) for x in operands], dtype, layout
+                )
             case "view":
                 return builder.view(operands[0][0], self._region(attr, operands[0], varies))
             case "flat":
@@ -185,7 +207,9 @@ class Block:
             case "collect":
                 whole = self._repeated(operands[0])
                 (_, *rest), (stride, *strides), _ = whole.layout
-                return builder.view(whole, Layout((-(-self.length // attr), *rest), (stride * attr, *strides)))
+                return builder.view(
+                    whole, Layout((-(-self.length // attr), *rest), (stride * attr, *strides))
+                )
             case "scan":
                 return builder.add(kind, (attr[0], attr[1] + varies), [operands[0][0]], dtype, layout)
             case "search":

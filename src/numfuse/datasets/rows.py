@@ -53,7 +53,18 @@ class Host(NamedTuple):
 
 
 class Row:
-    __slots__ = ("attr", "dtype", "is_free", "kind", "level", "operands", "serial", "shape", "source", "varies")
+    __slots__ = (
+        "attr",
+        "dtype",
+        "is_free",
+        "kind",
+        "level",
+        "operands",
+        "serial",
+        "shape",
+        "source",
+        "varies",
+    )
 
     def __init__(self, kind: str, attr: Any, operands: tuple[Row, ...], dtype: DType, shape: Dims) -> None:
         self.kind, self.attr, self.operands, self.dtype, self.shape = kind, attr, operands, dtype, shape
@@ -92,8 +103,14 @@ class Rows:
         first = operands[0]
         if op == "cast" and first.dtype == dtype:
             return first
+        if op == "multiply" and dtype.kind == "f" and (one := self.constant(1, dtype)) in operands:
+            return operands[1] if first is one else first  # a gradient starts with this
         is_square = op == "square" or (op == "multiply" and first is operands[1])
-        if is_square and (first.kind, first.attr) == ("map", "absolute") and first.operands[0].dtype.kind == "c":
+        if (
+            is_square
+            and (first.kind, first.attr) == ("map", "absolute")
+            and first.operands[0].dtype.kind == "c"
+        ):
             op, operands = "squared_size", first.operands  # it needs no root, and is a polynomial
         return self.add("map", op, operands, dtype, broadcast_shapes(*(x.shape for x in operands)))
 
@@ -108,7 +125,8 @@ class Rows:
     def stretch(self, row: Row, shape: Dims) -> Row:
         skipped = len(shape) - len(row.shape)
         coordinates = (
-            Coordinate(0, ((axis, 1),) if extent > 1 else ()) for axis, extent in enumerate(row.shape, skipped)
+            Coordinate(0, ((axis, 1),) if extent > 1 else ())
+            for axis, extent in enumerate(row.shape, skipped)
         )
         return self.view(row, Window(shape, tuple(coordinates)))
 

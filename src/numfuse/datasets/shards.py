@@ -19,12 +19,13 @@ from numfuse.datasets import columns
 from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import missing_column
 
-_SHARD_ROWS = 1 << 18
+_SHARD_ROWS = 1 << 19
 _SHARD_BYTES = 64 << 20
 
 
 class Shard(abc.ABC):
     label: str  # for messages
+    expected_rows = 0  # where that is known without reading them
 
     @abc.abstractmethod
     def names(self) -> list[Any]: ...
@@ -39,7 +40,7 @@ class Shard(abc.ABC):
 
 class Arrays(Shard):
     def __init__(self, batch: Batch, label: str) -> None:
-        self.batch, self.label = batch, label
+        self.batch, self.label, self.expected_rows = batch, label, columns.length_of(batch)
 
     def names(self) -> list[Any]:
         return list(self.batch)
@@ -52,7 +53,9 @@ class Arrays(Shard):
         return sum(values.nbytes for values in self.batch.values() if not isinstance(values, Unusable))
 
     def copy(self) -> Arrays:
-        return Arrays({k: x if isinstance(x, Unusable) else x.copy() for k, x in self.batch.items()}, self.label)
+        return Arrays(
+            {k: x if isinstance(x, Unusable) else x.copy() for k, x in self.batch.items()}, self.label
+        )
 
 
 class Spill:
@@ -78,8 +81,8 @@ class Spill:
 
 class Spilled(Shard):
     def __init__(self, shard: Arrays, spill: Spill) -> None:
-        self.label, self._spill, self._length = shard.label, spill, columns.length_of(shard.batch)
-        self._columns = {
+        self.label, self._spill, self.expected_rows = shard.label, spill, shard.expected_rows
+        self._columns: dict[Any, Any] = {
             name: x if isinstance(x, Unusable) else [x.dtype, x.shape[1:], spill.write(x)]
             for name, x in shard.batch.items()
         }
@@ -88,8 +91,8 @@ class Spilled(Shard):
         return list(self._columns)
 
     def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
-        for start in range(0, max(self._length, 1), rows):
-            yield {name: self._read(name, start, min(rows, self._length - start)) for name in names}
+        for start in range(0, max(self.expected_rows, 1), rows):
+            yield {name: self._read(name, start, min(rows, self.expected_rows - start)) for name in names}
 
     def _read(self, name: Any, start: int, rows: int) -> Any:
         column = self._columns[name]
@@ -128,8 +131,8 @@ def table_shard(source: Any, wanted: Sequence[Any] | None, label: str = "the sou
         names, convert = source.column_names, columns.from_arrow
     else:
         raise TypeError(
-            f"prepare: the source is a {type(source).__name__}. It takes a dict of arrays, a structured array, a "
-            "pandas, Polars or Arrow table, a Dask DataFrame with client=, or paths of files."
+            f"prepare: the source is a {type(source).__name__}. It takes a dict of arrays, a structured "
+            "array, a pandas, Polars or Arrow table, a Dask DataFrame with client=, or paths of files."
         )
     batch = {name: convert(source[name]) for name in chosen(names, wanted, label)}
     columns.require_equal_lengths({k: len(x) for k, x in batch.items() if not isinstance(x, Unusable)}, label)
@@ -137,7 +140,7 @@ def table_shard(source: Any, wanted: Sequence[Any] | None, label: str = "the sou
 
 
 def divided(shard: Arrays) -> list[Arrays]:
-    row_bytes = shard.nbytes // max(columns.length_of(shard.batch), 1)
+    row_bytes = shard.nbytes // max(shard.expected_rows, 1)
     rows = min(_SHARD_ROWS, power_of_two(_SHARD_BYTES // max(row_bytes, 1)))
     return [Arrays(batch, shard.label) for batch in columns.cut(shard.batch, rows)]
 

@@ -63,7 +63,9 @@ class Summary(NamedTuple):
         present = self.present + other.present
         gap = abs(self.total / self.present - other.total / other.present)
         squares = self.squares + other.squares + gap * gap * (self.present * other.present / present)
-        low, high = (None, None) if dtype.kind == "c" else (min(self.low, other.low), max(self.high, other.high))
+        low, high = (
+            (None, None) if dtype.kind == "c" else (min(self.low, other.low), max(self.high, other.high))
+        )
         return Summary(kind, present, missing, low, high, self.total + other.total, squares)
 
     def figures(self) -> ColumnStats:

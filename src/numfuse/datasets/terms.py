@@ -44,7 +44,7 @@ def choose_terms(rows: Rows, results: Sequence[Row]) -> tuple[list[Row], list[Ro
 
 
 def _peeled(row: Row) -> Row:
-    """What is left without cheap last steps, such as a conjugate: their operand serves its other users too."""
+    """What is left without cheap last steps, such as a conjugate: that serves its other users too."""
     while row.kind == "map" or (row.kind == "view" and row.width >= row.operands[0].width):
         varying = {operand for operand in row.operands if operand.varies}
         if len(varying) > 1 or _cost(row) > _CHEAP * row.width:

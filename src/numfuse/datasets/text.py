@@ -1,7 +1,7 @@
 """Shards in CSV files, as people save them.
 
-DuckDB reads the fields as text. Left to itself it takes decimal commas for separators, so it is asked with each
-separator in turn. What a column holds is decided from all its values, never from a sample.
+DuckDB reads the fields as text. Left to itself it takes decimal commas for separators, so it is asked with
+each separator in turn. What a column holds is decided from all its values, never from a sample.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 
 from numfuse.datasets import columns
 from numfuse.datasets.columns import Batch, Unusable
-from numfuse.datasets.errors import FileError
 from numfuse.datasets.files import File
 
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _SAMPLE_ROWS = 200
 _BUFFER_BYTES = 2 << 20  # also the longest line
 # Its strict mode refuses mixed line ends, and yet drops the rest of a file after an open quote.
-_DIALECT = f"""header = false, all_varchar = true, null_padding = true, quote = '"', escape = '"', comment = '',
-    strict_mode = false, parallel = false, hive_partitioning = false, buffer_size = {_BUFFER_BYTES}"""
+_DIALECT = f"""header = false, all_varchar = true, null_padding = true, quote = '"', escape = '"',
+    comment = '', strict_mode = false, parallel = false, hive_partitioning = false,
+    buffer_size = {_BUFFER_BYTES}"""
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
 _MINUS = "\u2212"
 _PADDING = " \t\r\u00a0\ufeff"
@@ -43,6 +43,14 @@ _PATTERNS["bools"] = "true|false"
 _NUMBER = re.compile("|".join(_PATTERNS.values()), re.IGNORECASE)
 
 
+@functools.cache
+def _database() -> Any:
+    import duckdb
+
+    never_download = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    return duckdb.connect(config={"threads": 1, **never_download})
+
+
 class _Layout(NamedTuple):
     separator: str
     width: int  # of the longest row
@@ -57,14 +65,15 @@ class Csv(File):
     def _connection(self) -> Iterator[Any]:
         import duckdb
 
-        settings: Any = {"threads": 1, "autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        with duckdb.connect(config=settings) as connection:
+        with _database().cursor() as connection:
             connection.execute("SET enable_progress_bar = false")
             try:
                 yield connection
             except duckdb.Error as error:  # its advice is about options that cannot be given here
                 cause = " ".join(re.split(r"\n\s*Possible|\n\s*The search space", str(error))[0].split())
-                raise ValueError(f"{cause.rstrip('.')}. It has to be in UTF-8, with its quotes closed.") from None
+                raise ValueError(
+                    f"{cause.rstrip('.')}. It has to be in UTF-8, with its quotes closed."
+                ) from None
 
     def _table(self, separator: str, width: int | None = None) -> tuple[str, list[Any]]:
         """A table of text with the columns f0, f1 and so on. Without a `width`, DuckDB finds that."""
@@ -108,8 +117,8 @@ class Csv(File):
         separator, width, header, names = self._layout
         table, arguments = self._table(separator, width)
         missing = ", ".join(f"'{word}'" for word in _MISSING)
-        trimmed = ", ".join(f"lower(trim(f{k}, '{_PADDING}')) AS t{k}" for k in positions)
-        filled = " OR ".join(f"trim(f{k}, '{_PADDING}') != ''" for k in range(width))
+        trimmed = ", ".join(f"lower(trim(replace(f{k}, chr(9), ' '))) AS t{k}" for k in positions)
+        filled = " OR ".join(f"regexp_matches(f{k}, '[^{_PADDING}]')" for k in range(width))
         if is_checked:  # a field with a line that looks like a row has swallowed that row
             field = f"[^\n{separator}]*"
             row = f"\n({field}[{separator}]){{{len(names) - 1}}}{field}(\n|$)"
@@ -117,8 +126,13 @@ class Csv(File):
             swallowed = " OR ".join(f"regexp_matches(f{k}, '{row}')" for k in range(width))
             message = f"'a quote is not closed in the row ' || left({fields}, 60)"
             filled = f"CASE WHEN {swallowed} THEN error({message}) ELSE {filled} END"
-        values = ", ".join(f"CASE WHEN t{k} IN ({missing}) THEN NULL ELSE t{k} END AS v{k}" for k in positions)
-        return f"(SELECT {values} FROM (SELECT {trimmed} FROM {table} WHERE {filled} OFFSET {header + 1}))", arguments
+        values = ", ".join(
+            f"CASE WHEN t{k} IN ({missing}) THEN NULL ELSE t{k} END AS v{k}" for k in positions
+        )
+        return (
+            f"(SELECT {values} FROM (SELECT {trimmed} FROM {table} WHERE {filled} OFFSET {header + 1}))",
+            arguments,
+        )
 
     def _kinds(self, positions: Sequence[int]) -> dict[int, str | Unusable]:
         """What each column holds. The first columns that are asked for are all that ever will be."""
@@ -154,7 +168,9 @@ class Csv(File):
         values, arguments = self._values(list(usable.values()))
         converted = ", ".join(_CONVERSIONS[str(kinds[k])].format(f"v{k}") for k in usable.values())
         with self._connection() as connection:
-            reader = connection.sql(f"SELECT {converted} FROM {values}", params=arguments).to_arrow_reader(rows)
+            reader = connection.sql(f"SELECT {converted} FROM {values}", params=arguments).to_arrow_reader(
+                rows
+            )
             for records in itertools.chain(reader, [reader.schema.empty_table()]):
                 batch = unusable | dict(zip(usable, map(columns.from_arrow, records.columns)))
                 yield {name: batch[name] for name in names}
@@ -162,7 +178,8 @@ class Csv(File):
 
 def _decimal(mark: str, other: str) -> str:
     dropped = (other + _GROUPING).replace("'", "''")
-    return f"coalesce(CAST(translate({{0}}, '{mark}{_MINUS}{dropped}', '.-') AS DOUBLE), 'nan')"
+    usual = f"try_cast(replace(replace({{0}}, '{other}', ''), '{mark}', '.') AS DOUBLE)"  # which is quicker
+    return f"coalesce({usual}, CAST(translate({{0}}, '{mark}{_MINUS}{dropped}', '.-') AS DOUBLE), 'nan')"
 
 
 _CONVERSIONS = {"integers": "CAST({0} AS BIGINT)", "bools": "CAST({0} AS BOOLEAN)"}
@@ -195,7 +212,9 @@ class _Contents(NamedTuple):
         if self.with_comma is None or separator == ";":
             return "comma" if self.with_comma else "point"
         why = f"In {self.with_comma!r} the comma may be a decimal mark or separate thousands."
-        return Unusable("ambiguous text", f"{why} Save it with decimal points, and no marks between thousands.")
+        return Unusable(
+            "ambiguous text", f"{why} Save it with decimal points, and no marks between thousands."
+        )
 
 
 def _extent(row: Sequence[str]) -> int:
@@ -207,24 +226,21 @@ def _is_value(field: str) -> bool:
 
 
 def _header(rows: Sequence[Sequence[str]]) -> int | None:
-    """The position of the names. A title above them is shorter, or else is not next to the numbers."""
-    usual = statistics.median_low(_extent(row) for row in rows[len(rows) // 2 :])
-    best = None
+    """The position of the names: the last of the fullest rows of text that come before the numbers."""
+    lower = rows[len(rows) // 2 :]
+    usual = statistics.median_low(map(_extent, lower))
+    numeric = [k for k, fields in enumerate(zip(*lower)) if any(map(_is_value, fields))]
+    best, most = None, 0
     for position, row in enumerate(rows):
-        fields = [field for field in row if field]
-        if not any(map(_is_value, fields)):
-            is_fuller = best is None or len(fields) >= sum(map(bool, rows[best]))
-            best = position if is_fuller else best
-        elif best is not None and (_extent(rows[best]) >= usual or all(map(_is_value, fields))):
-            return best
-        elif _extent(row) >= usual:
-            below = rows[position + 1] if position + 1 < len(rows) else ()
-            if not any(field and not _is_value(field) and _is_value(under) for field, under in zip(row, below)):
-                if best is not None or all(map(_is_value, fields)):
-                    return best
-                continue
-            return position  # some of the names are numbers
-    return 0 if not any(_is_value(field) for row in rows for field in row) else best
+        fields = [row[k] for k in numeric if row[k]]
+        is_in_table = _extent(row) >= usual or (best is not None and _extent(rows[best]) >= usual)
+        if fields and all(map(_is_value, fields)) and is_in_table:
+            is_named = best is not None and _extent(rows[best]) >= usual
+            names_are_numbers = position > 0 and _extent(rows[position - 1]) >= usual
+            return position - 1 if names_are_numbers and not is_named else best
+        if not any(map(_is_value, row)) and sum(map(bool, row)) >= most:
+            best, most = position, sum(map(bool, row))
+    return best if numeric else 0
 
 
 def _judged(separator: str, rows: Sequence[Sequence[str]]) -> tuple[tuple[Any, ...], _Layout]:
@@ -236,6 +252,8 @@ def _judged(separator: str, rows: Sequence[Sequence[str]]) -> tuple[tuple[Any, .
     fields = [field for row in body for field in row if field]
     numbers = statistics.fmean(map(_is_value, fields)) if fields else 0
     # Columns that are lined up with several spaces would be cut wrongly.
-    is_plausible = fitting > 0.5 and (separator != " " or all(all(row[: len(names) or width]) for row in body))
+    is_plausible = fitting > 0.5 and (
+        separator != " " or all(all(row[: len(names) or width]) for row in body)
+    )
     layout = _Layout(separator, width, header or 0, [name or f"column{k}" for k, name in enumerate(names)])
     return (is_plausible, numbers, fitting, len(names) * (separator != " " or bool(body))), layout

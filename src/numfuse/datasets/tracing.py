@@ -79,8 +79,8 @@ class DatasetPlanner:
         for dataset in self._datasets if tracer.home or tracer.is_placed else ():
             if dataset.holder.local_device is not tracer.device:
                 raise ValueError(
-                    f"the function runs on the device {tracer.device or 'cpu'}, but its dataset is prepared for "
-                    f"{dataset.stats.device}. Pass NumPy arrays and leave out `device`, or prepare it there."
+                    f"the function runs on the device {tracer.device or 'cpu'}, but its dataset is "
+                    f"prepared for {dataset.stats.device}. Pass NumPy arrays and leave out `device`."
                 )
         for node in signature.written or ():
             is_dense = any(is_contiguous(node.layout, node.dtype.itemsize, order) for order in (False, True))
@@ -89,7 +89,9 @@ class DatasetPlanner:
         parameters = _from_arguments(tracer.script.lines)
         settings = {node for node in signature.scalars if node.attr.name not in parameters}
         settings.update(
-            node for path, _, node in tracer.arrays if path not in parameters and type(node.attr) is np.ndarray
+            node
+            for path, _, node in tracer.arrays
+            if path not in parameters and type(node.attr) is np.ndarray
         )
         settings.difference_update(signature.written or ())
         lengths = [dataset.length for dataset in self._datasets]

@@ -1,4 +1,4 @@
-"""Writes out short trailing axes, so that each element is a column of its own and packets run down the rows."""
+"""Writes out short trailing axes, so that each element is a column and packets run down the rows."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def unroll(rows: Rows, results: Sequence[Row]) -> list[list[Row]]:
 
 
 class _Elements:
-    """The table of a row that is not written out. It is made on demand, since a gather may read a large one."""
+    """The table of a row that is not written out. It is made on demand, since it may be large."""
 
     def __init__(self, rows: Rows, row: Row) -> None:
         self._rows, self._row = rows, row
@@ -96,7 +96,9 @@ def _written_out(rows: Rows, row: Row, operands: list[Any]) -> Any:
 
 def _indices(window: Window) -> tuple[Any, ...]:
     grid, zero = np.indices(window.shape), np.zeros(window.shape, int)
-    return tuple(sum((grid[axis] * step for axis, step in c.steps), zero + c.start) for c in window.coordinates)
+    return tuple(
+        sum((grid[axis] * step for axis, step in c.steps), zero + c.start) for c in window.coordinates
+    )
 
 
 def _pairwise(rows: Rows, reducer: str, values: list[Row]) -> Row:

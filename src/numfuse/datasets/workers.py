@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -95,7 +96,7 @@ class Holding(Shard):
 
 
 class _Threads:
-    """Keeps kernels to a worker's threads while any task runs. A worker may share its process with the client."""
+    """Gives kernels a worker's threads while any task runs. Its process may be the client's too."""
 
     def __init__(self) -> None:
         self._users = self._before = 0
@@ -105,7 +106,7 @@ class _Threads:
         with _lock:
             if not self._users:
                 self._before = get_num_threads()
-                set_num_threads(min(count, self._before))
+                set_num_threads(min(count, self._before) if "NUMFUSE_NUM_THREADS" in os.environ else count)
             self._users += 1
         try:
             yield
@@ -123,8 +124,8 @@ def same(shard: Sealed) -> Shard:
     return shard.content
 
 
-def resampled(parent: Holding, choice: Sealed) -> Shard:
-    return Resampled(parent, choice.content)
+def resampled(parent: Holding, details: Sealed) -> Shard:
+    return Resampled(parent, *details.content)
 
 
 def hold(order: Order, make: Callable[..., Shard], *arguments: Any) -> Holding:
@@ -150,8 +151,10 @@ def serve(sealed: Sealed, *holdings: Holding) -> Reply:
             results = None
         else:
             threads = worker.state.nthreads
-            with _threads.limited(threads):
-                results = list(run_parts(work._replace(recipe=recipe, terms=terms), filled, schema, threads > 1))
+            with _threads.limited(threads), np.errstate(all="ignore"):
+                results = list(
+                    run_parts(work._replace(recipe=recipe, terms=terms), filled, schema, threads > 1)
+                )
     return Reply(worker.address, usage_of(parts[0].budget, parts), results)
 
 

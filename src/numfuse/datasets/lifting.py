@@ -1,0 +1,298 @@
+"""Lifts nodes of a graph into rows, given the axis that the rows run along."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.datasets.graphs import Builder, Dims, call_of, segments_of
+from numfuse.datasets.rows import Host, Row, Rows, Window
+from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, index_map, memory_order
+from numfuse.graph.nodes import Node
+from numfuse.ops.dtypes import BOOL, I64, component
+from numfuse.programs import Result, Signature
+
+
+class Rowwise(NamedTuple):
+    dataset: int
+    axis: int
+
+
+class MixesRows(Exception):
+    """A row cannot compute the node by itself."""
+
+
+class Lifter:
+    """Each node is built in `shared`, whether or not it is computed there."""
+
+    def __init__(self, lengths: Sequence[int]) -> None:
+        self.shared = Builder()
+        self.lengths = lengths
+        self.rows = [Rows() for _ in lengths]
+        self.free: set[Node] = set()  # what depends on parameters
+        self.levels: dict[Node, int] = {}  # how many passes come before each
+        self._rowwise: dict[Node, Rowwise] = {}  # what depends on the rows of a dataset
+        self._lifted: dict[tuple[Node, Rowwise], Row] = {}
+
+    def _share(self, kind: str, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
+        return self._marked(self.shared.add(kind, attr, operands, *rest))
+
+    def _marked(self, node: Node) -> Node:
+        if node.operands:
+            if free := [operand for operand in node.operands if operand in self.free]:
+                self.free.add(node)
+            self.levels[node] = max(self.levels.get(operand, 0) for operand in free or node.operands)
+        return node
+
+    def _counting_index(self, node: Node, along: int) -> int | None:
+        """The axis of the region that is picked by the row's own number, as in `a[np.arange(n), labels]`."""
+        indices = node.operands[1 if node.kind == "gather" else 2 :]
+        rank, length = len(node.where.shape) - len(indices), node.where.shape[along]
+        for axis, index in enumerate(indices, rank):
+            fits = node.where.shape[axis] == index.layout.size == length
+            if fits and rank - len(index.shape) + longest_axis(index) == along and self._counts(index):
+                return axis
+        return None
+
+    def _counts(self, index: Node) -> bool:
+        """Whether it is 0, 1, 2 and so on, whatever the arguments are."""
+        shared = self.shared
+        leaves = [x for node in shared.cone([index]) for x in node.operands if not x.operands] or [index]
+        if any(x.kind == "input" or (x.kind == "scalar" and x.attr is None) for x in leaves):
+            return False
+        flat = shared.view(shared.in_c_order(index), dense((index.layout.size,), I64.itemsize))
+        differs = shared.map("not_equal", BOOL, flat, shared.add("iota", None, (), I64, flat.layout))
+        found = shared.add("reduce", ("logical_or", (0,)), [differs], BOOL, SCALAR)
+        segments, twins = segments_of(shared.cone([found]), [found], len(shared.serials))
+        return not call_of(segments, Signature((), (), [Result(twins[found], SCALAR, BOOL)]), None)()
+
+    def _view(self, node: Node, region: Layout) -> Node:
+        return self._marked(self.shared.view(node, region))
+
+    def _given(self, node: Node, rows: Rows, kind: str = "given") -> Row:
+        if node in self._rowwise:
+            raise MixesRows
+        if node.kind == "const":
+            return rows.add("const", node.attr, (), node.dtype)
+        if node.kind == "scalar" and node.attr is not None:
+            with np.errstate(all="ignore"):
+                return rows.constant(np.array(node.attr).astype(node.dtype), node.dtype)
+        if (node.kind, node.attr) == ("map", "cast") and node.operands[0].layout == node.layout == SCALAR:
+            return rows.map("cast", node.dtype, self._given(node.operands[0], rows))
+        row = rows.add(kind, node, (), node.dtype, node.shape[kind == "sliced" :])
+        row.is_free, row.level = node in self.free, self.levels.get(node, 0)
+        return row
+
+    def _aligned(self, operand: Node, rank: int, where: Rowwise) -> Row:
+        """An operand that broadcasts to `rank` axes."""
+        axis = where.axis - rank + len(operand.shape)
+        if axis >= 0 and operand.shape[axis] != 1:
+            return self._row(operand, where._replace(axis=axis))
+        if operand in self._rowwise:
+            raise MixesRows
+        kept = [k for k in range(len(operand.shape)) if k != axis]
+        return self._given(self._view(operand, operand.layout.take_axes(kept)), self.rows[where.dataset])
+
+    def _row(self, node: Node, where: Rowwise) -> Row:
+        """A node's value for one row. A shared node is lifted too, so that it is never made whole."""
+        if self._rowwise.get(node, where) != where or node.shape[where.axis] != self.lengths[where.dataset]:
+            raise MixesRows
+        if (node, where) not in self._lifted:
+            try:
+                row = self._lift(node, where)
+            except (MixesRows, RecursionError):
+                order = [where.axis, *(k for k in range(len(node.shape)) if k != where.axis)]
+                moved = self._marked(self.shared.in_c_order(self._view(node, node.layout.take_axes(order))))
+                row = self._given(moved, self.rows[where.dataset], "sliced")
+            self._lifted[node, where] = row
+        return self._lifted[node, where]
+
+    def _lift(self, node: Node, where: Rowwise) -> Row:
+        rows, (dataset, axis), rank = self.rows[where.dataset], where, len(node.shape)
+        if node.shape[axis] != self.lengths[dataset]:
+            raise MixesRows
+        shape = node.shape[:axis] + node.shape[axis + 1 :]
+        match node.kind:
+            case "empty":
+                return rows.add("empty", None, (), node.dtype, shape)
+            case "iota":
+                return rows.add("number", None, (), I64)
+            case "map":
+                operands = [self._aligned(operand, rank, where) for operand in node.operands]
+                return rows.stretch(rows.map(node.attr, node.dtype, *operands), shape)
+            case "view":
+                return self._lift_view(node, where)
+            case "reduce":
+                reducer, axes = node.attr
+                rank = len(node.operands[0].shape)
+                axis = [k for k in range(rank) if k not in axes][axis]
+                operands = [self._aligned(x, rank, Rowwise(dataset, axis)) for x in node.operands]
+                return rows.add("reduce", (reducer, axes_without(axes, axis)), operands, node.dtype, shape)
+            case "scan" if node.attr[1] != axis:
+                attr = (node.attr[0], *axes_without([node.attr[1]], axis))
+                return rows.add("scan", attr, [self._row(node.operands[0], where)], node.dtype, shape)
+            case "search":
+                operands = [self._given(node.operands[0], rows), self._row(node.operands[1], where)]
+                return rows.add("search", node.attr, operands, node.dtype, shape)
+            case "gather" | "update" | "scatter":
+                return self._lift_region(node, where, shape)
+            case "opaque":
+                return self._opaque(node, dataset, axis)
+        raise MixesRows
+
+    def _lift_view(self, node: Node, where: Rowwise) -> Row:
+        rows, (source,), region = self.rows[where.dataset], node.operands, node.where
+        others = [k for k in range(len(node.shape)) if k != where.axis]
+        if region.strides[where.axis] == 0 and source not in self._rowwise:
+            # Only what differs is passed, and the rest is broadcast where the rows are.
+            shape = tuple(1 if region.strides[k] == 0 else region.shape[k] for k in others)
+            shape = shape[next((k for k, extent in enumerate(shape) if extent != 1), len(shape)) :]
+            part = region.take_axes(others[len(others) - len(shape) :])._replace(shape=shape)
+            if part != source.layout or node.dtype != source.dtype:
+                source = self._share(
+                    "view", None, [source], node.dtype, dense(shape, node.dtype.itemsize), part
+                )
+            return rows.stretch(self._given(source, rows), region.take_axes(others).shape)
+        long = [k for k, extent in enumerate(source.shape) if extent != 1]
+        axis = next((k for k in long if source.layout.strides[k] == region.strides[where.axis]), None)
+        if axis is None:
+            raise MixesRows
+        row, itemsize = self._row(source, where._replace(axis=axis)), source.dtype.itemsize
+        if node.dtype == component(source.dtype) != source.dtype:
+            row = rows.part("imag" if region.offset % itemsize else "real", row)
+        elif node.dtype != source.dtype:
+            if node.dtype.itemsize != itemsize or "c" in (node.dtype.kind, source.dtype.kind):
+                raise MixesRows
+            row = rows.map("bitcast", node.dtype, row)
+        region = region._replace(offset=region.offset - region.offset % itemsize)
+        coordinates = index_map_of(region, source.layout)
+        if coordinates is None and memory_order(source.layout, itemsize) == (
+            axis,
+            *range(1, len(source.shape)),
+        ):
+            row = rows.add("flat", None, [row], row.dtype, (row.width,))  # as when images become vectors
+            coordinates = index_map(region, dense((source.shape[0], row.width), itemsize))
+        return rows.view(
+            row, window_without(region.shape, _rest(coordinates, axis, where.axis), [where.axis])
+        )
+
+    def _lift_region(self, node: Node, where: Rowwise, shape: Dims) -> Row:
+        rows, (array, *others) = self.rows[where.dataset], node.operands
+        coordinates, is_gather = coordinates_of(node), node.kind == "gather"
+        if not is_gather and others[0].dtype != node.dtype:
+            return self._lift_write_to_part(node, where, shape)
+        rank = len(node.where.shape) - len(others) + (not is_gather)
+        along = where.axis if is_gather else axis_along(node, where.axis)
+        if along >= rank:
+            index = others[along - len(node.where.shape)]
+            along = rank - len(index.shape) + longest_axis(index)
+        picked = self._counting_index(node, along)
+        runner = along if picked is None else picked
+        axes = [k for k, c in enumerate(coordinates) if any(other == runner for other, _ in c.steps)]
+        if picked is not None and (array in self._rowwise or not is_gather):
+            del others[picked - len(node.where.shape)]
+        elif picked is not None:
+            picked, axes = None, []
+        if axes and (is_gather or axes == [where.axis]):
+            row = self._row(array, where._replace(axis=axes[0]))
+            coordinates = _rest(coordinates, axes[0], runner)
+        elif is_gather:
+            row = self._given(array, rows)
+        else:
+            raise MixesRows
+        window = window_without(node.where.shape, coordinates, [along, runner])
+        operands = [row, *(self._aligned(each, rank, where._replace(axis=along)) for each in others)]
+        if is_gather and not others:
+            return rows.view(row, window)
+        if node.kind == "scatter":
+            window = window._replace(combine=node.attr.combine)
+        if node.kind == "scatter" and len(others) == 1:
+            raise MixesRows
+        return rows.add(node.kind, window, operands, node.dtype, shape)
+
+    def _lift_write_to_part(self, node: Node, where: Rowwise, shape: Dims) -> Row:
+        """`z.real = ...`, where all of it is written."""
+        rows, (old, new) = self.rows[where.dataset], node.operands[:2]
+        covers = node.where[:2] == node.layout[:2] and new.dtype == component(node.dtype)
+        if node.kind != "update" or not covers:
+            raise MixesRows
+        parts = [rows.part(name, self._row(old, where)) for name in ("real", "imag")]
+        parts[node.where.offset != 0] = self._aligned(new, len(node.shape), where)
+        return rows.map("complex", node.dtype, *parts)
+
+    def _opaque(self, node: Node, dataset: int, axis: int | None) -> Row:
+        """With no `axis`, it is a matrix product that sums over the rows."""
+        rows = self.rows[dataset]
+        axes: list[int | None] = []
+        for position, operand in enumerate(node.operands):
+            fitting = (k for k, extent in enumerate(operand.shape) if extent == self.lengths[dataset])
+            axes.append(next((k for k in fitting if result_axis(node, position, k) == axis), None))
+        operands = [
+            self._given(operand, rows) if k is None else self._row(operand, Rowwise(dataset, k))
+            for operand, k in zip(node.operands, axes)
+        ]
+        shape = tuple(extent for k, extent in enumerate(node.shape) if k != axis)
+        result = rows.add("opaque", Host(node.attr, (*axes, axis)), operands, node.dtype, shape)
+        result.varies = axis is not None
+        return result
+
+
+def result_axis(node: Node, position: int, axis: int) -> int | None:
+    """Where an operand's axis is in the result of an opaque node. None if a matrix product sums over it."""
+    behind = len(node.operands[position].shape) - axis
+    if node.attr.name == "matmul":
+        return None if behind == 1 + position else len(node.shape) - behind
+    if node.attr.name in ("sort", "argsort") and node.attr.options[0] != axis:
+        return axis
+    raise MixesRows
+
+
+def index_map_of(region: Layout, array: Layout) -> IndexMap | None:
+    """As `index_map`, but the array may be an argument with any strides."""
+    if any(stride <= 0 and extent != 1 for extent, stride in zip(*array[:2])):
+        return None
+    return index_map(region._replace(offset=region.offset - array.offset), array)
+
+
+def coordinates_of(node: Node) -> IndexMap:
+    array = node.operands[0]
+    offset = node.where.offset - node.where.offset % array.dtype.itemsize
+    coordinates = index_map_of(node.where._replace(offset=offset), array.layout)
+    if coordinates is None:
+        raise MixesRows
+    return coordinates
+
+
+def axis_along(node: Node, axis: int) -> int:
+    """The axis of a node's region that runs down all of that axis of its first operand."""
+    layout = node.operands[0].layout
+    for along, pair in enumerate(zip(*node.where[:2])):
+        if pair == (layout.shape[axis], layout.strides[axis]):
+            return along
+    raise MixesRows
+
+
+def longest_axis(node: Node) -> int:
+    return node.shape.index(max(node.shape)) if node.shape else 0
+
+
+def _rest(coordinates: IndexMap | None, axis: int, along: int) -> IndexMap:
+    """The coordinates besides that of `axis`, which must be the region's index `along`."""
+    if coordinates is None or coordinates[axis] != Coordinate(0, ((along, 1),)):
+        raise MixesRows
+    return coordinates[:axis] + coordinates[axis + 1 :]
+
+
+def window_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int]) -> Window:
+    """A region without some of its axes, on which the coordinates must not depend."""
+    kept = [axis for axis in range(len(shape)) if axis not in dropped]
+    if any(axis in dropped for coordinate in coordinates for axis, _ in coordinate.steps):
+        raise MixesRows
+    renumbered = (Coordinate(c.start, tuple((kept.index(a), n) for a, n in c.steps)) for c in coordinates)
+    return Window(tuple(shape[axis] for axis in kept), tuple(renumbered))
+
+
+def axes_without(axes: Sequence[int], dropped: int) -> tuple[int, ...]:
+    return tuple(axis - (axis > dropped) for axis in axes if axis != dropped)
