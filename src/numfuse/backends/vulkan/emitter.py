@@ -342,7 +342,7 @@ class _Spirv(Machine):
         initial: Sequence[Value],
         body: Callable[[Value, list[Value]], Sequence[Value]],
     ) -> list[Value]:
-        """The test is at the foot. Leaving from the head, lavapipe runs the body's uniform loads once more."""
+        """The test is at the foot. After one at the head, lavapipe still runs the body's uniform loads."""
         first = self.const(0, I64).like(start)
         repeated = functools.partial(self._repeat, first, stop, step, initial, body)
         return list(self.guarded(first < stop, repeated, lambda: initial))
