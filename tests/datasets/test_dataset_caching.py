@@ -99,7 +99,8 @@ def test_a_collapsed_step_reads_no_rows(function, transform, passes):
     passes.clear()
     assert_same(step(PARAMETERS + 0.1, data), step(PARAMETERS + 0.1, ROWS), ulps=200, atol=1e-10)
     assert not passes
-    assert "collapsed" in str(nf.explain(step, PARAMETERS, data))
+    is_constant = transform is nf.hessian and function is not by_matrix
+    assert ("cached" if is_constant else "collapsed") in str(nf.explain(step, PARAMETERS, data))
 
 
 def squares(m, data):
@@ -110,7 +111,7 @@ def test_a_gradient_near_zero_still_needs_no_pass(passes):
     step, data = nf.value_and_grad(squares), nf.prepare(ROWS)
     step(0.0, data)
     passes.clear()
-    assert abs(step(ROWS["x"].mean(), data)[1]) < 1e-10
+    assert abs(step(float(ROWS["x"].mean()), data)[1]) < 1e-10
     assert not passes
 
 

@@ -104,8 +104,8 @@ def test_training_with_array_parameters(client):
 
 
 def test_a_dask_dataframe(client):
-    frame = dd.from_pandas(pd.DataFrame(ROWS).assign(name="a"), npartitions=4)
-    data = nf.prepare(frame[frame.index >= 1500], client=client)  # which empties a partition
+    frame = dd.from_pandas(pd.DataFrame(ROWS).assign(name="a", row=range(6000)), npartitions=4)
+    data = nf.prepare(frame[frame["row"] >= 1500], client=client)  # which empties a partition
     rest = {name: values[1500:] for name, values in ROWS.items()}
     assert_same(STEP(PARAMETERS, data), STEP(PARAMETERS, rest), ulps=1000)
     assert_same(data["x"], rest["x"])

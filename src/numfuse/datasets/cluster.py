@@ -22,7 +22,7 @@ from numfuse.datasets.local import Holder, progress
 from numfuse.datasets.parts import joined
 from numfuse.datasets.passes import Job
 from numfuse.datasets.resampling import Choice
-from numfuse.datasets.shards import chosen, divided, table_shard
+from numfuse.datasets.shards import Shard, chosen, divided, table_shard
 from numfuse.datasets.stats import WorkerStats
 
 _PATIENCE = 60.0  # seconds to wait for a first worker
@@ -35,6 +35,11 @@ class _Origin(NamedTuple):
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
     near: Any = None  # the future of what it is made from, which had better not move
+    rows: int = 1  # as far as is known
+
+
+def _origin(shard: Shard) -> _Origin:
+    return _Origin(workers.same, (workers.Sealed(shard),), rows=shard.expected_rows or 1)
 
 
 def spread(source: Any, options: Options, client: Any) -> Cluster:
@@ -44,7 +49,7 @@ def spread(source: Any, options: Options, client: Any) -> Cluster:
     if paths.is_paths(source):
         files = [(os.path.abspath(path), tree) for path, tree in paths.find_files(source)]
         found = client.gather(client.map(paths.shards_of, *zip(*files), pure=False))
-        origins = [_Origin(workers.same, (workers.Sealed(shard),)) for shards in found for shard in shards]
+        origins = [_origin(shard) for shards in found for shard in shards]
     elif hasattr(source, "npartitions"):
         frame = source[chosen(list(source.columns), options.columns, "the Dask DataFrame")]
         partitions = client.compute(frame.to_delayed())
@@ -54,7 +59,7 @@ def spread(source: Any, options: Options, client: Any) -> Cluster:
         ]
     else:
         shards = divided(table_shard(source, options.columns))
-        origins = [_Origin(workers.same, (workers.Sealed(shard.copy()),)) for shard in shards]
+        origins = [_origin(shard.copy()) for shard in shards]
     return Cluster(client, origins, options)
 
 
@@ -62,23 +67,25 @@ class Cluster(Holder):
     def __init__(self, client: Any, origins: Sequence[_Origin], options: Options) -> None:
         self._client, self._origins = client, origins
         self._order = workers.Order(uuid.uuid4().hex, options)
-        addresses = sorted(client.nthreads())
-        self._futures = [
-            self._hold(number, None if origin.near else addresses[number % len(addresses)])
-            for number, origin in enumerate(origins)
-        ]
+        threads = client.nthreads()
+        loads = dict.fromkeys(sorted(threads), 0.0)
+        self._futures: list[Any] = []
+        for number, origin in enumerate(origins):
+            idlest = min(loads, key=loads.__getitem__)
+            loads[idlest] += origin.rows / threads[idlest]
+            self._futures.append(self._hold(number, None if origin.near else idlest))
         self._sent: set[tuple[str, bytes]] = set()  # the recipes that each worker has been given
         self._usage: dict[str | None, WorkerStats] = {}
         surveys = [client.submit(workers.survey, future, pure=False) for future in self._futures]
         with progress("preparing", "shards", len(surveys)) as advance:
-            for survey in distributed.as_completed(surveys):
+            for survey in distributed.as_completed(surveys, loop=client.loop):
                 survey.result()  # the first error need not wait for the other shards
                 advance(1)
         super().__init__(client.gather(surveys))
         self._place()
 
     def _hold(self, number: int, address: str | None) -> Any:
-        function, arguments, _ = self._origins[number]
+        function, arguments, *_ = self._origins[number]
         where = {"workers": [address], "allow_other_workers": True} if address else {}
         key = f"numfuse-shard-{uuid.uuid4().hex}"
         return self._client.submit(workers.hold, self._order, function, *arguments, key=key, **where)
@@ -102,7 +109,10 @@ class Cluster(Holder):
         homeless = []
         for number, future in enumerate(self._futures):
             address = next((each for each in homes.get(future.key, ()) if each in groups), None)
-            homeless.append(number) if address is None else put(number, address)
+            if address is None:
+                homeless.append(number)
+            else:
+                put(number, address)
         for number in homeless:
             put(number, min(groups, key=busyness))
         moved = set(homeless)

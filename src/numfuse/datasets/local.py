@@ -77,10 +77,10 @@ def progress(what: str, unit: str, total: int | None = None) -> Iterator[Callabl
         yield bar.update
 
 
-def usage_of(budget: Budget, parts: Sequence[Part]) -> WorkerStats:
+def usage_of(budget: Budget, parts: Sequence[Part], nbytes: int) -> WorkerStats:
     storage = "streaming" if budget.is_streaming else "resident"
     rows = sum(part.rows for part in parts)
-    return WorkerStats(rows, len(parts), budget.used, storage, str(budget.device or "cpu"))
+    return WorkerStats(rows, len(parts), nbytes, storage, str(budget.device or "cpu"))
 
 
 class Local(Holder):
@@ -109,7 +109,7 @@ class Local(Holder):
         return Local(shards, self.budget.options._replace(storage=storage))
 
     def usage(self) -> dict[str | None, WorkerStats]:
-        return {None: usage_of(self.budget, self._parts)}
+        return {None: usage_of(self.budget, self._parts, self.budget.used)}
 
     def could_keep(self, nbytes: int) -> bool:
         columns = sum(part.held.nbytes for part in self._parts if part.held)

@@ -173,7 +173,7 @@ def combined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> Sequence[Any]
 def _pair(recipe: Recipe, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
     """Collected rows are only listed here, so that `joined` copies each once."""
     return [
-        ufunc(a, b, a) if ufunc else _listed(a) + _listed(b)
+        ufunc(a, b, out=a) if ufunc else _listed(a) + _listed(b)
         for ufunc, a, b in zip(recipe.ufuncs, left, right)
     ]
 
