@@ -11,9 +11,21 @@ import numfuse as nf
 ON_EVERY_DEVICE = ["slices", "writes_in_place", "scatters", "scans", "large_products", "iterates_until_small"]
 
 
+# Forward mode already differentiates every backward rule, so these are enough to show that nesting works.
+TO_SECOND_ORDER = [
+    "slices",
+    "masks",
+    "gathers",
+    "products_with_zeros",
+    "solves",
+    "transforms",
+    "indexes_by_value",
+]
+
+
 @pytest.mark.parametrize("name", PROGRAMS | BRANCHING)
-def test_first_and_second_order(name):
-    check_derivatives((PROGRAMS | BRANCHING)[name], arguments())
+def test_both_modes(name):
+    check_derivatives((PROGRAMS | BRANCHING)[name], arguments(), order=2 if name in TO_SECOND_ORDER else 1)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -234,6 +234,17 @@ def test_results_are_new_on_each_call():
     assert_same(jitted(X), (np.array([1.0, 2.0]), np.array([[0.5]]), [], {"x": [1]}))
 
 
+def test_a_read_only_result_stays_so():
+    def f(x, gain, writes):
+        grids = np.broadcast_to(gain, (2, 50)), np.broadcast_to(2.0, (2, 50))
+        if writes:
+            grids[writes - 1][0] = 1
+        return x * grids[0] * grids[1], grids
+
+    for writes in range(3):
+        follow(f, args=(X, 3.0, writes))
+
+
 def test_names_and_keys_stay_text():
     awkward = "a'); raise SystemExit #\n"
     holder = types.SimpleNamespace(**{awkward: 2.0, "class": 3.0})

@@ -97,7 +97,7 @@ def _wins(reducer: str, x: Array, best: Array) -> Array:
 
 def _shifted(x: Array, axis: int, distance: Int, fill: int) -> Array:
     """`x` moved forward along an axis, or back by a negative distance."""
-    widths = [(0, 0)] * x.ndim
+    widths: list[tuple[Int, Int]] = [(0, 0)] * x.ndim
     widths[axis] = (distance, 0) if distance > 0 else (0, -distance)
     kept = narrow(x, axis, 0 if distance > 0 else -distance, x.dims[axis] - abs(distance))
     return xp.pad(kept, widths, constant_values=fill)

@@ -55,7 +55,7 @@ def map_over(
     batcher = _Batcher(journal, size, given)
     batcher.run(scope, [node for node in outputs if node])
     with journal.composing():
-        mapped = [node and laid_out(batcher.full(node), batcher.stacked(node)) for node in outputs]
+        mapped = [laid_out(batcher.full(node), batcher.stacked(node)) if node else None for node in outputs]
     return mapped, [node in scope.dependent for node in outputs]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.forms import name_of
@@ -106,7 +107,8 @@ def _saved(leaf: Any) -> Any:
         return _Saved(journal_now().marked(array), array.scalar)
 
 
-class _BackwardRule(NamedTuple):
+@dataclass(frozen=True)
+class _BackwardRule:
     function: Any
     residuals: Any
     outputs: Any  # whose leaves say which are scalars

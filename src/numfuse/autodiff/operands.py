@@ -16,7 +16,8 @@ from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
 from numfuse.nested import is_named_tuple
 
-Args, Keywords = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Keywords = dict[str, Any]
 
 
 def interpreter() -> Any:

@@ -163,23 +163,29 @@ def jacobian(function: Any, args: Args, kwargs: Keywords, argnums: Any, has_aux:
     if all(are_complex):
         raise TransformError("jacobian: arguments and results are both complex. Split one into its parts.")
     columns, rows = (sum(node.layout.size for node in side) for side in sides)
-    if by_columns := are_complex[1] or (
-        columns <= rows and not are_complex[0] and not _has_customs(derivative)
-    ):
-        derivative = derivative.transposed()
-    blocks = [_rows(derivative, position) for position in range(len(derivative.outputs))]
+    by_columns = are_complex[1] or (columns <= rows and not are_complex[0] and not _has_customs(derivative))
+    blocks = _blocks_by_columns(derivative) if by_columns else _blocks_by_rows(derivative)
     with journal.composing():
-        if by_columns:
-            pairs = zip(blocks, sides[0])
-            blocks = list(
-                zip(*[[_axes_last(block, len(node.shape)) for block in row] for row, node in pairs])
-            )  # type: ignore[arg-type]
-        rows_of_arrays = [[copy(block, c_order(block)) for block in row] for row in blocks]
-    trees = [
-        rebuild(linearized.inputs, shaped_like(row, [not x.ndim for x in row])) for row in rows_of_arrays
-    ]
+        blocks = [[copy(block, c_order(block)) for block in row] for row in blocks]
+    trees = [rebuild(linearized.inputs, shaped_like(row, [not x.ndim for x in row])) for row in blocks]
     result = rebuild(linearized.outputs, trees)
     return (result, *aux) if has_aux else result
+
+
+def _blocks_by_rows(derivative: Derivative) -> list[list[Array]]:
+    return [_rows(derivative, position) for position in range(len(derivative.outputs))]
+
+
+def _blocks_by_columns(derivative: Derivative) -> list[list[Array]]:
+    columns = _blocks_by_rows(derivative.transposed())
+    with journal_now().composing():
+        return [
+            [
+                _axes_last(column[position], len(node.shape))
+                for column, node in zip(columns, derivative.inputs)
+            ]
+            for position in range(len(derivative.outputs))
+        ]
 
 
 def _has_customs(derivative: Derivative) -> bool:

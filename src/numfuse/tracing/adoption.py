@@ -222,20 +222,18 @@ class Adopter(Recorder):
         if type(value) in (tuple, list) or is_named_tuple(value):
             items = list(map(self.adopt_made, value, self.script.unpack(path, len(value))))
             return items if type(value) is list else tuple.__new__(type(value), items)
-        return self._private(self.adopt(value, path))
+        made = self.adopt(value, path)
+        return copy(made) if type(made) is Array and made.writeable else made
 
     def _constant(self, value: Any) -> Any:
         if type(value) in PLAIN or isinstance(value, np.generic):
             return value
         if type(value) in REAL_ARRAYS:
             try:
-                return self._private(self.wrap(value))
+                return copy(self.wrap(value)) if value.flags.writeable else self.wrap(value)
             except Unsupported as refusal:
                 self.restart(str(refusal))
         return self.adopt(value, self.script.constant(value))
-
-    def _private(self, value: Any) -> Any:
-        return copy(value) if type(value) is Array else value
 
 
 def _is_compiled(dtype: Any) -> bool:

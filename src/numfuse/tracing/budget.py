@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from numfuse.graph.layout import Layout, cached
 from numfuse.graph.listing import Listing, Segment
@@ -32,7 +33,7 @@ class Budget:
 
     def __init__(self, strict: bool) -> None:
         self.nodes = 0
-        self._strict = strict
+        self.is_unlimited = strict  # NumPy cannot take over, so only memory counts
         self._elements = 0
         self._rounds = 0
         self._regions: set[Layout | None] = set()
@@ -40,7 +41,7 @@ class Budget:
     def spend_round(self) -> str | None:
         """Count a round of a loop. If tracing should stop, give the reason."""
         self._rounds += 1
-        is_idle = self._rounds > _FREE_ROUNDS + self.nodes and not self._strict
+        is_idle = self._rounds > _FREE_ROUNDS + self.nodes and not self.is_unlimited
         return "it runs a long loop of plain Python" if is_idle else None
 
     def spend(self, stretch: Sequence[Node]) -> str | None:
@@ -52,9 +53,11 @@ class Budget:
         self._elements += sum([_magnitude(n.where if n.kind == "update" else n.layout) for n in stretch])
         numpy = self.nodes * _NUMPY_CALL + self._elements // _ELEMENTS_A_NANOSECOND
         ours = self.nodes * _TRACING_A_NODE + len(self._regions) * _PLANNING_A_REGION
-        if self.nodes <= _MOST_NODES and (self._strict or ours <= _ALLOWANCE + _FIRST_CALL_FACTOR * numpy):
+        if self.nodes <= _MOST_NODES and (
+            self.is_unlimited or ours <= _ALLOWANCE + _FIRST_CALL_FACTOR * numpy
+        ):
             return None
-        is_large = self._strict or self._elements > self.nodes * SMALL
+        is_large = self.is_unlimited or self._elements > self.nodes * SMALL
         return "it has too many operations to trace at once" if is_large else TINY_LOOP
 
 
@@ -66,15 +69,16 @@ def _magnitude(layout: Layout) -> int:
     return magnitude * 3 // 4
 
 
-_HOOKED_CALL = 2_000
-_HOOKED_ROUND = 500
+_HOOKED_CALL = 8_000
+_HOOKED_ROUND = 2_000
 _RECORDING_A_NODE = 5_000
-_RUNNING_A_SEGMENT = 20_000
+_RUNNING_A_SEGMENT = 40_000
 _PLANNING_A_SEGMENT = 300_000  # in a loop whose sizes keep changing
-_SAVED_ELEMENTS_A_NANOSECOND = 3
+_SAVED_ELEMENTS_A_NANOSECOND = 2
 _COST_OF_A_PASS = 8  # in vector instructions
+_LONG_SEGMENT = 80_000
 _FREE_SEGMENTS = 32
-_FIRST_CREDIT = 500_000
+_FIRST_CREDIT = 200_000
 
 
 class Ledger:
@@ -82,13 +86,14 @@ class Ledger:
 
     def __init__(self) -> None:
         self.exact = True  # every kernel so far has given NumPy's very bits
+        self._has_long_kernel = False  # which threads speed up, even if nothing is fused
         self._balance = 0
         self._reserve = -_FIRST_CREDIT  # a loop may use up the balance down to this
         self._seen: set[int] = set()
 
     @property
     def is_wasted(self) -> bool:
-        return self._balance <= 0 and self.exact
+        return self._balance <= 0 and self.exact and not self._has_long_kernel
 
     def charge_call(self) -> None:
         self._balance -= _HOOKED_CALL
@@ -106,29 +111,42 @@ class Ledger:
         return True
 
     def credit(self, segment: Segment) -> None:
-        saving, is_exact, identity = _appraised(segment.listing)
+        saving, is_exact, is_long, identity = _appraised(segment.listing)
+        self._has_long_kernel |= is_long
         self.exact = self.exact and is_exact
         if len(self._seen) < _FREE_SEGMENTS:
             self._seen.add(identity)
         elif identity not in self._seen:
             saving -= _PLANNING_A_SEGMENT
         self._balance += saving
-        self._reserve += max(saving, 0) // 2  # half of what is gained is kept
+        self._reserve += max(saving, 0) * 7 // 8  # most of what is gained is kept
+
+
+class _Appraisal(NamedTuple):
+    saving: int
+    is_exact: bool  # it gives NumPy's very bits
+    is_long: bool
+    identity: int
 
 
 @functools.lru_cache(maxsize=256)
-def _appraised(listing: Listing) -> tuple[int, bool, int]:
-    """What running it saves, whether it gives NumPy's very bits, and a number to know it by."""
-    computed = [node for node in listing.graph().nodes if node.operands]
-    saving = sum(map(_saving, computed)) - len(computed) * _RECORDING_A_NODE - _RUNNING_A_SEGMENT
-    return saving, all(map(_is_exact, computed)), hash(listing)
+def _appraised(listing: Listing) -> _Appraisal:
+    graph = listing.graph()
+    computed = [node for node in graph.nodes if node.operands]
+    stored = sum(int((node.region or node.layout).size) for node in graph.outputs)  # as NumPy would
+    saving = sum(map(_saving, computed)) - stored // _SAVED_ELEMENTS_A_NANOSECOND
+    saving -= len(computed) * _RECORDING_A_NODE + _RUNNING_A_SEGMENT
+    is_long = sum(map(_saving, computed)) > _LONG_SEGMENT
+    return _Appraisal(saving, all(map(_is_exact, computed)), is_long, hash(listing))
 
 
 def _saving(node: Node) -> int:
     """NumPy makes a pass through memory for each operation, and a math function takes it several."""
     cost = OPS[node.attr].cost(node.operands[0].dtype) if node.kind == "map" else 1
-    passes = 0 if node.kind == "view" else 1 + cost // _COST_OF_A_PASS
-    return int((node.region or node.layout).size) * passes // _SAVED_ELEMENTS_A_NANOSECOND
+    is_free = node.kind == "view" or (node.attr == "cast" and node.dtype == node.operands[0].dtype)
+    passes = 0 if is_free else 1 + cost // _COST_OF_A_PASS
+    walked = node.operands[0].layout if node.kind == "reduce" else node.region or node.layout
+    return int(walked.size) * passes // _SAVED_ELEMENTS_A_NANOSECOND
 
 
 def _is_exact(node: Node) -> bool:

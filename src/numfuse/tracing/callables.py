@@ -63,7 +63,7 @@ INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 _MAGIC = ("__getattr__", "__getattribute__", "__del__", "__new__", "__array_ufunc__", "__array_function__")
 _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
-_WRITTEN_AS_USERS = ("numfuse.nn",)  # packages of ours that are plain NumPy code
+_WRITTEN_AS_USERS = ("numfuse.nn", "numfuse.torch")  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
 # These read files, settings or addresses, or give objects that have a state.

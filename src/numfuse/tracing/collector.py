@@ -211,6 +211,11 @@ class Collector(Recorder):
                 raise PastForm(error) from None
         return super().value(array)
 
+    def handed_out(self, array: Array) -> Any:
+        if type(array) is Selection and array.twin is None and not self.strict:
+            self.selects = False  # leaving it unpacked has only cost a copy, and a loop would do so again
+        return super().handed_out(array)
+
     def flush(self) -> None:
         if self.nodes or self.inputs or self.checks:
             self._has_run = True

@@ -17,7 +17,7 @@ from numfuse.nested import PLAIN, are_scalars
 from numfuse.tracing.callables import Inlined, contents_of
 
 _LONG = 32  # items in a container that is worth remembering
-_VIEWS = (type({}.values()), type({}.items()))
+_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
 
 
 def real_type(value: Any) -> type:

@@ -20,6 +20,7 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
 from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
+from numfuse.nested import PLAIN
 from numfuse.tracing import callables
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
@@ -34,6 +35,7 @@ _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
 _DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
 # Using one of these runs no foreign code.
 _INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | {slice, type, types.FunctionType}
+_INERT_OBJECTS = _INERT - _ARRAYS
 _STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
 _HARMLESS_PACKAGES = ("builtins", "numpy", "collections")  # whose descriptors write no array
 _SHORT_WAY = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply"}
@@ -169,9 +171,7 @@ class Recording(Collector):
                 return function(*args)
             if function is operator.setitem or last in _INERT:
                 return function(args[0], *self.stored(args[1:], args[0]))
-        elif (first in SCALARS and last in _INERT and last not in _ARRAYS) or (
-            function is operator.getitem and isinstance(args[0], Guest)
-        ):
+        elif self._needs_no_hooks(function, *args):
             return function(*args)
         elif first in INDEX_BUILDERS and function is operator.getitem:
             function = first.__getitem__
@@ -180,6 +180,11 @@ class Recording(Collector):
             if result is not NotImplemented:
                 return result
         return self.call(function, args, NO_KEYWORDS)
+
+    def _needs_no_hooks(self, function: Any, first: Any, *others: Any) -> bool:
+        if function is not operator.getitem:
+            return type(first) in SCALARS and all(type(other) in _INERT_OBJECTS for other in others)
+        return isinstance(first, Guest) or (type(first) is np.ndarray and _is_basic(others[0]))
 
     def _users_operator(self, function: Any, args: tuple[Any, ...]) -> Any:
         name = function.__name__.strip("_")
@@ -279,6 +284,15 @@ class Recording(Collector):
             self.flush()
             self.plain = not mattered
         return result
+
+
+def _is_basic(key: Any) -> bool:
+    """Whether it is a subscript of ints and slices, which NumPy answers at once."""
+    for item in key if type(key) is tuple else (key,):
+        parts = (item.start, item.stop, item.step) if type(item) is slice else (item,)
+        if not PLAIN.issuperset(map(type, parts)):
+            return False
+    return True
 
 
 class _Steps:

@@ -272,6 +272,7 @@ class Tracer(ObjectTracer):
     def cut(self) -> None:
         if self.journal:
             self.journal.end_stretch()
+            self._budget.is_unlimited = True
         if self.nodes:
             self.stretches.append(self.nodes)
             if reason := self._budget.spend(self.nodes):

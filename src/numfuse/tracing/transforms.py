@@ -63,7 +63,13 @@ class Transformed(Compiled):
         )
         *between, innermost = _layers(function)
         is_python = type(innermost) is types.FunctionType
-        key = (transformation, *between, innermost.__code__ if is_python else type(innermost), strict, device)
+        key: Any = (
+            transformation,
+            *between,
+            innermost.__code__ if is_python else type(innermost),
+            strict,
+            device,
+        )
         self.jitted = _jitted.get(key) or _jitted.put(
             key, _JittedTransformation(transformation, strict, device)
         )
