@@ -6,6 +6,7 @@ from numpy_cases import CASES
 from oracle import assert_same, check, jit, outcome
 
 import numfuse as nf
+from numfuse.backends.gpu.discovery import find_device
 
 # These cannot be all kernels. The rest run under `strict`, where nothing falls back to NumPy.
 NEED_NUMPY = {
@@ -41,6 +42,13 @@ def compare(function, make_args, device, strict, ulps=0):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, device):
+    if gpu := find_device(device):
+        if name == "subnormals_are_not_flushed" and not gpu.description.features.get(
+            "keeps subnormals", True
+        ):
+            pytest.skip("the driver flushes subnormals")
+        if name == "element_offset_past_int32" and gpu.description.kind == "software":
+            pytest.skip("the array spans more than the driver's largest allocation")
     make = CASES[name]
     function, args = make()
     compiled = name not in NEED_NUMPY

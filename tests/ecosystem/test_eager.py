@@ -174,3 +174,21 @@ def test_threads_share_a_device(device):
     for thread in threads:
         thread.join()
     assert results == {number: 100 * number + 99 * 50 for number in range(4)}
+
+
+def test_a_repeated_operation_follows_its_operands(device):
+    a = np.arange(6.0).reshape(2, 3)
+    for values in (a, a.astype("f4"), a.T.copy().T, a.astype("u1"), a) * 2:
+        x = nf.asarray(values, device=device)
+        for number in (2, 0.5, 3, -0.0):
+            assert_same(np.asarray(np.maximum(x * number, 1) - x), np.maximum(values * number, 1) - values)
+    with pytest.raises(OverflowError):
+        nf.asarray(a, "u1", device=device) * 300
+
+
+def test_an_operation_that_was_left_pending_before_runs_at_once_on_shared_memory():
+    x = nf.asarray(np.ones(5))
+    before, memory = x * 2.0, np.asarray(x)
+    after = x * 2.0
+    memory[:] = 7
+    assert np.asarray(before).tolist() == np.asarray(after).tolist() == [2] * 5

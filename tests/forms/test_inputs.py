@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from oracle import assert_same, check, jit
+from oracle import assert_same, check, jit, outcome
 from samples import LAYOUTS, laid_out
 
 import numfuse as nf
@@ -114,3 +114,13 @@ def test_a_count_past_two_to_the_31():
         return np.broadcast_to(np.ones(1, bool), n).sum(), (np.arange(n) >> 31).sum()
 
     assert nf.jit(function, strict=True)(2**31 + 5) == (2**31 + 5, 5)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i4", "u4", "i8", "u8"])
+def test_indices_at_the_edges_of_their_type(dtype, device):
+    compiled, table, limits = jit(lambda x, i: x[i], device, strict=True), whole(20), np.iinfo(dtype)
+    for index in {0, 19, 20, limits.max, limits.min, *([-1, -20, -21] if limits.min else [])}:
+        indices = np.array([3, index, 5], dtype)
+        actual, expected = outcome(compiled, (table, indices)), outcome(table.__getitem__, [indices])
+        assert_same(actual, expected)
+        assert str(actual) == str(expected)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from numfuse.array_api._calls import Operand, call
+from numfuse.array_api._searching import where
 from numfuse.arrays.array import Array
 
 
@@ -133,8 +134,8 @@ def expm1(x: Array, /) -> Array:
     result = call(np.expm1, x)
     if result.dtype.kind != "c":
         return result
-    # NumPy's complex formula makes NaN of an infinity, and of an overflow on the real axis.
-    return call(np.where, call(np.isfinite, result), result, exp(x) - 1)
+    # NumPy's complex formula makes NaN of an infinity and of an overflow, and keeps the sign of a zero.
+    return where(isfinite(result) & (x != 0), result, exp(x) - 1)
 
 
 def floor(x: Array, /) -> Array:

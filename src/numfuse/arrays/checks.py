@@ -12,7 +12,7 @@ from numfuse.frames import user_source
 from numfuse.graph.layout import is_empty
 from numfuse.graph.nodes import HostCall
 from numfuse.graph.sizes import Int
-from numfuse.ops.dtypes import I64, U64
+from numfuse.ops.dtypes import I32, I64, U32, U64
 
 
 def require(condition: Array, error: type[Exception], message: str) -> None:
@@ -27,15 +27,17 @@ def checked_index(index: Array, extent: Int, axis: int) -> Array:
     """`index` counted from the front. Where it is out of range, that is reported and a safe one is given."""
     if index.dtype.kind not in "iu" or extent == 0:
         raise IndexError("the indices are not integers, or there is nothing to pick")
-    signed, index = index.dtype.kind == "i" or index.itemsize == 8, cast(index, I64)
     if is_empty(index.layout):
-        return index
-    wrapped = xp.where(index < 0, index + extent, index) if signed else index
-    wrong = cast(wrapped, U64) >= extent
-    offender = reduce("maximum", cast(xp.where(wrong, index, 0), U64), tuple(range(index.ndim)))
-    call = HostCall("an index check", _out_of_bounds, (axis, user_source()), raises=True)
-    check(call, cast(offender, I64), (extent,))
-    return xp.where(wrong, 0, wrapped)
+        return cast(index, I64)
+    is_signed = index.dtype.kind == "i" or index.itemsize == 8  # NumPy takes a uint64 as an int64
+    signed, unsigned = (I32, U32) if index.itemsize <= 4 and extent < 1 << 31 else (I64, U64)
+    # As unsigned numbers, negative indices are huge, and adding the extent wraps just the valid ones around.
+    bits = cast(cast(index, signed), unsigned)
+    wrapped = xp.minimum(bits, bits + extent) if is_signed else bits
+    worst = reduce("maximum", wrapped, tuple(range(index.ndim)))
+    offender = xp.where(worst >= extent, cast(cast(worst, signed) if is_signed else worst, I64), 0)
+    check(HostCall("an index check", _out_of_bounds, (axis, user_source()), raises=True), offender, (extent,))
+    return cast(xp.minimum(wrapped, extent - 1), I64)
 
 
 def _fail(_: Any, kind: type[Exception], message: str, source: Source) -> None:

@@ -15,6 +15,7 @@ from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.loans import Loans
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current, window_on
+from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Source, Unsupported
@@ -70,7 +71,26 @@ class Eager(Recorder):
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self.run_form(function, form_of(function), args, kwargs)
+        with self._lock:
+            is_special = kwargs or self.in_form or len(self.nodes) >= LOOP_STRETCH or watcher.get()
+            key = None if is_special else key_of(self, function, args)
+            if key and (shortcut := shortcuts.get(key)):
+                return self._follow(shortcut, args)
+            pending, known = self.nodes, len(self.nodes)
+            result = self.run_form(function, form_of(function), args, kwargs)
+            if key and self.nodes is pending:
+                learn(key, args, result, pending[known:])
+            return result
+
+    def _follow(self, shortcut: Shortcut, args: Sequence[Any]) -> Array:
+        token = current.set(self)
+        try:
+            result = shortcut.follow(args)
+        finally:
+            current.reset(token)
+        if any(map(_is_shared, result.cell.value.operands)):
+            self.flush()
+        return result
 
     def run_form(
         self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]

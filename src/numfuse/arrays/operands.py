@@ -99,7 +99,8 @@ def as_typed(value: Any, dtype: DType) -> Array:
 
 def scalar_node(value: Any, dtype: DType) -> Node:
     """A number that the kernel gets as an argument. It raises where NumPy would, as for 400 in a uint8."""
-    scalars, key = current.get().scalars, (id(value), dtype)
+    recorder = current.get()
+    scalars, key = recorder.scalars, (id(value), dtype)
     node = scalars.get(key)
     if node is not None and node.attr is value:
         return node
@@ -109,7 +110,10 @@ def scalar_node(value: Any, dtype: DType) -> Node:
         parts = (whole, 0.0) if type(value) is Size else (derive(_real, whole), derive(_imag, whole))
         return read(compute("complex", tuple(scalar_node(x, component(dtype)) for x in parts), dtype, SCALAR))
     if type(value) is Size:
-        return read(compute("cast", (Node("scalar", value, (), I64, SCALAR),), dtype, SCALAR))
+        size = scalars.get((id(value), I64))
+        if size is None or size.attr is not value:
+            size = scalars[id(value), I64] = Node("scalar", value, (), I64, SCALAR)
+        return size if dtype == I64 else read(compute("cast", (size,), dtype, SCALAR))
     if kind == "f":
         if isinstance(peek(value), complex | np.complexfloating):
             raise TypeError("a complex number does not fit a float")
@@ -119,7 +123,8 @@ def scalar_node(value: Any, dtype: DType) -> Node:
         if kind != "b" and not fits(number, dtype):
             raise OverflowError(f"{peek(value)} does not fit {dtype}")
     node = Node("scalar", number, (), dtype, SCALAR)
-    if number is value and type(value) is not int:  # small ints are one object wherever they come from
+    # Small ints are one object wherever they come from, so only those written in the code are shared.
+    if number is value and (type(value) is not int or id(value) in recorder.literals):
         scalars[key] = node
     return node
 

@@ -49,14 +49,15 @@ def loop_of(ufunc: np.ufunc, dtype: DType | None, *types: Any) -> tuple[DType, .
 
 
 def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Array:
-    operands = [operand if type(operand) is Array else as_operand(operand) for operand in args]
+    owner = current.get()
+    operands = [x if type(x) is Array and x.owner is owner else as_operand(x) for x in args]
     if Selection in map(type, operands):
         return selections.each(functools.partial(call_ufunc, ufunc, dtype=dtype), operands)
     op, last = ufunc.__name__, operands[-1]
     loop = loop_of(ufunc, dtype if dtype is None else as_dtype(dtype), *map(type_of, operands))
     if op == "power":
         return _power(operands[0], last, loop)
-    if op in _CHEAPER_BY_A_CONSTANT and id(last) in current.get().literals:
+    if op in _CHEAPER_BY_A_CONSTANT and id(last) in owner.literals:
         if op == "divide" and loop[1].kind == "f" and _has_exact_reciprocal(last):
             op, operands[1] = "multiply", 1 / last
         elif loop[1].kind in "iu":
