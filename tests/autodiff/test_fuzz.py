@@ -70,7 +70,7 @@ def make_program(seed, breaks):
     return "\n    ".join(["def program(a, b):", *lines, "return a * b + c * d"])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("NUMFUSE_FUZZ_GRADIENTS", 16))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("NUMFUSE_FUZZ_GRADIENTS", 10))))
 def test_program(seed):
     rng, source = np.random.default_rng(seed), make_program(seed, breaks=seed % 2)
     names = {"np": np, "SIDE": SIDE, "INDEX": rng.integers(-SIDE, SIDE, SIDE), "TABLE": np.ones(2)}

@@ -31,7 +31,7 @@ def cubes(x):
 
 def test_gradients_are_nested_and_typed_as_the_arguments(mode):
     def loss(params, scale, shift, *, power):
-        layer = params["layers"][0]
+        layer = Params(*params["layers"][0][:2])
         return np.sum(layer.w * params["gain"] + layer.b) * scale**power + shift
 
     params = {

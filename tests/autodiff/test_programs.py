@@ -11,6 +11,9 @@ import numfuse as nf
 ON_EVERY_DEVICE = ["slices", "writes_in_place", "scatters", "scans", "large_products", "iterates_until_small"]
 
 
+# Those that write, select, raise or have several results, which is where record mode differs.
+WITH_BREAKS = ["writes_its_arguments", "allocates_and_fills", "masks", "gathers", "solves", "determinants"]
+WITH_BREAKS += ["step_loop", "lists_and_objects"]
 # Forward mode already differentiates every backward rule, so these are enough to show that nesting works.
 TO_SECOND_ORDER = [
     "slices",
@@ -28,7 +31,7 @@ def test_both_modes(name):
     check_derivatives((PROGRAMS | BRANCHING)[name], arguments(), order=2 if name in TO_SECOND_ORDER else 1)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", WITH_BREAKS)
 def test_with_breaks(name):
     check_derivatives(with_breaks(PROGRAMS[name]), arguments(), order=1)
 

@@ -1,5 +1,6 @@
 """Side effects happen once and in order, errors arrive as in NumPy, and no lazy array is ever seen."""
 
+import enum
 import inspect
 import logging
 import traceback
@@ -171,6 +172,20 @@ def test_scipy_splits_the_graph_and_the_parts_stay_fused():
     assert [(each.line, "uniform_filter1d" in each.reason) for each in report.breaks] == [
         (line_of(f, "uniform"), True)
     ]
+
+
+def test_harmless_questions_are_no_breaks():
+    scheme = enum.Enum("Scheme", "UPWIND CENTRAL")
+
+    def f(x):
+        print(end="")
+        y = x * 2
+        if scheme.UPWIND in list(scheme) and scheme.UPWIND.value == 1 and str(y.dtype) == "float64":
+            y = y + len(y) * x.shape[0]
+        return y * 3
+
+    report = nf.explain(f, np.ones(500_000))
+    assert (len(report.kernels), len(report.breaks)) == (1, 1)
 
 
 def test_warnings_and_logs_name_the_users_line(x, caplog):

@@ -24,7 +24,14 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Tape
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
-from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, contents_of, is_plain_class, is_users
+from numfuse.tracing.callables import (
+    INDEX_BUILDERS,
+    Inlined,
+    contents_of,
+    is_plain_class,
+    is_users,
+    keeps_tuple_protocol,
+)
 from numfuse.tracing.guests import Guest, Planner
 from numfuse.tracing.proxies import Opaque, Proxy
 from numfuse.tracing.script import Script
@@ -35,8 +42,6 @@ _IMMUTABLE = (np.dtype, np.bool_, np.str_)
 _LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
 _LASTING += (Transformation, types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
 INDEX_TRICKS = (*INDEX_BUILDERS, type(np.s_))
-# The methods that every named tuple has.
-_OF_NAMED_TUPLES = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")
 
 
 class Restart(BaseException):
@@ -123,7 +128,7 @@ class Adopter(Recorder):
             array = self.adopt(np.asarray(value), script.call(np.asarray, path))
             self.mapped.update([array.cell] if type(array) is Array else [])
             return array
-        if kind is tuple or (is_named_tuple(value) and _keeps_tuple_protocol(kind)):
+        if kind is tuple or (is_named_tuple(value) and keeps_tuple_protocol(kind)):
             return tuple.__new__(kind, self.adopt_items(value, path))
         if kind is slice:
             return slice(part("start"), part("stop"), part("step"))
@@ -243,10 +248,3 @@ def _is_compiled(dtype: Any) -> bool:
 def _is_lasting_builtin(value: Any) -> bool:
     is_builtin = type(value) is types.BuiltinFunctionType
     return is_builtin and isinstance(value.__self__, types.ModuleType | type | None)
-
-
-def _keeps_tuple_protocol(kind: type) -> bool:
-    """Whether none of its operators is Python code, which would run without hooks."""
-    members = [member for base in kind.__mro__ for member in vars(base).items()]
-    in_python = [name for name, member in members if type(member) is types.FunctionType]
-    return not any(name.startswith("__") and name not in _OF_NAMED_TUPLES for name in in_python)

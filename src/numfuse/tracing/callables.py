@@ -63,6 +63,7 @@ INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 _MAGIC = ("__getattr__", "__getattribute__", "__del__", "__new__", "__array_ufunc__", "__array_function__")
 _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
+_GENERATED = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")  # for named tuples
 _WRITTEN_AS_USERS = ("numfuse.nn", "numfuse.torch")  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
@@ -118,6 +119,14 @@ def is_simple_class(kind: type) -> bool:
     """Whether it is a named tuple, or one of Python's exceptions."""
     is_named_tuple = (getattr(kind.__new__, "__module__", "") or "").startswith("namedtuple_")
     return is_named_tuple or (issubclass(kind, Exception) and kind.__module__ == "builtins")
+
+
+@functools.lru_cache(maxsize=256)
+def keeps_tuple_protocol(kind: type) -> bool:
+    """Whether none of its operators is Python code, which would run without hooks."""
+    members = [member for base in kind.__mro__ for member in vars(base).items()]
+    in_python = [name for name, member in members if type(member) is FunctionType]
+    return not any(name.startswith("__") and name not in _GENERATED for name in in_python)
 
 
 def is_plain_class(kind: type, own_package: str) -> bool:

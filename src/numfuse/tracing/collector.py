@@ -6,6 +6,7 @@ pending work is the reading of it, which is finished before anything else can wr
 
 from __future__ import annotations
 
+import enum
 import itertools
 import math
 import operator
@@ -68,7 +69,7 @@ class Collector(Recorder):
                 return value
             if isinstance(value, Array) and value.owner is self and not is_pending(value):
                 value = self.handed_out(value)
-            if type(value) not in SCALARS and not isinstance(value, type | np.dtype):
+            if type(value) not in SCALARS and not isinstance(value, type | np.dtype | enum.Enum):
                 (reals if type(value) in REAL_ARRAYS else others).append(value)
             return value
 

@@ -21,6 +21,7 @@ from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.callables import Inlined, errors_matter, package_of
+from numfuse.tracing.guests import Guest
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
@@ -181,6 +182,8 @@ class Jitted(Compiled, Generic[P, R]):
 
 def _magnitude(value: Any) -> Any:
     kind = type(value)
+    if isinstance(value, Guest):
+        return id(value)
     return (value.shape, value.dtype) if kind is np.ndarray else value.bit_length() if kind is int else kind
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import enum
 import functools
 import operator
 import sys
@@ -20,7 +21,7 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
 from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
-from numfuse.nested import PLAIN
+from numfuse.nested import PLAIN, is_named_tuple
 from numfuse.tracing import callables
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
@@ -37,7 +38,7 @@ _DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
 _INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | {slice, type, types.FunctionType}
 _INERT_OBJECTS = _INERT - _ARRAYS
 _STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
-_HARMLESS_PACKAGES = ("builtins", "numpy", "collections")  # whose descriptors write no array
+_HARMLESS_PACKAGES = ("builtins", "numpy", "collections", "enum")  # whose descriptors write no array
 _SHORT_WAY = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply"}
 _LAZY_METHODS = ("numfuse.arrays.array", "numfuse.tracing.lazy_values")  # the modules that make them
 
@@ -120,7 +121,8 @@ class Recording(Collector):
             self.resume(self._unhooked)
 
     def _invoke_jitted(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function.can_join(self) and (self.explaining or self.strict or self.nodes or self.journal):
+        may_fuse = self.nodes and getattr(function, "package", None) != "numfuse"  # ours always replay
+        if function.can_join(self) and (self.explaining or self.strict or self.journal or may_fuse):
             self.ledger.exact = False  # by itself it would compile its small operations too
             return self.invoke(function.__wrapped__, args, kwargs)
         return self._foreign(function.called_from(self), args, kwargs)  # by itself it may be replayed
@@ -157,7 +159,7 @@ class Recording(Collector):
         """Whether using it runs no foreign code."""
         if type(value) is types.GeneratorType:
             return any(constant is HOOKS.emit for constant in value.gi_code.co_consts)
-        is_harmless = type(value) in _INERT or isinstance(value, tuple)
+        is_harmless = type(value) in _INERT or isinstance(value, tuple | np.dtype | enum.Enum | enum.EnumType)
         return is_harmless or any(value is each for each in self._harmless)
 
     # Operators
@@ -166,7 +168,10 @@ class Recording(Collector):
         first, last = type(args[0]), type(args[-1])
         if self.plain:
             return self._plainly(function, args, NO_KEYWORDS) if self.has_lazy_arrays else function(*args)
-        if first in _CONTAINERS and (last not in _ARRAYS or function in (operator.getitem, operator.setitem)):
+        is_container = first in _CONTAINERS or (
+            is_named_tuple(args[0]) and callables.keeps_tuple_protocol(first)
+        )
+        if is_container and (last not in _ARRAYS or function in (operator.getitem, operator.setitem)):
             if function not in STORES:
                 return function(*args)
             if function is operator.setitem or last in _INERT:
@@ -208,9 +213,11 @@ class Recording(Collector):
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, Array):
-            if owner.owner.is_hidden and (self.plain or owner.twin is not None):
-                return getattr(owner.owner.real(owner), name)
-            return array_attribute(owner, name) if owner.owner.is_hidden else getattr(owner, name)
+            if not owner.owner.is_hidden:
+                return getattr(owner, name)
+            if owner.twin is not None:
+                return getattr(owner.twin, name)
+            return getattr(owner.owner.real(owner), name) if self.plain else array_attribute(owner, name)
         if self.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
         kind = type(owner)
@@ -218,7 +225,10 @@ class Recording(Collector):
         if type(rule) is property and callables.is_users(rule.fget, self.package) and not has_fallback:
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
         is_computed = has_fallback or (hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY)
-        if is_computed and callables.package_of(kind) not in _HARMLESS_PACKAGES:
+        if (
+            is_computed
+            and callables.package_of(kind if has_fallback else _code_of(rule)) not in _HARMLESS_PACKAGES
+        ):
             self.expect_foreign_code()
         return getattr(owner, name)
 
@@ -284,6 +294,10 @@ class Recording(Collector):
             self.flush()
             self.plain = not mattered
         return result
+
+
+def _code_of(descriptor: Any) -> Any:
+    return getattr(descriptor, "fget", None) or type(descriptor)
 
 
 def _is_basic(key: Any) -> bool:
