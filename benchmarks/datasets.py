@@ -64,6 +64,12 @@ def time_fit(engine, name):
     return preparing + first, warm_seconds(step, p * 1.01), np.asarray(gradient)
 
 
+def time_second_run(name, folder):
+    """The first step of a script whose kernels are in the disk cache from its last run."""
+    os.environ["NUMFUSE_CACHE_DIR"] = folder
+    return time_fit("numfuse", name)[0]
+
+
 def fits(names):
     rows = []
     for name in names:
@@ -72,12 +78,24 @@ def fits(names):
             with fresh_process() as run:
                 results.append(run(time_fit, engine, name))
         firsts, steps, gradients = zip(*results)
+        with tempfile.TemporaryDirectory() as folder:
+            for _ in range(2):
+                with fresh_process() as run:
+                    again = run(time_second_run, name, folder)
         for gradient in gradients[1:]:
             np.testing.assert_allclose(gradient, gradients[0], rtol=1e-7)
         gain = f"{number(min(steps[1:]) / steps[0])}x"
         target = f"{MODELS[name].target}x"
-        rows.append([MODELS[name].title, *map(duration, steps), gain, target, *map(duration, firsts)])
-    print(table(["Step", *ENGINES, "Gain", "Target", *(f"First: {name}" for name in ENGINES)], rows), "\n")
+        rows.append(
+            [MODELS[name].title, *map(duration, steps), gain, target, *map(duration, (*firsts, again))]
+        )
+    print(
+        table(
+            ["Step", *ENGINES, "Gain", "Target", *(f"First: {name}" for name in ENGINES), "numfuse, cached"],
+            rows,
+        ),
+        "\n",
+    )
 
 
 def logistic(p, data):
@@ -131,9 +149,11 @@ def time_streaming(folder):
 
     import numfuse as nf
 
-    def read(use_threads):
+    def read(use_threads, options):
         for name in sorted(os.listdir(folder)):
-            for batch in pq.ParquetFile(os.path.join(folder, name)).iter_batches(use_threads=use_threads):
+            for batch in pq.ParquetFile(os.path.join(folder, name), **options).iter_batches(
+                use_threads=use_threads
+            ):
                 [column.to_numpy() for column in batch.columns]
 
     step, p = nf.value_and_grad(streamed_likelihood), np.array([0.5, 0.1, 1.2, 0.3])
@@ -142,7 +162,8 @@ def time_streaming(folder):
     data = nf.prepare(folder, memory=BUDGET)
     assert data.stats.storage == "streaming"
     step_peak = peak_bytes(step, p, data)
-    calls = [(read, False), (read, True), (step, p, data)]
+    unbuffered = {"buffer_size": 16 << 10, "pre_buffer": False}
+    calls = [(read, True, {}), (read, False, unbuffered), (step, p, data)]
     rounds = [[timed(*call)[0] for call in calls] for _ in range(5)]
     return *map(statistics.median, zip(*rounds)), peak, step_peak
 
@@ -151,12 +172,12 @@ def streaming():
     with tempfile.TemporaryDirectory() as folder:
         write_files(folder)
         with fresh_process() as run:
-            serial, threaded, step, peak, step_peak = run(time_streaming, folder)
+            default, tuned, step, peak, step_peak = run(time_streaming, folder)
     rows = [
-        ["Reading alone, one thread", duration(serial)],
-        ["Reading alone, pyarrow's threads", duration(threaded)],
+        ["Reading alone, pyarrow's defaults", duration(default)],
+        ["Reading alone, with numfuse's settings", duration(tuned)],
         ["Value and gradient, streamed", duration(step)],
-        ["Rate against the quicker reading (target 80%)", f"{min(serial, threaded) / step:.0%}"],
+        ["Rate against those (target 80%)", f"{default / step:.0%}, {tuned / step:.0%}"],
         ["Peak memory of preparing and a first step", megabytes(peak)],
         ["Peak memory of a later step", megabytes(step_peak)],
     ]

@@ -90,6 +90,7 @@ BY_ROWS |= {
     "transposed": lambda p, d: np.exp(-((d["x"] - p[:, None]) ** 2)).sum(axis=0).prod() + d["m"].T.sum(2),
     "numbered": lambda p, d: (np.arange(len(d["x"])) * d["y"] * p[0]).sum(),
     "looked_up": lambda p, d: np.interp(d["x"], np.array([-1.0, 0, 3]), p).sum(),
+    "picked_parts": lambda p, d: (d["v"] * (p[0] + 1j)).imag[:, [1, 0]].sum(0) + (p + 2j).imag[d["k"]].sum(),
     "sorted_within": lambda p, d: (np.sort(d["v"] * p, axis=1) ** 2).sum(axis=0),
     "taken_along": lambda p, d: np.take_along_axis(d["v"] * p, d["k"][:, None], axis=1).sum(),
 }

@@ -160,12 +160,7 @@ class Lifter:
         if axis is None:
             raise MixesRows
         row, itemsize = self._row(source, where._replace(axis=axis)), source.dtype.itemsize
-        if node.dtype == component(source.dtype) != source.dtype:
-            row = rows.part("imag" if region.offset % itemsize else "real", row)
-        elif node.dtype != source.dtype:
-            if node.dtype.itemsize != itemsize or "c" in (node.dtype.kind, source.dtype.kind):
-                raise MixesRows
-            row = rows.map("bitcast", node.dtype, row)
+        row = _read_as(rows, row, node)
         region = region._replace(offset=region.offset - region.offset % itemsize)
         coordinates = index_map_of(region, source.layout)
         if coordinates is None and memory_order(source.layout, itemsize) == (
@@ -203,6 +198,7 @@ class Lifter:
         else:
             raise MixesRows
         window = window_without(node.where.shape, coordinates, [along, runner])
+        row = _read_as(rows, row, node)
         operands = [row, *(self._aligned(each, rank, where._replace(axis=along)) for each in others)]
         if is_gather and not others:
             return rows.view(row, window)
@@ -237,6 +233,18 @@ class Lifter:
         result = rows.add("opaque", Host(node.attr, (*axes, axis)), operands, node.dtype, shape)
         result.varies = axis is not None
         return result
+
+
+def _read_as(rows: Rows, row: Row, reader: Node) -> Row:
+    """A view or a gather may read its source as another dtype."""
+    itemsize = row.dtype.itemsize
+    if reader.dtype == row.dtype:
+        return row
+    if reader.dtype == component(row.dtype):
+        return rows.part("imag" if reader.where.offset % itemsize else "real", row)
+    if reader.dtype.itemsize != itemsize or "c" in (reader.dtype.kind, row.dtype.kind):
+        raise MixesRows
+    return rows.map("bitcast", reader.dtype, row)
 
 
 def result_axis(node: Node, position: int, axis: int) -> int | None:

@@ -210,9 +210,11 @@ class Split(Lifter):
         if node.attr.block:  # bins for each block, which are then summed: here all count into the first
             indices, bins = indices[1:], bins.take_axes([1])
             region = region.take_axes([axis for axis in range(len(region.shape)) if axis != rank])
+        if new.dtype != old.dtype or old in self._rowwise:
+            raise MixesRows
         reducer = "add" if node.attr.combine == "subtract" else node.attr.combine
         coordinates = index_map_of(region, bins)
-        if coordinates is None or reducer not in reducers.REDUCERS or old in self._rowwise:
+        if coordinates is None or reducer not in reducers.REDUCERS:
             raise MixesRows
         window = window_without(region.shape, coordinates, [where.axis])._replace(combine=node.attr.combine)
         start = rows.stretch(rows.constant(reducers.start(reducer, old.dtype), old.dtype), bins.shape)

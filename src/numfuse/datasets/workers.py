@@ -155,7 +155,9 @@ def serve(sealed: Sealed, *holdings: Holding) -> Reply:
                 results = list(
                     run_parts(work._replace(recipe=recipe, terms=terms), filled, schema, threads > 1)
                 )
-    return Reply(worker.address, usage_of(parts[0].budget, parts, sum(part.nbytes for part in parts)), results)
+    return Reply(
+        worker.address, usage_of(parts[0].budget, parts, sum(part.nbytes for part in parts)), results
+    )
 
 
 def _known(recipe: Any) -> Recipe | None:
