@@ -97,6 +97,14 @@ def test_the_first_of_equal_extremes_wins(fill):
         check(positions, lambda x=x: (x,), calls=1)
 
 
+def test_values_kept_between_passes_in_a_chain():
+    def function(x, labels):
+        weights = np.exp(x - x.max(1, keepdims=True))
+        return (weights / weights.sum(1, keepdims=True) * labels).sum(0)
+
+    check(function, lambda: (whole(500, 70, dtype=float), whole(500, 1, dtype=float) + 10), ulps=50)
+
+
 def test_a_scan_of_halves():
     check(np.cumsum, lambda: (whole(70, dtype=np.float16),))
 

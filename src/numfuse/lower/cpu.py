@@ -71,7 +71,7 @@ class _Lowering(PhaseLowering):
         if any(isinstance(stride, int) and abs(stride) > MOST_INTERLEAVED for stride in strides):
             return 1  # a table's columns fill the registers by themselves
         searches = any(row.kind == "search" for row in self.rows)
-        if self.phase.scatter or (self.scans and self.vector in self.phase.inner):
+        if self.phase.brief or self.phase.scatter or (self.scans and self.vector in self.phase.inner):
             return 1
         reductions = sum(row.kind == "reduce" and bool(row.attr[1]) for row in self.rows)
         packets = 1 if self.cost > 400 else 2 if self.cost > 160 or reductions > 4 else _MOST_PACKETS
@@ -83,7 +83,9 @@ class _Lowering(PhaseLowering):
 
     def _is_always_masked(self) -> bool:
         """A long body without a second copy for the ends takes half the time to compile."""
-        return self.target.cheap_masks and self.cost >= LONG_BODY and not self.phase.usual
+        return self.phase.brief or (
+            self.target.cheap_masks and self.cost >= LONG_BODY and not self.phase.usual
+        )
 
     def lower(self) -> None:
         point = self.enter_task(self.builder.task())
@@ -265,13 +267,13 @@ class _Lowering(PhaseLowering):
         if self.short:
             return self._run_in_registers(point, passes)
         makers, kept = self._shared_values(point, passes)
-        length = point.number(self.phase.loops[self.vector].extent) + self.lanes  # so that loads need no mask
+        length = point.number(self.phase.loops[self.vector].extent)
         buffers = {number: self.builder.scratch(length, self.rows[number].dtype) for number in kept}
 
         def visit(position: int, point: Point) -> Partials:
             index = point.indices[self.vector]
             for number in (number for number in kept if makers[number] < position):
-                point.known[number] = self.builder.load(buffers[number], index, point.lanes)
+                point.known[number] = self.builder.load(buffers[number], index, point.lanes, point.mask)
             partials = self.visit(passes[position], point)
             for number in (number for number in kept if makers[number] == position):
                 packet = self.builder.splat(point.known[number], point.lanes)

@@ -83,6 +83,7 @@ class Phase(NamedTuple):
     scatter: Scatter | None
     first_task: Param
     chained: bool = False
+    brief: bool = False
     # For a CPU, from `packets`:
     short: int | None = None  # a bound on the packet axis
     usual: tuple[tuple[int, int], ...] = ()  # the row of a condition, and its usual side
@@ -178,11 +179,12 @@ class _Drawing:
             nest.scatter,
             self._param(first_task),
             nest.chained,
+            nest.brief,
         )
         if not self.for_cpu:
             return phase
         sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
-        leading = leading_loads(nest)
+        leading = set() if nest.brief else leading_loads(nest)
         return phase._replace(
             short=short_row(nest),
             usual=tuple((row, side) for row, side in sides if side is not None),
@@ -287,7 +289,8 @@ class _Drawing:
     def _streaming(self, store: Store) -> Param | None:
         access, nest = store.access, self.nest
         if (
-            access.buffer in self.reread
+            nest.brief
+            or access.buffer in self.reread
             or access.picks
             or nest.scatter
             or access.address.axes != set(nest.axes)

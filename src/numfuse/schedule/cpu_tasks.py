@@ -16,6 +16,7 @@ from numfuse.schedule.plan import Launch
 from numfuse.schedule.snapshots import repack, temporary
 from numfuse.schedule.tasks import cut_into_tasks
 
+_BRIEF = 64  # elements
 _DEAR_ROW_END = 12  # the cost from which what follows a row's sums deserves packets of its own...
 _LONG_ROW = 256  # ...unless the row is this long
 
@@ -28,7 +29,7 @@ def cut_for_cpu(merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) 
                 steps += _finish_rows_apart(simplify_loops(nest, exprs), exprs)
         else:
             steps.append(step)
-    runs = find_chains(steps)
+    runs = find_chains(_mark_brief(steps))
     launches: list[Launch | HostStep] = []
     for run in runs:
         nests = [step for step in run if isinstance(step, Nest)]
@@ -39,6 +40,14 @@ def cut_for_cpu(merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) 
         else:
             launches += [Launch.of(cut_into_tasks(s, exprs)) if isinstance(s, Nest) else s for s in run]
     return launches
+
+
+def _mark_brief(steps: list[Step]) -> list[Step]:
+    """Work on a few parameters, beside the work on the data."""
+    sizes = {step: product(axis.extent for axis in step.axes) for step in steps if isinstance(step, Nest)}
+    small = [nest for nest, size in sizes.items() if nest.axes and size <= _BRIEF]
+    brief = {nest for nest in small if any(size > sizes[nest] for size in sizes.values())}
+    return [replace(s, brief=True, split=False) if isinstance(s, Nest) and s in brief else s for s in steps]
 
 
 def _finish_rows_apart(nest: Nest, exprs: Exprs) -> list[Nest]:

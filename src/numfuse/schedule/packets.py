@@ -13,7 +13,7 @@ _RIM = 8  # a condition is usual if it changes only within this fraction of its 
 
 def short_row(nest: Nest) -> int | None:
     """A power of two that the packet axis is no longer than, if it is short enough to need no loop."""
-    if len(nest.axes) < 2 or nest.scatter:
+    if len(nest.axes) < 2 or nest.scatter or nest.brief:
         return None
     vector = nest.axes[-1]
     varying = [expr for expr in nest.exprs if vector in expr.axes]

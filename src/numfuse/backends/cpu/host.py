@@ -56,12 +56,14 @@ def find_processor(level: str | None) -> Processor:
 
 
 def default_threads() -> int:
-    """NUMFUSE_NUM_THREADS, or else the cores that affinity and the cgroup quota leave to this process."""
+    """NUMFUSE_NUM_THREADS, or else the cores that affinity, cgroups and OMP_NUM_THREADS leave to us."""
     if setting := os.environ.get("NUMFUSE_NUM_THREADS"):
         if not setting.isdecimal() or int(setting) < 1:
             raise ValueError(f"NUMFUSE_NUM_THREADS is {setting!r}, but must be a positive whole number")
         return int(setting)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    allowed = os.environ.get("OMP_NUM_THREADS", "")  # how Dask and joblib limit their workers
+    cores = min(cores, int(allowed) or cores) if allowed.isdecimal() else cores
     return min([cores, *cpu_quotas(Path("/sys/fs/cgroup"), Path("/proc/self/cgroup"))])
 
 
