@@ -38,7 +38,8 @@ def in_torch(function, arguments):
     from benchmarks.engines.torch import NAMESPACE, torch
 
     names = SimpleNamespace(**vars(NAMESPACE), pad=lambda x, width: torch.nn.functional.pad(x, (width,) * 4))
-    compiled = torch.compile(torch.func.grad_and_value(rebind(function, np=names)), dynamic=False)
+    function.__globals__["np"] = names  # its guards look in the module itself, not in a copy
+    compiled = torch.compile(torch.func.grad_and_value(function), dynamic=False)
     return lambda *given: compiled(*given)[::-1], torch.utils._pytree.tree_map(torch.tensor, arguments)
 
 

@@ -295,6 +295,7 @@ OUTSIDE = np.zeros(3)
         lambda x: np.random.default_rng(0).normal(x),
         lambda x: np.vectorize(math.exp)(x),
         lambda x: np.median(x),
+        lambda x: np.put(x, [0], x[1]),
         lambda x: np.linalg.qr(np.outer(x, x))[1],
         lambda x: np.sign(x * 1j).imag,
         lambda x: collections.deque([x])[0],
@@ -308,6 +309,10 @@ def test_a_derivative_is_never_lost_silently(step):
     with pytest.raises(nf.TransformError, match=line):
         nf.jit(lambda: nf.grad(lambda x: np.sum(step(x * 2)))(np.array([1.0, 2, 3])))()
     assert not OUTSIDE.any()
+
+
+def test_a_librarys_function_is_taken_as_it_is():
+    assert_close(nf.grad(scipy.special.logsumexp)(X), scipy.special.softmax(X), 1e-14)
 
 
 def test_stop_gradient(mode):

@@ -58,6 +58,7 @@ def peak_bytes():
 def test_a_loop_reuses_its_buffers(function):
     before, u = peak_bytes(), field()
     nf.jit(function)(u, 1000)
+    nf.explain(function, u, 300)
     assert peak_bytes() - before < 50 * u.nbytes
 
 

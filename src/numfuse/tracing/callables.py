@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
+from numfuse.arrays.forms import form_of
 from numfuse.frames import user_frames
 from numfuse.tracing.instrument import Hooks, instrument
 
@@ -154,7 +155,7 @@ def is_users(thing: Any, own_package: str) -> bool:
     package = module.partition(".")[0]
     if package in ("numfuse", "numpy", "builtins"):
         return module.startswith(_WRITTEN_AS_USERS)
-    return package == own_package or not _is_installed(package)
+    return (package == own_package or not _is_installed(package)) and form_of(thing) is None
 
 
 @functools.lru_cache(maxsize=1024)
@@ -177,12 +178,15 @@ def with_hooks(function: FunctionType, hooks: Hooks) -> FunctionType | None:
     return twin
 
 
+def is_callback(value: Any) -> bool:
+    return callable(value) and not hasattr(type(value), "__iter__")
+
+
 def hooked_callbacks(call: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
     """The arguments of a function such as `map`, with each function among them called through `call`."""
 
     def hooked(value: Any) -> Any:
-        is_function = callable(value) and not hasattr(type(value), "__iter__")
-        return functools.partial(call, value) if is_function else value
+        return functools.partial(call, value) if is_callback(value) else value
 
     return list(map(hooked, args)), {name: hooked(value) for name, value in kwargs.items()}
 

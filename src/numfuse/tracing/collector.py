@@ -11,7 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,19 @@ STORES = frozenset({operator.setitem, *IN_PLACE_OPERATORS})
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
 
+class Stretch(NamedTuple):
+    """What `explain` needs of a segment. It keeps no memory alive, as a loop may run thousands."""
+
+    listing: Listing
+    sources: list[Source]  # of each row
+    addresses: list[int]  # of each input, or 0 if it is not known
+
+    @staticmethod
+    def of(segment: Segment) -> Stretch:
+        addresses = [n.attr.ctypes.data if isinstance(n.attr, np.ndarray) else 0 for n in segment.inputs]
+        return Stretch(segment.listing, [node.source for node in segment.nodes], addresses)
+
+
 class Collector(Recorder):
     def __init__(self, strict: bool, explaining: bool) -> None:
         super().__init__()
@@ -46,7 +59,7 @@ class Collector(Recorder):
         self.ledger = Ledger()
         self.realizer = Realizer()
         self.breaks: dict[tuple[Source, str], None] = {}  # when explaining
-        self.stretches: list[tuple[Listing, list[Source], list[Any]]] = []  # when explaining
+        self.stretches: list[Stretch] = []  # when explaining
         self._has_run = False
 
     errors_matter = staticmethod(callables.errors_matter)
@@ -229,8 +242,7 @@ class Collector(Recorder):
         return super().run(segment)
 
     def saw_segment(self, segment: Segment) -> None:
-        sources, memories = [n.source for n in segment.nodes], [n.attr for n in segment.inputs]
-        self.stretches.append((segment.listing, sources, memories))
+        self.stretches.append(Stretch.of(segment))
 
 
 def is_pending(array: Array) -> bool:

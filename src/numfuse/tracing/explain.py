@@ -9,13 +9,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from numfuse.arrays import tensors
 from numfuse.arrays.eager import find_owner
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
-from numfuse.graph.listing import Listing, Segment
+from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.printer import format_graph
 from numfuse.graph.sizes import current, product
@@ -28,6 +26,7 @@ from numfuse.schedule.plan import Launch
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import errors_matter
+from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
 from numfuse.tracing.transforms import Transformed
 
@@ -98,12 +97,6 @@ class Report:
         return "\n\n".join(map(format_graph, self.graphs))
 
 
-class _Stretch(NamedTuple):
-    listing: Listing
-    sources: Sequence[Source]  # of each row
-    memories: Sequence[Any]  # of each input, if it is known
-
-
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     """Report how `function(*args, **kwargs)` runs. No argument is changed.
 
@@ -134,21 +127,13 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if recording.is_wasted:
         too_small = ", and it has no compiled operations large enough to repay recording"
         return Report("numpy", stopped.reason + too_small * (stopped.reason != TINY_LOOP), breaks, [], [], [])
-    stretches = [_Stretch(*each) for each in recording.stretches]
-    return _report("record", stopped.reason, breaks, stretches, recording.device)
+    return _report("record", stopped.reason, breaks, recording.stretches, recording.device)
 
 
-def _traced_stretches(segments: list[Segment]) -> list[_Stretch]:
+def _traced_stretches(segments: list[Segment]) -> list[Stretch]:
     listings = {segment.listing for segment in segments}
     concrete = {listing: listing.with_sizes(current, current) for listing in listings}
-    return [
-        _Stretch(
-            concrete[segment.listing],
-            [node.source for node in segment.nodes],
-            [node.attr if node.kind == "input" else None for node in segment.inputs],
-        )
-        for segment in segments
-    ]
+    return [Stretch.of(segment)._replace(listing=concrete[segment.listing]) for segment in segments]
 
 
 def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
@@ -164,7 +149,7 @@ def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
     return map_nested(call, copied)
 
 
-def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretch], device: Any) -> Report:
+def _report(mode: str, reason: str, breaks: list[Break], stretches: list[Stretch], device: Any) -> Report:
     runs = Counter(stretch.listing for stretch in stretches)
     firsts = list({stretch.listing: stretch for stretch in reversed(stretches)}.values())
     order = {listing: position for position, listing in enumerate(runs)}
@@ -174,7 +159,7 @@ def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretc
         graphs.append(graph := stretch.listing.graph())
         for node, source in zip(graph.nodes, stretch.sources):
             node.source = source
-        for step in _steps(graph, stretch.memories, device):
+        for step in _steps(graph, stretch.addresses, device):
             if isinstance(step, Node):
                 steps.append(f"{step.attr.name} at {step.source}")
                 continue
@@ -185,13 +170,9 @@ def _report(mode: str, reason: str, breaks: list[Break], stretches: list[_Stretc
     )
 
 
-def _steps(graph: Graph, memories: Sequence[Any], device: Any) -> Iterator[KernelReport | Node]:
+def _steps(graph: Graph, given: Sequence[int], device: Any) -> Iterator[KernelReport | Node]:
     plan = schedule(graph, device)
-    addresses = {
-        buffer: memory.ctypes.data
-        for buffer, memory in zip(plan.parameters, memories)
-        if isinstance(memory, np.ndarray)
-    }
+    addresses = dict(zip(plan.parameters, given))
     for action in plan.actions:
         if isinstance(action, HostStep) and action.node.kind == "opaque":
             yield action.node

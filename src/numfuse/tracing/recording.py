@@ -139,9 +139,10 @@ class Recording(Collector):
     def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if callables.is_mutator(function):
             return self._mutate(function, args, kwargs)
-        if not all(map(self._is_inert, args)):
+        calls_back = function in callables.CALL_BACK
+        if not all(self._is_inert(value) or (calls_back and callables.is_callback(value)) for value in args):
             return self._foreign(function, args, kwargs)
-        if function in callables.CALL_BACK:
+        if calls_back:
             args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
         result = function(*args, **kwargs)
         if function in callables.ITERATORS:
@@ -220,15 +221,12 @@ class Recording(Collector):
             return getattr(owner.owner.real(owner), name) if self.plain else array_attribute(owner, name)
         if self.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
-        kind = type(owner)
-        rule, has_fallback = class_attribute(kind, name), hasattr(kind, "__getattr__")
-        if type(rule) is property and callables.is_users(rule.fget, self.package) and not has_fallback:
+        rule, fallback = (class_attribute(type(owner), each) for each in (name, "__getattr__"))
+        if type(rule) is property and callables.is_users(rule.fget, self.package) and fallback is None:
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
-        is_computed = has_fallback or (hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY)
-        if (
-            is_computed
-            and callables.package_of(kind if has_fallback else _code_of(rule)) not in _HARMLESS_PACKAGES
-        ):
+        is_computed = hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY
+        code = _code_of(rule) if is_computed else fallback
+        if code is not None and callables.package_of(code) not in _HARMLESS_PACKAGES:
             self.expect_foreign_code()
         return getattr(owner, name)
 

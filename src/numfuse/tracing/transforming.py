@@ -38,7 +38,7 @@ from numfuse.tracing.lazy_values import Realizer, state_of
 from numfuse.tracing.recording import HOOKS, Recording
 
 # These look at a value, and give nothing that has a derivative.
-_LOOKS = (bool, int, hash, len, repr, str, format, print, operator.contains, warnings.warn)
+_LOOKS = (bool, int, round, hash, len, repr, str, format, print, operator.contains, warnings.warn)
 _LOOKS += (math.isnan, math.isinf, math.isfinite, math.floor, math.ceil)  # type: ignore[assignment]
 _REMEDY = "Use NumPy's functions, give it a rule with nf.custom_vjp, or pass it nf.stop_gradient(value)."
 
@@ -188,6 +188,10 @@ class TransformingRecording(Recording):
         self.plain = self._is_looking = True
         try:
             result = self._plainly(function, args, kwargs)
+        except ValueError as error:
+            if only_looks or "read-only" not in str(error):  # which what it is shown is
+                raise
+            result = None
         finally:
             self.plain = self._is_looking = False
         if not only_looks and (result is None or any(map(_may_have_derivative, leaves(result)))):
@@ -369,7 +373,12 @@ def _is_mask(value: Any) -> bool:
 def _only_looks(function: Any, args: Sequence[Any]) -> bool:
     formats = function is operator.mod and isinstance(args[0], str)
     formats = formats or isinstance(getattr(function, "__self__", None), str)
-    return formats or callables.module_of(function) == "logging" or any(function is each for each in _LOOKS)
+    return (
+        formats
+        or function == Attribute("flags")
+        or callables.module_of(function) == "logging"
+        or any(function is each for each in _LOOKS)
+    )
 
 
 def _keeps_to_its_arguments(function: Any, args: Sequence[Any]) -> bool:
