@@ -107,7 +107,8 @@ class Adopter(Recorder):
         return value
 
     def _adopt_object(self, value: Any, path: str) -> Any:
-        script, kind = self.script, type(value)
+        script = self.script
+        kind: Any = type(value)
         if kind is np.ndarray and _is_compiled(value.dtype):
             return self._adopt_array(value, path)  # the native call checks its type
         if kind is Array and isinstance(value.owner, Eager):

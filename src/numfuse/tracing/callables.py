@@ -123,7 +123,7 @@ def is_simple_class(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def keeps_tuple_protocol(kind: type) -> bool:
+def keeps_tuple_protocol(kind: Any) -> bool:
     """Whether none of its operators is Python code, which would run without hooks."""
     members = [member for base in kind.__mro__ for member in vars(base).items()]
     in_python = [name for name, member in members if type(member) is FunctionType]

@@ -166,7 +166,8 @@ class Recording(Collector):
     # Operators
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
-        first, last = type(args[0]), type(args[-1])
+        first: Any = type(args[0])
+        last = type(args[-1])
         if self.plain:
             return self._plainly(function, args, NO_KEYWORDS) if self.has_lazy_arrays else function(*args)
         is_container = first in _CONTAINERS or (

@@ -113,26 +113,18 @@ class TransformingRecording(Recording):
         given = leaves((tuple(args), dict(kwargs)))
         if selections := [value for value in given if type(value) is Selection]:
             for selection in selections:
-                self._packed[id(selection)] = (
-                    selection,
-                    selection.values[self._true_positions(selection.mask)],
-                )
+                packed = selection.values[self._true_positions(selection.mask)]
+                self._packed[id(selection)] = selection, packed
             return self.call(function, args, kwargs)
         if not self._any_depends(given):
             return super().fall_back(function, args, kwargs, reason)
         if function in (operator.getitem, operator.setitem) and any(map(_is_mask, leaves(args[1]))):
-            items = args[1] if type(args[1]) is tuple else (args[1],)
-            key = [
-                part for item in items for part in (self._true_positions(item) if _is_mask(item) else [item])
-            ]
-            return self.call(function, (args[0], tuple(key), *args[2:]), kwargs)
+            return self.call(function, (args[0], self._without_masks(args[1]), *args[2:]), kwargs)
+        # A library's Python may well be made of operations that have derivatives.
         implementation = getattr(function, "_implementation", function)
-        if type(implementation) is types.FunctionType and not _only_looks(function, args):
-            twin = callables.with_hooks(
-                implementation, HOOKS
-            )  # a library's Python may well be differentiable
-            if twin:
-                return self._follow(twin, args, kwargs)
+        is_python = type(implementation) is types.FunctionType and not _only_looks(function, args)
+        if is_python and (twin := callables.with_hooks(implementation, HOOKS)):
+            return self._follow(twin, args, kwargs)
         return super().fall_back(function, args, kwargs, reason)
 
     def _follow(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -149,6 +141,11 @@ class TransformingRecording(Recording):
             return self._follow(callables.with_hooks(function, HOOKS) or function, args, kwargs)
         return super()._invoke_python(function, args, kwargs)
 
+    def _without_masks(self, key: Any) -> tuple[Any, ...]:
+        items = key if type(key) is tuple else (key,)
+        expanded = [self._true_positions(item) if _is_mask(item) else [item] for item in items]
+        return tuple(index for indices in expanded for index in indices)
+
     def _true_positions(self, mask: Any) -> Any:
         return self.fall_back(np.nonzero, (mask,), NO_KEYWORDS, "the length of a[mask] depends on the data")
 
@@ -162,10 +159,8 @@ class TransformingRecording(Recording):
                 raise self._loss(function)
             return super()._foreign(function, args, kwargs)
         arrays = [value for value in given if type(value) in REAL_ARRAYS]
-        may_write = (
-            not only_looks and function is not operator.getitem and not isinstance(function, Attribute)
-        )
-        if may_write and (written := arrays[:1] if function in STORES else arrays):
+        only_reads = only_looks or function is operator.getitem or isinstance(function, Attribute)
+        if not only_reads and (written := arrays[:1] if function in STORES else arrays):
             if any(map(self.reads, written)):
                 self.flush()
             self._protect(written)
@@ -176,11 +171,8 @@ class TransformingRecording(Recording):
             result = self._plainly(function, args, kwargs)
         finally:
             self.plain = False
-        is_new = (
-            type(result) is np.ndarray
-            and result.flags.owndata
-            and all(result is not x for x in self.realized(given))
-        )
+        owns_memory = type(result) is np.ndarray and result.flags.owndata
+        is_new = owns_memory and all(result is not value for value in self.realized(given))
         return self._made_lazy(result) if is_new else result
 
     def _look(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], only_looks: bool) -> Any:
@@ -189,7 +181,7 @@ class TransformingRecording(Recording):
         try:
             result = self._plainly(function, args, kwargs)
         except ValueError as error:
-            if only_looks or "read-only" not in str(error):  # which what it is shown is
+            if only_looks or "read-only" not in str(error):  # it tried to write to what it was shown
                 raise
             result = None
         finally:
@@ -252,11 +244,9 @@ class TransformingRecording(Recording):
 
     def handed_out(self, array: Array) -> Any:
         if isinstance(array, Selection):
-            return (
-                self.real(self._prepared(array))
-                if id(array) in self._packed
-                else self.real(array.values)[self.real(array.mask)]
-            )
+            if id(array) in self._packed:
+                return self.real(self._prepared(array))
+            return self.real(array.values)[self.real(array.mask)]
         scopes = self.journal.scopes_of([array.cell.value])
         if any(scope.is_batch for scope in scopes) and not self._is_checking:
             raise TransformError(
