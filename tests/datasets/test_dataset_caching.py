@@ -87,11 +87,16 @@ def by_conjugate(p, data):
     return (amplitude * amplitude.conj()).real.sum()
 
 
+def by_product(p, data):
+    waves = data["m"].reshape(-1, 20) * data["z"][:, None]
+    return (np.abs(waves @ (np.arange(20) * p[0] + 1j * p[1] + p[2])) ** 2).sum()
+
+
 def least_squares(p, data):
     return (((data["v"] @ p - data["x"]) / data["y"])[data["ok"]] ** 2).sum()
 
 
-@pytest.mark.parametrize("function", [coherent, by_matrix, by_conjugate, least_squares])
+@pytest.mark.parametrize("function", [coherent, by_matrix, by_conjugate, by_product, least_squares])
 @pytest.mark.parametrize("transform", [nf.jit, nf.value_and_grad, nf.hessian])
 def test_a_collapsed_step_reads_no_rows(function, transform, passes):
     step, data = transform(function), nf.prepare(ROWS)

@@ -64,7 +64,15 @@ def test_in_record_mode(case):
     compare(case, nf.jit(case.function(RECORDED), strict=True), plain_variant(case))
 
 
-@each_case
+# Outside `jit`, these never ask an array how to do their work.
+NOT_DISPATCHED = ("special.", "np.r_", "polynomial", "np.array(a, copy=False)")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [case for case in CASES if not any(name in case.text for name in NOT_DISPATCHED)],
+    ids=lambda case: case.text[:60],
+)
 def test_on_arrays_of_numfuse(case, device):
     def eager(*args):
         arrays = [nf.asarray(x, device=device) if type(x) is np.ndarray else x for x in args]
@@ -74,9 +82,8 @@ def test_on_arrays_of_numfuse(case, device):
         return np.asarray(value)[() if value.scalar else ...] if isinstance(value, nf.Array) else value
 
     ours, theirs = (plain_variant(case).arguments(case.names) for _ in range(2))
-    if not any(trick in case.text for trick in ("special.", "np.r_", "polynomial")):  # these take no part
-        expected = outcome(lambda *args: (case.function()(*args), list(args)), theirs)
-        assert_close(outcome(eager, ours), expected, 0, strides=False)
+    expected = outcome(lambda *args: (case.function()(*args), list(args)), theirs)
+    assert_close(outcome(eager, ours), expected, 0, strides=False)
 
 
 @each_case

@@ -106,23 +106,47 @@ def _compare(program, compiled, extents):
         assert sharing(actual, ours) == sharing(expected, theirs)
 
 
+@contextlib.contextmanager
+def _noting(program):
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        error.add_note(f"seed {program.seed}, {program.extents}, {program.parameters}\n{program.source()}")
+        raise
+
+
 def check_program(program, device="cpu"):
     """Compare it with NumPy at two sizes, and return whether it ran wholly as kernels."""
     function = program.function(prologue=RECORDED if program.seed % 4 == 3 else "pass")
     sizes = (program.extents, program.other_extents)
     sizes = [extents for extents in sizes if not isinstance(program.checked(extents), Inexact)]
-    try:
-        with verifying(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            for strict in (True, False):
-                with contextlib.suppress(nf.StrictError):
-                    compiled = jit(function, device, strict=strict)
-                    for extents in sizes:
-                        _compare(program, compiled, extents)
-                    return strict
-    except Exception as error:
-        error.add_note(f"seed {program.seed}, {program.extents}, {program.parameters}\n{program.source()}")
-        raise
+    with _noting(program), verifying():
+        for strict in (True, False):
+            with contextlib.suppress(nf.StrictError):
+                compiled = jit(function, device, strict=strict)
+                for extents in sizes:
+                    _compare(program, compiled, extents)
+                return strict
+
+
+def check_eagerly(program, device="cpu"):
+    """Run it outside `jit`, on arrays of numfuse that are private, or on every third seed shared."""
+    if isinstance(program.checked(program.extents), Inexact):
+        return
+    is_shared = device == "cpu" and program.seed % 3 == 0
+    ours, theirs = program.arguments(program.extents), program.arguments(program.extents)
+    theirs[:-2] = theirs[:-2] if is_shared else map(np.array, theirs[:-2])
+    ours[:-2] = [nf.asarray(x, device=device, copy=not is_shared) for x in ours[:-2]]
+
+    def on_host(x):
+        return np.asarray(x)[() if x.scalar else ...] if isinstance(x, nf.Array) else x
+
+    with _noting(program), verifying():
+        actual, expected = outcome(program.function(), ours), outcome(program.function(), theirs)
+        for pair in ((map_nested(actual, on_host), expected), (map_nested(ours, on_host), theirs)):
+            assert_same(*map(_without_signed_zeros, pair), strides=False)
 
 
 def digest(program, device="cpu"):

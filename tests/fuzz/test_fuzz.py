@@ -6,7 +6,7 @@ import sys
 
 import fuzzing
 import pytest
-from fuzzing import check_program, digest
+from fuzzing import check_eagerly, check_program, digest
 from random_programs import Program
 
 import numfuse as nf
@@ -27,8 +27,13 @@ def digests_in_a_process(chosen, *options, **environment):
 
 
 def test_small_programs(device):
-    compiled = [check_program(Program(seed), device) for seed in seeds(300 if device == "cpu" else 100)]
+    compiled = [check_program(Program(seed), device) for seed in seeds(250 if device == "cpu" else 70)]
     assert sum(compiled) > 0.8 * len(compiled)
+
+
+def test_programs_outside_jit(device):
+    for seed in seeds(100 if device == "cpu" else 30):
+        check_eagerly(Program(seed), device)
 
 
 def test_programs_large_enough_for_several_tasks(device):

@@ -71,7 +71,9 @@ class Part(Shard):
         row_bytes = sum(first[name].itemsize * math.prod(first[name].shape[1:]) for name in names)
         budget, survey = self.budget, None
         budget.expect(row_bytes)
-        for batch in shard.batches(names, power_of_two(_BATCH_BYTES // max(row_bytes, 1))):
+        for batch in shard.batches(
+            names, max(power_of_two(_BATCH_BYTES // max(row_bytes, 1)), min(len(names), _FEWEST_ROWS))
+        ):
             found = Survey.of(first | batch, self.label)
             survey = survey.joined(found, is_same_shard=True) if survey else found
             with budget.lock:

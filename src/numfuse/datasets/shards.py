@@ -10,6 +10,7 @@ import math
 import tempfile
 import threading
 import weakref
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -104,11 +105,12 @@ class Spilled(Shard):
 
 
 def chosen(names: Sequence[Any], wanted: Sequence[Any] | None, where: str) -> list[Any]:
+    counts = Counter(names)
     for name in wanted or ():
-        if name not in names:
+        if name not in counts:
             raise missing_column(name, names, where)
     found = list(names if wanted is None else wanted)
-    if repeated := [name for name in found if names.count(name) > 1]:
+    if repeated := [name for name in found if counts[name] > 1]:
         raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename one, or use columns=.")
     return found
 

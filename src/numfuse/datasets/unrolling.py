@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.datasets.graphs import Dims
 from numfuse.datasets.rows import Row, Rows, Window, cone, element
 
 _WRITTEN_OUT = ("map", "view", "flat", "update", "reduce", "total", "empty")
@@ -14,17 +15,22 @@ _WRITTEN_OUT = ("map", "view", "flat", "update", "reduce", "total", "empty")
 
 def unrolled_size(results: Sequence[Row]) -> int:
     """About how many operations `unroll` makes. Moving elements around takes none."""
-    computed = (row for row in cone(results) if row.varies or row.kind == "total")
-    return sum(
-        row.operands[0].width if row.kind in ("reduce", "total") else row.width
-        for row in computed
-        if row.kind not in ("view", "flat", "update")
-    )
+    return sum(_operations(row) for row in cone(results) if row.varies or row in results)
+
+
+def _operations(row: Row) -> int:
+    if _is_product(row):
+        return 2 * row.width * _with_row_axis(row.operands[0].shape, row.attr.axes[0])[-1]
+    if row.kind in ("reduce", "total"):
+        return row.operands[0].width
+    return 0 if row.kind in ("view", "flat", "update") else row.width
 
 
 def can_unroll(results: Sequence[Row]) -> bool:
     """Whether only totals are wanted, and nothing on the way needs its elements side by side."""
-    return all(result.kind == "total" for result in results) and all(
+    return all(
+        result.kind == "total" or (_is_product(result) and not result.varies) for result in results
+    ) and all(
         _is_written_out(row) or row.kind == "column" or not (row.varies and _has_axes(row))
         for row in cone(results)
     )
@@ -61,7 +67,18 @@ class _Elements:
 
 
 def _is_written_out(row: Row) -> bool:
-    return row.kind in _WRITTEN_OUT and not (row.kind == "reduce" and row.attr[0].startswith("arg"))
+    is_position = row.kind == "reduce" and row.attr[0].startswith("arg")
+    return _is_product(row) or (row.kind in _WRITTEN_OUT and not is_position)
+
+
+def _is_product(row: Row) -> bool:
+    if row.kind != "opaque" or row.attr.call.name != "matmul":
+        return False
+    return all(operand.dtype == row.dtype for operand in row.operands) and row.dtype.kind in "fc"
+
+
+def _with_row_axis(shape: Dims, axis: int | None) -> Dims:
+    return shape if axis is None else (*shape[:axis], 1, *shape[axis:])
 
 
 def _has_axes(row: Row) -> bool:
@@ -84,14 +101,27 @@ def _written_out(rows: Rows, row: Row, operands: list[Any]) -> Any:
             table[...] = np.asarray(operands[0])
             new = np.broadcast_to(np.asarray(operands[1]), row.attr.shape)
             table[_indices(row.attr)] = new[()] if row.shape else new.item()
+        case "opaque":
+            left, right = (
+                np.asarray(x).reshape(_with_row_axis(np.shape(x), k)) for x, k in zip(operands, row.attr.axes)
+            )
+            multiply = np.frompyfunc(lambda a, b: rows.map("multiply", row.dtype, a, b), 2, 1)
+            products = multiply(left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
+            _reduce(rows, row, "add", products.reshape(*row.shape, -1), table)
         case _:
             reducer, axes = row.attr
-            last = np.moveaxis(np.asarray(operands[0]), axes, range(-len(axes), 0))
-            for index in np.ndindex(row.shape):
-                table[index] = _pairwise(rows, reducer, list(last[(*index, ...)].flat))
-                if row.kind == "total":
-                    table[index] = rows.add("total", (reducer, ()), [table[index]], row.dtype)
+            _reduce(
+                rows, row, reducer, np.moveaxis(np.asarray(operands[0]), axes, range(-len(axes), 0)), table
+            )
     return table
+
+
+def _reduce(rows: Rows, row: Row, reducer: str, values: Any, table: Any) -> None:
+    """Fill the row's `table` from `values`, whose last axes are reduced."""
+    for index in np.ndindex(row.shape):
+        table[index] = _pairwise(rows, reducer, list(values[(*index, ...)].flat))
+        if row.kind != "reduce" and not row.varies:
+            table[index] = rows.add("total", (reducer, ()), [table[index]], row.dtype)
 
 
 def _indices(window: Window) -> tuple[Any, ...]:
