@@ -54,7 +54,5 @@ tensors = {name: torch.from_numpy(array) for name, array in weights.items()}
 logits, expected = model(images), resnet18(in_torch, tensors, torch.from_numpy(images)).numpy()
 np.testing.assert_allclose(logits, expected, atol=1e-4)
 
-print(
-    f"classes {logits.argmax(1)}; the logits are off PyTorch's by {abs(logits - expected).max():.1e}"
-)
+print(f"classes {logits.argmax(1)}; the logits are off PyTorch's by {abs(logits - expected).max():.1e}")
 print(f"numfuse: {1e3 * min(timeit.repeat(lambda: model(images), number=1, repeat=5)):.0f} ms")

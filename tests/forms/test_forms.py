@@ -130,4 +130,4 @@ def test_every_form_has_a_case(monkeypatch):
 def is_of_numpy(form):
     """Other packages of numfuse register forms of their own functions, and test them."""
     function = getattr(form.function, "func", form.function)
-    return function.__module__.startswith("numfuse.arrays")
+    return function.__module__.startswith("numfuse.arrays") and "intrinsics" not in function.__module__

@@ -18,7 +18,7 @@ from numfuse.ops.records import OPS
 
 # For these, only the operands' types and layouts decide the node. An exponent's value would too.
 _OPERATORS = "add sub mul truediv neg lt le gt ge eq ne and_ or_ invert"
-_STEADY = {op.ufunc for op in OPS.values()} - {None, np.power}
+_STEADY: set[Any] = {op.ufunc for op in OPS.values()} - {None, np.power}
 _STEADY |= {abs, *(getattr(operator, name) for name in _OPERATORS.split())}
 _MOST_SHORTCUTS = 4096
 _EXACT_INTEGERS = range(-(2**53), 2**53)
