@@ -71,3 +71,23 @@ def test_a_scatter_at_one_size_after_another_in_record_mode(device):
     for size in (17, 22, 3) * 3:
         args = whole(size), np.arange(size) % 7 - 3
         assert_same(compiled(*args), function(*args))
+
+
+@pytest.mark.parametrize("function", [np.rint, np.trunc, np.floor, np.ceil])
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_rounding_to_whole_numbers_at_ties_and_large_values(function, dtype, device):
+    sizes = [
+        0,
+        0.3,
+        0.5 - 2**-54,
+        0.5,
+        1.5,
+        2.5,
+        3 - 1e-12,
+        2**24 + 0.5,
+        2**31 + 1.5,
+        2**40 + 0.75,
+        2**52 - 0.5,
+    ]
+    x = np.array([*sizes, 2**52 + 1, 1e30, np.inf], dtype) * np.array([[1], [-1]], dtype)
+    assert jit(lambda x: function(x), device, strict=True)(x).tobytes() == function(x).tobytes()

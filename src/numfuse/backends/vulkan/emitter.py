@@ -181,6 +181,8 @@ class _Spirv(Machine):
                 self.module.extensions.add("SPV_KHR_fma")
                 self.module.capabilities.add(Capability.FMAKHR)
                 return self._let(x.dtype, Op.FmaKHR, x, *others)
+        if op in _GLSL_WHOLE and x.dtype == F64:
+            return rounding.whole(op, x)
         if op in _GLSL_WHOLE:
             return copysign(self._let(x.dtype, Op.ExtInst, self.module.glsl, _GLSL_WHOLE[op], x), x)
         return self._arithmetic(_BINARY[op][0], x, *others)
