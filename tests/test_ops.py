@@ -16,6 +16,7 @@ from elementwise import (
     make_complex,
     random_bits,
 )
+from oracle import check
 
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, SUPPORTED, component
 from numfuse.ops.records import OPS
@@ -138,3 +139,16 @@ def test_moves(dtype):
         if other.itemsize == dtype.itemsize and other.kind != "c":
             expected = x.view(np.uint8) != 0 if other == BOOL else x.view(other)
             assert apply_op("bitcast", x, dtype=other).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"])
+def test_integer_division_by_one_number_for_all_lanes(dtype, device):
+    def function(a, b):
+        return a // b, a % b, np.fmod(a, b)
+
+    rng, bits = np.random.default_rng(0), 8 * np.dtype(dtype).itemsize
+    powers = [sign * (2**k + step) % 2**64 for k in range(bits) for step in (-1, 0, 1) for sign in (1, -1)]
+    drawn = rng.integers(0, 2**64, 300, np.uint64) >> rng.integers(64 - bits, 64, 300, np.uint64)
+    numbers = np.concatenate([np.array(powers, np.uint64), drawn, -drawn]).astype(dtype)
+    with np.errstate(all="ignore"):
+        check(function, lambda: [numbers, numbers[:, None]], device)

@@ -1,10 +1,16 @@
 """The CPU's ways of walking memory, each at the sizes and alignments where it changes its course."""
 
+import os
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from oracle import assert_same, check
 
 import numfuse as nf
+from numfuse.backends.cpu import device
 
 WIDTHS = [2, 4, 5, 6, 8, 9, 12, 16, 17, 31, 32, 33, 64, 65, 130]
 
@@ -117,3 +123,51 @@ def test_long_division_next_to_multiples(dtype):
     )
     a = b * quotient + rng.integers(0, 3, len(b), np.uint64) - 1
     check(np.divmod, lambda: (a.view(dtype), b.view(dtype)), calls=1)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.float32, np.float64, np.complex64])
+def test_transposes_with_ragged_edges(dtype):
+    def turned(a, b, out):
+        out[...] = np.where(a.T == b.T, a.T, b.T)
+        b += a.T.copy().T[::-1]
+        return a.T.copy(), a[None, 1:].transpose(2, 0, 1) * np.ones((1, 2, len(a) - 1), dtype)
+
+    for shape in [(6, 5), (5, 70), (35, 9), (70, 259), (515, 37)]:
+        arguments = [
+            whole(*shape, dtype=dtype),
+            whole(*shape, dtype=dtype, seed=1),
+            np.zeros(shape[::-1], dtype),
+        ]
+        check(turned, lambda arguments=arguments: [each.copy() for each in arguments], calls=1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])
+@pytest.mark.parametrize("width", [5, 7, 30])
+def test_short_rows_in_place_and_picked(width, dtype):
+    def function(x, scale, index):
+        picked = x[index] + x[:, 1:].sum(1, keepdims=True, dtype=dtype)
+        x[:, 1:] *= scale[1:]
+        return picked, np.cumsum(x[::-1], 1, dtype)
+
+    check(
+        function, lambda: (whole(203, width, dtype=dtype), whole(width, dtype=dtype), whole(203, dtype=int))
+    )
+
+
+@pytest.mark.parametrize("shape", [(1000, 70), (37, 2100), (300, 5000)])
+def test_columns_in_bands(shape):
+    def function(x, weights):
+        shifted = np.roll(x, 2, 1) * weights[:, None]
+        return shifted, shifted.sum(0), shifted.argmax(0), x.min(0), (x * 1j).sum(0)
+
+    check(function, lambda: (whole(*shape), whole(shape[0], seed=1)), calls=1)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or "NUMFUSE_CPU" in os.environ, reason="nothing narrower")
+@pytest.mark.parametrize("level", ["sse", "avx2"])
+def test_all_of_these_with_narrower_packets(level):
+    if device.target.vector_bytes <= {"sse": 16, "avx2": 32}[level]:
+        pytest.skip("the host is no wider")
+    command = [sys.executable, "-m", "pytest", "-x", __file__]
+    done = subprocess.run(command, env=os.environ | {"NUMFUSE_CPU": level}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout

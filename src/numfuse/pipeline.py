@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from numfuse.backends.cpu import device as cpu
 from numfuse.backends.cpu.tables import write_procedure
 from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
@@ -40,7 +41,7 @@ def schedule(graph: Graph, device: Gpu | None = None) -> Plan:
     kept = {buffers[node] for node in graph.outputs}
     merged = merge_nests(stages, kept, exprs)
     if device is None:
-        steps = cut_for_cpu(merged, kept, exprs)
+        steps = cut_for_cpu(merged, kept, exprs, cpu.target.cheap_masks)
     else:
         from numfuse.schedule.gpu_tasks import cut_for_gpu
 

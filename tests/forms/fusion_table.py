@@ -18,8 +18,8 @@ MODULES = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stri
 def entries():
     """The role, the namespace and the name of each form."""
     for prefix, module in MODULES.items():
-        for name in set(vars(module)) - NOT_IN_EVERY_NUMPY:
-            if callable(function := vars(module)[name]) and function in FORMS and name[0] != "_":
+        for name in set(getattr(module, "__all__", vars(module))) - NOT_IN_EVERY_NUMPY:  # others add to np
+            if callable(function := getattr(module, name)) and function in FORMS and name[0] != "_":
                 yield FORMS[function].role, prefix, name
     for module, forms in DEFERRED.items():
         yield from ((form.role, module.replace("numpy", "np"), name) for name, form in forms.items())

@@ -27,7 +27,9 @@ def checked_index(index: Array, extent: Int, axis: int) -> Array:
     """`index` counted from the front. Where it is out of range, that is reported and a safe one is given."""
     if index.dtype.kind not in "iu" or extent == 0:
         raise IndexError("the indices are not integers, or there is nothing to pick")
-    if is_empty(index.layout):
+    if is_empty(index.layout) or (
+        index.dtype.kind == "u" and index.itemsize < 4 and extent >= 256**index.itemsize
+    ):
         return cast(index, I64)
     is_signed = index.dtype.kind == "i" or index.itemsize == 8  # NumPy takes a uint64 as an int64
     signed, unsigned = (I32, U32) if index.itemsize <= 4 and extent < 1 << 31 else (I64, U64)

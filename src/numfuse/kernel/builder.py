@@ -64,6 +64,9 @@ class KernelBuilder:
         instr = cast(Instr, value)
         return instr.number if instr.op == "const" else None
 
+    def is_shared(self, value: Value, packet: Value) -> bool:
+        return lanes_of(value) == 1 < lanes_of(packet) and not self.features.divides
+
     def index(self, number: Value | int) -> Value:
         return number if isinstance(number, Value) else self.const(number, I64)
 
@@ -77,6 +80,8 @@ class KernelBuilder:
         return self._pure("thread", I64, 1, ())
 
     def emit(self, op: str, dtype: DType, *operands: Any, attr: Any = None) -> Value:
+        if dtype is I64 and op in _INDEX_FOLDS and (folded := self._fold_index(op, *operands)) is not None:
+            return folded
         if operands[0].dtype is BOOL and (folded := self._fold_condition(op, *operands)) is not None:
             return folded
         lanes = operands[0].lanes
@@ -85,8 +90,6 @@ class KernelBuilder:
                 lanes = max(each.lanes for each in operands)
                 operands = tuple(self.splat(each, lanes) for each in operands)
                 break
-        if dtype is I64 and op in _INDEX_FOLDS and (folded := self._fold_index(op, *operands)) is not None:
-            return folded
         return self._pure(op, dtype, lanes, operands, attr)
 
     def _fold_condition(self, op: str, *operands: Instr) -> Value | None:
@@ -139,8 +142,12 @@ class KernelBuilder:
     def buffer(self, position: int, dtype: DType, *, written: bool, unit: int | None = None) -> Value:
         return self._pure("buffer", dtype, 1, (), Memory(position, unit or dtype.itemsize, written))
 
-    def scratch(self, length: Value, dtype: DType, name: Hashable = None) -> Value:
-        """New memory, unless an earlier call had the same `name`."""
+    def scratch(
+        self, length: Value, dtype: DType, name: Hashable = None, times: int = 1, spare: int = 0
+    ) -> Value:
+        """Room for `length * times + spare` elements. Calls with one `name` get the same memory."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]  # it belongs to the task, not to a branch
+        length, self._scopes = length * times + spare, scopes
         position = self._scratches.setdefault(object() if name is None else name, len(self._scratches) + 1)
         return self._pure("scratch", dtype, 1, (length,), Memory(position, dtype.itemsize, True))
 

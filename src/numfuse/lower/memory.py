@@ -15,7 +15,6 @@ from numfuse.ops.values import Complex, Number, Value
 from numfuse.schedule.blueprint import Param, Place
 
 _CACHE_LINE = 64
-_AHEAD = 2048  # bytes; enough to cover the latency of memory in the quickest loops
 
 
 def buffer_of(point: Point, place: Place) -> Value:
@@ -39,14 +38,26 @@ def both(left: Value | None, right: Value | None) -> Value | None:
     return right if left is None else left if right is None else left & right
 
 
-def load(point: Point, place: Place, guard: Value | None = None, picked: Sequence[Value] = ()) -> Number:
+def load(
+    point: Point,
+    place: Place,
+    guard: Value | None = None,
+    picked: Sequence[Value] = (),
+    reads_gaps: bool = False,
+) -> Number:
+    """With `reads_gaps`, what lies between the elements is loaded rather than masked out."""
     builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
     offsets = part_offsets(place)
     if guard is not None and (always := builder.number(guard)) is not None:
         if not always:
             return as_number([builder.const(0, buffer.dtype) for _ in offsets])
         guard = None
-    if place.picks or isinstance(stride, Param) or stride == 0 or point.lanes == 1:
+    if (
+        any(lanes_of(pick) > 1 for pick in picked)
+        or isinstance(stride, Param)
+        or stride == 0
+        or point.lanes == 1
+    ):
         index = element_index(point, place, picked)
         lanes = lanes_of(index)
         mask = both(point.mask, guard) if lanes > 1 else None if guard is None else builder.any(guard)
@@ -55,11 +66,27 @@ def load(point: Point, place: Place, guard: Value | None = None, picked: Sequenc
     positions = [place.address.offset + offset for offset in offsets]
     # Without a guard all the interleaved accesses are in range, and share their packets.
     wanted = tuple(range(place.last + 1) if guard is None else positions)
-    key = (place.pointer, guard, wanted)
+    key = (place.pointer, guard, wanted, *picked)
     if key not in point.known:
-        windows = _windows(point, place, stride, wanted, guard)
-        point.known[key] = [builder.load(buffer, index, point.lanes, mask) for index, mask in windows]
+        shift = _picked_offset(point, place, picked)
+        if reads_gaps and point.count is None and guard is None:
+            point.known[key] = _load_unmasked(point, place, stride, shift)
+        else:
+            windows = _windows(point, place, stride, wanted, guard)
+            point.known[key] = [builder.load(buffer, at + shift, point.lanes, mask) for at, mask in windows]
     return as_number([_column(point, point.known[key], stride, at) for at in positions])
+
+
+def _load_unmasked(point: Point, place: Place, stride: int, shift: Value) -> list[Value]:
+    """The last packet starts early, so as to end with the last element."""
+    builder, buffer, lanes = point.builder, buffer_of(point, place), point.lanes
+    end = abs(stride) * (lanes - 1) + place.last + 1
+    start, packets = _first_index(point, place, stride) + shift, []
+    for first in range(0, abs(stride) * lanes, lanes):
+        early = max(first + lanes - end, 0)
+        packet = builder.load(buffer, start + (first - early), lanes)
+        packets.append(builder.shuffle([packet], [(lane + early) % lanes for lane in range(lanes)]))
+    return packets
 
 
 def _column(point: Point, packets: list[Value], stride: int, offset: int) -> Value:
@@ -71,22 +98,28 @@ def _column(point: Point, packets: list[Value], stride: int, offset: int) -> Val
     return point.builder.shuffle(packets, _spread(point, stride, offset))
 
 
-def prefetch(point: Point, places: Sequence[Place]) -> None:
+def prefetch(point: Point, places: Sequence[Place], distance: int) -> None:
     """Ask for the packets further along. Hardware alone falls behind once a loop has much to compute."""
     for place in {place.pointer: place for place in places}.values():
         stride = place.address.stride(point.vector)
         if isinstance(stride, int) and not place.local:
             start, sign = point.first_lane(place.address._replace(offset=0)), 1 if stride > 0 else -1
-            for ahead in range(_AHEAD, _AHEAD + abs(stride) * point.lanes * place.unit, _CACHE_LINE):
+            for ahead in range(distance, distance + abs(stride) * point.lanes * place.unit, _CACHE_LINE):
                 point.builder.prefetch(buffer_of(point, place), start + sign * ahead // place.unit)
 
 
 def element_index(point: Point, place: Place, picked: Sequence[Value]) -> Value:
     """The index of each lane's element: one number if they all have the same."""
-    index = point.each_lane(place.address)
-    for pick, stride in zip(picked, place.picks):
-        index = index + pick * point.number(stride)
-    return index
+    return point.each_lane(place.address) + _picked_offset(point, place, picked)
+
+
+def _picked_offset(point: Point, place: Place, picked: Sequence[Value]) -> Value:
+    return sum((pick * point.number(stride) for pick, stride in zip(picked, place.picks)), point.number(0))
+
+
+def _first_index(point: Point, place: Place, stride: int) -> Value:
+    """Where the lowest of the packets that cover the lanes' elements starts."""
+    return point.first_lane(place.address._replace(offset=0)) + min(0, stride * (point.lanes - 1))
 
 
 def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False) -> None:
@@ -132,8 +165,7 @@ def _windows(
 ) -> list[tuple[Value, Value | None]]:
     """The index and mask of each packet that covers the lanes' elements at the offsets `wanted`."""
     builder, lanes, step = point.builder, point.lanes, abs(stride)
-    start = point.first_lane(place.address._replace(offset=0)) + min(0, stride * (lanes - 1))
-    windows = []
+    start, windows = _first_index(point, place, stride), []
     for first in range(0, step * lanes, lanes):
         mask = None
         if point.count is not None:

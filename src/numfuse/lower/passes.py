@@ -20,6 +20,7 @@ from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.lower.target import Target
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import I64, U64, component
+from numfuse.ops.integers import bit_length
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Number, Value, select
 from numfuse.schedule.blueprint import Param, Phase, Place, Row, Write
@@ -152,6 +153,9 @@ class PhaseLowering(abc.ABC):
                 point, [(write.place, point.known[write.value]) for write in window], window[0].streaming
             )
 
+    def load(self, point: Point, place: Place, guard: Value | None, picked: Sequence[Value]) -> Number:
+        return memory.load(point, place, guard, picked)
+
     def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
         memory.store(point, members)
 
@@ -190,7 +194,7 @@ class PhaseLowering(abc.ABC):
                 return OPS[row.attr].expand(operands, row.dtype)
             case "load":
                 guard = operands.pop(0) if len(operands) > len(row.attr.picks) else None
-                return memory.load(point, row.attr, guard, operands)
+                return self.load(point, row.attr, guard, operands)
             case "scalar":
                 return builder.param(row.attr.position, row.dtype)
             case "const":
@@ -241,15 +245,8 @@ class PhaseLowering(abc.ABC):
 
         count = point.number(length)
         start = self.builder.splat(self.builder.index(0), lanes_of(needle))
-        base, _ = self.builder.loop(0, _bit_length(count - 1), 1, [start, count], halve)
+        base, _ = self.builder.loop(0, bit_length(count - 1), 1, [start, count], halve)
         return base + passes_over(base).convert(I64)
-
-
-def _bit_length(number: Value) -> Value:
-    length = number.like(0)
-    for shift in (32, 16, 8, 4, 2, 1):
-        length = select((number >> (length + shift)).ne(0), length + shift, length)
-    return length + number.ne(0).convert(I64)
 
 
 def lower_phases(builder: KernelBuilder, phases: Sequence[Phase], lower: Callable[[Phase], None]) -> None:

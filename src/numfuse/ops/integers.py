@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from numfuse.ops.dtypes import F32, F64, I32, I64, U8, unsigned
+from numfuse.ops.dtypes import F32, F64, I32, I64, U8, U64, unsigned
 from numfuse.ops.values import Value, lesser, mend, select
 
 _INLINE_EXPONENT_BITS = 6  # larger exponents overflow for every base but 0, 1 and -1
@@ -36,8 +36,10 @@ def high_product(a: Value, b: Value) -> Value:
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     """C's quotient and remainder, but (a, 0) where the divisor is 0, or is -1 and so might trap."""
     b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
-    if a.dtype.itemsize == 8 and a.builder.features.long_converts:
-        quotient = _long_quotient(_magnitude(a), _magnitude(b)).convert(a.dtype)
+    estimates = a.dtype.itemsize == 8 and a.builder.features.long_converts
+    if estimates or a.builder.is_shared(b, a):
+        quotient = (_long_quotient if estimates else _multiplied_quotient)(_magnitude(a), _magnitude(b))
+        quotient = quotient.convert(a.dtype)
         quotient = select((a ^ b) < 0, -quotient, quotient) if a.dtype.kind == "i" else quotient
     elif a.dtype.itemsize == 8 or a.builder.features.divides:
         quotient = a / b
@@ -55,16 +57,65 @@ def _long_quotient(a: Value, b: Value) -> Value:
     return select(a - quotient * b >= b, quotient + 1, quotient)
 
 
+def _multiplied_quotient(a: Value, b: Value) -> Value:
+    """For unsigned numbers, by Granlund and Montgomery's method. Its dear part needs only the divisor."""
+    divisor, width = b.convert(U64), _width(a)
+    bits = bit_length(divisor - 1)
+    excess = select(bits.eq(64), 0, divisor.like(1) << (bits & 63)) - divisor
+    if width == 64:
+        high = high_product(a, _fraction(excess, divisor) + 1)
+    else:
+        wide = np.dtype(f"u{width // 4}")
+        factor = ((excess << width) / divisor + 1).convert(a.dtype)
+        high = ((a.convert(wide) * factor.convert(wide)) >> width).convert(a.dtype)
+    first = lesser(bits, 1)
+    return (high + ((a - high) >> first.convert(a.dtype))) >> (bits - first).convert(a.dtype)
+
+
+def _fraction(rest: Value, divisor: Value) -> Value:
+    """`rest * 2**64 // divisor` for a smaller uint64, by long division in two digits of 32 bits."""
+    shift = 64 - bit_length(divisor)
+    rest, divisor, quotient = rest << shift, divisor << shift, rest.like(0)
+    top, bottom = divisor >> 32, divisor & 0xFFFFFFFF
+    for _ in range(2):
+        digit = rest / top  # at most 2 too large
+        kept, owed = (rest - digit * top) << 32, digit * bottom
+        digit = digit - select(owed > kept, select(owed - kept > divisor, 2, digit.like(1)), 0)
+        rest, quotient = (rest << 32) - digit * divisor, (quotient << 32) + digit
+    return quotient
+
+
+def bit_length(number: Value) -> Value:
+    """Of a 64-bit number that is not negative."""
+    length = number.like(0)
+    for shift in (32, 16, 8, 4, 2, 1):
+        length = select((number >> (length + shift)).ne(0), length + shift, length)
+    return length + number.ne(0).convert(number.dtype)
+
+
 def _rounded_up(rest: Value, b: Value) -> Value:
     """Whether truncating a signed quotient, which left `rest`, went above its floor."""
     return rest.ne(0) & ((rest ^ b) < 0)
 
 
-def floor_divide(a: Value, b: Value) -> Value:
+def _floor_divide(a: Value, b: Value) -> tuple[Value, Value]:
+    """Python's quotient and remainder. The remainder is 0 where the divisor is."""
+    if a.dtype.kind == "u":
+        return _divide(a, b)
+    if a.builder.is_shared(b, a) and not (a.dtype.itemsize == 8 and a.builder.features.long_converts):
+        # For a positive divisor, a // b is ~(~a // b). For a negative one, it is ~((a - 1) // -b).
+        b, one = select(b.eq(0), 1, b), (b < 0).convert(a.dtype)
+        flips = -((a < one) ^ (b < 0)).convert(a.dtype)
+        size = ((a - one) ^ flips ^ -one).convert(unsigned(a.dtype))
+        quotient = _multiplied_quotient(size, _magnitude(b)).convert(a.dtype) ^ flips
+        return quotient, a - quotient * b
     quotient, rest = _divide(a, b)
-    if a.dtype.kind == "i":
-        quotient = select(b.eq(-1), -a, select(_rounded_up(rest, b), quotient - 1, quotient))
-    return select(b.eq(0), 0, quotient)
+    too_high = _rounded_up(rest, b)
+    return select(b.eq(-1), -a, select(too_high, quotient - 1, quotient)), select(too_high, rest + b, rest)
+
+
+def floor_divide(a: Value, b: Value) -> Value:
+    return select(b.eq(0), 0, _floor_divide(a, b)[0])
 
 
 def fmod(a: Value, b: Value) -> Value:
@@ -72,8 +123,7 @@ def fmod(a: Value, b: Value) -> Value:
 
 
 def remainder(a: Value, b: Value) -> Value:
-    rest = fmod(a, b)
-    return select(_rounded_up(rest, b), rest + b, rest) if a.dtype.kind == "i" else rest
+    return _floor_divide(a, b)[1]
 
 
 def reciprocal(x: Value) -> Value:

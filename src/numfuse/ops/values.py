@@ -74,6 +74,9 @@ class Builder(Protocol):
     def number(self, value: Value) -> Any:
         """The NumPy scalar that `value` is, if it is a constant, or else None."""
 
+    def is_shared(self, value: Value, packet: Value) -> bool:
+        """Whether `value` is one number for the many lanes of `packet`, so that work on it alone is cheap."""
+
     def emit(self, op: str, dtype: DType, *operands: Value, attr: Any = None) -> Value: ...
 
     def rarely(

@@ -14,9 +14,10 @@ from numfuse.graph.sizes import Int, product, smaller
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
 from numfuse.schedule.nests import Nest, Store
-from numfuse.schedule.packets import footprint, leading_loads, short_row, usual_side
+from numfuse.schedule.packets import band_height, footprint, leading_loads, short_row, usual_side
 from numfuse.schedule.snapshots import is_strided
 from numfuse.schedule.tasks import task_count
+from numfuse.schedule.turns import is_turned
 
 _STREAMING_BYTES = 16 << 20  # an output this large would only push useful data out of the cache
 _PREFETCH_BYTES = 2 << 20
@@ -46,9 +47,10 @@ class Place(NamedTuple):
     unit: int  # bytes in one step of the index
     address: Affine  # its offset is the position among the accesses that are interleaved with this one...
     last: int  # ...and this is the highest of those positions
-    picks: tuple[Param, ...]
+    picks: tuple[Number, ...]
     written: bool
     local: bool = False  # it is a task's scratch, and `pointer` is its length
+    turned: bool = False  # it is consecutive along the phase's `across`
 
 
 class Row(NamedTuple):
@@ -84,7 +86,9 @@ class Phase(NamedTuple):
     first_task: Param
     chained: bool = False
     brief: bool = False
-    # For a CPU, from `packets`:
+    # For a CPU:
+    across: int | None = None
+    band: Param | None = None  # the rows that a reduction of columns takes at a time
     short: int | None = None  # a bound on the packet axis
     usual: tuple[tuple[int, int], ...] = ()  # the row of a condition, and its usual side
     leading: tuple[int, ...] = ()  # the rows of the loads to prefetch...
@@ -186,6 +190,8 @@ class _Drawing:
         sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
         leading = set() if nest.brief else leading_loads(nest)
         return phase._replace(
+            across=self.numbers[nest.across] if nest.across else None,
+            band=None if (height := band_height(nest)) is None else self._param(height),
             short=short_row(nest),
             usual=tuple((row, side) for row, side in sides if side is not None),
             leading=tuple(positions[e] for e in nest.exprs if e.kind == "load" and e.attr in leading),
@@ -249,10 +255,15 @@ class _Drawing:
 
     def _is_shuffled(self, alike: list[Access]) -> bool:
         first = alike[0]
+        if any(is_turned(access, self.nest) for access in alike):
+            return False
         widest = min(2 * len(alike), _WIDEST_TABLE) if self.for_cpu and len(alike) > 1 else 0
         return not is_strided(first, self.vector) or (
             abs(first.address.stride(self.vector)) <= widest * first.dtype.itemsize
         )
+
+    def _is_picked_row(self, access: Access) -> bool:
+        return self.for_cpu and access.address.stride(self.vector) == access.dtype.itemsize
 
     def _places(self, accesses: list[Access]) -> dict[Access, Place]:
         return {
@@ -266,10 +277,11 @@ class _Drawing:
         size = component(first.dtype).itemsize
         strides = [*(stride for _, stride in first.address.terms), *first.picks]
         unit = size if all(stride % size == 0 for stride in strides) else 1
-        terms = []
+        terms, turned = [], is_turned(first, self.nest)
         for axis, stride in first.address.terms:
             shuffled = axis is self.vector and (len(window) > 1 or not is_strided(first, axis))
-            constant = shuffled and unit == size and not first.picks
+            constant = shuffled and unit == size and (not first.picks or self._is_picked_row(first))
+            constant = constant or (turned and axis is self.nest.across)
             step = int(stride) // unit if constant else self._shared(stride // unit, first.buffer, axis)
             terms.append((self.numbers[axis], step))
         terms.sort(key=lambda term: term[0])
@@ -277,12 +289,22 @@ class _Drawing:
         if buffer.local and buffer not in self.scratches:
             self.scratches[buffer] = self._param(buffer.nbytes // size)
         pointer = self.scratches[buffer] if buffer.local else self._param(first.address.offset, buffer)
-        picks = tuple(self._param(stride // unit) for stride in first.picks)
+        picks = tuple(1 if stride == unit else self._param(stride // unit) for stride in first.picks)
         offsets = [int(access.address.offset - first.address.offset) // unit for access in window]
         last = offsets[-1] + (first.dtype.kind == "c")
         written = first.buffer in self.nest.writes
         return [
-            Place(pointer, first.dtype, unit, Affine(k, tuple(terms)), last, picks, written, buffer.local)
+            Place(
+                pointer,
+                first.dtype,
+                unit,
+                Affine(k, tuple(terms)),
+                last,
+                picks,
+                written,
+                buffer.local,
+                turned,
+            )
             for k in offsets
         ]
 

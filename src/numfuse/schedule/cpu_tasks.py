@@ -15,18 +15,22 @@ from numfuse.schedule.ordering import FEW_ROWS
 from numfuse.schedule.plan import Launch
 from numfuse.schedule.snapshots import repack, temporary
 from numfuse.schedule.tasks import cut_into_tasks
+from numfuse.schedule.turns import across_short_rows, across_transposes
 
 _BRIEF = 64  # elements
 _DEAR_ROW_END = 12  # the cost from which what follows a row's sums deserves packets of its own...
 _LONG_ROW = 256  # ...unless the row is this long
 
 
-def cut_for_cpu(merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) -> list[Launch | HostStep]:
+def cut_for_cpu(
+    merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs, cheap_masks: bool
+) -> list[Launch | HostStep]:
     steps: list[Step] = []
     for step in merged:
         if isinstance(step, Nest):
             for nest in repack(step, exprs):
-                steps += _finish_rows_apart(simplify_loops(nest, exprs), exprs)
+                nest = simplify_loops(nest, exprs)
+                steps += [nest] if across_short_rows(nest, cheap_masks) else _finish_rows_apart(nest, exprs)
         else:
             steps.append(step)
     runs = find_chains(_mark_brief(steps))
@@ -36,9 +40,13 @@ def cut_for_cpu(merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs) 
         if len(nests) > 1:
             others = (step for other in runs if other is not run for step in other)
             outside = set(kept).union(*(step.reads | step.writes for step in others))
-            launches.append(Launch.of(cut_chain(nests, outside, exprs)))
+            phases = cut_chain(nests, outside, exprs)
+            launches.append(Launch.of([across_short_rows(each, cheap_masks) or each for each in phases]))
+        elif nests:
+            turned = across_short_rows(nests[0], cheap_masks) or across_transposes(nests[0])
+            launches.append(Launch.of(cut_into_tasks(turned, exprs)))
         else:
-            launches += [Launch.of(cut_into_tasks(s, exprs)) if isinstance(s, Nest) else s for s in run]
+            launches += [step for step in run if isinstance(step, HostStep)]
     return launches
 
 

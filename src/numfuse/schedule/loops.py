@@ -72,6 +72,8 @@ def _worth_unrolling(nest: Nest, axis: Axis) -> bool:
         return False
     if nest.vector and nest.axes.index(axis) > nest.axes.index(nest.vector):
         return True  # its elements are interleaved, and only together fill a packet
+    if any(0 < abs(a.address.stride(axis)) < abs(a.address.stride(nest.vector)) for a in nest.accesses):
+        return True  # so they are in one operand
     return any(
         axis in expr.axes if expr.kind == "inside" else expr.cost >= _WORTH_SHARING and axis not in expr.axes
         for expr in nest.exprs

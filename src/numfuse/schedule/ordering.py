@@ -12,7 +12,7 @@ FEW_ROWS = 16  # too few to share among cores...
 _LONG_ROW = 1 << 15  # ...when they are this long
 _LARGEST_GROUP = 1 << 18  # elements that stay on chip; a larger group is read again anyway
 _COLUMNS_TOGETHER = 64
-COLUMN_BLOCK = 32  # rows that a column reduction walks together; prefetchers follow about this many streams
+COLUMN_BLOCK = 32  # rows; a reduction of longer columns is split among tasks
 
 
 def order_axes(nest: Nest) -> Nest:

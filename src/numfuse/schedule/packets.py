@@ -1,26 +1,43 @@
-"""What a CPU kernel may count on, or hope for, as it walks a nest in packets. None of it changes a result."""
+"""What a CPU kernel may count on, or hope for, as it walks a nest in packets."""
 
-from numfuse.graph.sizes import Int, product
+from numfuse.graph.sizes import Int, larger, product, smaller
 from numfuse.ops.dtypes import component
-from numfuse.schedule.exprs import Access, Expr, bounds
+from numfuse.schedule.exprs import Access, Buffer, Expr, bounds
 from numfuse.schedule.nests import Nest
 
 LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
 _SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
+_STREAMS = 8  # rows that prefetchers follow together
+_BAND_BYTES = 8 << 10
 _STENCIL_REACH = 8
 _RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
 
 
 def short_row(nest: Nest) -> int | None:
     """A power of two that the packet axis is no longer than, if it is short enough to need no loop."""
-    if len(nest.axes) < 2 or nest.scatter or nest.brief:
+    if len(nest.axes) < 2 or nest.scatter or nest.brief or nest.across:
         return None
     vector = nest.axes[-1]
-    varying = [expr for expr in nest.exprs if vector in expr.axes]
-    itemsize = max([4, *(component(expr.dtype).itemsize for expr in varying if expr.kind != "index")])
-    is_cheap = sum(expr.cost for expr in varying) < LONG_BODY // 4
+    itemsize = lane_bytes(nest)
+    is_cheap = sum(expr.cost for expr in nest.exprs if vector in expr.axes) < LONG_BODY // 4
     limits = _SHORT_ROWS if is_cheap else _SHORT_ROWS[:-1]
     return next((limit // itemsize for limit in limits if vector.extent <= limit // itemsize), None)
+
+
+def band_height(nest: Nest) -> Int | None:
+    """How many rows a split reduction of columns takes at a time: a few long ones, or a cacheful of short."""
+    if not nest.split or len(nest.inner) != 1 or nest.axes[-1] in nest.inner:
+        return None
+    if any(expr.kind == "reduce" and not nest.inner.issuperset(expr.attr[1]) for expr in nest.exprs):
+        return None
+    vector = nest.axes[-1]
+    width = smaller(vector.extent, nest.tiles.get(vector, vector.extent))
+    return larger(_BAND_BYTES // (width * lane_bytes(nest)) // _STREAMS, 1) * _STREAMS
+
+
+def lane_bytes(nest: Nest) -> int:
+    varying = (expr for expr in nest.exprs if nest.axes[-1] in expr.axes and expr.kind != "index")
+    return max([4, *(component(expr.dtype).itemsize for expr in varying)])
 
 
 def usual_side(condition: Expr) -> int | None:
@@ -34,8 +51,11 @@ def usual_side(condition: Expr) -> int | None:
 
 def footprint(nest: Nest) -> Int:
     """Roughly the bytes that it walks."""
-    itemsizes = {access.buffer: access.dtype.itemsize for access in nest.accesses if access.address.terms}
-    return product(axis.extent for axis in nest.axes) * sum(itemsizes.values())
+    sizes: dict[Buffer, Int] = {}
+    for access in nest.accesses:
+        axes = nest.axes if access.picks else [axis for axis, _ in access.address.terms]
+        sizes[access.buffer] = product(axis.extent for axis in axes) * access.dtype.itemsize
+    return sum(sizes.values())
 
 
 def leading_loads(nest: Nest) -> set[Access]:

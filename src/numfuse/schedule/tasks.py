@@ -11,7 +11,6 @@ from numfuse.graph.sizes import Int, ceil_div, larger, product, smaller
 from numfuse.ops.dtypes import I64, component
 from numfuse.schedule.exprs import Axis, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Store
-from numfuse.schedule.ordering import COLUMN_BLOCK
 from numfuse.schedule.snapshots import is_strided, temporary
 
 # Work is counted as instructions times the bytes that each handles. This much takes a few microseconds.
@@ -20,7 +19,8 @@ _ENOUGH_TASKS = 256  # beyond this, tasks grow instead of multiplying...
 _LONGEST_TASK = 64  # ...up to this many times, so that an interrupt is still noticed
 _PACKETS = 64  # elements; tiles along the packet axis are a multiple, so that each starts aligned
 _COLUMN_WIDTH = 2048  # elements; shorter runs of a row would not get the prefetcher going
-_TRANSPOSE_TILE = 64
+_COLUMN_HEIGHT = 128  # rows; with fewer, the partial results would be a burden beside the data
+_TRANSPOSE_TILE = 256
 _ACCESS_COST = 2
 
 
@@ -48,7 +48,7 @@ def _element_work(nest: Nest) -> Int:
             private = expr.axes.difference(nest.axes)
             costs[private] = costs.get(private, 0) + expr.cost
     width = max(component(expr.dtype).itemsize for expr in nest.exprs)
-    slow = nest.scans or any(is_strided(access, nest.vector) for access in nest.accesses)
+    slow = nest.scans or (not nest.across and any(is_strided(a, nest.vector) for a in nest.accesses))
     parts = (
         cost * product(a.extent for a in sorted(axes, key=lambda a: a.serial)) for axes, cost in costs.items()
     )
@@ -67,21 +67,16 @@ def _tiles(nest: Nest) -> dict[Axis, Int]:
     if nest.split and vector in inner:
         return _deal(nest.axes, budget, vector)
     if nest.split:
-        width = _tile(vector, larger(budget // COLUMN_BLOCK, _COLUMN_WIDTH), vector)
-        rows = _deal(inner, larger(budget // smaller(width, vector.extent), COLUMN_BLOCK), vector)
+        width = _tile(vector, larger(budget // _COLUMN_HEIGHT, _COLUMN_WIDTH), vector)
+        rows = _deal(inner, larger(budget // smaller(width, vector.extent), _COLUMN_HEIGHT), vector)
         return dict.fromkeys(nest.outer, 1) | rows | {vector: width}
     budget = budget // product(axis.extent for axis in inner)
-    for access in nest.accesses:
-        across = [
-            axis for axis in nest.outer if access.address.stride(axis) != 0 and not is_strided(access, axis)
-        ]
-        if (
-            across and vector not in inner and is_strided(access, vector)
-        ):  # transposed: square tiles stay in cache
-            tiles = dict.fromkeys(nest.outer, 1) | {
-                across[-1]: larger(budget // _TRANSPOSE_TILE, _TRANSPOSE_TILE)
-            }
-            return tiles | {vector: _TRANSPOSE_TILE}
+    if (
+        nest.across and nest.across not in nest.inner
+    ):  # the tile's part of a transposed operand stays in cache
+        side = even_tile(nest.across.extent, _TRANSPOSE_TILE)
+        others = [axis for axis in nest.outer if axis is not nest.across]
+        return _deal(others, budget // side, vector) | {nest.across: side}
     return _deal(nest.outer, budget, vector)
 
 

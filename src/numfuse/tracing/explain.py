@@ -17,7 +17,7 @@ from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.printer import format_graph
 from numfuse.graph.sizes import current, product
-from numfuse.lower.cpu import packet_width
+from numfuse.lower.cpu_packets import packet_width
 from numfuse.nested import map_nested
 from numfuse.pipeline import schedule
 from numfuse.schedule.alignment import nest_is_aligned

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+from numfuse.backends.cpu.accesses import Accessor, stored
 from numfuse.backends.cpu.host import Processor
-from numfuse.backends.cpu.spelling import Speller, constants, element, literal, mangled, vector
+from numfuse.backends.cpu.spelling import constants, element, literal, vector
 from numfuse.kernel.ir import Block, Instr, Kernel
 from numfuse.ops.values import NATIVE
 
@@ -41,7 +42,7 @@ def _emit_routine(routine: Kernel, processor: Processor) -> Module:
 
     def each_lane(lane: str, _: list[str]) -> list[str]:
         slots = [
-            emitter.let(f"getelementptr {_stored(v)}, ptr %p{k}, i64 {lane}") for k, v in enumerate(values)
+            emitter.let(f"getelementptr {stored(v)}, ptr %p{k}, i64 {lane}") for k, v in enumerate(values)
         ]
         for argument, slot in zip(body.arguments, slots):
             emitter.names[argument] = emitter.read(argument, slot)
@@ -58,18 +59,10 @@ def _emit_routine(routine: Kernel, processor: Processor) -> Module:
     return emitter.module(symbol, f"void @{symbol}(i64 %lanes{pointers})")
 
 
-def _stored(value: Instr) -> str:
-    """The element type in memory."""
-    return "i8" if value.dtype.kind == "b" else element(value.dtype)
-
-
-class _Emitter(Speller):
+class _Emitter(Accessor):
     def __init__(self, processor: Processor) -> None:
         super().__init__(processor)
-        self.label = "entry"
-        self.stack: list[str] = []  # allocas, which belong in the entry block
         self.heap: list[str] = []
-        self.streams = False
         self.results: dict[Instr, list[str]] = {}
         self.needs: dict[str, Module] = {}
 
@@ -113,12 +106,7 @@ class _Emitter(Speller):
         (value,) = instr.operands
         if value.op == "const":
             return f"splat ({self.typed(value)})"
-        return self._broadcast(element(value.dtype), self.names[value], instr.lanes)
-
-    def _broadcast(self, name: str, value: str, lanes: int) -> str:
-        kind = vector(name, lanes)
-        first = self.let(f"insertelement {kind} poison, {name} {value}, i32 0")
-        return self.let(f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer")
+        return self.broadcast(element(value.dtype), self.names[value], instr.lanes)
 
     def _ramp(self, instr: Instr) -> str:
         return constants(element(instr.dtype), range(instr.lanes)) if instr.lanes > 1 else "0"
@@ -131,7 +119,7 @@ class _Emitter(Speller):
             return self.let(f"bitcast i{lanes} {self.let(f'trunc i64 {bits} to i{lanes}')} to {mask}")
         name = "i32" if 4 * lanes <= self.processor.target.vector_bytes else "i16"
         low, high = (
-            self._broadcast(name, self.let(f"trunc {self.typed(bound)} to {name}"), lanes)
+            self.broadcast(name, self.let(f"trunc {self.typed(bound)} to {name}"), lanes)
             for bound in instr.operands
         )
         ramp = f"{vector(name, lanes)} {constants(name, range(lanes))}"
@@ -152,11 +140,7 @@ class _Emitter(Speller):
                 return self.names[source]
             return self.let(f"extractelement {self.typed(source)}, i32 {positions[0] % first.lanes}")
         if first.lanes == 1:
-            packet = "poison"
-            for lane, position in enumerate(positions):
-                value = self.typed(instr.operands[position])
-                packet = self.let(f"insertelement {self.type(instr)} {packet}, {value}, i32 {lane}")
-            return packet
+            return self.packet_of(name, [self.names[instr.operands[position]] for position in positions])
         if len(instr.operands) <= 2:
             return self.pick(name, first.lanes, self.names[first], self.names[instr.operands[-1]], positions)
         width = min(instr.lanes, self.processor.target.vector_bytes // instr.dtype.itemsize)
@@ -187,136 +171,18 @@ class _Emitter(Speller):
     def _scratch(self, instr: Instr) -> str:
         size = self.let(f"mul {self.typed(instr.operands[0])}, {instr.dtype.itemsize}")
         pointer = self.call("ptr", "malloc", ("i64", self.let(f"add i64 {size}, 64")))
-        failed, fine = self._labels("failed", "fine")
+        failed, fine = self.labels("failed", "fine")
         self.lines.append(
             f"  br i1 {self.let(f'icmp eq ptr {pointer}, null')}, label %{failed}, label %{fine}"
         )
-        self._start(failed)
+        self.start(failed)
         self.leave(1)
-        self._start(fine)
+        self.start(fine)
         self.heap.append(pointer)
         past = self.let(f"getelementptr i8, ptr {pointer}, i64 63")
         return self.call("ptr", "llvm.ptrmask.p0.i64", ("ptr", past), ("i64", "-64"))
 
-    def _address(self, instr: Instr) -> str:
-        buffer, index = instr.operands[:2]
-        return self.let(
-            f"getelementptr i{8 * buffer.attr.unit}, ptr {self.names[buffer]}, {self.typed(index)}"
-        )
-
-    def _from_memory(self, instr: Instr, loaded: str) -> str:
-        if instr.dtype.kind == "b":
-            return self.let(f"icmp ne {vector('i8', instr.lanes)} {loaded}, zeroinitializer")
-        return loaded
-
-    def _to_memory(self, value: Instr) -> tuple[str, str]:
-        kind = vector(_stored(value), value.lanes)
-        return kind, self.let(
-            f"zext {self.typed(value)} to {kind}"
-        ) if value.dtype.kind == "b" else self.names[value]
-
-    def read(self, like: Instr, address: str) -> str:
-        return self._from_memory(
-            like, self.let(f"load {vector(_stored(like), like.lanes)}, ptr {address}, align 1")
-        )
-
-    def write(self, value: Instr, address: str, suffix: str = "align 1") -> None:
-        self.lines.append(f"  store {' '.join(self._to_memory(value))}, ptr {address}, {suffix}")
-
-    def _load(self, instr: Instr) -> str:
-        address = self._address(instr)
-        if instr.op == "load" and len(instr.operands) == 2:
-            return self.read(instr, address)
-        mask = self.names[instr.operands[2]] if len(instr.operands) == 3 else "splat (i1 true)"
-        if instr.lanes == 1:
-            self.globals["zero"] = "@zero = private constant i64 0"
-            return self.read(instr, self.let(f"select i1 {mask}, ptr {address}, ptr @zero"))
-        if instr.op == "load" and self._is_half_register(instr):
-            loaded = self.masked_load("load", "i8", 16, address, self._doubled(mask))
-            return self._from_memory(instr, self.pick("i8", 16, loaded, "poison", range(8)))
-        return self._from_memory(
-            instr, self.masked_load(instr.op, _stored(instr), instr.lanes, address, mask)
-        )
-
-    def _is_half_register(self, value: Instr) -> bool:
-        return self.processor.target.cheap_masks and (_stored(value), value.lanes) == ("i8", 8)
-
-    def _doubled(self, mask: str) -> str:
-        """A mask of 8 lanes as one of 16. LLVM 22 forgets to clear the upper half of one that it has spilled,
-        so that is done with a number that it cannot see through."""
-        self.globals["low"] = "@low = private constant i16 255"
-        bits = self.let(f"zext i8 {self.let(f'bitcast <8 x i1> {mask} to i8')} to i16")
-        cleared = self.let(f"and i16 {bits}, {self.let('load volatile i16, ptr @low')}")
-        return self.let(f"bitcast i16 {cleared} to <16 x i1>")
-
-    _gather = _load
-
-    def _store(self, instr: Instr) -> str:
-        address, value, masks = self._address(instr), instr.operands[2], instr.operands[3:]
-        if instr.op == "store" and not masks:
-            self.streams |= instr.attr
-            alignment = min(value.lanes * value.dtype.itemsize, self.processor.target.vector_bytes)
-            self.write(value, address, f"align {alignment}, !nontemporal !0" if instr.attr else "align 1")
-            return ""
-        lanes, (_, packet) = value.lanes, self._to_memory(value)
-        mask = self.names[masks[0]] if masks else "splat (i1 true)"
-        if instr.op == "store" and self._is_half_register(value):
-            lanes, packet, mask = 16, self.pick("i8", 8, packet, "poison", range(16)), self._doubled(mask)
-        pointers = lanes if instr.op == "scatter" else 1
-        return self.call(
-            "void",
-            f"llvm.masked.{instr.op}.{mangled(_stored(value), lanes)}.{mangled('ptr', pointers)}",
-            (vector(_stored(value), lanes), packet),
-            (vector("ptr", pointers), address),
-            ("i32", "1"),
-            (vector("i1", lanes), mask),
-        )
-
-    _scatter = _store
-
-    def _prefetch(self, instr: Instr) -> str:
-        hints = [("i32", "0"), ("i32", "3"), ("i32", "1")]  # to read, keep close, data
-        return self.call("void", "llvm.prefetch.p0", ("ptr", self._address(instr)), *hints)
-
     # Control flow
-
-    def _labels(self, *names: str) -> list[str]:
-        return [f"{name}{len(self.lines)}" for name in names]
-
-    def _start(self, label: str) -> None:
-        self.lines.append(f"{label}:")
-        self.label = label
-
-    def counted(
-        self,
-        start: str,
-        stop: str,
-        step: str,
-        initial: list[tuple[str, str]],
-        body: Callable[[str, list[str]], list[str]],
-    ) -> list[str]:
-        """A loop that tests at its foot, so that an iteration takes one branch."""
-        head, done = self._labels("loop", "done")
-        before = self.label
-        self.lines.append(
-            f"  br i1 {self.let(f'icmp slt i64 {start}, {stop}')}, label %{head}, label %{done}"
-        )
-        self._start(head)
-        first_phi = len(self.lines)
-        index, *carried = [self.let("") for _ in range(len(initial) + 1)]
-        results = body(index, carried)
-        following = self.let(f"add nsw i64 {index}, {step}")
-        self.lines.append(
-            f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}"
-        )
-        phis = [
-            f"phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
-            for (kind, first), last in zip([("i64", start), *initial], [following, *results])
-        ]
-        for offset, phi in enumerate(phis):
-            self.lines[first_phi + offset] += phi
-        self._start(done)
-        return [self.let(phi) for phi in phis[1:]]
 
     def _loop(self, instr: Instr) -> str:
         (block,) = instr.blocks
@@ -331,19 +197,9 @@ class _Emitter(Speller):
         return ""
 
     def _if(self, instr: Instr) -> str:
-        *arms, done = self._labels("then", "else", "endif")
-        weights = ", !prof !1" if instr.attr else ""
-        self.lines.append(
-            f"  br {self.typed(instr.operands[0])}, label %{arms[0]}, label %{arms[1]}{weights}"
-        )
-        incoming = []
-        for label, block in zip(arms, instr.blocks):
-            self._start(label)
-            incoming.append([f"[{result}, %{self.label}]" for result in self.block(block)])
-            self.lines.append(f"  br label %{done}")
-        self._start(done)
-        merged = zip(instr.blocks[0].results, *incoming)
-        self.results[instr] = [self.let(f"phi {self.type(like)} {yes}, {no}") for like, yes, no in merged]
+        then, otherwise = (functools.partial(self.block, block) for block in instr.blocks)
+        kinds = [self.type(like) for like in instr.blocks[0].results]
+        self.results[instr] = self.either(self.names[instr.operands[0]], then, otherwise, kinds, instr.attr)
         return ""
 
     def _call(self, instr: Instr) -> str:
@@ -352,10 +208,7 @@ class _Emitter(Speller):
         results = [
             Instr(v.builder, "result", v.dtype, instr.lanes, (), None, 0) for v in instr.attr.body.results
         ]
-        slots = []
-        for value in (*instr.operands, *results):
-            slots.append(f"%slot{len(self.stack)}")
-            self.stack.append(f"  {slots[-1]} = alloca {_stored(value)}, i32 {instr.lanes}")
+        slots = [self.slot(vector(stored(value), instr.lanes)) for value in (*instr.operands, *results)]
         for value, slot in zip(instr.operands, slots):
             self.write(value, slot)
         self.call("void", module.symbol, ("i64", str(instr.lanes)), *(("ptr", slot) for slot in slots))

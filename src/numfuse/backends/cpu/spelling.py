@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from numfuse.backends.cpu.host import Processor
 from numfuse.kernel.ir import Instr
-from numfuse.ops.dtypes import DType
+from numfuse.ops.dtypes import I64, DType
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
 # Each gives the instruction for floats, signed and unsigned integers.
@@ -102,6 +103,8 @@ class Speller:
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
         self.lines: list[str] = []
+        self.label = "entry"
+        self.stack: list[str] = []  # allocas, which belong in the entry block
         self.globals: dict[str, str] = {}
         self.names: dict[Instr, str] = {}
         self._tables: dict[tuple[DType, bytes], str] = {}
@@ -125,6 +128,79 @@ class Speller:
             return self.let(text)
         self.lines.append(f"  {text}")
         return ""
+
+    def slot(self, kind: str) -> str:
+        """Room on the stack."""
+        name = f"%slot{len(self.stack)}"
+        self.stack.append(f"  {name} = alloca {kind}, align 16")
+        return name
+
+    # Control flow
+
+    def labels(self, *names: str) -> list[str]:
+        return [f"{name}{len(self.lines)}" for name in names]
+
+    def start(self, label: str) -> None:
+        self.lines.append(f"{label}:")
+        self.label = label
+
+    def counted(
+        self,
+        start: str,
+        stop: str,
+        step: str,
+        initial: list[tuple[str, str]],
+        body: Callable[[str, list[str]], list[str]],
+    ) -> list[str]:
+        """A loop that tests at its foot, so that an iteration takes one branch."""
+        head, done = self.labels("loop", "done")
+        before = self.label
+        self.lines.append(
+            f"  br i1 {self.let(f'icmp slt i64 {start}, {stop}')}, label %{head}, label %{done}"
+        )
+        self.start(head)
+        first_phi = len(self.lines)
+        index, *carried = [self.let("") for _ in range(len(initial) + 1)]
+        results = body(index, carried)
+        following = self.let(f"add nsw i64 {index}, {step}")
+        self.lines.append(
+            f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}"
+        )
+        phis = [
+            f"phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
+            for (kind, first), last in zip([("i64", start), *initial], [following, *results])
+        ]
+        for offset, phi in enumerate(phis):
+            self.lines[first_phi + offset] += phi
+        self.start(done)
+        return [self.let(phi) for phi in phis[1:]]
+
+    def either(
+        self,
+        condition: str,
+        then: Callable[[], Sequence[str]],
+        otherwise: Callable[[], Sequence[str]],
+        kinds: Sequence[str] = (),
+        unlikely: bool = False,
+    ) -> list[str]:
+        """The results, of types `kinds`, of one of two branches."""
+        *arms, done = self.labels("then", "else", "endif")
+        weights = ", !prof !1" if unlikely else ""
+        self.lines.append(f"  br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
+        incoming = []
+        for label, body in zip(arms, (then, otherwise)):
+            self.start(label)
+            incoming.append([f"[{result}, %{self.label}]" for result in body()])
+            self.lines.append(f"  br label %{done}")
+        self.start(done)
+        return [self.let(f"phi {kind} {yes}, {no}") for kind, yes, no in zip(kinds, *incoming)]
+
+    # Operations
+
+    def broadcast(self, name: str, value: str, lanes: int) -> str:
+        kind = vector(name, lanes)
+        first = self.let(f"insertelement {kind} poison, {name} {value}, i32 0")
+        return self.let(f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer")
 
     def native(self, instr: Instr) -> str:
         op, operands = instr.op, instr.operands
@@ -180,13 +256,58 @@ class Speller:
         table = self._tables.setdefault((instr.dtype, instr.attr), f"table{len(self._tables)}")
         listed = constants(name, map(literal, entries))[1:-1]
         self.globals[table] = f"@{table} = private constant [{len(entries)} x {name}] [{listed}]"
-        wide = self.names[index]
-        if index.dtype.itemsize < 8:
-            wide = self.let(f"zext {self.typed(index)} to {vector('i64', index.lanes)}")
-        address = self.let(f"getelementptr {name}, ptr @{table}, {vector('i64', index.lanes)} {wide}")
-        if instr.lanes == 1:
-            return self.let(f"load {name}, ptr {address}")
-        return self.masked_load("gather", name, instr.lanes, address, "splat (i1 true)")
+        return self.gather(name, f"{name}, ptr @{table}", index)
+
+    def gather(self, name: str, array: str, index: Instr) -> str:
+        """The elements of `array`, which is a type to step by and a pointer, at each lane's index."""
+        if index.lanes > 1 and self.processor.target.cheap_masks:
+            wide = self._as_index(index.dtype, index.lanes, self.names[index])
+            addresses = self.let(f"getelementptr {array}, <{index.lanes} x i64> {wide}")
+            return self.masked_load("gather", name, index.lanes, addresses, "splat (i1 true)")
+        return self.load_each(name, self.addresses(array, index))
+
+    def addresses(self, array: str, index: Instr) -> Iterator[str]:
+        return (self.let(f"getelementptr {array}, i64 {at}") for at in self._each_index(index))
+
+    def _each_index(self, index: Instr) -> Iterator[str]:
+        """Each lane as an int64. The last steps are taken on scalars, where addressing absorbs them."""
+        operands = index.operands
+        if index.lanes == 1 or index.op == "splat":
+            scalar = operands[0] if index.lanes > 1 else index
+            return itertools.repeat(self._as_index(scalar.dtype, 1, self.names[scalar]), index.lanes)
+        if index.op == "ramp":
+            return map(str, range(index.lanes))
+        if index.dtype == I64 and index.op in ("add", "mul") and any(o.op == "splat" for o in operands):
+            return (self.let(f"{index.op} i64 {a}, {b}") for a, b in zip(*map(self._each_index, operands)))
+        if index.dtype == I64 and index.op == "convert" and operands[0].dtype.kind in "iu":
+            return self._each_index(operands[0])
+        lanes = self.apart(element(index.dtype), index.lanes, self.names[index])
+        return (self._as_index(index.dtype, 1, lane) for lane in lanes)
+
+    def _as_index(self, dtype: DType, lanes: int, value: str) -> str:
+        if dtype.itemsize == 8:
+            return value
+        how = "sext" if dtype.kind == "i" else "zext"
+        return self.let(f"{how} {vector(element(dtype), lanes)} {value} to {vector('i64', lanes)}")
+
+    def apart(self, name: str, lanes: int, packet: str) -> Iterator[str]:
+        """The lanes as scalars. Through memory that takes fewer instructions than extracting them."""
+        slot = self.slot(kind := vector(name, lanes))
+        self.lines.append(f"  store volatile {kind} {packet}, ptr {slot}, align 16")
+        places = (self.let(f"getelementptr {name}, ptr {slot}, i64 {lane}") for lane in range(lanes))
+        return (self.let(f"load volatile {name}, ptr {place}") for place in places)
+
+    def load_each(self, name: str, addresses: Iterable[str]) -> str:
+        values = [self.let(f"load {name}, ptr {address}, align 1") for address in addresses]
+        return self.packet_of(name, values)
+
+    def packet_of(self, name: str, values: Sequence[str]) -> str:
+        if len(values) == 1:
+            return values[0]
+        packet = "poison"
+        for lane, value in enumerate(values):
+            packet = self.let(f"insertelement <{len(values)} x {name}> {packet}, {name} {value}, i32 {lane}")
+        return packet
 
     def _permute(self, instr: Instr, length: int) -> str:
         """A lookup in a table that is held in one or two AVX-512 registers."""

@@ -59,6 +59,9 @@ class Machine(abc.ABC):
             self._constants[key] = Register(self, dtype, self.literal(number), number)
         return self._constants[key]
 
+    def is_shared(self, value: Value, packet: Value) -> bool:
+        return False
+
     def number(self, value: Value) -> Any:
         return known(value)
 
