@@ -20,6 +20,7 @@ from numfuse.graph.sizes import Int, ceil_div
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I64, U8, DType
 
 _BLOCK_BITS = 15  # each block of values counts into bins of its own, so that blocks can run in parallel
+_WORTH_COUNTING = 1 << 19  # for fewer values, NumPy's bincount is quicker than two kernels and a break
 _MOST_PRIVATE_BINS = 1 << (_BLOCK_BITS - 3)
 
 
@@ -84,7 +85,10 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     weights_match = weights is None or as_array(weights).dims == x.dims
     if x.ndim != 1 or not np.can_cast(x.dtype, I64) or not weights_match:
         raise TypeError("it takes a vector of integers, and as many weights")
-    lowest, highest = map(current.get().value, (x.min(), x.max()))
+    recorder = current.get()
+    if x.dims[0] < _WORTH_COUNTING and not (recorder.device or recorder.journal):
+        raise Unsupported("the length of its result depends on the data")
+    lowest, highest = map(recorder.value, (x.min(), x.max()))
     if lowest < 0:
         raise ValueError("a value is negative")
     weights = as_typed(1, I64) if weights is None else as_typed(weights, F64)
