@@ -12,7 +12,7 @@ from numfuse.lower.interior import aligned, find_interior, misalignment
 from numfuse.lower.passes import PhaseLowering
 from numfuse.lower.points import Point, flatten
 from numfuse.lower.target import Target
-from numfuse.ops.dtypes import F16, component
+from numfuse.ops.dtypes import F16, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
 from numfuse.schedule.blueprint import Param, Phase, Place
 from numfuse.schedule.packets import LONG_BODY
@@ -20,16 +20,25 @@ from numfuse.schedule.snapshots import MOST_INTERLEAVED
 
 _AHEAD = 2048  # bytes to prefetch; enough to cover the latency of memory in the quickest loops
 _MOST_PACKETS = 4
+_MINOR = 3  # a type does little if it has less than one part in this many of the cost
 _LIGHT_BODY = 40  # the cost up to which that many packets pay even with few registers
 
 
 def packet_width(phase: Phase, target: Target) -> int:
-    """Lanes in a register of the widest type that varies along the packet axis."""
+    """Lanes in a register of the widest type along the packet axis, or in two if that type does little."""
     if not phase.rank:
         return 1
-    varying = [row.dtype for row in phase.rows if phase.rank - 1 in row.axes]
-    dtypes = [*varying, *(write.place.dtype for write in phase.writes if phase.rank - 1 in write.axes)]
-    return target.vector_bytes // max((4 if t == F16 else component(t).itemsize for t in dtypes), default=8)
+    rows = [row for row in phase.rows if phase.rank - 1 in row.axes]
+    sizes = [max(_size(each.dtype) for each in (row, *(phase.rows[o] for o in row.operands))) for row in rows]
+    written = [_size(write.place.dtype) for write in phase.writes if phase.rank - 1 in write.axes]
+    widest = max((*sizes, *written), default=8)
+    wide_cost = sum(row.cost for row, size in zip(rows, sizes) if size == widest) + written.count(widest)
+    is_minor = widest > 1 and _MINOR * wide_cost < sum(row.cost for row in rows)
+    return target.vector_bytes // widest * (2 if is_minor else 1)
+
+
+def _size(dtype: DType) -> int:
+    return 4 if dtype == F16 else component(dtype).itemsize
 
 
 def unchanged(carried: Any) -> Any:
@@ -71,7 +80,7 @@ class PacketWalk(PhaseLowering):
         elif phase.across is None and phase.rank > 1 and self._is_always_masked():
             packets = min(packets, 2)  # the idle lanes at the end of each row are dear
         elif shuffled and not any(row.kind == "search" for row in self.rows):
-            packets = max(1, packets // 2)
+            packets = min(packets, 2)
         fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8)
         return max(1, min(packets, fit, 64 // self.width))
 

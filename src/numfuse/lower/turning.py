@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from numfuse.kernel.builder import KernelBuilder, lanes_of
+from numfuse.kernel.squares import block_side, transposed
 from numfuse.lower import memory
 from numfuse.lower.points import Point, flatten
 from numfuse.ops.dtypes import component
 from numfuse.ops.values import Number, Value, lesser, select
 from numfuse.schedule.blueprint import Phase, Place
 
-_PIECE_BYTES = 16  # shuffles are cheapest within this much of a register
-_MOST_COLUMNS, _MOST_ROWS = 4, 16  # of a block
+_MOST_ROWS = 16  # of a block
 
 
 class Turner:
@@ -68,10 +68,11 @@ class Turner:
             if inward:
                 pieces = [builder.load(buffer, at, width) for at in outside]
                 registers = [_joined(builder, pieces[k::width]) for k in range(width)]
-                for at, register in zip(inside, _transposed(builder, registers)):
+                for at, register in zip(inside, transposed(registers, height, builder.shuffle)):
                     builder.store(scratch, at, register)
             else:
-                registers = _transposed(builder, [builder.load(scratch, at, height) for at in inside])
+                registers = [builder.load(scratch, at, height) for at in inside]
+                registers = transposed(registers, height, builder.shuffle)
                 for k, at in enumerate(outside):
                     first = k - k % width
                     builder.store(
@@ -89,7 +90,7 @@ class Turner:
             builder.loop(top, bottom, height, [], band)
 
         height = min(lanes, self.vector_bytes // place.unit, _MOST_ROWS)
-        width = min(height, _PIECE_BYTES // place.unit, _MOST_COLUMNS)
+        width = min(height, block_side(place.unit))
         whole = select(columns >= width, rows & -height, 0)
         blocks(height, width, point.number(0), whole)
         blocks(1, 1, whole, rows)
@@ -105,14 +106,3 @@ def _joined(builder: KernelBuilder, pieces: Sequence[Value]) -> Value:
             builder.shuffle(pair, range(2 * lanes_of(pair[0]))) for pair in zip(pieces[::2], pieces[1::2])
         ]
     return pieces[0]
-
-
-def _transposed(builder: KernelBuilder, registers: list[Value]) -> list[Value]:
-    """The registers are squares side by side. Each is transposed, by interleaving its halves repeatedly."""
-    side, lanes = len(registers), lanes_of(registers[0])
-    low = [lane - lane % side + lane % side // 2 + lane % 2 * lanes for lane in range(lanes)]
-    high = [position + side // 2 for position in low]
-    for _ in range(side.bit_length() - 1):
-        pairs = zip(registers[: side // 2], registers[side // 2 :])
-        registers = [builder.shuffle(pair, half) for pair in pairs for half in (low, high)]
-    return registers

@@ -121,15 +121,42 @@ def _required(graph: Graph) -> Placement:
             placement.aliases.add(node)
             claimed.add(source)
     pieces: dict[Node, int] = {}
+    joined = _joined_results(graph)
     for node in graph.of_kind("update"):
         old = node.operands[0]
         pieces[node] = pieces.get(old, 0) + 1
-        if old not in stored and pieces[node] <= _MOST_PIECES and _selectable(node, stored):
+        if (
+            old not in stored
+            and node not in joined
+            and pieces[node] <= _MOST_PIECES
+            and _selectable(node, stored)
+        ):
             placement.selects.add(node)
         else:
             stored.setdefault(old, "part of it is overwritten")
             stored.setdefault(node, "it is written in place")
     return placement
+
+
+def _joined_results(graph: Graph) -> set[Node]:
+    """The pieces of results that are concatenated. Each is written by itself, and computed only there."""
+    joined: set[Node] = set()
+    for node in graph.outputs:
+        pieces = []
+        while node.kind == "update" and _is_slab(node):
+            pieces.append(node)
+            node = node.operands[0]
+        joined.update(pieces if node.kind == "empty" else ())
+    return joined
+
+
+def _is_slab(update: Node) -> bool:
+    """Whether it is a modest part of the array, and not one along a tiny axis, which unrolling selects."""
+    coordinates, shape = box(update), update.where.shape
+    if coordinates is None or update.where.size * 4 > update.layout.size * 3:
+        return False
+    cut = (n for n, c in zip(update.shape, coordinates) if not c.steps or shape[c.steps[0][0]] != n)
+    return all(extent > TINY or extent == 1 for extent in cut)
 
 
 def _swap_buffers(graph: Graph, placement: Placement) -> None:

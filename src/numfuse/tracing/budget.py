@@ -76,7 +76,7 @@ _RUNNING_A_SEGMENT = 40_000
 _PLANNING_A_SEGMENT = 300_000  # in a loop whose sizes keep changing
 _SAVED_ELEMENTS_A_NANOSECOND = 2
 _COST_OF_A_PASS = 8  # in vector instructions
-_LONG_SEGMENT = 200_000
+_LONG_SEGMENT = 80_000
 _FREE_SEGMENTS = 32
 _FIRST_CREDIT = 200_000
 
@@ -146,7 +146,8 @@ def _saving(node: Node) -> int:
     is_free = node.kind == "view" or (node.attr == "cast" and node.dtype == node.operands[0].dtype)
     passes = 0 if is_free else 1 + cost // _COST_OF_A_PASS
     walked = node.operands[0].layout if node.kind == "reduce" else node.region or node.layout
-    return int(walked.size) * passes // _SAVED_ELEMENTS_A_NANOSECOND
+    speed = _SAVED_ELEMENTS_A_NANOSECOND * (2 if node.dtype.kind == "b" else 1)  # a mask is quickly written
+    return int(walked.size) * passes // speed
 
 
 def _is_exact(node: Node) -> bool:

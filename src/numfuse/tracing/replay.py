@@ -17,6 +17,7 @@ from numfuse.caches import Cache
 from numfuse.frames import GENERATED
 from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.graph.listing import Segment, list_segments
+from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
 from numfuse.programs import Program, Result, Signature, copies, link
@@ -26,6 +27,7 @@ from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 
 Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+_SHORT_TRACE = 160  # nodes
 _VARIANTS = 32
 _BINDINGS = 256
 
@@ -61,12 +63,18 @@ def _always_miss(*arguments: Any) -> Any:
     return MISS
 
 
+def _rejoined(stretches: list[list[Node]]) -> list[list[Node]]:
+    """Loops that turned out short gain nothing from their cuts, which send values through memory."""
+    is_short = sum(map(len, stretches)) <= _SHORT_TRACE
+    return [[node for stretch in stretches for node in stretch]] if is_short else stretches
+
+
 def draft_replay(tracer: Tracer, result: Any) -> Draft:
     template = _Template(tracer)
     returned = template.spell(result)
     written = [(node, array.cell.value) for _, array, node in tracer.arrays if array.cell.value is not node]
     wanted = [*(each.node for each in template.results), *(value for _, value in written), *tracer.effects]
-    segments = list_segments(tracer.stretches, wanted)
+    segments = list_segments(_rejoined(tracer.stretches), wanted)
     used = {node for segment in segments for node in segment.inputs}
     constants = [node for node in tracer.constants if node in used]
     used_scalars = dict.fromkeys(node for segment in segments for node in segment.scalars)

@@ -73,10 +73,11 @@ class _Emitter(Accessor):
         return Module(symbol, text, tuple(self.needs.values()))
 
     def block(self, block: Block) -> list[str]:
+        outer = self.note_lookups(block.instrs)
         for instr in block.instrs:
-            self.names[instr] = (
-                self.native(instr) if instr.op in NATIVE else getattr(self, f"_{instr.op}")(instr)
-            )
+            spell = self.native if instr.op in NATIVE else getattr(self, f"_{instr.op}")
+            self.names[instr] = spell(instr)
+        self.columns = outer
         return [self.names[result] for result in block.results]
 
     def leave(self, status: int = 0) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from numfuse.backends.cpu.host import Processor
 from numfuse.kernel.ir import Instr
+from numfuse.kernel.squares import block_side, transposed
 from numfuse.ops.dtypes import I64, DType
 
 _FLOATS = {2: "half", 4: "float", 8: "double"}
@@ -93,6 +94,10 @@ def _table_registers(dtype: DType, table: bytes) -> list[str]:
     return [constants(element(dtype), map(literal, row)) for row in rows]
 
 
+def _table_of(lookup: Instr) -> tuple[Any, ...]:
+    return lookup.operands[0], lookup.dtype, len(lookup.attr)
+
+
 def _is_constant(value: Instr, number: int) -> bool:
     return value.op == "splat" and value.operands[0].op == "const" and value.operands[0].number == number
 
@@ -107,6 +112,7 @@ class Speller:
         self.stack: list[str] = []  # allocas, which belong in the entry block
         self.globals: dict[str, str] = {}
         self.names: dict[Instr, str] = {}
+        self.columns: dict[tuple[Any, ...], list[Instr]] = {}
         self._tables: dict[tuple[DType, bytes], str] = {}
 
     def let(self, text: str) -> str:
@@ -250,13 +256,39 @@ class Speller:
 
     def _lookup(self, instr: Instr) -> str:
         (index,) = instr.operands
-        name, entries = element(instr.dtype), np.frombuffer(instr.attr, instr.dtype)
         if self.processor.target.features.small_tables and _fits_registers(instr):
-            return self._permute(instr, len(entries))
-        table = self._tables.setdefault((instr.dtype, instr.attr), f"table{len(self._tables)}")
-        listed = constants(name, map(literal, entries))[1:-1]
-        self.globals[table] = f"@{table} = private constant [{len(entries)} x {name}] [{listed}]"
-        return self.gather(name, f"{name}, ptr @{table}", index)
+            return self._permute(instr, len(instr.attr) // instr.dtype.itemsize)
+        if instr not in self.names:
+            waiting = [each for each in self.columns.get(_table_of(instr), ()) if each not in self.names]
+            self._look_up_together(waiting[: block_side(instr.dtype.itemsize)] or [instr], index)
+        return self.names[instr]
+
+    def note_lookups(self, instrs: Sequence[Instr]) -> dict[tuple[Any, ...], list[Instr]]:
+        """Lookups with one index are columns of one table, and a lane loads several at once.
+
+        Returns those that were noted before.
+        """
+        outer, self.columns = self.columns, {}
+        for instr in instrs:
+            if instr.op == "lookup" and instr.lanes >= 4 and not self.processor.target.cheap_masks:
+                self.columns.setdefault(_table_of(instr), []).append(instr)
+        return outer
+
+    def _look_up_together(self, columns: list[Instr], index: Instr) -> None:
+        dtype, side, lanes = columns[0].dtype, 1 << (len(columns) - 1).bit_length(), index.lanes
+        entries = np.stack([np.frombuffer(columns[k % len(columns)].attr, dtype) for k in range(side)], 1)
+        name = element(dtype)
+        table = self._tables.setdefault((dtype, entries.tobytes()), f"table{len(self._tables)}")
+        listed = constants(name, map(literal, entries.flat))[1:-1]
+        self.globals[table] = f"@{table} = private constant [{entries.size} x {name}] [{listed}], align 16"
+        array = f"[{side} x {name}], ptr @{table}"
+        if side == 1:
+            self.names[columns[0]] = self.gather(name, array, index)
+            return
+        rows = [self.let(f"load <{side} x {name}>, ptr {at}, align 1") for at in self.addresses(array, index)]
+        registers = [self.join(name, side, rows[k::side]) for k in range(side)]
+        turned = transposed(registers, lanes, lambda pair, picks: self.pick(name, lanes, *pair, picks))
+        self.names.update(zip(columns, turned))
 
     def gather(self, name: str, array: str, index: Instr) -> str:
         """The elements of `array`, which is a type to step by and a pointer, at each lane's index."""

@@ -12,6 +12,7 @@ LN2 = math.log(2)
 # log(2) in two parts. The first is short, so that its product with a whole number of steps is exact.
 _LN2_PARTS = ((0.693359375, -2.1219444005469057e-4), (0.6931471803691238, 1.9082149292705877e-10))
 _LIMIT = (170.0, 1400.0)  # far beyond overflow and underflow, but within the reach of `scale`
+_VANISHES = (-104.0, -746.0)  # below this, exp rounds to 0
 _STEP = 1 / 16  # of the table of powers of two
 
 
@@ -67,7 +68,9 @@ def scaled_exp(x: Value, low: Value | None = None, precise: bool = False) -> Sca
 
 
 def exp(x: Value) -> Value:
-    return scaled_exp(limited(x)).value()
+    # Processors take a slow path when a product underflows, as it would in every Gaussian's tail.
+    mantissa, exponent = scaled_exp(limited(x))
+    return scale(select(x < by_width(x, _VANISHES), 0, mantissa), exponent)
 
 
 def careful_exp(x: Value, low: Value | None = None) -> Value:

@@ -7,6 +7,7 @@ from numfuse.ops.floats import bits_of, by_width, format_of
 from numfuse.ops.values import Operand, Value, greater, select
 
 Fitted = tuple[Sequence[float], Sequence[float]]  # coefficients for float32 and for float64
+_LONGEST_CHAIN, _EXACT_STEPS = 9, 3
 
 
 class Pair(NamedTuple):
@@ -25,7 +26,11 @@ def fma(a: Value, b: Operand, c: Operand) -> Value:
 
 
 def horner(x: Value, coefficients: Sequence[Operand]) -> Value:
-    """Horner's rule, from the constant term up. Other packets in flight hide its latency."""
+    """Horner's rule, from the constant term up. A long one's small terms are several chains, for latency."""
+    if len(coefficients) > _LONGEST_CHAIN:
+        square = x * x
+        first, rest = coefficients[:_EXACT_STEPS], coefficients[_EXACT_STEPS:]
+        coefficients = [*first, fma(horner(square, rest[1::2]), x, horner(square, rest[::2]))]
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = fma(total, x, coefficient)
