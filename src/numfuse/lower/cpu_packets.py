@@ -188,7 +188,7 @@ class PacketWalk(PhaseLowering):
         place = members[0][0]
 
         def plainly() -> None:
-            memory.store(point, members)
+            memory.store(point, members, masks_gaps=self.target.cheap_masks)
             if streaming is not None and (point.lanes == self.lanes or self.phase.rank > 1):
                 self._prefetch_places(point, [place])
 

@@ -122,8 +122,11 @@ def _first_index(point: Point, place: Place, stride: int) -> Value:
     return point.first_lane(place.address._replace(offset=0)) + min(0, stride * (point.lanes - 1))
 
 
-def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False) -> None:
-    """Store values whose places share a pointer, and so are interleaved."""
+def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False, masks_gaps: bool = True) -> None:
+    """Store values whose places share a pointer, and so are interleaved.
+
+    Without `masks_gaps`, values that leave gaps are stored one by one.
+    """
     place = members[0][0]
     builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
     parts = {
@@ -131,7 +134,7 @@ def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool
         for member, value in members
         for offset, part in zip(part_offsets(member), flatten([value]))
     }
-    if isinstance(stride, Param) or point.lanes == 1:
+    if isinstance(stride, Param) or point.lanes == 1 or (len(parts) < abs(stride) and not masks_gaps):
         index = point.each_lane(place.address._replace(offset=0))
         for offset, part in parts.items():
             builder.store(buffer, index + offset, part, point.mask)
