@@ -81,13 +81,23 @@ class PacketWalk(PhaseLowering):
             packets = min(packets, 2)  # the idle lanes at the end of each row are dear
         elif shuffled and not any(row.kind == "search" for row in self.rows):
             packets = min(packets, 2)
-        fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8)
+        fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY and reductions < 3 else 8)
         return max(1, min(packets, fit, 64 // self.width))
 
     def _is_always_masked(self) -> bool:
         """A long body without a second copy for the ends takes half the time to compile."""
-        is_long = self.target.cheap_masks and self.cost >= LONG_BODY and not self.phase.usual
-        return is_long or self.phase.brief or self.phase.across is not None
+        if self.phase.brief or self.phase.across is not None:
+            return True
+        if self.target.cheap_masks or self.phase.usual:
+            return self.cost >= LONG_BODY and not self.phase.usual
+        loads = (row.attr for row in self.rows if row.kind == "load")  # AVX2 can mask plain loads of words
+        is_plain = all(p.unit >= 4 and p.address.stride(self.vector) in (0, 1) and not p.picks for p in loads)
+        return (
+            self.target.vector_bytes == 32
+            and self.phase.rank == 1
+            and is_plain
+            and self.cost >= 2 * LONG_BODY
+        )
 
     def packets(
         self,
@@ -109,10 +119,9 @@ class PacketWalk(PhaseLowering):
             here = point.packet(
                 self.vector, index, lanes, None if end is None else lesser(end - index, lanes)
             )
-            result = body(here, carried)
             if lanes == self.lanes or self.phase.rank > 1:
                 self.prefetch(here, point)
-            return result
+            return body(here, carried)
 
         overlaps = self._may_repeat() and not flatten(carried)
 
@@ -125,7 +134,7 @@ class PacketWalk(PhaseLowering):
         if self.short:
             return narrow(run(point, start, self.lanes, stop, carried))
         if self._is_always_masked():
-            self.origin = None if overlaps else self.origin
+            overlaps = overlaps and self.phase.across is not None  # elsewhere stores may need alignment
 
             def masked(index: Value, now: Any) -> Any:
                 return run(point, whole(index, self.lanes), self.lanes, stop, now)
@@ -169,13 +178,13 @@ class PacketWalk(PhaseLowering):
         return next((p for p in places if p.address.stride(self.vector) == len(memory.part_offsets(p))), None)
 
     def prefetch(self, here: Point, outside: Point) -> None:
-        loaded = [
-            number for number in self.phase.leading if number in here.known and number not in outside.known
-        ]
-        self._prefetch_places(here, [self.rows[number].attr for number in loaded])
+        """It comes before the loads, since its branch would keep their values from their users."""
+        fresh = (self.rows[number] for number in self.phase.leading if number not in outside.known)
+        self._prefetch_places(here, [row.attr for row in fresh if row.axes.issubset(here.indices)])
 
     def _prefetch_places(self, point: Point, places: Sequence[Place]) -> None:
-        assert self.phase.large is not None
+        if not places or self.phase.large is None:
+            return
         ahead = _AHEAD
         if self.band and self.phase.inner <= point.indices.keys():  # the same place in the next band
             (down,), ahead = self.phase.inner, 0

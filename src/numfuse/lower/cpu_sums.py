@@ -61,9 +61,8 @@ class ReducingWalk(PacketWalk):
             return sums.combine(partials, visit(here), here.mask if along else None, counts_up)
 
         def down(index: Value, now: Partials) -> Partials:
-            partials = step(here := point.at(axis, index), now)
-            self.prefetch(here, point)
-            return partials
+            self.prefetch(here := point.at(axis, index), point)
+            return step(here, now)
 
         if along:
             narrow = functools.partial(sums.narrow, lanes=self.width)

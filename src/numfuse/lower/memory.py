@@ -122,7 +122,9 @@ def _first_index(point: Point, place: Place, stride: int) -> Value:
     return point.first_lane(place.address._replace(offset=0)) + min(0, stride * (point.lanes - 1))
 
 
-def store(point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False, masks_gaps: bool = True) -> None:
+def store(
+    point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False, masks_gaps: bool = True
+) -> None:
     """Store values whose places share a pointer, and so are interleaved.
 
     Without `masks_gaps`, values that leave gaps are stored one by one.

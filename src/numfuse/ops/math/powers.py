@@ -21,11 +21,25 @@ def power(x: Value, y: Value) -> Value:
     exponent = x.builder.number(y)
     if exponent is None or not 1 < abs(exponent) <= _LONGEST_PRODUCT or exponent % 1:
         return _general_power(x, y)
-    whole = _repeated_product(x, abs(int(exponent)))
-    size, limit = abs(whole.high), by_width(x, (2.0**100, 2.0**960))
+    times, limit = abs(int(exponent)), by_width(x, (2.0**100, 2.0**960))
+    if exponent > 0 and x.builder.features.fma:  # a correction that underflows is then too small to matter
+        return mend(abs(x) > limit ** (1 / times), _rounded_product(x, times), _power_routine, x, y)
+    whole = _repeated_product(x, times)
+    size = abs(whole.high)
     result = select(x.eq(0), whole.high, whole.rounded())
     extreme = (size > limit) | ((size < 1 / limit) & x.ne(0))  # where the corrections overflow or underflow
     return mend(extreme, result if exponent > 0 else 1 / result, _power_routine, x, y)
+
+
+def _rounded_product(x: Value, times: int) -> Value:
+    """The last step of `_repeated_product`, where no error needs to be kept."""
+    if times == 2:
+        return x * x
+    if times % 2:
+        rest = _repeated_product(x, times - 1)
+        return copysign(fma(rest.high, x, rest.low * x), x)
+    root = _repeated_product(x, times // 2)
+    return abs(fma(root.high, root.high, (root.low + root.low) * root.high))
 
 
 def _repeated_product(x: Value, times: int) -> Pair:
