@@ -25,6 +25,7 @@ from numfuse.graph.sizes import Int, Shape, product
 from numfuse.ops.dtypes import F16, F32, F64, I32, DType, component, is_bfloat16, native, signed
 
 _SKINNY = 4  # with a side this short, a product is bound by memory, which BLAS does not help with
+_WIDE = 1024
 _SMALL = 16**3  # multiplications in a product that is over before BLAS has started
 
 
@@ -50,6 +51,15 @@ def _is_large(rows: Int, inner: Int, columns: Int) -> bool:
     if rows * inner * columns <= _SMALL:
         return False
     return min(rows, columns) > 1 and sorted((rows, inner, columns))[1] > _SKINNY
+
+
+def _is_plain_and_wide(matrix: Array, dtype: DType) -> bool:
+    """Whether a vector's product with it has nothing to gain from fusion. BLAS then streams it as quickly,
+    and does not lose a core to its own threads, which spin for a while after each use."""
+    recorder = current.get()
+    if recorder.device or recorder.journal or matrix.cell.value.kind != "input" or matrix.dtype != dtype:
+        return False
+    return dtype in (F32, F64) and all(extent >= _WIDE for extent in matrix.dims[-2:])
 
 
 def _multiply_matrices(result: Any, a: Any, b: Any) -> None:
@@ -103,6 +113,7 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     # Packets of complex numbers have to be taken apart, so BLAS is the quicker even with a vector.
     is_complex = dtype.kind == "c" and not current.get().device and rows * inner * columns > _SMALL
     is_large = _is_large(rows, inner, columns) or (is_complex and sorted((rows, inner, columns))[1] > _SKINNY)
+    is_large = is_large or any(_is_plain_and_wide(matrix, dtype) for matrix in (left, right))
     working = _product_dtype(left, right, dtype) if is_large else None
     if working is not None:
         result = _large_product(left, right, working, (*batch, rows, columns), order)
