@@ -73,15 +73,18 @@ class PacketWalk(PhaseLowering):
             self.vector in self.rows[o].axes for row in loads if row.attr.picks for o in row.operands
         )
         shuffled = gathers or any(stride not in (0, 1) for stride in strides)
-        reductions = sum(row.kind == "reduce" and bool(row.attr[1]) for row in self.rows)
-        packets = 1 if self.cost > 400 else 2 if self.cost > 160 or reductions > 4 else _MOST_PACKETS
+        sums = [row for row in self.rows if row.kind == "reduce" and row.attr[1]]
+        packets = 1 if self.cost > 400 else 2 if self.cost > 160 or len(sums) > 4 else _MOST_PACKETS
         if phase.across is not None and not phase.inner:
             packets = min(packets, 2)  # more would push a transpose's scratch out of the cache
         elif phase.across is None and phase.rank > 1 and self._is_always_masked():
             packets = min(packets, 2)  # the idle lanes at the end of each row are dear
         elif shuffled and not any(row.kind == "search" for row in self.rows):
             packets = min(packets, 2)
-        fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY and reductions < 3 else 8)
+        fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8)
+        held = sum(row.dtype.itemsize for row in sums) * self.width // self.target.vector_bytes
+        if 2 * held * min(packets, fit) > self.target.registers and min(packets, fit) > 2:
+            packets = 2  # running results have to stay in registers
         return max(1, min(packets, fit, 64 // self.width))
 
     def _is_always_masked(self) -> bool:

@@ -8,7 +8,8 @@ from numfuse.schedule.nests import Nest
 LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
 _SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
 _STREAMS = 8  # rows that prefetchers follow together
-_BAND_BYTES = 8 << 10
+_BAND_BYTES, _MOST_BAND_BYTES = 8 << 10, 48 << 10
+_BAND_ROWS = 32  # repay fetching and storing the totals
 _STENCIL_REACH = 8
 _RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
 
@@ -32,7 +33,9 @@ def band_height(nest: Nest) -> Int | None:
         return None
     vector = nest.axes[-1]
     width = smaller(vector.extent, nest.tiles.get(vector, vector.extent))
-    return larger(_BAND_BYTES // (width * lane_bytes(nest)) // _STREAMS, 1) * _STREAMS
+    row = width * lane_bytes(nest)
+    height = larger(_BAND_BYTES // row, smaller(_MOST_BAND_BYTES // row, _BAND_ROWS))
+    return larger(height // _STREAMS, 1) * _STREAMS
 
 
 def lane_bytes(nest: Nest) -> int:
