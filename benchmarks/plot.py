@@ -31,9 +31,8 @@ def draw(results, path):
         for engine, (label, marker, colour) in STYLES.items():
             ratios = report.ratios("warm", size, ["numpy"], engine)
             points = [(ratios[name][0], row) for row, name in enumerate(names) if name in ratios]
-            panel.scatter(
-                *zip(*points), 36 if engine == "numfuse" else 16, colour, marker, label=label, zorder=2
-            )
+            area = 36 if engine == "numfuse" else 16
+            panel.scatter(*zip(*points), s=area, c=colour, marker=marker, label=label, zorder=2)
         panel.axvline(1, color="black", linewidth=0.6)
         panel.grid(color="#e8e8e8")
         panel.set(xscale="log", title=f"{size} elements", xlabel="speed-up over NumPy")

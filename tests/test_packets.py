@@ -1,5 +1,7 @@
 """The CPU's ways of walking memory, each at the sizes and alignments where it changes its course."""
 
+import ctypes
+import mmap
 import os
 import platform
 import subprocess
@@ -171,3 +173,19 @@ def test_all_of_these_with_narrower_packets(level):
     command = [sys.executable, "-m", "pytest", "-x", __file__]
     done = subprocess.run(command, env=os.environ | {"NUMFUSE_CPU": level}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it calls mprotect")
+@pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
+def test_nothing_is_read_beyond_an_array_that_touches_forbidden_pages(dtype):
+    def function(x, table):
+        return np.roll(x, 2) + x[::-1], x[::3] + x[2::3], table.sum(1), table.T.copy(), table[:, 1:] * 2
+
+    memory = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8).reshape(3, -1)
+    allowed, jitted = memory[1].view(dtype), nf.jit(function, strict=True)
+    allowed[:] = whole(len(allowed), dtype=dtype)
+    for page in memory[::2]:
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), mmap.PAGESIZE, 0)
+    for length in (21, 105, 1008):
+        for x in (allowed[:length], allowed[-length:]):
+            assert_same(jitted(x, x.reshape(-1, 7)), function(x, x.reshape(-1, 7)))

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from numfuse.backends.cpu.spelling import Speller, element, mangled, vector
 from numfuse.kernel.ir import Instr
 
+_PAGE = 4096  # bytes, at least
+
 
 def stored(value: Instr) -> str:
     """The element type in memory."""
@@ -69,15 +71,23 @@ class Accessor(Speller):
         if self._has_masks(instr):
             return self._from_memory(instr, self.masked_load("load", name, lanes, address, mask))
 
+        kind = vector(name, lanes)
+
         def some() -> list[str]:
-            slot = self.slot(vector(name, lanes))
+            slot = self.slot(kind)
             self._plain_store(instr, "zeroinitializer", slot)
             self._copy_lanes(instr, mask, slot, address)
             return [self._plain_load(instr, slot)]
 
-        (loaded,) = self.either(
-            self._all(mask, lanes), lambda: [self._plain_load(instr, address)], some, [vector(name, lanes)]
-        )
+        def whole() -> list[str]:
+            packet = self._plain_load(instr, address)
+            return [self.let(f"select <{lanes} x i1> {mask}, {kind} {packet}, {kind} zeroinitializer")]
+
+        # If one lane may be read, so may the rest of its page.
+        low = self.let(f"and i64 {self.let(f'ptrtoint ptr {address} to i64')}, {_PAGE - 1}")
+        fits = self.let(f"icmp ule i64 {low}, {_PAGE - lanes * instr.dtype.itemsize}")
+        is_used = self.let(f"icmp ne i{lanes} {self._bits(mask, lanes)}, 0")
+        (loaded,) = self.either(self.let(f"and i1 {fits}, {is_used}"), whole, some, [kind])
         return self._from_memory(instr, loaded)
 
     def _store(self, instr: Instr) -> str:
