@@ -158,6 +158,7 @@ def time_streaming(folder):
 
     step, p = nf.value_and_grad(streamed_likelihood), np.array([0.5, 0.1, 1.2, 0.3])
     step(p, nf.prepare({name: np.ones(1 << 17) for name in "abc"}, storage="streaming"))  # loads the compiler
+    nf.prepare(os.path.join(folder, "0.parquet"), storage="streaming")  # imports the reader's modules
     peak = peak_bytes(lambda: step(p, nf.prepare(folder, memory=BUDGET)))
     data = nf.prepare(folder, memory=BUDGET)
     assert data.stats.storage == "streaming"

@@ -9,12 +9,14 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
+from numfuse.backends.cpu.device import sparing_a_core
 from numfuse.backends.gpu.residents import Resident
 from numfuse.datasets.budget import Budget, Held
 from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks
@@ -31,6 +33,7 @@ Schema = Mapping[Any, ColumnType]
 
 _BLOCK_BYTES = 4 << 20  # large enough to hide a call, and small enough for a budget of some megabytes
 _GPU_BLOCK_BYTES = 8 << 20
+_MOST_AHEAD = 3  # blocks; enough to bridge the opening of a file
 _FEWEST_ROWS = 256
 _BATCH_BYTES = 1 << 20
 _QUEUED = 16  # blocks that a GPU is given before the host waits for their results
@@ -205,7 +208,8 @@ def run_parts(
             yield combined(job.recipe, run.resident(part, first))
         return
     blocks = (block for part, _ in parts for block in run.read(part))
-    blocks = read_ahead(blocks) if may_overlap else blocks
+    depth = min(max(budget.limit // (4 * _BLOCK_BYTES), 1), _MOST_AHEAD)
+    blocks = read_ahead(blocks, depth) if may_overlap else blocks
     try:
         for part, first in parts:
             yield combined(job.recipe, run.streamed(blocks, first, part.rows, advance))
@@ -299,10 +303,15 @@ def _downloaded(packs: Sequence[Any]) -> list[Any]:
     return [_on_host(pack) for pack in packs]
 
 
-def read_ahead(items: Iterator[T]) -> Generator[T, None, None]:
-    """The items, each fetched by another thread while the one before it is in use."""
+def read_ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
+    """The items, fetched by another thread while up to `depth` before them are in use or waiting."""
+
+    def fetch() -> T | None:
+        with sparing_a_core():
+            return next(items, None)
+
     with ThreadPoolExecutor(1, "numfuse-reader") as reader:
-        coming = reader.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = reader.submit(next, items, None)
+        coming = deque(reader.submit(fetch) for _ in range(depth))
+        while (item := coming.popleft().result()) is not None:
+            coming.append(reader.submit(fetch))
             yield item

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import operator
 import os
 import threading
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from numfuse.backends.cpu.compiler import Compiler, Loaded
@@ -35,6 +37,8 @@ target = compiler.processor.target
 runtime = Runtime(compiler)
 tally = _Tally()
 _kernels: Cache[Compiled] = Cache(1024)
+_threads = 1
+_busy: set[int] = set()  # threads that have other work than kernels
 
 
 def compile_kernel(blueprint: Blueprint) -> Compiled:
@@ -50,7 +54,26 @@ def set_num_threads(count: int) -> None:
     """Let kernels use at most `count` threads, the caller's included. Results do not depend on it."""
     if operator.index(count) < 1:
         raise ValueError(f"set_num_threads: the count must be at least 1, not {count}")
-    runtime[layouts.THREADS] = min(count, layouts.MAX_THREADS)
+    global _threads
+    _threads = min(count, layouts.MAX_THREADS)
+    _share_cores()
+
+
+@contextlib.contextmanager
+def sparing_a_core() -> Iterator[None]:
+    """Kernels leave a core to this thread meanwhile. Otherwise they would wait for the one that it shares."""
+    _busy.add(thread := threading.get_ident())
+    _share_cores()
+    try:
+        yield
+    finally:
+        _busy.discard(thread)
+        _share_cores()
+
+
+def _share_cores() -> None:
+    while runtime[layouts.THREADS] != (count := max(_threads - len(_busy), 1)):  # another thread may race
+        runtime[layouts.THREADS] = count
 
 
 def empty_cache() -> None:
@@ -60,7 +83,7 @@ def empty_cache() -> None:
 
 def get_num_threads() -> int:
     """The most threads that a kernel uses."""
-    return runtime[layouts.THREADS]
+    return _threads
 
 
 set_num_threads(default_threads())
