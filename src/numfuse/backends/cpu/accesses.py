@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from numfuse.backends.cpu.spelling import Speller, element, mangled, vector
+from numfuse.backends.cpu.spelling import Speller
+from numfuse.backends.cpu.writer import element, mangled, vector
 from numfuse.kernel.ir import Instr
 
 _PAGE = 4096  # bytes, at least

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from numfuse.backends.cpu.accesses import Accessor, stored
 from numfuse.backends.cpu.host import Processor
-from numfuse.backends.cpu.spelling import constants, element, literal, vector
+from numfuse.backends.cpu.writer import constants, element, literal, vector
 from numfuse.kernel.ir import Block, Instr, Kernel
 from numfuse.ops.values import NATIVE
 
