@@ -16,6 +16,7 @@ from numfuse.arrays.primitives import assign, cast, copy
 from numfuse.arrays.products import contract
 from numfuse.arrays.shapes import at_least, expand_dims, flip, sliding_window_view, stretch
 from numfuse.errors import Unsupported
+from numfuse.graph.layout import iteration_order
 from numfuse.ops.dtypes import BOOL, F64
 
 
@@ -51,7 +52,9 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     wrapped = (steps + half) % period - half
     wrapped = xp.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = xp.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
-    result = copy(p)
+    others = [k for k in iteration_order(p.dims, p.layout) if k != along]
+    puts_axis_last = np.unwrap(np.zeros((2, 2)), axis=0).flags.f_contiguous  # as newer NumPy does
+    result = copy(p, (*others, along) if puts_axis_last else None)
     assign(_part(result, along, 1, None), _part(p, along, 1, None) + jumps.cumsum(along))
     return result
 

@@ -96,7 +96,8 @@ class Part(Shard):
         for name, (dtype, shape) in kinds.items():
             array, values = arrays.pop(name, ()), batch[name]
             array = array.astype(dtype, copy=False) if len(array) else np.empty((length, *shape), dtype)
-            array.resize((length, *shape), refcheck=False)
+            if len(array) != length:
+                array.resize((length, *shape), refcheck=False)
             if len(values):
                 array[survey.rows - len(values) : survey.rows] = values
             arrays[name] = array

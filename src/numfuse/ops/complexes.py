@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from numfuse.ops.floats import format_of, frexp, ldexp
 from numfuse.ops.math.precision import fma
 from numfuse.ops.values import Complex, Value, greater, select
@@ -67,4 +69,8 @@ def reciprocal(z: Complex) -> Complex:
     scale = select(abs(large) > 2**32, 0.5, select(abs(large) < 2**-32, 16, large.like(1)))
     denominator = large * scale + small * scale * ratio
     re, im = select(flat, 1, ratio), -select(flat, ratio, 1)
-    return Complex(re * scale / denominator, im * scale / denominator)
+    with np.errstate(all="ignore"):  # NaN or infinity, by NumPy's version
+        of_zero = np.reciprocal(np.complex128(0)).real
+    return Complex(
+        select(large.eq(0) & small.eq(0), of_zero, re * scale / denominator), im * scale / denominator
+    )

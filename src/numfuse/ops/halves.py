@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from numfuse.ops import floats
 from numfuse.ops.dtypes import F16, F32, F64, U16, U32
 from numfuse.ops.floats import bits_of
@@ -59,6 +61,8 @@ def _round_to_odd(x: Value) -> Value:
 
 def nextafter(x: Value, toward: Value) -> Value:
     start, goal = widen(x), widen(toward)
+    if np.signbit(np.nextafter(np.float16(0.0), np.float16(-0.0))):  # newer NumPy takes the goal's zero
+        x = select(start.eq(goal), toward, x)
     moved = select((start < goal) | (start > goal), floats.step(x, start < goal), x)
     return select(floats.isnan(goal), toward, moved)
 
