@@ -11,14 +11,13 @@ from numfuse.ops.records import OPS
 PAGE = Path(__file__).parents[2] / "docs" / "fusion.md"
 TABLE = re.compile(r"(?<=<!-- generated -->\n).*?(?=<!-- end -->)", re.DOTALL)
 ROLES = {Role.VIEWS: "Views", Role.CREATES: "New arrays", Role.COMPUTES: "Fused", Role.OPAQUE: "Steps"}
-NOT_IN_EVERY_NUMPY = {"matvec", "vecmat"}
 MODULES = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stride_tricks}
 
 
 def entries():
     """The role, the namespace and the name of each form."""
     for prefix, module in MODULES.items():
-        for name in set(getattr(module, "__all__", vars(module))) - NOT_IN_EVERY_NUMPY:  # others add to np
+        for name in getattr(module, "__all__", vars(module)):  # other packages add names to np
             if callable(function := getattr(module, name)) and function in FORMS and name[0] != "_":
                 yield FORMS[function].role, prefix, name
     for module, forms in DEFERRED.items():

@@ -173,7 +173,7 @@ class Npz(File):
                 columns.require_equal_lengths(lengths, self.label)
             except ValueError as error:
                 raise FileError(*error.args) from None
-            length = max(lengths.values(), default=0)
+            length = self.expected_rows = max(lengths.values(), default=0)  # so that no array has to grow
             for start in range(0, max(length, 1), rows):
                 yield {name: each.read(start, min(rows, length - start)) for name, each in members.items()}
 
