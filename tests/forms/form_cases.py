@@ -355,8 +355,7 @@ near(ANY, """
     np.vander(v, 3), np.vander(v[:4], increasing=True)
     np.linalg.matrix_power(q, 1), np.linalg.matrix_power(q / 8, 3), np.linalg.matrix_power(q / 8, 6)
 """)  # fmt: skip
-if hasattr(np, "matvec"):
-    near(ANY, "np.matvec(a, w), np.matvec(t, b[0]), np.vecmat(v, b.T)")
+near(ANY, "np.matvec(a, w), np.matvec(t, b[0]), np.vecmat(v, b.T)")
 near("fic", """
     np.cross(a[:, :3], w[:3]), np.linalg.cross(v[:3], w[:3])
     y = np.tile(a, (8, 3)); y @ y.T, np.einsum("ij,kj->ki", y, y), np.dot(y.T, y)

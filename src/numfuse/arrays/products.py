@@ -184,8 +184,8 @@ def _with_vector(vector_first: bool, x1: Any, x2: Any) -> Array:
     return squeeze(matmul(matrix, expand_dims(vector, -1)), -1)
 
 
-lazy("numpy.matvec")(functools.partial(_with_vector, False))  # from NumPy 2.2 on
-lazy("numpy.vecmat")(functools.partial(_with_vector, True))
+lazy(np.matvec)(functools.partial(_with_vector, False))
+lazy(np.vecmat)(functools.partial(_with_vector, True))
 
 
 @lazy(np.cross, np.linalg.cross)
