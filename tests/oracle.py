@@ -12,6 +12,11 @@ def jit(function, device="cpu", **options):
     return nf.jit(function, **options) if device == "cpu" else nf.jit(function, device=device, **options)
 
 
+def on_host(x):
+    """An `nf.Array` as the NumPy array or scalar that it stands for; anything else as it is."""
+    return np.asarray(x)[() if x.scalar else ...] if isinstance(x, nf.Array) else x
+
+
 def outcome(function, args):
     """The result, or the exception."""
     with warnings.catch_warnings():

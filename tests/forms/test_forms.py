@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from comparison import assert_close, compare
 from form_cases import CASES, WAITING
-from oracle import jit, outcome
+from oracle import jit, on_host, outcome
 from samples import LARGE, Variant, draw_variant
 
 import numfuse as nf
@@ -76,10 +76,7 @@ NOT_DISPATCHED = ("special.", "np.r_", "polynomial", "np.array(a, copy=False)")
 def test_on_arrays_of_numfuse(case, device):
     def eager(*args):
         arrays = [nf.asarray(x, device=device) if type(x) is np.ndarray else x for x in args]
-        return map_nested((case.function()(*arrays), arrays), to_numpy)
-
-    def to_numpy(value):
-        return np.asarray(value)[() if value.scalar else ...] if isinstance(value, nf.Array) else value
+        return map_nested((case.function()(*arrays), arrays), on_host)
 
     ours, theirs = (plain_variant(case).arguments(case.names) for _ in range(2))
     expected = outcome(lambda *args: (case.function()(*args), list(args)), theirs)

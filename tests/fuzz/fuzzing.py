@@ -17,7 +17,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 import numpy as np
 from comparison import sharing
-from oracle import assert_same, jit, outcome
+from oracle import assert_same, jit, on_host, outcome
 from random_programs import Inexact, Program
 
 import numfuse as nf
@@ -139,9 +139,6 @@ def check_eagerly(program, device="cpu"):
     ours, theirs = program.arguments(program.extents), program.arguments(program.extents)
     theirs[:-2] = theirs[:-2] if is_shared else map(np.array, theirs[:-2])
     ours[:-2] = [nf.asarray(x, device=device, copy=not is_shared) for x in ours[:-2]]
-
-    def on_host(x):
-        return np.asarray(x)[() if x.scalar else ...] if isinstance(x, nf.Array) else x
 
     with _noting(program), verifying():
         actual, expected = outcome(program.function(), ours), outcome(program.function(), theirs)

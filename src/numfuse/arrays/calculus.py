@@ -42,6 +42,12 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     return a
 
 
+@functools.cache
+def _unwrap_puts_axis_last() -> bool:
+    """In memory, as newer NumPy does."""
+    return np.unwrap(np.zeros((2, 2)), axis=0).flags.f_contiguous
+
+
 @lazy(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Array:
     p = as_array(p)
@@ -53,8 +59,7 @@ def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.
     wrapped = xp.where((wrapped == -half) & (steps > 0), half, wrapped)
     jumps = xp.where(abs(steps) < (half if discont is None else discont), 0, wrapped - steps)
     others = [k for k in iteration_order(p.dims, p.layout) if k != along]
-    puts_axis_last = np.unwrap(np.zeros((2, 2)), axis=0).flags.f_contiguous  # as newer NumPy does
-    result = copy(p, (*others, along) if puts_axis_last else None)
+    result = copy(p, (*others, along) if _unwrap_puts_axis_last() else None)
     assign(_part(result, along, 1, None), _part(p, along, 1, None) + jumps.cumsum(along))
     return result
 

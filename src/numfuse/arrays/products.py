@@ -25,7 +25,7 @@ from numfuse.graph.sizes import Int, Shape, product
 from numfuse.ops.dtypes import F16, F32, F64, I32, DType, component, is_bfloat16, native, signed
 
 _SKINNY = 4  # with a side this short, a product is bound by memory, which BLAS does not help with
-_WIDE = 1024
+_WIDE = 1024  # rows and columns of a matrix that has to come from memory, however it is multiplied
 _SMALL = 16**3  # multiplications in a product that is over before BLAS has started
 
 

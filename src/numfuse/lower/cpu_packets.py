@@ -81,11 +81,11 @@ class PacketWalk(PhaseLowering):
             packets = min(packets, 2)  # the idle lanes at the end of each row are dear
         elif shuffled and not any(row.kind == "search" for row in self.rows):
             packets = min(packets, 2)
-        fit = self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8)
+        packets = min(packets, self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8))
         held = sum(row.dtype.itemsize for row in sums) * self.width // self.target.vector_bytes
-        if 2 * held * min(packets, fit) > self.target.registers and min(packets, fit) > 2:
-            packets = 2  # running results have to stay in registers
-        return max(1, min(packets, fit, 64 // self.width))
+        if 2 * held * packets > self.target.registers:
+            packets = min(packets, 2)  # running results have to stay in registers
+        return max(1, min(packets, 64 // self.width))
 
     def _is_always_masked(self) -> bool:
         """A long body without a second copy for the ends takes half the time to compile."""
@@ -126,7 +126,9 @@ class PacketWalk(PhaseLowering):
                 self.prefetch(here, point)
             return body(here, carried)
 
-        overlaps = self._may_repeat() and not flatten(carried)
+        is_masked = self._is_always_masked()
+        may_stream = is_masked and self.phase.across is None  # which needs every packet aligned
+        overlaps = self._may_repeat() and not flatten(carried) and not may_stream
 
         def whole(index: Value, lanes: int) -> Value:
             """A packet that overlaps the one before is quicker to store than part of one."""
@@ -136,8 +138,7 @@ class PacketWalk(PhaseLowering):
         self.origin = point.at(self.vector, start)
         if self.short:
             return narrow(run(point, start, self.lanes, stop, carried))
-        if self._is_always_masked():
-            overlaps = overlaps and self.phase.across is not None  # elsewhere stores may need alignment
+        if is_masked:
 
             def masked(index: Value, now: Any) -> Any:
                 return run(point, whole(index, self.lanes), self.lanes, stop, now)

@@ -36,7 +36,7 @@ def high_product(a: Value, b: Value) -> Value:
 def _divide(a: Value, b: Value) -> tuple[Value, Value]:
     """C's quotient and remainder, but (a, 0) where the divisor is 0, or is -1 and so might trap."""
     b = select(b.eq(0) | b.eq(-1) if b.dtype.kind == "i" else b.eq(0), 1, b)
-    estimates = a.dtype.itemsize == 8 and a.builder.features.long_converts
+    estimates = _can_estimate(a)
     if estimates or a.builder.is_shared(b, a):
         quotient = (_long_quotient if estimates else _multiplied_quotient)(_magnitude(a), _magnitude(b))
         quotient = quotient.convert(a.dtype)
@@ -47,6 +47,11 @@ def _divide(a: Value, b: Value) -> tuple[Value, Value]:
         real, whole = (F64, a.dtype) if a.dtype.itemsize == 4 else (F32, I32)
         quotient = (a.convert(real) / b.convert(real)).convert(whole).convert(a.dtype)
     return quotient, a - quotient * b
+
+
+def _can_estimate(a: Value) -> bool:
+    """Whether `_long_quotient` serves, which is quicker than the other ways where it does."""
+    return a.dtype.itemsize == 8 and a.builder.features.long_converts
 
 
 def _long_quotient(a: Value, b: Value) -> Value:
@@ -102,7 +107,7 @@ def _floor_divide(a: Value, b: Value) -> tuple[Value, Value]:
     """Python's quotient and remainder. The remainder is 0 where the divisor is."""
     if a.dtype.kind == "u":
         return _divide(a, b)
-    if a.builder.is_shared(b, a) and not (a.dtype.itemsize == 8 and a.builder.features.long_converts):
+    if a.builder.is_shared(b, a) and not _can_estimate(a):
         # For a positive divisor, a // b is ~(~a // b). For a negative one, it is ~((a - 1) // -b).
         b, one = select(b.eq(0), 1, b), (b < 0).convert(a.dtype)
         flips = -((a < one) ^ (b < 0)).convert(a.dtype)

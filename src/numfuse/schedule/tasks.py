@@ -20,7 +20,7 @@ _LONGEST_TASK = 64  # ...up to this many times, so that an interrupt is still no
 _PACKETS = 64  # elements; tiles along the packet axis are a multiple, so that each starts aligned
 _COLUMN_WIDTH = 2048  # elements; shorter runs of a row would not get the prefetcher going
 _COLUMN_HEIGHT = 128  # rows; with fewer, the partial results would be a burden beside the data
-_TRANSPOSE_TILE = 256
+_TRANSPOSE_TILE = 256  # elements; the tile's part of a transposed operand stays in cache
 _ACCESS_COST = 2
 
 
@@ -71,9 +71,7 @@ def _tiles(nest: Nest) -> dict[Axis, Int]:
         rows = _deal(inner, larger(budget // smaller(width, vector.extent), _COLUMN_HEIGHT), vector)
         return dict.fromkeys(nest.outer, 1) | rows | {vector: width}
     budget = budget // product(axis.extent for axis in inner)
-    if (
-        nest.across and nest.across not in nest.inner
-    ):  # the tile's part of a transposed operand stays in cache
+    if nest.across and nest.across not in nest.inner:
         side = even_tile(nest.across.extent, _TRANSPOSE_TILE)
         others = [axis for axis in nest.outer if axis is not nest.across]
         return _deal(others, budget // side, vector) | {nest.across: side}

@@ -87,7 +87,7 @@ class Accessor(Speller):
         # If one lane may be read, so may the rest of its page.
         low = self.let(f"and i64 {self.let(f'ptrtoint ptr {address} to i64')}, {_PAGE - 1}")
         fits = self.let(f"icmp ule i64 {low}, {_PAGE - lanes * instr.dtype.itemsize}")
-        is_used = self.let(f"icmp ne i{lanes} {self._bits(mask, lanes)}, 0")
+        is_used = self.any_lane(mask, lanes)
         (loaded,) = self.either(self.let(f"and i1 {fits}, {is_used}"), whole, some, [kind])
         return self._from_memory(instr, loaded)
 
@@ -121,6 +121,9 @@ class Accessor(Speller):
 
     def _bits(self, mask: str, lanes: int) -> str:
         return self.let(f"bitcast {vector('i1', lanes)} {mask} to i{lanes}")
+
+    def any_lane(self, mask: str, lanes: int) -> str:
+        return self.let(f"icmp ne i{lanes} {self._bits(mask, lanes)}, 0")
 
     def _all(self, mask: str, lanes: int) -> str:
         return self.let(f"icmp eq i{lanes} {self._bits(mask, lanes)}, -1")

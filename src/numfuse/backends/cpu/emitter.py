@@ -130,8 +130,7 @@ class _Emitter(Accessor):
 
     def _any(self, instr: Instr) -> str:
         (mask,) = instr.operands
-        bits = self.let(f"bitcast {self.typed(mask)} to i{mask.lanes}")
-        return self.let(f"icmp ne i{mask.lanes} {bits}, 0")
+        return self.any_lane(self.names[mask], mask.lanes)
 
     def _shuffle(self, instr: Instr) -> str:
         name, first, positions = element(instr.dtype), instr.operands[0], instr.attr
