@@ -1,6 +1,6 @@
 """Rewrites a code object so that what it loads, stores and calls passes through hooks.
 
-All that depends on the version of Python is here. The code keeps its own globals, names and positions.
+The code keeps its own globals, names and positions. Code that the rewriter does not know is left alone.
 """
 
 from __future__ import annotations
@@ -8,24 +8,26 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
+import itertools
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
-from bytecode import Bytecode, Instr, Label
+from numfuse.tracing.opcodes import CAN_REWRITE, KNOWN_OPCODES, VERSION
 
-from numfuse.tracing.liveness import last_uses
-from numfuse.tracing.loops import Loops, find_loops
+if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
+    from bytecode import Bytecode, Instr, Label
+
+    from numfuse.tracing.liveness import last_uses
+    from numfuse.tracing.loops import Loops, find_loops
 
 Hook = Callable[..., Any]
-_VERSION = sys.version_info[:2]
 # Code that looks at its own frame, or at the real types of values, cannot be shown lazy arrays.
 _INTROSPECTIVE_BUILTINS = frozenset({"locals", "globals", "vars", "eval", "exec", "breakpoint"})
 _FRAME_GETTERS = frozenset({"_getframe", "currentframe"})
-_UNSUPPORTED = frozenset({"MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING", "GET_AWAITABLE", "LOAD_NAME"})
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _HOOK_STACK = 8  # the most that a hook's call adds to the stack
 
 _BINARY_NAMES = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"
@@ -37,7 +39,7 @@ _COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt,
 _UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_INVERT": operator.invert, "UNARY_POSITIVE": operator.pos}
 READING_OPERATORS = [*_PLAIN_OPERATORS, *_COMPARISONS, *_UNARY.values(), operator.getitem, operator.contains]
 _JUMP_IF_TRUE, _JUMP_IF_FALSE = (
-    f"POP_JUMP{'_FORWARD' * (_VERSION == (3, 11))}_IF_{truth}" for truth in ("TRUE", "FALSE")
+    f"POP_JUMP{'_FORWARD' * (VERSION == (3, 11))}_IF_{truth}" for truth in ("TRUE", "FALSE")
 )
 
 
@@ -63,8 +65,19 @@ class Hooks:
 @functools.lru_cache(maxsize=2048)
 def instrument(code: CodeType, filename: str, hooks: Hooks) -> CodeType | None:
     """The code with hooks, or None if it cannot have them. Code objects compare equal across files."""
+    if not CAN_REWRITE or code.co_flags & _ASYNC or not _FRAME_GETTERS.isdisjoint(code.co_names):
+        return None
+    try:
+        return _rewritten(code, hooks)
+    except Exception:
+        if _survives_round_trip(code):  # then the fault is ours
+            raise
+        return None
+
+
+def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
     program, items = _disassemble(code)
-    if not _FRAME_GETTERS.isdisjoint(code.co_names) or any(map(_rules_out_hooks, items)):
+    if any(_rules_out_hooks(item) for item in items if isinstance(item, Instr)):
         return None
     loops = find_loops(items)
     # While a generator is suspended, code that does have hooks runs. Only a short one may drop its own.
@@ -74,7 +87,15 @@ def instrument(code: CodeType, filename: str, hooks: Hooks) -> CodeType | None:
     program.extend(rewriter.with_hooks(items))
     if rewriter.crossings:
         program.extend(rewriter.without_hooks(_disassemble(code)[1]))
-    return program.to_code(stacksize=code.co_stacksize + _HOOK_STACK, compute_exception_stack_depths=False)
+    return _assemble(program, code)
+
+
+def _survives_round_trip(code: CodeType) -> bool:
+    try:
+        _assemble(_disassemble(code)[0], code)
+    except Exception:
+        return False
+    return True
 
 
 def replace_locals(frame: FrameType, change: Callable[[Any], Any]) -> None:
@@ -83,7 +104,7 @@ def replace_locals(frame: FrameType, change: Callable[[Any], Any]) -> None:
     for name, value in list(variables.items()):
         if (changed := change(value)) is not value:
             variables[name] = changed
-    if _VERSION < (3, 13):  # from then on, `f_locals` writes through
+    if VERSION < (3, 13):  # from then on, `f_locals` writes through
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), 0)
         variables.clear()
 
@@ -93,9 +114,13 @@ def _disassemble(code: CodeType) -> tuple[Bytecode, list[Any]]:
     return program, [part for item in program for part in _split(item)]
 
 
-def _rules_out_hooks(item: Any) -> bool:
-    name = getattr(item, "name", None)
-    return name in _UNSUPPORTED or (name == "LOAD_GLOBAL" and item.arg[1] in _INTROSPECTIVE_BUILTINS)
+def _assemble(program: Bytecode, code: CodeType) -> CodeType:
+    return program.to_code(stacksize=code.co_stacksize + _HOOK_STACK, compute_exception_stack_depths=False)
+
+
+def _rules_out_hooks(instr: Any) -> bool:
+    is_introspective = instr.name == "LOAD_GLOBAL" and instr.arg[1] in _INTROSPECTIVE_BUILTINS
+    return is_introspective or instr.name not in KNOWN_OPCODES
 
 
 def _split(item: Any) -> list[Any]:
@@ -110,9 +135,19 @@ def _split(item: Any) -> list[Any]:
     return [Instr(kind, variable, location=item.location) for kind, variable in zip(kinds, item.arg)]
 
 
+def _neighbours(items: list[Any]) -> Iterator[tuple[Instr, Instr]]:
+    """The instructions before and after each one. Where a jump lands, any may have come before."""
+    nothing = Instr("NOP")
+    line = [nothing, *(item for item in items if isinstance(item, Instr | Label)), nothing]
+    following = iter([item for item in line if isinstance(item, Instr)][2:])
+    for previous, item in itertools.pairwise(line[:-1]):
+        if isinstance(item, Instr):
+            yield previous if isinstance(previous, Instr) else nothing, next(following)
+
+
 def _call(count: int) -> list[Instr]:
     """Call a function that lies under its `count` arguments, in the form that methods are called in."""
-    return [*([Instr("PRECALL", count - 1)] if _VERSION == (3, 11) else []), Instr("CALL", count - 1)]
+    return [*([Instr("PRECALL", count - 1)] if VERSION == (3, 11) else []), Instr("CALL", count - 1)]
 
 
 def _apply(hook: Hook, count: int, *constants: Any) -> list[Instr]:
@@ -150,8 +185,7 @@ class _Rewriter:
     def with_hooks(self, items: list[Any]) -> Iterator[Any]:
         forgets = self.hooks.forget and "super" not in self.code.co_names  # super() reads the frame
         dead = last_uses(items) if forgets else set()
-        instrs = [item for item in items if isinstance(item, Instr)]
-        neighbours = zip([instrs[0], *instrs], [*instrs[1:], instrs[-1]])
+        neighbours = _neighbours(items)
         for position, item in enumerate(items):
             if not isinstance(item, Instr):
                 yield item
@@ -164,8 +198,8 @@ class _Rewriter:
     def without_hooks(self, items: list[Any]) -> Iterator[Any]:
         assert self.hooks.resume
         for position, item in enumerate(items):
-            if position in self.returns:
-                stay, ask = Label(), _apply(self.hooks.resume, 0, self.loops.exits[position])
+            for scope in self.loops.exits.get(position, ()):
+                stay, ask = Label(), _apply(self.hooks.resume, 0, scope)
                 back = Instr("JUMP_BACKWARD", self.returns[position])
                 yield from _located([*ask, Instr(_JUMP_IF_FALSE, stay), back, stay], item)
             if position in self.crossings:
@@ -202,7 +236,7 @@ class _Rewriter:
             loads = [Instr(name, (False, arg[1]))]
             loads += _apply(hooks.load_global, 1, arg[1]) if hooks.load_global else []
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            loads = _apply(hooks.call, 3) if name == "LOAD_SUPER_ATTR" else []
+            loads = _apply(_call_super, 3, hooks.call, arg[1]) if name == "LOAD_SUPER_ATTR" else []
             loads += _apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)
         else:
             return []
@@ -227,16 +261,18 @@ class _Rewriter:
         """The call hook takes the place of the NULL beside a function, which becomes its `self`."""
         arg: Any = instr.arg
         match instr.name:
-            case "PUSH_NULL" if following.name == "CALL_FUNCTION_EX" and _VERSION >= (3, 14):
+            case "PUSH_NULL" if following.name == "CALL_FUNCTION_EX" and VERSION >= (3, 14):
                 return [Instr("LOAD_CONST", None)]  # in place of the keywords
+            case "PUSH_NULL" if following.name == "FOR_ITER":
+                return []  # a generator's place for an index, in the loop that stands for `all` or `list`
             case "PUSH_NULL":
-                return [Instr("LOAD_CONST", self.hooks.call), *[Instr("SWAP", 2)] * (_VERSION >= (3, 13))]
+                return [Instr("LOAD_CONST", self.hooks.call), *[Instr("SWAP", 2)] * (VERSION >= (3, 13))]
             case "PRECALL" if arg == 0:
                 return [Instr("NOP")]
             case "CALL" if arg == 0 and previous.name != "LOAD_SPECIAL":
                 return _apply(functools.partial(_call_pair, self.hooks.call), 2)
             case "CALL_FUNCTION_EX":
-                return _apply(_starred, 4 if _VERSION >= (3, 14) else 3 + (arg & 1))
+                return _apply(_starred, 4 if VERSION >= (3, 14) else 3 + (arg & 1))
         return []
 
     def _control(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
@@ -257,6 +293,8 @@ class _Rewriter:
         return []
 
     def _operator(self, name: str, arg: Any, hook_for: Callable[[Any], Hook]) -> list[Instr]:
+        if name == "CALL_INTRINSIC_1":
+            name = arg.name.removeprefix("INTRINSIC_")
         if name in _UNARY:
             return _apply(hook_for(_UNARY[name]), 1)
         if name == "COMPARE_OP":
@@ -274,6 +312,11 @@ class _Rewriter:
             value_last = [Instr("SWAP", 2), Instr("SWAP", 3)]
             return [*sliced, *value_last, *_apply(hook_for(operator.setitem), 3), Instr("POP_TOP")]
         return []
+
+
+def _call_super(function: Any, kind: Any, instance: Any, call: Hook, has_arguments: bool) -> Any:
+    """The class and instance are on the stack even for `super()`, whose name may mean something else."""
+    return call(function, kind, instance) if has_arguments or function is super else call(function)
 
 
 def _call_pair(call: Hook, first: Any, second: Any) -> Any:

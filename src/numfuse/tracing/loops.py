@@ -1,7 +1,7 @@
 """Finds the loops in a function's bytecode, and where it may drop its hooks and take them up again.
 
 That takes the same stack with hooks as without, which holds between statements. A comprehension is in the
-middle of an expression, so it takes the hooks up again as soon as it ends.
+middle of an expression, so it takes the hooks up again as soon as it ends, or an exception leaves it.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 from bytecode import Instr, Label
 
+from numfuse.tracing.opcodes import ITERATOR_SLOTS
+
 STATEMENTS = -1
-_APPENDS = frozenset({"LIST_APPEND", "SET_ADD", "MAP_ADD"})
+_APPENDS = frozenset({"LIST_APPEND", "SET_ADD", "MAP_ADD", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE"})
 _LOOP_ENDS = frozenset({"END_FOR", "POP_TOP", "POP_ITER"})
 
 
@@ -20,7 +22,7 @@ class Loops(NamedTuple):
     """Positions in the bytecode, each with its scope: `STATEMENTS`, or where its comprehension starts."""
 
     rounds: dict[int, int | None]  # the jumps back; without a scope, the hooks have to stay
-    exits: dict[int, int]  # just after each outermost `for`
+    exits: dict[int, list[int]]  # just after each outermost `for`, and where an exception is caught
 
 
 def find_loops(items: Sequence[Any]) -> Loops:
@@ -35,10 +37,16 @@ def find_loops(items: Sequence[Any]) -> Loops:
 
     ends = {position: target(position) for position, instr in instrs.items() if instr.name == "FOR_ITER"}
     jumps = {position: target(position) for position, instr in instrs.items() if _goes_round(instr)}
-    comprehensions = {
-        [start for start, end in ends.items() if start < position < end][1 - items[position].arg]
+    # A comprehension's result lies under its iterators. `except*` also appends, and then pops.
+    depths = {
+        position: (items[position].arg - 1) // ITERATOR_SLOTS
         for position, instr in instrs.items()
-        if instr.name in _APPENDS and items[position].arg > 1
+        if instr.name in _APPENDS and instrs[next_instr(position)].name != "POP_TOP"
+    }
+    comprehensions = {
+        [start for start, end in ends.items() if start < position < end][-depth]
+        for position, depth in depths.items()
+        if depth
     }
     # Python 3.14 writes `any` and `all` of a generator as loops, which have no variable.
     in_expressions = comprehensions | {s for s in ends if instrs[next_instr(s)].name == "TO_BOOL"}
@@ -49,14 +57,15 @@ def find_loops(items: Sequence[Any]) -> Loops:
             return None
         return start if start in comprehensions else None if start in in_expressions else STATEMENTS
 
-    exits = {}
+    handlers = [position for position, instr in instrs.items() if instr.name == "PUSH_EXC_INFO"]
+    exits = {next_instr(position): sorted(comprehensions) for position in handlers if comprehensions}
     for start, end in ends.items():
         is_outermost = not any(first < start < last for first, last in spans)
         if scope(start) == start or (scope(start) == STATEMENTS and is_outermost):
             has_cleanup = instrs[end].name == "END_FOR"
             while has_cleanup and instrs[end].name in _LOOP_ENDS:
                 end = next_instr(end)
-            exits[end] = start if start in comprehensions else STATEMENTS
+            exits.setdefault(end, []).append(start if start in comprehensions else STATEMENTS)
     return Loops({position: scope(start) for position, start in jumps.items()}, exits)
 
 
