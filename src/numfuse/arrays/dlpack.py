@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import types
-import weakref
 from typing import Any
 
 import numpy as np
@@ -109,6 +108,7 @@ class _Loan:
 
     def __init__(self, resident: Resident, writeable: bool) -> None:
         self.resident = resident
+        self.keeper: object = None
         self.__array_interface__ = _interface(resident, writeable)
 
 
@@ -119,11 +119,11 @@ def _lent(array: Array, stream: int | None) -> Any:
     resident = _shared(array)
     loan = _Loan(resident, array.writeable)
     neighbours = resident.gpu.driver.neighbours  # type: ignore[attr-defined]
-    with resident.gpu:  # leaving this orders the default stream
+    with resident.gpu.lock, resident.gpu:  # leaving this orders the default stream
         if stream not in (None, _DEFAULT_STREAM, _UNORDERED):
             neighbours.order(neighbours.stream, stream)
     if stream not in (None, _DEFAULT_STREAM):
-        weakref.finalize(loan, neighbours.note_return)
+        loan.keeper = neighbours.keeper()
     return np.asarray(loan)
 
 

@@ -13,6 +13,7 @@ from numfuse.backends.gpu.discovery import find_device, opened
 from numfuse.backends.gpu.pool import MemoryStats
 from numfuse.backends.gpu.residents import may_overlap
 from numfuse.backends.gpu.transfers import MemcpyDirection, counted
+from numfuse.backends.mappings import share_a_file
 from numfuse.graph.layout import overlaps_itself
 from numfuse.programs import copies
 
@@ -47,7 +48,7 @@ def memcpy(dst: Any, src: Any) -> MemcpyDirection:
 
 def _copy_alike(target: Any, source: Any) -> None:
     if isinstance(target, np.ndarray):
-        np.copyto(target, source)
+        np.copyto(target, source.copy() if share_a_file([target], [source]) else source)
     elif target.gpu is not source.gpu:
         copies.upload_into(target, copies.download(source))
     else:

@@ -113,12 +113,12 @@ def copy_on_device(target: Resident, source: Resident) -> None:
     if not target.nbytes:
         return
     if _lie_alike(target, source) and not _has_gaps(target):
-        with gpu:
+        with gpu.lock, gpu:
             return _move(gpu.driver.copy, target.first, source.first, target)
     bits = unsigned(target.dtype) if target.dtype.itemsize <= 8 else native(target.dtype)
     old, new = (Node("input", None, (), bits, each.layout) for each in (target, source))
     update = Node("update", None, (old, new), bits, old.layout, old.layout)
     procedure, values = Piece(list_segment([update], [update]).listing, gpu).procedure([])
     routine = procedure.bind(values)
-    with gpu:
+    with gpu.lock, gpu:
         routine.run((target.address, source.address))

@@ -49,7 +49,7 @@ class GpuProgram:
         for slot, node in enumerate(signature.scalars, len(arrays) + 1):
             lines.append(f"w{slot} = {self._fixed(_encoder(node.dtype))}(a{slot})")
         kept = [linker.slots[result.node] for result in signature.results]
-        launches = ["with gpu:", *_indented(self._launches(calls, linker, kept))]
+        launches = ["with gpu.lock, gpu:", *_indented(self._launches(calls, linker, kept))]
         back = [f"download_into(a{slot}, d{slot})" for slot in written if slot in hosts]
         if raises and back:  # the writes before an error have to land
             lines += ["try:", *_indented(launches), "finally:", *_indented(back)]

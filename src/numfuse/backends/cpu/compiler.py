@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from numfuse import signals
 from numfuse.backends import disk_cache
 from numfuse.backends.cpu.emitter import Module
 from numfuse.backends.cpu.host import Processor
@@ -23,7 +24,7 @@ class Loaded:
 
     addresses: dict[str, int]
     compiled: bool  # as opposed to read from the disk cache
-    library: Any
+    keeper: signals.Finalizer
 
 
 class Compiler:
@@ -38,12 +39,15 @@ class Compiler:
         }
         self._linker = llvm.create_lljit_compiler(suppress_errors=True, use_jit_link=True)
         self._routines: dict[str, Loaded] = {}
+        self._unused: list[Any] = []  # libraries that no `Loaded` holds any more
         self._serial = itertools.count()
 
+    @signals.deferred()  # llvmlite has finalisers in Python, and frees twice if it is interrupted
     def load(
         self, module: Module, level: int = 2, exports: tuple[str, ...] = (), imports: Mapping[str, int] = {}
     ) -> Loaded:
         """Compile and link `module`. No IR pass runs: the text is already what we want executed."""
+        self._unused.clear()
         key = disk_cache.key_of(module.text, repr((self.processor, level, llvm.llvm_version_info)))
         code = disk_cache.read(key)
         compiled = code is None
@@ -64,4 +68,5 @@ class Compiler:
         for symbol in symbols:
             builder.export_symbol(symbol)
         library = builder.link(self._linker, f"numfuse{next(self._serial)}")
-        return Loaded({symbol: library[symbol] for symbol in symbols}, compiled, library)
+        keeper = signals.Finalizer(self._unused.append, library)
+        return Loaded({symbol: library[symbol] for symbol in symbols}, compiled, keeper)

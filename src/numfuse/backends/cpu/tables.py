@@ -134,8 +134,8 @@ class _HostFunction:
         self.operands = [(len(operand.layout.shape), operand.dtype) for operand in step.operands]
         self.extras = len(step.node.region.shape) if step.node.region else 0
 
-    def __call__(self, words: Sequence[int]) -> None:
-        arrays, at = [], 1
+    def __call__(self, *words: int) -> None:
+        arrays, at = [], 0
         for rank, dtype in self.operands:
             address, *sizes = words[at : at + 1 + 2 * rank]
             arrays.append(np.ndarray(sizes[:rank], dtype, _ALL_MEMORY, address - 1, sizes[rank:]))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from numfuse.backends.gpu.driver import Dispatch, Driver, Pinned
 from numfuse.backends.gpu.scalariser import Code
 from numfuse.lower.gpu import GpuKernel
 from numfuse.schedule.gpu_launches import LibraryProduct
+from numfuse.signals import Finalizer
 
 
 class _Kernel(NamedTuple):
@@ -127,7 +127,7 @@ class CudaDriver(Driver):
             if (outcome := cu.cuGraphLaunch(executable, self._stream))[0]:
                 checked(outcome)
 
-        weakref.finalize(replay, self._dropped_graphs.append, executable)
+        vars(replay)["keeper"] = Finalizer(self._dropped_graphs.append, executable)
         return replay
 
     def _destroy_dropped_graphs(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from numfuse.backends.cuda.api import checked
+from numfuse.signals import Finalizer
 
 LEGACY_STREAM = 1  # CU_STREAM_LEGACY, the default of PyTorch and CuPy. DLPack has the same number for it.
 
@@ -31,9 +32,9 @@ class Neighbours:
         checked(cu.cuEventRecord(self._event, first))
         checked(cu.cuStreamWaitEvent(second, self._event, 0))
 
-    def note_return(self) -> None:
-        """Memory comes back from another stream than the default. This is safe in a finalizer."""
-        self._may_linger = True
+    def keeper(self) -> Finalizer:
+        """For a loan to another stream than the default. When it is freed, the memory has come back."""
+        return Finalizer(setattr, self, "_may_linger", True)
 
     def follow(self) -> None:
         if self._may_linger:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.backends import disk_cache
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.gpu.driver import Description
@@ -31,16 +31,20 @@ class Compiled:
 
     code: Code
     handle: Any
+    keeper: signals.Finalizer | None = None
 
 
 class Gpu:
-    """`with gpu:` gives a thread the use of its driver."""
+    """`with gpu.lock, gpu:` gives a thread the use of its driver.
+
+    The lock is entered by itself, since a signal could end `__exit__` before that had released it.
+    """
 
     def __init__(self, description: Description) -> None:
         self.name = description.name
         self.description = description
         self.driver = description.open()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._forked = False
         self._pool = Pool(self.driver)
         self._staging = Staging(self.driver)
@@ -48,7 +52,10 @@ class Gpu:
         self._unused: list[Any] = []
         self._tables: dict[bytes, Allocation] = {}
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=lambda: setattr(self, "_forked", True))
+            os.register_at_fork(after_in_child=self._note_fork)
+
+    def _note_fork(self) -> None:
+        self._forked, self.lock = True, threading.RLock()  # whoever held it is gone
 
     def __str__(self) -> str:
         return self.name
@@ -58,18 +65,10 @@ class Gpu:
             raise DeviceError(
                 f"{self} was opened before this process was forked. Start processes by 'spawn'."
             )
-        self._lock.acquire()
-        try:
-            self.driver.enter()
-        except BaseException:
-            self._lock.release()
-            raise
+        self.driver.enter()
 
     def __exit__(self, *_: object) -> None:
-        try:
-            self.driver.leave()
-        finally:
-            self._lock.release()
+        self.driver.leave()
 
     # Kernels
 
@@ -80,12 +79,13 @@ class Gpu:
             recipe, self.load(lower_for_gpu(recipe, self.driver.target))
         )
 
+    @signals.deferred()
     def load(self, kernel: GpuKernel) -> Compiled:
         code = self.driver.emit(kernel)
         text = code.source if isinstance(code.source, str) else code.source.hex()
         key = disk_cache.key_of(text, self.driver.identity)
         cached = disk_cache.read(key)
-        with self:
+        with self.lock, self:
             if len(self._unused) > _MOST_UNUSED:
                 self.driver.synchronize()
                 while self._unused:
@@ -94,13 +94,11 @@ class Gpu:
         if cached is None:
             tally.compiles += 1
             disk_cache.write(key, binary)
-        compiled = Compiled(code, handle)
-        weakref.finalize(compiled, self._unused.append, handle)
-        return compiled
+        return Compiled(code, handle, signals.Finalizer(self._unused.append, handle))
 
     def table(self, entries: bytes) -> int:
         """The address of one of the math library's tables. It counts as code, not as a transfer."""
-        with self:
+        with self.lock, self:
             if entries not in self._tables:
                 memory = self.allocate(len(entries))
                 self._staging.upload(
@@ -110,13 +108,13 @@ class Gpu:
             return self._tables[entries].address
 
     def synchronize(self) -> None:
-        with self:
+        with self.lock, self:
             self.driver.synchronize()
 
     # Memory
 
     def allocate(self, nbytes: int) -> Allocation:
-        with self:
+        with self.lock, self:
             return self.take(nbytes)
 
     def take(self, nbytes: int) -> Allocation:
@@ -130,19 +128,19 @@ class Gpu:
             ) from None
 
     def memory_stats(self) -> MemoryStats:
-        with self:
+        with self.lock, self:
             return self._pool.stats()
 
     def empty_cache(self) -> None:
-        with self:
+        with self.lock, self:
             self._pool.empty()
             self._staging.empty()
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """Copy from a host address. The source may change as soon as this returns."""
-        with self, counted(MemcpyDirection.HOST_TO_DEVICE, self.name, nbytes, [self]):
+        with self.lock, self, counted(MemcpyDirection.HOST_TO_DEVICE, self.name, nbytes, [self]):
             self._staging.upload(target, source, nbytes)
 
     def download(self, target: int, source: int, nbytes: int) -> None:
-        with self, counted(MemcpyDirection.DEVICE_TO_HOST, self.name, nbytes, [self]):
+        with self.lock, self, counted(MemcpyDirection.DEVICE_TO_HOST, self.name, nbytes, [self]):
             self._staging.download(target, source, nbytes)

@@ -12,6 +12,8 @@ import gc
 from collections import Counter, defaultdict
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numfuse.signals import Finalizer
+
 if TYPE_CHECKING:
     from numfuse.backends.gpu.driver import Driver
 
@@ -27,21 +29,18 @@ class MemoryStats(NamedTuple):
     allocations: int  # how often the system has been asked for memory
 
 
-class Allocation:
+class Allocation(Finalizer):
     """Device memory, which returns to the pool with the last reference to it."""
 
-    __slots__ = ("_spares", "address", "device", "is_shared", "nbytes")
+    __slots__ = ("address", "device", "is_shared", "nbytes")
 
     def __init__(self, device: Any, address: int, nbytes: int, spares: list[int]) -> None:
         self.device = device
         self.address = address
         self.nbytes = nbytes
         self.is_shared = False  # another library can reach it
-        self._spares = spares
-
-    def __del__(self) -> None:
         # An append is atomic, so this is safe in any thread and inside the pool's own code.
-        self._spares.append(self.address)
+        self.__del__ = functools.partial(spares.append, address)
 
     def __reduce__(self) -> Any:
         raise TypeError("device memory cannot be copied or pickled as an object")

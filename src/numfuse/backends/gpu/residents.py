@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from numfuse.backends.mappings import share_a_file
 from numfuse.graph.layout import Layout, span
 from numfuse.ops.dtypes import DType
 
@@ -83,9 +84,10 @@ def offset_of(memory: Any) -> int | None:
 
 
 def may_overlap(one: Any, other: Any) -> bool:
-    """`np.may_share_memory`, for memory anywhere."""
+    """`np.may_share_memory`, for memory anywhere, and for two maps of one file."""
     if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
-        return np.may_share_memory(one, other)
+        are_views = one.base is not None and other.base is not None
+        return np.may_share_memory(one, other) or (are_views and share_a_file([one], [other]))
     if type(one) is not Resident or type(other) is not Resident or one.gpu is not other.gpu:
         return False
     (low, high), (other_low, other_high) = bounds(one.layout, one.dtype), bounds(other.layout, other.dtype)

@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from typing import Any
 
+from numfuse import signals
 from numfuse.backends.gpu.driver import Driver, Pinned
 
 CHUNK = 4 << 20  # bytes; long enough to hide what Python does for each
@@ -38,6 +39,10 @@ class Staging:
             buffer = self._next(0)
             ctypes.memmove(buffer.memory.host, source, nbytes)
             return self._queue(buffer, target, buffer.memory.device, nbytes)
+        self._upload_chunks(target, source, nbytes)
+
+    @signals.deferred()  # which could part a thread's copy from the record of it
+    def _upload_chunks(self, target: int, source: int, nbytes: int) -> None:
         filling: deque[tuple[Future[Any], _Buffer, int, int]] = deque()
 
         def send() -> None:
@@ -65,6 +70,11 @@ class Staging:
             self._driver.wait(buffer.mark)
             ctypes.memmove(target, buffer.memory.host, nbytes)
             return
+        self._driver.synchronize()  # the long wait, which a signal may end
+        self._download_chunks(target, source, nbytes)
+
+    @signals.deferred()
+    def _download_chunks(self, target: int, source: int, nbytes: int) -> None:
         arriving: deque[tuple[_Buffer, int, int]] = deque()
         draining: deque[Future[Any]] = deque()
 
@@ -88,8 +98,10 @@ class Staging:
             wait(draining)
 
     def _queue(self, buffer: _Buffer, target: int, source: int, nbytes: int) -> None:
-        self._driver.copy(target, source, nbytes)
-        buffer.mark = self._driver.mark(buffer.mark)
+        try:
+            self._driver.copy(target, source, nbytes)
+        finally:  # after an interrupt too, or the buffer would be reused while the device copies
+            buffer.mark = self._driver.mark(buffer.mark)
 
     def _next(self, busy: int) -> _Buffer:
         """A free buffer. The host is still using the last `busy` that were handed out."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from numfuse.backends.vulkan.api import chain, check, create, ffi, lib, new
+from numfuse.signals import Finalizer
 
 _MOST_IN_FLIGHT = 256
 _WAIT_NANOSECONDS = 100_000_000  # between two looks for an interrupt
@@ -42,6 +42,7 @@ class Queue:
         self.submitted = 0
         self._finished = 0
         self._spent: deque[tuple[int, Any]] = deque()  # command buffers, each free once the count gets there
+        self._dropped: list[Any] = []  # those of recordings that are gone
         # Made once, since filling in structures takes longer than submitting.
         self._semaphore, self._count = ffi.new("VkSemaphore *", semaphore), ffi.new("uint64_t *")
         self._commands = ffi.new("VkCommandBuffer *")
@@ -71,10 +72,12 @@ class Queue:
         def replay() -> None:
             self._submit(commands)
 
-        weakref.finalize(replay, lambda: self._spent.append((self.submitted, commands)))
+        vars(replay)["keeper"] = Finalizer(self._dropped.append, commands)
         return replay
 
     def _recorded(self, fill: Callable[[Any], None], usage: Any) -> Any:
+        while self._dropped:
+            self._spent.append((self.submitted, self._dropped.pop()))
         if self._spent and self.reached(self._spent[0][0]):
             commands = self._spent.popleft()[1]
         else:
@@ -89,8 +92,10 @@ class Queue:
         if self.submitted - self._finished > _MOST_IN_FLIGHT:
             self.wait(self.submitted - _MOST_IN_FLIGHT // 2)
         self._commands[0], self._count[0] = commands, self.submitted + 1
-        check(lib.vkQueueSubmit(self._queue[0], 1, self._submission, ffi.NULL))
-        self.submitted += 1
+        self.submitted += 1  # first, as a signal handler may raise as soon as the call returns
+        if result := lib.vkQueueSubmit(self._queue[0], 1, self._submission, ffi.NULL):
+            self.submitted -= 1
+            check(result)
 
     def reached(self, count: int) -> bool:
         if count > self._finished:

@@ -4,6 +4,7 @@ Large blocks are kept when freed, since fresh pages cost more to fault in than m
 """
 
 import mmap
+from resource import RLIMIT_AS, RLIMIT_DATA
 
 from numfuse.backends.cpu.runtime.layouts import COLOUR, POOL, POOL_BYTES, POOL_COUNT, POOL_ENTRIES, POOL_LOCK
 from numfuse.backends.cpu.runtime.machine import (
@@ -13,15 +14,18 @@ from numfuse.backends.cpu.runtime.machine import (
     exchange,
     fetch_add,
     free,
+    getrlimit,
     madvise,
     malloc,
     memcpy,
     memset,
     sched_yield,
+    stack,
     word,
 )
 
 POOL_LIMIT = 512 << 20
+SHARE_OF_A_CAP = 128  # the pool takes at most one part in this many of what the process may have
 LARGE = 64 << 10  # below this, malloc reuses memory by itself
 HUGE = 4 << 20
 HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
@@ -61,10 +65,24 @@ def release(block: int) -> None:
     if not block:
         return
     capacity = word[block + CAPACITY]
-    if capacity < LARGE or capacity > POOL_LIMIT:
+    if capacity < LARGE:
         free(word[block + ORIGIN])
+        return
+    limit = POOL_LIMIT
+    if word[STATE + POOL_BYTES] + capacity > HUGE:  # a small pool is not worth two system calls
+        limit = min(room_under(RLIMIT_AS), room_under(RLIMIT_DATA))
+    if capacity > limit:
+        free(word[block + ORIGIN])
+        shrink_pool(limit, 0)
     else:
-        shrink_pool(POOL_LIMIT - capacity, block)
+        shrink_pool(limit - capacity, block)
+
+
+def room_under(resource: int) -> int:
+    """How much the pool may hold. NumPy cannot empty it when it meets a cap, which may be set at any time."""
+    limits = stack(2)
+    getrlimit(resource, limits)
+    return POOL_LIMIT if word[limits] < 0 else min(word[limits] // SHARE_OF_A_CAP, POOL_LIMIT)
 
 
 def reuse(nbytes: int) -> int:

@@ -11,6 +11,7 @@ from numfuse.backends.cpu.runtime.allocator import allocate, release
 from numfuse.backends.cpu.runtime.layouts import (
     ALLOCATE,
     ARRAY,
+    ARRAY_BASE,
     ARRAY_DATA,
     ARRAY_DTYPE,
     ARRAY_FLAGS,
@@ -26,8 +27,6 @@ from numfuse.backends.cpu.runtime.layouts import (
     FLOAT_VALUE,
     GUFUNC,
     HANDLER,
-    HOST_CALLBACK,
-    HOST_RAISED,
     LAUNCH,
     MISS,
     NDARRAY,
@@ -36,10 +35,11 @@ from numfuse.backends.cpu.runtime.layouts import (
     OBJECT_TYPE,
     OUT_OF_MEMORY,
     OWNS_DATA,
+    RAISED,
     RELEASE,
-    RERAISE,
     RESTING,
     RUN,
+    SHARE_A_FILE,
     WRITEABLE,
 )
 from numfuse.backends.cpu.runtime.machine import (
@@ -50,11 +50,16 @@ from numfuse.backends.cpu.runtime.machine import (
     PyErr_NoMemory,
     PyEval_RestoreThread,
     PyEval_SaveThread,
+    PyList_Append,
+    PyList_New,
     PyLong_AsUnsignedLongLongMask,
-    PyObject_CallNoArgs,
+    PyLong_FromLongLong,
+    PyObject_CallObject,
+    PyObject_IsTrue,
     PyTuple_GetItem,
     PyTuple_New,
     PyTuple_SetItem,
+    c_int,
     call,
     int32,
     memset,
@@ -67,6 +72,7 @@ FRAME_LENGTH, ARGUMENT_COUNT, RESULT_COUNT, LETS_GO, RECORDS = range(0, 5 * WORD
 CODES, WRITTEN, FIRST_BYTE, END_BYTE, RANK, SHAPE = range(WORD, 7 * WORD, WORD)
 RESULT_DTYPE, AS_SCALAR, RESULT_RANK, RESULT_SHAPE = range(WORD, 5 * WORD, WORD)
 NEXT = 3 * WORD  # in the caller's record: where the instructions that were run last end
+SPAN_START, SPAN_END, SPAN_WRITTEN, SPAN_ARRAY, SPAN = range(0, 5 * WORD, WORD)  # the bytes of an argument
 
 
 def enter(owner: int, arguments: int, count: int) -> int:
@@ -79,6 +85,8 @@ def enter(owner: int, arguments: int, count: int) -> int:
         if count == word[table + ARGUMENT_COUNT]
         else 0
     )
+    if code < 0:
+        return 0
     if not code:
         Py_IncRef(word[STATE + MISS])
         return word[STATE + MISS]
@@ -91,14 +99,12 @@ def enter(owner: int, arguments: int, count: int) -> int:
     results = make_results(word[caller + NEXT], word[table + RESULT_COUNT], frame, failure)
     if failure == OUT_OF_MEMORY:
         PyErr_NoMemory()
-    elif failure == HOST_RAISED:
-        PyObject_CallNoArgs(word[STATE + RERAISE])
     return results
 
 
 def read_arguments(record: int, arguments: int, count: int, frame: int) -> int:
-    """Fill the first slots, and return where the records end, or 0 if an array is not as expected."""
-    spans = stack(3 * count)
+    """Fill the first slots, and return where the records end: 0 for other arrays, and -1 if Python raised."""
+    spans = stack(SPAN // WORD * count)
     spans_end = spans
     any_written = 0
     for position in range(count):
@@ -108,10 +114,11 @@ def read_arguments(record: int, arguments: int, count: int, frame: int) -> int:
             if not matches(argument, record):
                 return 0
             value = word[argument + ARRAY_DATA]
-            word[spans_end] = value + word[record + FIRST_BYTE]
-            word[spans_end + WORD] = value + word[record + END_BYTE]
-            word[spans_end + 2 * WORD] = word[record + WRITTEN]
-            spans_end += 3 * WORD
+            word[spans_end + SPAN_START] = value + word[record + FIRST_BYTE]
+            word[spans_end + SPAN_END] = value + word[record + END_BYTE]
+            word[spans_end + SPAN_WRITTEN] = word[record + WRITTEN]
+            word[spans_end + SPAN_ARRAY] = argument
+            spans_end += SPAN
             any_written |= word[record + WRITTEN]
             record += RANK + 2 * WORD * word[record + RANK]
         elif kind == ARRAY:
@@ -122,7 +129,8 @@ def read_arguments(record: int, arguments: int, count: int, frame: int) -> int:
             value = PyLong_AsUnsignedLongLongMask(argument)
         word[frame + WORD + position * WORD] = value
         record += WORD
-    return 0 if any_written and overlap(spans, spans_end) else record
+    shared = any_written and (overlap(spans, spans_end) or share_a_file(spans, spans_end))
+    return min(shared, 0) if shared else record
 
 
 def matches(array: int, record: int) -> int:
@@ -141,12 +149,51 @@ def matches(array: int, record: int) -> int:
 
 def overlap(spans: int, end: int) -> int:
     """Whether an array that is written shares bytes with another."""
-    for one in range(spans, end, 3 * WORD):
-        if word[one + 2 * WORD]:
-            for other in range(spans, end, 3 * WORD):
-                if other != one and word[one] < word[other + WORD] and word[other] < word[one + WORD]:
+    for one in range(spans, end, SPAN):
+        if word[one + SPAN_WRITTEN]:
+            for other in range(spans, end, SPAN):
+                starts_before = word[one + SPAN_START] < word[other + SPAN_END]
+                if other != one and starts_before and word[other + SPAN_START] < word[one + SPAN_END]:
                     return 1
     return 0
+
+
+def share_a_file(spans: int, end: int) -> int:
+    """Whether an array that is written maps the file of another, or -1. Python is asked only if it may."""
+    borrowed = 0
+    any_written = 0
+    for span in range(spans, end, SPAN):
+        if is_borrowed(word[span + SPAN_ARRAY]):
+            borrowed += 1
+            any_written |= word[span + SPAN_WRITTEN]
+    if borrowed < 2 or not any_written:
+        return 0
+    arguments = PyTuple_New(2)
+    if not arguments:
+        return -1
+    written = PyList_New(0)
+    arrays = PyList_New(0)
+    PyTuple_SetItem(arguments, 0, written)
+    PyTuple_SetItem(arguments, 1, arrays)
+    failed = not written or not arrays
+    for span in range(spans, end, SPAN):
+        failed = failed or c_int(PyList_Append(arrays, word[span + SPAN_ARRAY]))
+        if word[span + SPAN_WRITTEN]:
+            failed = failed or c_int(PyList_Append(written, word[span + SPAN_ARRAY]))
+    answer = 0 if failed else PyObject_CallObject(word[STATE + SHARE_A_FILE], arguments)
+    shared = c_int(PyObject_IsTrue(answer)) if answer else -1
+    Py_DecRef(answer)
+    Py_DecRef(arguments)
+    return shared
+
+
+def is_borrowed(array: int) -> int:
+    """Whether its memory may be something else than NumPy's own."""
+    while word[array + OBJECT_TYPE] == word[STATE + NDARRAY]:
+        array = word[array + ARRAY_BASE]
+        if not array:
+            return 0
+    return 1
 
 
 def execute(code: int, frame: int, caller: int) -> int:
@@ -198,7 +245,24 @@ def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, c
     if word[rest] and not word[word[frame + word[rest] * WORD]]:
         return 0
     word[STATE + RESTING] = 1  # BLAS may want the cores
-    return call(word[STATE + HOST_CALLBACK], values + WORD)
+    return call_python(word[values + WORD], values + 2 * WORD, count - 1, caller)
+
+
+def call_python(function: int, words: int, count: int, caller: int) -> int:
+    """Call it directly: a ctypes callback would drop the exception of a signal that is pending."""
+    if word[caller + THREAD_STATE]:
+        PyEval_RestoreThread(word[caller + THREAD_STATE])
+    arguments = PyTuple_New(count)
+    failed = not arguments
+    for position in range(count):
+        number = 0 if failed else PyLong_FromLongLong(word[words + position * WORD])
+        failed = not number or c_int(PyTuple_SetItem(arguments, position, number))
+    result = 0 if failed else PyObject_CallObject(function, arguments)
+    Py_DecRef(result)
+    Py_DecRef(arguments)
+    if word[caller + THREAD_STATE]:
+        PyEval_SaveThread()
+    return 0 if result else RAISED
 
 
 def make_results(record: int, count: int, frame: int, failure: int) -> int:

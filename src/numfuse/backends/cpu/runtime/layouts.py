@@ -9,9 +9,7 @@ POOL_ENTRIES = 32
 
 # The global variables, as offsets from STATE. What threads contend for has a cache line to itself.
 _line = itertools.count(0, CACHE_LINE).__next__
-NDARRAY, NEW_ARRAY, NEW_SCALAR, HANDLER, MISS, RERAISE, HOST_CALLBACK, THREADS = range(
-    _line(), CACHE_LINE, WORD
-)
+NDARRAY, NEW_ARRAY, NEW_SCALAR, HANDLER, MISS, SHARE_A_FILE, THREADS, _ = range(_line(), CACHE_LINE, WORD)
 BUSY, STARTED, LAST_JOB_TIME, CREDIT = range(_line(), 2 * CACHE_LINE, 2 * WORD)
 EPOCH, KERNEL, PARAMETERS, QUEUE_COUNT, FAILURE, RESTING, QUITTING, _ = range(_line(), 3 * CACHE_LINE, WORD)
 DONE = _line()
@@ -23,7 +21,7 @@ STATE_BYTES = WORKERS + MAX_THREADS * 2 * CACHE_LINE
 QUEUE, ASLEEP, ALARM, THREAD = 0, CACHE_LINE, CACHE_LINE + WORD, CACHE_LINE + 2 * WORD
 
 # Why a run stopped.
-OUT_OF_MEMORY, INTERRUPTED, HOST_RAISED = 1, 2, 3
+OUT_OF_MEMORY, RAISED = 1, 2  # after the second, Python's exception is set
 
 # Instructions. An operand is two words: a slot of the frame and a number to add to it. Slot 0 holds zero.
 END = 0
@@ -31,7 +29,7 @@ ALLOCATE = 1  # slot, bytes
 RELEASE = 2  # slot
 RUN = 3  # count, operands..., procedure (its frame's length, then its instructions)
 LAUNCH = 4  # count, operands..., kernel, phases, (tasks, work)...
-HOST = 5  # count, operands..., slot: calls Python, unless the slot is not 0 and points at a zero
+HOST = 5  # count, function, operands..., slot: calls Python, unless the slot is not 0 and points at a zero
 GUFUNC = 6  # count, operands (3 addresses, 4 sizes, the steps)..., one of NumPy's inner loops
 
 # How an argument of a call is read.
@@ -42,7 +40,7 @@ _HEAD = object.__basicsize__
 OBJECT_TYPE = _HEAD - WORD
 FLOAT_VALUE = _HEAD
 BYTES_CONTENT = bytes.__basicsize__ - 1
-ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, _, ARRAY_DTYPE, ARRAY_FLAGS = range(
+ARRAY_DATA, ARRAY_RANK, ARRAY_SHAPE, ARRAY_STRIDES, ARRAY_BASE, ARRAY_DTYPE, ARRAY_FLAGS = range(
     _HEAD, _HEAD + 56, WORD
 )
 UFUNC_LOOPS = _HEAD + 16

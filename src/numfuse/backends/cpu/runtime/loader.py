@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from numfuse.backends.cpu.emitter import Module
 from numfuse.backends.cpu.runtime import allocator, calls, layouts, threads
 from numfuse.backends.cpu.runtime.machine import CACHE_LINE
 from numfuse.backends.cpu.runtime.translator import translate
+from numfuse.backends.mappings import share_a_file
 
 MISS = object()  # what a native call returns for arguments that it was not made for
 
@@ -58,9 +58,7 @@ class Runtime:
             "127sB5P", b"numfuse", 1, 0, *(addresses[name] for name in _HANDLER_FUNCTIONS)
         )
         self._capsule = _new_capsule(address_of(self._handler), address_of(self._names[1]), None)
-        self._callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64))(self._call_host)
-        self._raised = threading.local()
-        self._reraiser = self._reraise
+        self._share_a_file = share_a_file
         numpy_api = ctypes.cast(
             _capsule_pointer(_multiarray_umath._ARRAY_API, None), ctypes.POINTER(_address)
         )
@@ -69,8 +67,7 @@ class Runtime:
         self[layouts.NEW_SCALAR] = numpy_api[_PYARRAY_SCALAR]
         self[layouts.HANDLER] = id(self._capsule)
         self[layouts.MISS] = id(MISS)
-        self[layouts.RERAISE] = id(self._reraiser)
-        self[layouts.HOST_CALLBACK] = ctypes.cast(self._callback, _address).value or 0
+        self[layouts.SHARE_A_FILE] = id(self._share_a_file)
 
         _keep_forever(self)  # results free their memory through this code, even as the interpreter ends
         stop_workers = ctypes.CFUNCTYPE(None)(addresses["stop_workers"])
@@ -93,15 +90,3 @@ class Runtime:
         """A forked child has none of them, whatever they were in the middle of."""
         start = layouts.BUSY
         ctypes.memset(self._state + start, 0, layouts.STATE_BYTES - start)
-
-    def _call_host(self, words: Sequence[int]) -> int:
-        """The first word is the address of a Python function, which takes all the words."""
-        try:
-            ctypes.cast(words[0], _object).value(words)
-        except BaseException as error:  # it cannot pass through native frames
-            self._raised.error = error
-            return layouts.HOST_RAISED
-        return 0
-
-    def _reraise(self) -> None:
-        raise self._raised.__dict__.pop("error")

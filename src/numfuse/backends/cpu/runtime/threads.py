@@ -14,13 +14,13 @@ from numfuse.backends.cpu.runtime.layouts import (
     DONE,
     EPOCH,
     FAILURE,
-    INTERRUPTED,
     KERNEL,
     LAST_JOB_TIME,
     PARAMETERS,
     QUEUE,
     QUEUE_COUNT,
     QUITTING,
+    RAISED,
     RESTING,
     STARTED,
     THREAD,
@@ -83,7 +83,7 @@ def poll_signals(caller: int) -> int:
     PyEval_RestoreThread(word[caller + THREAD_STATE])
     raised = c_int(PyErr_CheckSignals())
     PyEval_SaveThread()
-    return INTERRUPTED if raised else 0
+    return RAISED if raised else 0
 
 
 def share(kernel: int, parameters: int, first: int, tasks: int, threads: int, work: int, caller: int) -> int:

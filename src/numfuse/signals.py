@@ -1,0 +1,145 @@
+"""Makes sure that an exception from a signal handler, such as Ctrl-C's, reaches the caller.
+
+Python runs a handler between any two steps of the main thread. Its exception is lost if that is inside a
+finaliser, or inside a block that catches errors of its own.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each answer, which is slow
+import contextlib
+import ctypes
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+Handler = Callable[[int, FrameType | None], Any]
+_NUMBERS = sorted(_signal.valid_signals())
+_sigaction = ctypes.PyDLL(None).sigaction
+_SIGACTION_BYTES = 256  # more than the struct takes on any system
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether an exception that has been caught came from outside, and not from the code that was running."""
+    if isinstance(error, KeyboardInterrupt):
+        return True
+    entry = error.__traceback__
+    while entry and entry.tb_next:
+        if _is_handler(entry.tb_next.tb_frame, entry.tb_frame):
+            return True
+        entry = entry.tb_next
+    return False
+
+
+def reraise_interrupt(error: BaseException) -> None:
+    """The first step of each `except` block that does not pass on what it catches."""
+    if is_interrupt(error):
+        raise error
+
+
+def _is_handler(frame: FrameType, caller: FrameType) -> bool:
+    """A handler is given the frame that it interrupts. One that deletes it is known by being installed."""
+    code, variables = frame.f_code, frame.f_locals
+    names = code.co_varnames[: code.co_argcount]
+    arguments = [variables.get(name) for name in names]
+    if code.co_flags & inspect.CO_VARARGS:
+        names += (code.co_varnames[code.co_argcount + code.co_kwonlyargcount],)
+        rest = variables.get(names[-1])
+        arguments += rest if type(rest) is tuple else ()
+    if any(type(number) is int and given is caller for number, given in itertools.pairwise(arguments)):
+        return True
+    return any(code is _code_of(handler) for handler in _handlers().values())
+
+
+def _code_of(handler: Any) -> Any:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    return getattr(handler if inspect.isroutine(handler) else type(handler).__call__, "__code__", None)
+
+
+def _handlers() -> dict[int, Handler]:
+    return {
+        number: each for number, each in zip(_NUMBERS, map(_signal.getsignal, _NUMBERS)) if callable(each)
+    }
+
+
+@contextlib.contextmanager
+def deferred() -> Iterator[None]:
+    """Run handlers only when the block ends. It is for short work that must not be left half done."""
+    waiting: dict[int, tuple[Handler, FrameType | None]] = {}
+    try:
+        with _intercepted(lambda handler, number, frame: waiting.setdefault(number, (handler, frame))):
+            yield
+    finally:
+        with contextlib.ExitStack() as stack:  # each of them runs, even if an earlier one raises
+            for number, (handler, frame) in reversed(waiting.items()):
+                stack.callback(handler, number, frame)
+
+
+@contextlib.contextmanager
+def delivered() -> Iterator[None]:
+    """End the block with a handler's exception, whoever catches it inside. It is for work with no effects."""
+    raised: list[BaseException] = []
+
+    def remember(handler: Handler, number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except BaseException as error:
+            raised.append(error)
+            raise
+
+    try:
+        with _intercepted(remember):
+            yield
+    except GeneratorExit:  # the exception came as the block was ending, and is on its way
+        raised.clear()
+        raise
+    finally:
+        if raised:
+            raise raised.pop() from None
+
+
+@contextlib.contextmanager
+def _intercepted(intercept: Callable[[Handler, int, FrameType | None], Any]) -> Iterator[None]:
+    is_open = True
+
+    def relay(handler: Handler, number: int, frame: FrameType | None) -> Any:
+        # A signal can also end the restoring below. A relay that is left over then only forwards.
+        return intercept(handler, number, frame) if is_open else handler(number, frame)
+
+    handlers = _handlers()
+    relays = {number: functools.partial(relay, handler) for number, handler in handlers.items()}
+    try:
+        try:
+            for number in relays:
+                _install(number, relays[number])
+        except ValueError as error:  # this is not the main thread, so no handler runs in it
+            reraise_interrupt(error)
+        yield
+    finally:
+        try:
+            for number in relays:
+                if _signal.getsignal(number) is relays[number]:  # a handler may have put in another
+                    _install(number, handlers[number])
+        finally:
+            is_open = False
+
+
+def _install(number: int, handler: Handler) -> None:
+    """Change Python's handler alone. The system's may be another library's, or have flags of the user's."""
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _sigaction(number, None, action)
+    _signal.signal(number, handler)
+    _sigaction(number, action, None)
+
+
+class Finalizer:
+    """Calls a built-in function when it is freed. No Python code runs then, and so no signal handler."""
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, builtin: Callable[..., object], *args: Any) -> None:
+        self.__del__ = functools.partial(builtin, *args)
