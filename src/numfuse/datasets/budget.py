@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 import re
 import threading
 import weakref
@@ -65,6 +66,7 @@ class Budget:
         self.parts: weakref.WeakSet[Any] = weakref.WeakSet()
         self.lock = threading.RLock()
         self._keys: dict[Hashable, None] = {}  # of the terms that are kept, the latest last
+        _budgets.add(self)
 
     def count(self, nbytes: int) -> None:
         with self.lock:
@@ -112,3 +114,13 @@ class Budget:
         del self._keys[key]
         for part in self.parts:
             part.terms.pop(key, None)
+
+
+def _renew_locks() -> None:
+    """A forked child does not have the threads that held them."""
+    for budget in _budgets:
+        budget.lock = threading.RLock()
+
+
+_budgets: weakref.WeakSet[Budget] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_renew_locks)

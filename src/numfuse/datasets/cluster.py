@@ -47,8 +47,8 @@ def spread(source: Any, options: Options, client: Any) -> Cluster:
         raise TypeError(f"prepare: client has to be a dask.distributed.Client, not a {type(client).__name__}")
     client.wait_for_workers(1, timeout=_PATIENCE)
     if paths.is_paths(source):
-        files = [(os.path.abspath(path), tree) for path, tree in paths.find_files(source)]
-        found = client.gather(client.map(paths.shards_of, *zip(*files), pure=False))
+        files = [file._replace(path=os.path.abspath(file.path)) for file in paths.find_files(source)]
+        found = client.gather(client.map(workers.shards_of, list(map(workers.Sealed, files)), pure=False))
         origins = [_origin(shard) for shards in found for shard in shards]
     elif hasattr(source, "npartitions"):
         frame = source[chosen(list(source.columns), options.columns, "the Dask DataFrame")]
@@ -65,7 +65,7 @@ def spread(source: Any, options: Options, client: Any) -> Cluster:
 
 class Cluster(Holder):
     def __init__(self, client: Any, origins: Sequence[_Origin], options: Options) -> None:
-        self._client, self._origins = client, origins
+        self._connection, self._process, self._origins = client, os.getpid(), origins
         self._order = workers.Order(uuid.uuid4().hex, options)
         threads = client.nthreads()
         loads = dict.fromkeys(sorted(threads), 0.0)
@@ -83,6 +83,15 @@ class Cluster(Holder):
                 advance(1)
         super().__init__(client.gather(surveys))
         self._place()
+
+    @property
+    def _client(self) -> Any:
+        if os.getpid() != self._process:  # the thread that serves it is gone, and a call would wait for ever
+            raise RuntimeError(
+                "a dataset on a cluster cannot be used in a forked process, since its Dask client cannot. "
+                "Use threads, or prepare it in that process with a client of its own."
+            )
+        return self._connection
 
     def _hold(self, number: int, address: str | None) -> Any:
         function, arguments, *_ = self._origins[number]
@@ -200,7 +209,7 @@ class Cluster(Holder):
     def column(self, name: Any) -> Any:
         dtype, shape = self.schema[name]
         pieces = self._everywhere(lambda _: workers.Column(name))
-        whole = np.concatenate([np.empty((0, *shape), dtype), *pieces], dtype=dtype)
+        whole = np.concatenate([np.empty((0, *shape), dtype), *pieces], dtype=dtype, casting="unsafe")
         whole.flags.writeable = False
         return whole
 

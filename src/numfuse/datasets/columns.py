@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import decimal
+import numbers
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -24,7 +26,49 @@ class ColumnType(NamedTuple):
 
 Batch: TypeAlias = dict[Any, Any]  # for some rows, an array or an `Unusable` by each column's name
 RAGGED = Unusable("lists", "Their lengths differ from row to row.")
+INEXACT = Unusable(
+    "integers that would be rounded",
+    "Some are beyond 2**53, where floats skip integers, and the column fits no integer type: a value is "
+    "missing, a float or beyond 64 bits. Fill in or drop those rows, or store the column as floats.",
+)
 _KINDS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
+_EXACT = 2**53  # float64 has every integer up to here
+_EXACT_DIGITS = 15
+
+
+def is_exact(low: Any, high: Any) -> bool:
+    """Whether all integers in this range can become floats."""
+    return bool(low >= -_EXACT and high <= _EXACT)
+
+
+def integer_dtype(low: Any, high: Any) -> DType | None:
+    """The 64-bit type that holds this range, if there is one."""
+    limits = map(np.iinfo, (np.int64, np.uint64))
+    return next((np.dtype(each.dtype) for each in limits if each.min <= low and high <= each.max), None)
+
+
+def _with_missing(present: Any, is_present: Any) -> Any:
+    """Floats that have the values of `present` where `is_present` is true, and NaN elsewhere."""
+    if isinstance(present, Unusable):
+        return present
+    if present.dtype.kind in "iu" and present.size and not is_exact(int(present.min()), int(present.max())):
+        return INEXACT
+    dtype = present.dtype if present.dtype.kind in "fc" else float
+    filled = np.full(is_present.shape + present.shape[1:], np.nan, dtype)
+    filled[is_present] = present
+    return filled
+
+
+def from_any(values: Any, /) -> Any:
+    """A column of any library. Asked for a NumPy array, most would round integers next to a missing one."""
+    if hasattr(values, "isna") and values.ndim == 1:
+        return from_pandas(values)
+    package = type(values).__module__.partition(".")[0]
+    if package == "pyarrow" and hasattr(values, "type"):
+        return from_arrow(values)
+    if package == "polars" and hasattr(values, "has_nulls") and values.has_nulls():
+        return _with_missing(from_numpy(values.drop_nulls()), values.is_not_null().to_numpy())
+    return from_awkward(values) if package == "awkward" else from_numpy(values)
 
 
 def from_numpy(values: Any, /) -> Any:
@@ -36,10 +80,12 @@ def from_numpy(values: Any, /) -> Any:
         return Unusable("a single value")
     if array.dtype == object:
         return _from_objects(array)
+    if isinstance(values, list | tuple) and array.dtype == float and (abs(array) >= _EXACT).any():
+        return _from_objects(np.array(values, object))
     if native(array.dtype) not in CANONICAL and not is_bfloat16(array.dtype):
         return Unusable(_KINDS.get(array.dtype.kind, str(array.dtype)))
     if np.ma.is_masked(array):
-        array = np.ma.filled(array.astype(array.dtype if array.dtype.kind in "fc" else float), np.nan)
+        return _with_missing(from_numpy(np.ma.compressed(array)), ~np.ma.getmaskarray(array))
     return np.asarray(array, CANONICAL.get(native(array.dtype), array.dtype))
 
 
@@ -48,21 +94,50 @@ def _from_objects(array: Any) -> Any:
     if any(isinstance(item, str | bytes) for item in array.flat):
         return Unusable("text")
     try:
-        found = np.array(array.tolist())
-        return from_numpy(found.astype(float) if found.dtype == object else found)
+        found = np.array(items := array.tolist())
+        found = from_numpy(found.astype(float) if found.dtype == object else found)
     except ValueError:
         return RAGGED
     except TypeError:
         return Unusable("objects")
+    except OverflowError:
+        return INEXACT
+    if isinstance(found, Unusable) or found.dtype != float or not (abs(found) >= _EXACT).any():
+        return found
+    exact = np.array(items, object)
+    whole = [int(item) for item in exact.flat if _is_integer(item)]
+    if len(whole) == exact.size and (dtype := integer_dtype(min(whole), max(whole))) is not None:
+        return np.array(whole, dtype).reshape(exact.shape)
+    return found if all(float(item) == item for item in whole) else INEXACT
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, numbers.Integral) or (
+        isinstance(item, decimal.Decimal) and item.as_tuple().exponent == 0
+    )
 
 
 def from_pandas(series: Any, /) -> Any:
     dtype = series.dtype
-    if isinstance(dtype, np.dtype) or dtype.kind not in "biuf":
+    if hasattr(dtype, "pyarrow_dtype"):
+        import pyarrow as pa
+
+        return from_arrow(pa.array(series))
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return from_numpy(series.to_numpy())
-    if not series.hasnans:
-        return from_numpy(series.to_numpy(dtype.numpy_dtype if hasattr(dtype, "numpy_dtype") else None))
-    return from_numpy(series.to_numpy(f"f{dtype.itemsize}" if dtype.kind == "f" else float, na_value=np.nan))
+    is_present = ~np.asarray(series.isna())
+    if is_present.all():
+        return from_numpy(series.to_numpy(getattr(dtype, "numpy_dtype", None)))
+    return _with_missing(from_pandas(series[is_present]), is_present)
+
+
+def from_awkward(values: Any, /) -> Any:
+    import awkward
+
+    try:
+        return from_numpy(awkward.to_numpy(values))
+    except ValueError:
+        return RAGGED
 
 
 def from_arrow(array: Any, /) -> Any:
@@ -71,33 +146,48 @@ def from_arrow(array: Any, /) -> Any:
     types, kind = pa.types, array.type
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
-    if isinstance(kind, pa.FixedShapeTensorType):
-        return from_numpy(array.to_numpy_ndarray())
     if types.is_dictionary(kind):
         return from_arrow(array.dictionary_decode())
+    if types.is_null(kind):
+        return np.full(len(array), np.nan)
+    if types.is_temporal(kind) or "string" in str(kind).partition("<")[0]:
+        return Unusable("dates" if types.is_temporal(kind) else "text")
+    if array.null_count and not types.is_floating(kind):
+        return _with_missing(from_arrow(array.drop_null()), array.is_valid().to_numpy(zero_copy_only=False))
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return _from_tensors(array)
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
         return _from_lists(array)
-    is_whole = types.is_integer(kind) or types.is_boolean(kind)
-    if types.is_null(kind) or types.is_decimal(kind) or (is_whole and array.null_count):
-        array = array.cast(pa.float64(), safe=False)
-    elif not is_whole and not types.is_floating(kind):
-        return Unusable(
-            "dates" if types.is_temporal(kind) else "text" if "string" in str(kind) else str(kind)
-        )
-    return from_numpy(array.to_numpy(zero_copy_only=False))
+    if types.is_decimal(kind):
+        return _from_decimals(array)
+    if types.is_integer(kind) or types.is_boolean(kind) or types.is_floating(kind):
+        return from_numpy(array.to_numpy(zero_copy_only=False))
+    return Unusable(str(kind))
+
+
+def _from_decimals(array: Any) -> Any:
+    import pyarrow.compute as pc
+
+    if array.type.scale or array.type.precision <= _EXACT_DIGITS or not len(array):
+        return from_arrow(array.cast("string").cast("float64"))  # a direct cast misses the nearest float
+    dtype = integer_dtype(*pc.min_max(array).as_py().values())
+    return INEXACT if dtype is None else from_arrow(array.cast(dtype.name))
+
+
+def _from_tensors(array: Any) -> Any:
+    values, kind = from_arrow(array.storage), array.type
+    if isinstance(values, Unusable):
+        return values
+    axes = kind.permutation or range(len(kind.shape))
+    return values.reshape(len(array), *kind.shape).transpose(0, *(axis + 1 for axis in axes))
 
 
 def _from_lists(array: Any) -> Any:
-    values, lengths = from_arrow(array.flatten()), array.value_lengths().drop_null().unique().to_pylist()
+    values, lengths = from_arrow(array.flatten()), array.value_lengths().unique().to_pylist()
     if isinstance(values, Unusable) or len(lengths) > 1:
         return values if isinstance(values, Unusable) else RAGGED
-    shape = (lengths[0] if lengths else getattr(array.type, "list_size", 0), *values.shape[1:])
-    values = values.reshape(len(array) - array.null_count, *shape)
-    if not array.null_count:
-        return values
-    filled = np.full((len(array), *shape), np.nan, values.dtype if values.dtype.kind == "f" else float)
-    filled[array.is_valid().to_numpy(zero_copy_only=False)] = values
-    return filled
+    length = lengths[0] if lengths else getattr(array.type, "list_size", 0)
+    return values.reshape(len(array), length, *values.shape[1:])
 
 
 def length_of(batch: Batch) -> int:

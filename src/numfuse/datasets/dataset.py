@@ -222,7 +222,7 @@ def prepare(
         holder = spread(source, options, client)
     elif paths.is_paths(source):
         holder = Local(
-            [shard for file in paths.find_files(source) for shard in paths.shards_of(*file)], options
+            [shard for file in paths.find_files(source) for shard in paths.shards_of(file)], options
         )
     else:
         holder = Local(divided(table_shard(source, options.columns)), options)

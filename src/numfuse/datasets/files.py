@@ -249,7 +249,6 @@ class Root(File):
 
 
 def _from_branch(branch: Any, start: int, stop: int) -> Any:
-    import awkward
     import uproot
 
     try:
@@ -259,7 +258,4 @@ def _from_branch(branch: Any, start: int, stop: int) -> Any:
         uproot.interpretation.objects.CannotBeAwkward,
     ):
         return Unusable("objects")
-    try:
-        return columns.from_numpy(awkward.to_numpy(values))
-    except ValueError:
-        return columns.RAGGED
+    return columns.from_awkward(values)

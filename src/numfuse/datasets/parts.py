@@ -37,7 +37,6 @@ _MOST_AHEAD = 3  # blocks; enough to bridge the opening of a file
 _FEWEST_ROWS = 256
 _BATCH_BYTES = 1 << 20
 _QUEUED = 16  # blocks that a GPU is given before the host waits for their results
-_FIRST_ROWS = 16  # enough to learn the columns' types
 
 
 @functools.lru_cache(maxsize=256)
@@ -63,7 +62,7 @@ class Part(Shard):
 
     def _scan(self, shard: Shard, progress: Callable[[int], Any]) -> Survey:
         names = chosen(shard.names(), self.budget.options.columns, self.label)
-        first = next(shard.batches(names, _FIRST_ROWS))
+        first = shard.head(names)
         unusable = {name: x for name, x in first.items() if isinstance(x, Unusable)}
         names = [name for name in names if name not in unusable]
         if not names:

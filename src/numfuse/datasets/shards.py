@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import abc
 import math
+import os
 import tempfile
-import threading
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,6 +22,7 @@ from numfuse.datasets.errors import missing_column
 
 _SHARD_ROWS = 1 << 19
 _SHARD_BYTES = 64 << 20
+_HEAD_ROWS = 16
 
 
 class Shard(abc.ABC):
@@ -34,6 +35,10 @@ class Shard(abc.ABC):
     @abc.abstractmethod
     def batches(self, names: Sequence[Any], rows: int) -> Iterator[Batch]:
         """At least one batch, each of about `rows` rows or fewer."""
+
+    def head(self, names: Sequence[Any]) -> Batch:
+        """Enough rows to learn the columns' types."""
+        return next(self.batches(names, _HEAD_ROWS))
 
     def verify(self) -> None:  # noqa: B027
         """Raise if its rows may have changed."""
@@ -60,23 +65,25 @@ class Arrays(Shard):
 
 
 class Spill:
-    """A temporary file for rows that came in memory, but have to be streamed."""
+    """A temporary file for rows that came in memory, but have to be streamed.
+
+    Threads and forked processes share it. So it has no name to delete, and reads do not use its offset.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="numfuse-")  # noqa: SIM115
-        self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def write(self, array: Any) -> int:
         start = self._file.tell()
         for piece in np.array_split(array, array.nbytes // (1 << 20) + 1):
             self._file.write(piece.tobytes())
+        self._file.flush()
         return start
 
     def read(self, array: Any, offset: int) -> Any:
-        with self._lock:
-            self._file.seek(offset)
-            self._file.readinto(array.reshape(-1).view(np.uint8))
+        if os.preadv(self._file.fileno(), [array.reshape(-1).view(np.uint8)], offset) != array.nbytes:
+            raise OSError("the temporary file of a streamed dataset has been cut short. Prepare it again.")
         return array
 
 
@@ -121,7 +128,7 @@ def table_shard(source: Any, wanted: Sequence[Any] | None, label: str = "the sou
     if isinstance(source, np.ndarray) and source.dtype.names:
         source = {name: source[name] for name in source.dtype.names}
     if isinstance(source, Mapping):
-        names, convert = list(source), columns.from_numpy
+        names, convert = list(source), columns.from_any
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
         names, convert = list(source.columns), columns.from_pandas
     elif hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.datasets.columns import RAGGED, Batch, ColumnType, Unusable, length_of
+from numfuse.datasets.columns import (
+    INEXACT,
+    RAGGED,
+    Batch,
+    ColumnType,
+    Unusable,
+    integer_dtype,
+    is_exact,
+    length_of,
+)
 from numfuse.datasets.errors import FileError
 from numfuse.ops.dtypes import CANONICAL, F32, is_bfloat16
 
@@ -55,8 +64,15 @@ class Summary(NamedTuple):
         low, high = (None, None) if wide is complex else (values.min().item(), values.max().item())
         return Summary(kind, values.size, array.size - values.size, low, high, total.item(), squares)
 
-    def joined(self, other: Summary) -> Summary:
+    def joined(self, other: Summary) -> Summary | Unusable:
         dtype = np.promote_types(self.type.dtype, other.type.dtype)
+        whole = [each for each in (self, other) if each.type.dtype.kind in "iu" and each.present]
+        if whole and dtype.kind in "fc":
+            bounds = min(each.low for each in whole), max(each.high for each in whole)
+            if len(whole) == 2 and (wide := integer_dtype(*bounds)) is not None:  # signed with unsigned
+                dtype = wide
+            elif not is_exact(*bounds):
+                return INEXACT
         kind, missing = self.type._replace(dtype=CANONICAL.get(dtype, dtype)), self.missing + other.missing
         if not (self.present and other.present):
             return (self if self.present else other)._replace(type=kind, missing=missing)
@@ -106,7 +122,12 @@ class Survey(NamedTuple):
                 return ours.joined(theirs)
             if is_same_shard:
                 return RAGGED
-        elif is_same_shard or RAGGED in pair or not any(isinstance(x, Summary) and x.present for x in pair):
+        elif (
+            is_same_shard
+            or RAGGED in pair
+            or INEXACT in pair
+            or not any(isinstance(x, Summary) and x.present for x in pair)
+        ):
             return ours if isinstance(ours, Unusable) else theirs
         first, second = (x.kind if isinstance(x, Unusable) else _type_text(*x.type) for x in pair)
         why = "".join(f" {x.why}" for x in pair if isinstance(x, Unusable) and x.why)

@@ -14,6 +14,7 @@ import numpy as np
 
 from numfuse.backends.cpu.device import get_num_threads, set_num_threads
 from numfuse.caches import Cache
+from numfuse.datasets import paths
 from numfuse.datasets.budget import Budget, Options
 from numfuse.datasets.columns import Batch
 from numfuse.datasets.local import usage_of
@@ -122,6 +123,10 @@ _threads = _Threads()
 
 def same(shard: Sealed) -> Shard:
     return shard.content
+
+
+def shards_of(file: Sealed) -> Sequence[Shard]:
+    return paths.shards_of(file.content)
 
 
 def resampled(parent: Holding, details: Sealed) -> Shard:
