@@ -181,10 +181,15 @@ class KernelBuilder:
     ) -> list[Value]:
         """Run `body(index, carried)` for `range(start, stop, step)`, and return what it carried last.
 
-        Whatever does not depend on the loop, loads included, runs even if the loop is empty.
+        Whatever does not depend on the loop, loads included, runs even if the loop is empty. If `body` turns
+        a carried scalar into a packet, it is built again, and starts from a packet.
         """
         operands = (self.index(start), self.index(stop), self.index(step), *initial)
         block = self._block([operands[0], *initial], lambda i, *carried: body(i, list(carried)), hoists=True)
+        if any(result.lanes > lanes_of(first) for result, first in zip(block.results, initial)):
+            self._scopes.pop()
+            widened = [self.splat(x, max(r.lanes, lanes_of(x))) for r, x in zip(block.results, initial)]
+            return self.loop(start, stop, step, widened, body)
         block.results = [
             cast(Instr, self.splat(r, a.lanes)) for r, a in zip(block.results, block.arguments[1:])
         ]

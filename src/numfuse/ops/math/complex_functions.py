@@ -85,7 +85,6 @@ def _whole_power(z: Complex, exponent: Value) -> Complex:
         return [*_choose((count & mask).ne(0), *product, result), *complexes.multiply(square, square)]
 
     count = abs(exponent).convert(I32)
-    z = _choose(isnan(exponent), exponent, exponent, z)  # the carried values need the lanes of both operands
     result = Complex(*exponent.builder.loop(0, _MULTIPLIED_BELOW.bit_length(), 1, [*z, *z], step)[:2])
     return _choose(exponent < 0, *complexes.reciprocal(result), result)
 
