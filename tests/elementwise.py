@@ -179,3 +179,9 @@ def ulp_errors(actual, exact, floor=0):
     return np.array(
         [abs(mpmath.mpmathify(a) - x) / unit for a, x, unit in zip(actual.tolist(), exact, units)], float
     )
+
+
+def numpy_is_consistent(x, dtype):
+    """Where NumPy's vector loop and its scalar loop cast alike. Far out of range they may not."""
+    packets = np.repeat(x, 16).astype(dtype)[::16]
+    return ~differing(packets, np.repeat(x, 2)[::2].astype(dtype))

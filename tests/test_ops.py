@@ -14,6 +14,7 @@ from elementwise import (
     every_combination,
     loops_of,
     make_complex,
+    numpy_is_consistent,
     random_bits,
 )
 from oracle import check
@@ -87,20 +88,13 @@ def test_clip_keeps_the_sign_of_zero_as_with_scalar_bounds():
     assert_same("clip", [x], apply_op("clip", x, zero, zero + 1), x)
 
 
-def in_range(x, dtype):
-    if x.dtype.kind not in "fc" or dtype.kind not in "iu":
-        return slice(None)
-    whole, info = np.trunc(x.real.astype(F64)), np.iinfo(dtype)
-    return (whole >= info.min) & (whole < float(info.max + 1))
-
-
 @on_every_target
 @pytest.mark.parametrize("source", DTYPES, ids=str)
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")
 def test_casts(source, level, packets):
     (x,) = operands_for([source])
     for dtype, actual in zip(DTYPES, compile_ops([("cast", t) for t in DTYPES], [source], level, packets)(x)):
-        valid = in_range(x, dtype)
+        valid = numpy_is_consistent(x, dtype)
         assert_same(f"cast to {dtype}", [x[valid]], actual[valid], x[valid].astype(dtype))
 
 
