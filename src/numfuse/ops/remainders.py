@@ -30,8 +30,9 @@ def fmod(a: Value, b: Value) -> Value:
     rest = residual(-quotient, bottom, top)
     rest = select(top < bottom, top, select(rest < 0, rest + bottom, rest))
     long = quotient >= 2.0**form.fraction_bits
-    if not a.builder.features.fma:  # Dekker's product needs headroom
-        long = long | ((top > form.huge / 4) & (top >= bottom))
+    if not a.builder.features.fma:  # Dekker's product needs headroom, and some GPUs flush its least terms
+        is_extreme = (top > form.huge / 4) | (bottom < form.tiny * 2.0**form.fraction_bits)
+        long = long | (is_extreme & (top >= bottom))
     return copysign(mend(long & isfinite(a) & b.ne(0), rest, _long_division, top, bottom), a)
 
 

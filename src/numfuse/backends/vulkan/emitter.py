@@ -171,7 +171,7 @@ class _Spirv(Machine):
                 return (bits_of(x) ^ sign).bitcast(x.dtype)
             case "abs":
                 return (bits_of(x) & sign - 1).bitcast(x.dtype)
-            case "div" if x.dtype == F32:
+            case "div":
                 return rounding.divide(x, others[0], rough)
             case "sqrt":
                 root = self._let(x.dtype, Op.ExtInst, self.module.glsl, _GLSL_SQRT, x)
