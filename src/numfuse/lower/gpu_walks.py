@@ -19,6 +19,7 @@ from numfuse.lower.gpu_teams import Team, chosen, log2
 from numfuse.lower.passes import Pass, PhaseLowering
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.lower.target import Target
+from numfuse.ops import reducers
 from numfuse.ops.dtypes import I64, U32, component
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Number, Value, lesser
@@ -70,6 +71,8 @@ class WalkLowering(PhaseLowering):
         self.hoist(point)
         if self.phase.scatter:
             self.serial(point, self.inner, (), lambda each, _: self._scatter(each))
+        elif any(row.kind == "scan" and row.attr[0] == reducers.IN_ORDER for row in self.rows):
+            self._scan_again(point)
         elif any(row.kind == "scan" for row in self.rows):
             self._scan(point)
         else:
@@ -288,6 +291,26 @@ class WalkLowering(PhaseLowering):
             self.compute(point, [row.operands[1] for row in rows])
             start = chosen(self.block > 0, [(point.known[row.operands[1]],) for row in rows], identities)
         self._steps(point, start, step)
+
+    def _scan_again(self, point: Point) -> None:
+        """One thread walks each row, unless the scan's second operand says that it is right already."""
+
+        def again(write: Write) -> None:
+            row = self.rows[write.value]
+
+            def step(here: Point, running: Any) -> Any:
+                self.compute(here, row.operands[:1])
+                running = reducers.combine(row.attr[0], row.dtype, running, [here.known[row.operands[0]]])
+                (here.known[write.value],) = running
+                self.write(here, [write])
+                return running
+
+            self.serial(point, self.inner, reducers.identity(self.builder, "multiply", row.dtype), step)
+
+        for write in self.phase.writes:
+            self.builder.branch(
+                ~point.known[self.rows[write.value].operands[1]], functools.partial(again, write)
+            )
 
     def _scatter(self, point: Point) -> None:
         builder, (write,) = self.builder, self.phase.writes

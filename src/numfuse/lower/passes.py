@@ -16,6 +16,7 @@ import numpy as np
 from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower import memory
 from numfuse.lower.accumulators import Accumulators, Partials
+from numfuse.lower.ordered_products import multiply_in_order
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.lower.target import Target
 from numfuse.ops import reducers
@@ -132,8 +133,12 @@ class PhaseLowering(abc.ABC):
 
     def run_pass(self, point: Point, each: Pass, visit: Callable[[Point], Partials]) -> None:
         self.hoist(point)
-        sums = Accumulators(self.builder, [self.rows[number] for number in each.reductions])
-        point.known.update(zip(each.reductions, self.sweep(point, each.axes, sums, visit)))
+        rows = [self.rows[number] for number in each.reductions]
+        if rows and rows[0].attr[0] == reducers.IN_ORDER:  # no other kind of reduction shares its axes
+            results: Partials = [multiply_in_order(self, point, row) for row in rows]
+        else:
+            results = self.sweep(point, each.axes, Accumulators(self.builder, rows), visit)
+        point.known.update(zip(each.reductions, results))
 
     def visit(self, each: Pass, point: Point) -> Partials:
         self.compute(point, self.roots(each))

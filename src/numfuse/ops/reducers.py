@@ -18,6 +18,7 @@ _SEEKS_LARGEST = {"maximum": True, "minimum": False, "argmax": True, "argmin": F
 _SKIPS_NAN = ("fmax", "fmin")
 
 REDUCERS = frozenset({*_IDENTITIES, *_SEEKS_LARGEST, *_SKIPS_NAN})
+IN_ORDER = "multiply_in_order"  # what the scheduler makes of a product that `may_overflow`
 
 
 def start(reducer: str, dtype: DType) -> Any:
@@ -43,8 +44,11 @@ def combine(
     reducer: str, dtype: DType, left: Sequence[Any], right: Sequence[Any], in_order: bool = False
 ) -> tuple[Number, ...]:
     """With `in_order`, the right index is known to be the later one."""
+    if reducer == IN_ORDER and dtype.kind == "c":  # an fma would hide a term's overflow, which NumPy's shows
+        (a, b), (c, d) = left[0], right[0]
+        return (Complex(a * c - b * d, a * d + b * c),)
     if not reducer.startswith("arg"):
-        return (OPS[reducer].expand([left[0], right[0]], dtype),)
+        return (OPS["multiply" if reducer == IN_ORDER else reducer].expand([left[0], right[0]], dtype),)
     (old, old_index), (new, new_index) = left, right
     if in_order:
         wins = ~(new <= old if _SEEKS_LARGEST[reducer] else new >= old)
@@ -64,3 +68,8 @@ def combine(
 def rounds(reducer: str, dtype: DType) -> bool:
     """Whether the order of combining changes the result."""
     return dtype.kind in "fc" and reducer in ("add", "multiply")
+
+
+def may_overflow(reducer: str, dtype: DType) -> bool:
+    """Whether, for ordinary numbers, the order of combining decides between zero, infinity and neither."""
+    return dtype.kind in "fc" and reducer == "multiply"

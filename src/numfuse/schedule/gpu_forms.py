@@ -55,7 +55,7 @@ def count_of(axes: Iterable[Axis], nest: Nest, width: int) -> Int:
 def choose_form(nest: Nest, limits: Limits) -> Form:
     largest = limits.workgroup
     form = Form(min(THREADS, largest), huge=product(axis.extent for axis in nest.axes) >= 1 << 31)
-    if not nest.axes or (nest.scatter and nest.inner):
+    if not nest.axes or (nest.scatter and nest.inner) or (nest.scans and nest.multiplies_in_order):
         return form
     if not nest.inner and (tiled := _transposing(nest, form)):
         return tiled

@@ -19,6 +19,7 @@ from numfuse.schedule.gpu_sorts import sort_on_device
 from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import needs_second_pass
 from numfuse.schedule.nests import HostStep, Nest, Step, Store
+from numfuse.schedule.ordered_products import checked_scan
 from numfuse.schedule.plan import Launch
 from numfuse.schedule.snapshots import is_strided, repack, snapshot
 from numfuse.schedule.tasks import split_reductions
@@ -44,7 +45,7 @@ def _cut_step(step: Step, exprs: Exprs, limits: Limits) -> list[Launch | HostSte
     if isinstance(step, HostStep):
         parts = sort_on_device(step, exprs, largest)
         return [step] if parts is None else [*cutter.launches(parts)]
-    simple = [simplify_loops(nest, exprs) for nest in repack(step, exprs)]
+    simple = [simplify_loops(n, exprs) for each in checked_scan(step, exprs) for n in repack(each, exprs)]
     nests = [steady for nest in simple for steady in _steady_indices(nest, exprs)]
     return [
         *cutter.launches(p for n in nests for p in (order_scatter(n, exprs, largest) if n.scatter else [n]))

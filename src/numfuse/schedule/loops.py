@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from numfuse.ops.reducers import IN_ORDER
 from numfuse.schedule.exprs import Axis, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Store
 
@@ -13,7 +14,8 @@ _WORTH_SHARING = 4  # the cost of an expression that unrolled copies should not 
 def simplify_loops(nest: Nest, exprs: Exprs) -> Nest:
     """An equivalent nest whose last axis is the one that packets run along."""
     nest = _without_idle_axes(nest)
-    private = [a for e in nest.exprs if e.kind == "reduce" for a in e.attr[1] if a not in nest.axes]
+    reductions = [e for e in nest.exprs if e.kind == "reduce" and e.attr[0] != IN_ORDER]
+    private = [a for e in reductions for a in e.attr[1] if a not in nest.axes]
     for axis in dict.fromkeys(private):
         if axis.tiny:
             nest = _unroll(nest, axis, exprs)

@@ -88,6 +88,8 @@ def _matching_axes(first: Nest, second: Nest) -> tuple[Axis, ...] | None:
 def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
     if first.ordered or second.ordered or len(first.exprs) + len(second.exprs) > _LARGEST:
         return None
+    if (first.inner and second.multiplies_in_order) or (second.inner and first.multiplies_in_order):
+        return None  # it needs a row in each lane
     axes = _matching_axes(first, second)
     if axes is None:
         return None

@@ -11,6 +11,7 @@ from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import DType
+from numfuse.ops.reducers import IN_ORDER
 from numfuse.schedule.exprs import (
     Access,
     Axis,
@@ -66,6 +67,10 @@ class Nest:
     def ordered(self) -> bool:
         """Whether its elements depend on each other, so that it must stay as it is."""
         return self.scans or self.scatter is not None
+
+    @property
+    def multiplies_in_order(self) -> bool:
+        return any(expr.kind in ("reduce", "scan") and expr.attr[0] == IN_ORDER for expr in self.exprs)
 
     @functools.cached_property
     def exprs(self) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -12,6 +13,7 @@ from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, U16, DType, arithmetic, is_bfloat16, storage
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
+from numfuse.schedule.ordered_products import in_blocks, in_order, is_ordered_product
 from numfuse.schedule.ordering import order_axes
 from numfuse.schedule.placement import Placement, box, window
 from numfuse.schedule.snapshots import avoid_overwriting
@@ -37,6 +39,12 @@ def _domain(shape: Shape) -> tuple[list[Axis], Index]:
 def _broadcast(index: Index, operand: Node) -> Index:
     own = index[len(index) - len(operand.shape) :]
     return tuple([Linear() if extent == 1 else linear for linear, extent in zip(own, operand.shape)])
+
+
+def _interleaved(reduction: Node, index: Index, reduced: Sequence[Linear]) -> Index:
+    """The index of an operand's element, from those along the kept axes and along the reduced ones."""
+    kept, dropped = iter(index), iter(reduced)
+    return tuple(next(dropped if k in reduction.attr[1] else kept) for k in range(len(index) + len(reduced)))
 
 
 def _address(layout: Layout, index: Index) -> Linear:
@@ -68,15 +76,13 @@ class _Stages:
         if node.kind in ("opaque", "check"):
             steps = [self._host_step(node, buffer)]
         elif node.kind != "empty":
-            nest = self._write(node, buffer) if in_place else self._fill(node, buffer)
+            *earlier, nest = [self._write(node, buffer)] if in_place else self._fill(node, buffer)
             nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
-            nest = replace(
-                nest,
-                nodes=nodes,
-                reasons=(self.placement.stored[node],),
-                persists=self.placement.persists.get(node),
+            reasons, persists = (self.placement.stored[node],), self.placement.persists.get(node)
+            *earlier, nest = (
+                replace(each, nodes=nodes, reasons=reasons, persists=persists) for each in (*earlier, nest)
             )
-            steps = [order_axes(each) for each in avoid_overwriting(nest, self.exprs)]
+            steps = [order_axes(each) for each in (*earlier, *avoid_overwriting(nest, self.exprs))]
         self.buffers[node] = buffer
         return steps
 
@@ -94,8 +100,8 @@ class _Stages:
             return HostStep(node, tuple(operands), reads, set())
         return HostStep(node, (Operand(buffer, node.layout, node.dtype), *operands), reads, {buffer})
 
-    def _fill(self, node: Node, buffer: Buffer) -> Nest:
-        """The nest that computes all of `node`."""
+    def _fill(self, node: Node, buffer: Buffer) -> list[Nest]:
+        """The nests that compute all of `node`."""
         axes, index = _domain(node.shape)
         access = Access(buffer, _address(node.layout, index), storage(node.dtype))
         if node.kind == "scan":
@@ -103,12 +109,16 @@ class _Stages:
             along = tuple(index[position].axes)
             value = self.value(node.operands[0], index, self.exprs.true)
             value = self.exprs.make("scan", (op, along), (value,), node.dtype)
-            return Nest(tuple(axes), (Store(access, value),), frozenset(along), scans=True)
+            return [Nest(tuple(axes), (Store(access, value),), frozenset(along), scans=True)]
+        if is_ordered_product(node):
+            factor_at = functools.partial(self._factor, node, index, self.exprs.true)
+            earlier, value = in_blocks(node, axes, factor_at, self.exprs)
+            return [*earlier, Nest(tuple(axes), (Store(access, value),))]
         value = self._compute(node, index, self.exprs.true)
         inner = value.operands[0].attr[1] if node.kind == "reduce" and value.kind == "part" else ()
         if axes and all(axis.tiny for axis in inner) and not all(axis.tiny for axis in axes):
             inner = ()  # unrolled later, so the nest is element-wise
-        return Nest((*axes, *inner), (Store(access, value),), frozenset(inner))
+        return [Nest((*axes, *inner), (Store(access, value),), frozenset(inner))]
 
     def _write(self, node: Node, buffer: Buffer) -> Nest:
         """The nest that writes the region of an update or scatter."""
@@ -203,14 +213,17 @@ class _Stages:
         )
 
     def _reduce(self, node: Node, index: Index, guard: Expr) -> Expr:
+        if is_ordered_product(node):
+            return in_order(node, functools.partial(self._factor, node, index, guard), self.exprs)
         reducer, positions = node.attr
         shape = node.operands[0].shape
         axes, reduced = _domain(tuple(shape[position] for position in positions))
-        kept, dropped = iter(index), iter(reduced)
-        whole = tuple(next(dropped if position in positions else kept) for position in range(len(shape)))
-        operands = self._broadcast_all(node.operands, whole, guard)
+        operands = self._broadcast_all(node.operands, _interleaved(node, index, reduced), guard)
         state = self.exprs.make("reduce", (reducer, tuple(axes)), operands, operands[0].dtype)
         return self.exprs.make("part", len(operands) - 1, (state,), node.dtype)
+
+    def _factor(self, node: Node, index: Index, guard: Expr, reduced: Sequence[Linear]) -> Expr:
+        return self.value(node.operands[0], _interleaved(node, index, reduced), guard)
 
     def _select(self, node: Node, index: Index, guard: Expr) -> Expr:
         exprs, (old, new) = self.exprs, node.operands
