@@ -89,3 +89,9 @@ def test_running_products(dtype, length, device):
 def test_long_and_complex_running_products(dtype, length, device):
     for row in factors(dtype, length):
         check(np.cumprod, lambda row=row: [row], device, calls=1, ulps=length, atol=np.finfo(dtype).tiny)
+
+
+def test_products_by_index(device):
+    x = factors("f8", 300)
+    index = np.repeat(np.arange(len(x)), 300)
+    check(np.multiply.at, lambda: [np.ones(len(x)), index, x.ravel()], device)

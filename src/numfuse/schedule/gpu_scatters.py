@@ -16,7 +16,7 @@ from dataclasses import replace
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import Int, product
 from numfuse.ops.dtypes import BOOL, I64, component
-from numfuse.ops.reducers import REDUCERS
+from numfuse.ops.reducers import REDUCERS, may_overflow
 from numfuse.schedule.exprs import Access, Axis, Expr, Exprs, Linear
 from numfuse.schedule.gpu_launches import GpuLaunch
 from numfuse.schedule.gpu_sorts import sort_rows
@@ -36,7 +36,8 @@ def order_scatter(nest: Nest, exprs: Exprs, largest: int) -> list[Nest | GpuLaun
     distinct = nest.scatter.block == 1 and colliding == list(nest.axes[:1])
     if not colliding or distinct or (combine is None and store.value.axes.isdisjoint(colliding)):
         return [nest]
-    if product(axis.extent for axis in colliding) <= _FEW or combine not in (None, *REDUCERS):
+    regroups = combine is None or (combine in REDUCERS and not may_overflow(combine, store.access.dtype))
+    if product(axis.extent for axis in colliding) <= _FEW or not regroups:
         return [replace(nest, inner=frozenset(colliding))]
     return _Sorted(nest, colliding, exprs).parts(combine, largest)
 
