@@ -1,6 +1,7 @@
 """Time the functions of `fields` through each of numfuse's interfaces, beside the fastest peer.
 
 Every engine runs the same source. A peer that refuses a function, or gets it wrong, is left out for that one.
+A wrong result of numfuse's ends the run.
 """
 
 import argparse
@@ -14,10 +15,11 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks import markdown
+from benchmarks.accuracy import check_gradient, check_values
 from benchmarks.engines import rebind
 from benchmarks.fields import FUNCTIONS
 from benchmarks.measure import describe_error, fresh_process, peak_bytes, warm_seconds
-from benchmarks.trial import as_tuple
+from benchmarks.trial import WrongResult, as_tuple
 
 
 def total_of(function):
@@ -110,22 +112,19 @@ def measure(engine, name, sizes):
     bind, records = (PEERS | INTERFACES)[engine](function), {}
     for size in sizes:
         arguments = make_arguments(size)
-        expected = as_tuple(function(*arguments))
-        if "grad" in engine and (arguments[0].dtype.kind, expected[0].dtype.kind) != ("f", "f"):
+        if "grad" in engine and {arguments[0].dtype.kind, total_of(function)(*arguments).dtype.kind} != {"f"}:
             break
         try:
             call = bind(arguments)
-            results = as_tuple(call())
-            for actual, wanted in () if "grad" in engine else zip(results, expected, strict=True):
-                # Loose, since NumPy's own float32 sums down a long column drift.
-                error = np.abs(np.asarray(actual).astype(float) - wanted).mean()
-                assert error <= 0.05 * np.abs(wanted).mean(), f"the result is off by {error:.3g}"
-            del results, expected
+            (check_gradient if "grad" in engine else check_values)(call(), function, arguments)
             seconds = warm_seconds(call)
             if engine in INTERFACES:  # pooled buffers would hide the call's memory
                 sys.modules["numfuse"].empty_cache()
             records[str(size)] = (seconds, peak_bytes(call))
         except Exception as error:
+            if engine in INTERFACES and isinstance(error, WrongResult):
+                error.add_note(f"{name}, through {engine}, at {size:,} elements")
+                raise
             print(f"{engine}: {name}: {describe_error(error)}", file=sys.stderr)
             break
     return records

@@ -1,8 +1,46 @@
 """Functions and shapes that take every path of the GPU schedule, as `name: (function, arguments)`."""
 
+import copy
+
 import numpy as np
+from oracle import assert_same
+
+from numfuse.nested import leaves
 
 rng = np.random.default_rng(4)
+ULPS = 4
+
+
+def is_inexact(x):
+    return isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "fc"
+
+
+def copied(x):
+    """A field of packed records stays one."""
+    if isinstance(x, np.ndarray) and x.base is not None and x.base.dtype.names:
+        return x.base.copy()["value"]
+    return copy.deepcopy(x)
+
+
+@np.errstate(all="ignore")
+def check_case(compiled, function, arguments):
+    """Results and arguments are within `ULPS` of their largest element, in their own dtype.
+
+    NumPy's float32 drifts in sums down columns and in scans, so its answer in float64 is as good as its own.
+    """
+    ours, theirs = ([copied(x) for x in arguments] for _ in range(2))
+    wide = [x.astype(np.result_type(x, float)) if is_inexact(x) else copied(x) for x in arguments]
+    outcomes = (
+        leaves([f(*given), given]) for f, given in ((compiled, ours), (function, theirs), (function, wide))
+    )
+    for actual, expected, precise in zip(*outcomes, strict=True):
+        if not is_inexact(expected):
+            assert_same(actual, expected)
+            continue
+        assert_same(actual, expected, atol=np.inf)  # all but the finite values
+        largest = np.abs(precise[np.isfinite(precise)]).max(initial=0)
+        error = np.fmin(np.abs(actual - precise), np.abs(actual - expected.astype(precise.dtype)))
+        assert not (error > ULPS * float(np.finfo(expected.dtype).eps) * largest).any()
 
 
 def floats(*shape, dtype=np.float32):
@@ -102,6 +140,10 @@ CASES = {
     "packed records": (lambda x: x * 2, packed_field(100)),
     "written packed records": (scale_in_place, packed_field(100)),
     "a rare path": (np.sin, floats(1000) * 10.0 ** integers(12, 1000, dtype=np.float32)),
+    "math in float64": (
+        lambda x, y: (x / y, np.sqrt(x * x + 1), np.tanh(x), np.log1p(y * y), np.sin(x * 1e9)),
+        *(floats(1001, dtype=np.float64) for _ in range(2)),
+    ),
     "a stencil": (stencil, floats(40, 64)),
     "joined": (lambda x, y: np.concatenate([x, y, x]) * 2, floats(101), floats(50)),
     "in place": (scale_in_place, floats(1001)),
@@ -134,6 +176,7 @@ CASES = {
     "argmax": (lambda x: (x.argmax(), x.argmin(0), x.argmax(1)), integers(50, 300, 200, dtype=np.int32)),
     "any and all": (lambda x: ((x > 3).any(1), (x > -9).all()), floats(40, 900)),
     "a complex sum": (lambda z: z.sum(1), complexes(20, 600, dtype=np.complex128)),
+    "products": (lambda x: (x.prod(1), x[0].prod()), np.array([[2, 0.5] * 1501, 3 - np.arange(3002)])),
     "distances": (lambda x, y: ((x[:, None] - y) ** 2).sum(-1).min(1), floats(50, 20), floats(60, 20)),
     # Rows with several passes
     "softmax in registers": (softmax, floats(37, 1000)),
@@ -143,12 +186,14 @@ CASES = {
     "softmax of many rows too long to hold": (softmax, floats(33, 8201)),
     "softmax of rows in pairs": (softmax, floats(37, 250)),
     "layer norm": (layer_norm, floats(50, 768), floats(768)),
+    "layer norm in float64": (layer_norm, floats(9, 300, dtype=np.float64), floats(300, dtype=np.float64)),
     "short columns in two passes": (lambda x: x - x.mean(0), floats(20, 100)),
     # Scans
     "a short scan": (np.cumsum, floats(100)),
     "a scan of halves": (np.cumsum, integers(3, 300, dtype=np.float16)),
     "a split scan": (np.cumsum, integers(100, 100_003)),
     "a split scan of floats": (np.cumsum, floats(60_000) + 1),
+    "running products": (lambda x: x.cumprod(1), np.array([[2, 0.5] * 200, [2**40] * 200 + [0] * 200])),
     "scans of rows": (lambda x: np.maximum.accumulate(x, 1), floats(30, 3000)),
     "scans of columns": (lambda x: x.cumsum(0), integers(9, 6000, 24)),
     "scans of a tall table": (lambda x: x.cumsum(0), integers(9, 20_000, 3)),

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_cases import CASES
+from gpu_cases import CASES, check_case
 from oracle import assert_same, outcome
 
 import numfuse as nf
@@ -92,8 +92,7 @@ def modest(use_gpu, _modest_devices, monkeypatch):
 )
 def test_float32_needs_no_float64_and_little_shared_memory(modest, name):
     function, *arguments = CASES[name]
-    result = nf.jit(function, device=modest, strict=True)(*arguments)
-    assert_same(result, function(*arguments), ulps=64, atol=1e-4)
+    check_case(nf.jit(function, device=modest, strict=True), function, arguments)
     shared = [
         shared_bytes(kernel.code)
         for kernel in nf.explain(nf.jit(function, device=modest), *arguments).kernels
