@@ -16,9 +16,21 @@ os.environ["NUMFUSE_CACHE_DIR"] = _folder.name
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
 
+import rule_checks  # noqa: E402
 from gpu_checks import GpuChecks  # noqa: E402  (numfuse is imported with the cache folder set)
 
 _checks = GpuChecks(_folder.name)
+
+
+@pytest.fixture(autouse=True)
+def rule_bugs():
+    """A test fails if a NumPy rule did, though the call then fell back and gave the right answer."""
+    with rule_checks.watching() as bugs:
+        yield bugs
+    if bugs:
+        raise ExceptionGroup(
+            "a rule failed on a call that NumPy accepts, and did not raise Unsupported", bugs
+        )
 
 
 @pytest.fixture

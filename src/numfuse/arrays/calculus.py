@@ -11,7 +11,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.creation import empty_like
 from numfuse.arrays.forms import lazy, xp
 from numfuse.arrays.joining import concatenate, pad
-from numfuse.arrays.operands import as_array, as_axes, as_axis, as_operand, as_typed, result_type
+from numfuse.arrays.operands import as_array, as_axes, as_axis, as_operand, as_size, as_typed, result_type
 from numfuse.arrays.primitives import assign, cast, copy
 from numfuse.arrays.products import contract
 from numfuse.arrays.shapes import at_least, expand_dims, flip, sliding_window_view, stretch
@@ -25,13 +25,14 @@ def _part(a: Array, axis: int, start: int | None, stop: int | None) -> Array:
 
 
 @lazy(np.diff)
-def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Array:
-    a = as_array(a)
-    axis = as_axis(axis, a.ndim)
+def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = None) -> Any:
+    n = int(as_size(n))
     if n < 0:
         raise ValueError("the order is negative")
     if n == 0:
-        return a
+        return a  # as it is, even if it is a list
+    a = as_array(a)
+    axis = as_axis(axis, a.ndim)
     if prepend is not None or append is not None:
         edge = (*a.dims[:axis], 1, *a.dims[axis + 1 :])
         pieces = [as_array(piece) for piece in (prepend, a, append) if piece is not None]
@@ -108,6 +109,8 @@ def _slide(signal: Array, weights: Array, mode: str) -> Array:
         raise Unsupported("it is compiled for vectors, the second no longer than the first")
     signal, weights = as_typed(signal, dtype), as_typed(weights, dtype)
     margins = {"valid": (0, 0), "same": (taps // 2, (taps - 1) // 2), "full": (taps - 1, taps - 1)}
+    if mode not in margins:
+        raise Unsupported("the mode is unknown")
     before, after = margins[mode]
     if before == 0:
         return contract(sliding_window_view(signal, taps), weights, (1,))

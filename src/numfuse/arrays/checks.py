@@ -7,7 +7,7 @@ from typing import Any
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import cast, check, reduce
-from numfuse.errors import Source
+from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import is_empty
 from numfuse.graph.nodes import HostCall
@@ -26,7 +26,7 @@ def require(condition: Array, error: type[Exception], message: str) -> None:
 def checked_index(index: Array, extent: Int, axis: int) -> Array:
     """`index` counted from the front. Where it is out of range, that is reported and a safe one is given."""
     if index.dtype.kind not in "iu" or extent == 0:
-        raise IndexError("the indices are not integers, or there is nothing to pick")
+        raise Unsupported("the indices are not integers, or there is nothing to pick")
     if is_empty(index.layout) or (
         index.dtype.kind == "u" and index.itemsize < 4 and extent >= 256**index.itemsize
     ):

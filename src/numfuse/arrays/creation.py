@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays import primitives, selections
+from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.forms import Method, Role, lazy, xp
 from numfuse.arrays.operands import (
@@ -30,7 +31,7 @@ from numfuse.arrays.shapes import (
     is_contiguous,
 )
 from numfuse.arrays.symbols import derive
-from numfuse.arrays.ufuncs import store
+from numfuse.arrays.ufuncs import call_ufunc, store
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_to, dense, fortran_order
 from numfuse.graph.sizes import Shape
@@ -47,9 +48,11 @@ def filled(shape: Shape, dtype: DType, order: tuple[int, ...] | None, value: Arr
     return compute("cast", (read(as_typed(value, dtype)),), dtype, dense(shape, dtype.itemsize, order))
 
 
-def _new(number: int | None, shape: Any, dtype: Any = None, order: str = "C") -> Array:
+def _new(number: int | None, shape: Any, dtype: Any = None, order: str | None = "C") -> Array:
     shape, dtype = as_shape(shape), as_dtype(dtype)
-    axes = {"C": None, "F": fortran_order(len(shape))}[order]
+    if order not in ("C", "F", None):
+        raise Unsupported(f"the order is {order!r}")
+    axes = fortran_order(len(shape)) if order == "F" else None
     return filled(shape, dtype, axes, None if number is None else constant(number, dtype))
 
 
@@ -79,7 +82,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Ar
 
 @lazy(np.full_like)
 def full_like(a: Any, fill_value: Any, *args: Any, **options: Any) -> Array:
-    return _filled_with(empty_like(a, *args, **options), fill_value)
+    return _filled_with(pass_on(empty_like, a, *args, **options), fill_value)
 
 
 def _filled_with(array: Array, value: Any) -> Array:
@@ -91,11 +94,19 @@ def _filled_with(array: Array, value: Any) -> Array:
 def copyto(dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     target, source = as_target(dst), as_operand(src)
     if not isinstance(source, Array):
+        if casting in ("no", "equiv"):
+            raise Unsupported("NumPy has rules of its own for a scalar that may not be cast")
         source = as_typed(source, result_type(target, source))
     store(source, target, where, casting)
 
 
 @creating(np.arange)
+def _arange_by_name(*args: Any, **options: Any) -> Array:
+    if not args and options.get("stop") is None:  # only a lone positional argument is taken for it
+        raise TypeError("there is no stop")
+    return pass_on(arange, *args, **options)
+
+
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Array:
     start, stop = (0, start) if stop is None else (start, stop)
     natural = result_type(*map(as_array, (start, stop, step)), constant(0, I64))
@@ -105,11 +116,14 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
         if dtype != I64 and max(abs(start), abs(stop), abs(step)) >= 1 << min(7 * dtype.itemsize - 4, 53):
             raise Unsupported("NumPy would count in a type that is too narrow")
         if dtype.kind == "u" and min(start, stop) < 0:
-            raise OverflowError("a bound is negative")
+            raise Unsupported("a bound is negative")
         return as_typed(iota(max(-((start - stop) // step), 0)) * step + start, dtype)
     if dtype != F64 or natural not in (I64, F64) or any(isinstance(x, Array) for x in (start, stop, step)):
         raise Unsupported("it is compiled for integers and float64")
-    numbers = iota(max(as_size(derive(math.ceil, (stop - start) / step)), 0))
+    steps = (stop - start) / step
+    if not 0 < abs(steps) < math.inf and start != stop:
+        raise Unsupported("the number of steps underflows or is not finite")
+    numbers = iota(max(as_size(derive(math.ceil, steps)), 0))
     second = start + step  # NumPy sets two elements, and continues from their difference
     return xp.where(numbers == 1, second, start + numbers * derive(float, second - start))
 
@@ -139,7 +153,7 @@ def logspace(
 ) -> Array:
     if as_array(base).ndim:
         raise Unsupported("it is compiled for one base")
-    points = xp.power(base, linspace(start, stop, num, endpoint))
+    points = call_ufunc(np.power, base, linspace(start, stop, num, endpoint))
     return points if dtype is None else as_typed(points, as_dtype(dtype))
 
 
@@ -147,11 +161,12 @@ def logspace(
 def array(
     object: Any, dtype: Any = None, *, copy: bool | None = True, order: str | None = "K", ndmin: int = 0
 ) -> Any:
-    a = as_array(object)
-    dtype = a.dtype if dtype is None else as_dtype(dtype)
-    in_order = order in ("K", "A", None) or is_contiguous(a, fortran={"C": False, "F": True}[order])
+    dtype = None if dtype is None else as_dtype(dtype)  # first, as objects may be in ragged lists
+    a, order, ndmin = as_array(object), (order or "K").upper(), int(as_size(ndmin))
+    dtype = a.dtype if dtype is None else dtype
+    in_order = order in ("K", "A") or is_contiguous(a, fortran={"C": False, "F": True}[order])
     if copy or a.scalar or dtype != a.dtype or not in_order or type(object) in (list, tuple, range):
-        if copy is False:
+        if copy is not None and not copy:
             raise ValueError("it takes a copy")
         a = cast(as_typed(object, dtype), dtype, axis_order(a, order))
         a.scalar = False
@@ -173,12 +188,16 @@ lazy(np.copy)(lambda a, order="K": array(a, order=order))
 @lazy(Method("astype"), np.astype)
 def astype(a: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True) -> Any:
     source, dtype = as_target(a), as_dtype(dtype)
-    if not np.can_cast(source.dtype, dtype, casting):
-        raise TypeError("the cast breaks the rule")
+    if casting == "same_value" or not np.can_cast(source.dtype, dtype, casting):
+        raise Unsupported("the cast may break the rule")
     if isinstance(source, Selection):
         return selections.each(lambda values: cast(values, dtype), [source])
-    if not copy and dtype == source.dtype and order == "K":
-        return a
+    if not copy and dtype == source.dtype and not source.scalar:
+        return (
+            asarray(a, order=order)
+            if order != "A" or is_contiguous(source, fortran=True)
+            else asarray(a, order="C")
+        )
     return cast(source, dtype, axis_order(source, order))
 
 
@@ -186,7 +205,7 @@ lazy(Method("copy"))(lambda a, order="C": astype(a, a.dtype, order))
 lazy(Method("__copy__"))(lambda a: astype(a, a.dtype))
 
 
-def _convert(dtype: DType, value: Any) -> Array:
+def _convert(dtype: DType, value: Any, /) -> Array:
     """`np.float32(value)` and its kin."""
     source = as_target(value)
     if source.scalar and dtype.kind in "iu" and not np.can_cast(source.dtype, dtype):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays import selections
+from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
@@ -34,7 +35,7 @@ _LONGEST_LIST = 32  # of alternatives, which are tried one after another
 
 
 @lazy(np.where)
-def where(condition: Any, *choices: Any) -> Any:
+def where(condition: Any, /, *choices: Any) -> Any:
     if not choices:
         return xp.nonzero(as_array(condition))
     if len(choices) != 2:
@@ -48,25 +49,37 @@ def where(condition: Any, *choices: Any) -> Any:
     return result
 
 
-@lazy(np.clip, Method("clip"))
-def clip(
-    a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, *, min: Any = None, max: Any = None
-) -> Any:
-    if (min is not None and a_min is not None) or (max is not None and a_max is not None):
-        raise ValueError("a bound is given twice")
-    a, low, high = as_array(a), a_min if min is None else min, a_max if max is None else max
+@lazy(np.clip)
+def _clip_function(a: Any, a_min: Any = ..., a_max: Any = ..., out: Any = None, **options: Any) -> Any:
+    """It takes both of `a_min` and `a_max`, or neither."""
+    if (a_min is ...) != (a_max is ...):
+        raise TypeError("one bound is missing")
+    return pass_on(clip, a, *(() if a_min is ... else (a_min, a_max)), out=out, **options)
+
+
+@lazy(Method("clip"))
+def clip(a: Any, /, min: Any = None, max: Any = None, out: Any = None) -> Any:
+    a, low, high = as_array(a), min, max
     if a.dtype.kind in "iu":  # a Python int beyond the dtype's range is no bound
         low = None if _is_python_int(low) and low <= np.iinfo(a.dtype).min else low
         high = None if _is_python_int(high) and high >= np.iinfo(a.dtype).max else high
     if low is None:
-        result = xp.positive(a) if high is None else xp.minimum(a, high)
+        result = xp.positive(a) if high is None else call_ufunc(np.minimum, a, high)
     else:
-        result = xp.maximum(a, low) if high is None else call_ufunc(xp._core.umath.clip, a, low, high)
+        result = (
+            call_ufunc(np.maximum, a, low) if high is None else call_ufunc(xp._core.umath.clip, a, low, high)
+        )
     return result if out is None else store(result, out)
 
 
 def _is_python_int(bound: Any) -> bool:
     return bound is not None and type_of(as_operand(bound)) is int
+
+
+@functools.cache
+def _order_of_rounded_complex() -> str:
+    """Newer NumPy keeps the operand's."""
+    return "K" if np.zeros((2, 2), complex, "F").round().flags.f_contiguous else "C"
 
 
 @lazy(np.round, np.around, Method("round"))
@@ -78,7 +91,7 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
         raise Unsupported(f"it is compiled for numbers, and up to {_MOST_DECIMALS} decimals")
     scale = 10.0 ** abs(decimals)
     if a.dtype.kind == "c":
-        result = copy(a, c_order(a))
+        result = copy(a, axis_order(a, _order_of_rounded_complex()))
         result.scalar = False
         assign(result.real, around(a.real, decimals))
         assign(result.imag, around(a.imag, decimals))
@@ -119,7 +132,7 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
         raise TypeError("the conditions are not boolean")
     result = as_typed(choices[-1], result_type(*choices))
     if result.dtype.kind == "u" and any(map(_is_python_int, choices[:-1])):
-        raise TypeError("NumPy takes a Python int among the choices to be signed")
+        raise Unsupported("NumPy takes a Python int among the choices to be signed")
     for condition, choice in reversed(list(zip(conditions, choices[:-1], strict=True))):
         result = where(condition, as_typed(choice, result.dtype), result)
     return copy(result, c_order(result))
@@ -133,7 +146,9 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     return close | (xp.isnan(as_array(a)) & xp.isnan(b)) if equal_nan else close
 
 
-lazy(np.allclose)(lambda *args, **options: bool(current.get().value(isclose(*args, **options).all())))
+@lazy(np.allclose)
+def allclose(*args: Any, **options: Any) -> bool:
+    return bool(current.get().value(pass_on(isclose, *args, **options).all()))
 
 
 @lazy(np.array_equal)
@@ -156,7 +171,7 @@ def isin(element: Any, test_elements: Any, assume_unique: bool = False, invert: 
     return xp.invert(found, out=found) if invert else found
 
 
-@lazy(np.choose, Method("choose"))
+@lazy(np.choose)
 def choose(a: Any, choices: Any) -> Array:
     index = as_array(a)
     if (
@@ -170,6 +185,9 @@ def choose(a: Any, choices: Any) -> Array:
     valid = (index >= 0) & (index < len(options))
     require(stretch(valid, result.dims), ValueError, "invalid entry in choice array")
     return as_scalar(result)
+
+
+lazy(Method("choose"))(lambda a, choices, /: choose(a, choices))
 
 
 @lazy(np.angle)

@@ -1,7 +1,7 @@
 """The table from NumPy's functions to their lazy forms.
 
-A form only has to notice what it cannot do, bad input included, and raise anything at all. NumPy then gets
-the original call, and gives the result or the error.
+A form raises `Unsupported` for what it cannot do, and anything at all for bad input. NumPy then gets the
+original call, and gives the result or the error. Any other exception for a call that NumPy accepts is a bug.
 """
 
 from __future__ import annotations

@@ -166,7 +166,7 @@ def _mask(subscript: _Subscript) -> Array | None:
     if others or axis != subscript.position:
         raise Unsupported("a mask is mixed with other index arrays")
     if mask.dims != subscript.window.dims[axis : axis + mask.ndim]:
-        raise IndexError("the mask does not match the array")
+        raise Unsupported("the mask does not match the array")
     return mask
 
 
@@ -257,7 +257,7 @@ def _scatter(subscript: _Subscript, value: Any, how: Scatter) -> None:
     scatter(subscript.window, source.layout, indices, values, how)
 
 
-def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
+def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
     target, b = as_target(a), as_operand(b)
     subscript = _parse(target, indices)
     same_dtype = target.dtype.kind != "b" and result_type(target, as_array(b)) == target.dtype
@@ -281,15 +281,15 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     a, index = ravel(a) if axis is None else as_array(a), as_array(indices)
     axis = as_axis(0 if axis is None else axis, a.ndim)
     if mode != "raise":
-        if index.dtype.kind not in "iu" or a.dims[axis] == 0:
-            raise IndexError("there is nothing to pick")
+        if mode not in ("wrap", "clip") or index.dtype.kind not in "iu" or a.dims[axis] == 0:
+            raise Unsupported("it is compiled for integers that wrap or are clipped to an axis")
         index = cast(index, I64)
         index = {"wrap": index % a.dims[axis], "clip": xp.clip(index, 0, a.dims[axis] - 1)}[mode]
     return deliver(pick(a, axis, index, checked=mode == "raise"), out)
 
 
 @lazy(np.putmask)
-def _putmask(a: Any, mask: Any, values: Any) -> None:
+def _putmask(a: Any, /, mask: Any, values: Any) -> None:
     target, where, given = as_target(a), as_typed(mask, BOOL), as_operand(values)
     if isinstance(given, Array) and given.dims not in ((), target.dims):
         raise Unsupported("it is compiled for a scalar, or values of the array's shape")
@@ -322,9 +322,9 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: Any) -> None:
 
 
 @lazy(Method("fill"))
-def _fill(a: Any, value: Any) -> None:
+def _fill(a: Any, value: Any, /) -> None:
     if np.ndim(as_array(value)):
-        raise ValueError("the value is not a scalar")
+        raise Unsupported("the value is not a scalar")
     setitem(a, ..., value)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.arrays import creation
 from numfuse.arrays.array import Array
-from numfuse.arrays.creation import empty_like, filled
-from numfuse.arrays.forms import Method, lazy, xp
+from numfuse.arrays.forms import Method, lazy
 from numfuse.arrays.operands import (
     as_array,
     as_arrays,
@@ -55,10 +55,12 @@ def _joint_order(pieces: list[Array]) -> tuple[int, ...]:
 
 
 @lazy(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if out is not None and dtype is not None:
+        raise TypeError("`out` and `dtype` exclude each other")
     pieces = [ravel(piece) if axis is None else piece for piece in as_arrays(arrays)]
     first = pieces[0]
-    axis = as_axis(axis or 0, first.ndim)
+    axis = as_axis(0 if axis is None else axis, first.ndim)
     dtype = as_dtype(np.result_type(*[piece.dtype for piece in pieces]) if dtype is None else dtype)
     for piece in pieces:
         extents = enumerate(zip(piece.dims, first.dims, strict=True))
@@ -78,7 +80,9 @@ def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = Non
 
 @lazy(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
-    return concatenate([expand_dims(piece, axis) for piece in as_arrays(arrays)], axis, out, dtype=dtype)
+    pieces = as_arrays(arrays)
+    axis = as_axis(axis, pieces[0].ndim + 1)
+    return concatenate([expand_dims(piece, axis) for piece in pieces], axis, out, dtype=dtype)
 
 
 @lazy(np.hstack)
@@ -102,7 +106,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a = ravel(arr) if axis is None else as_array(arr)
     if as_array(obj).ndim or as_array(obj).dtype.kind not in "iu":
         raise Unsupported("it is compiled for one index")
-    axis, index = as_axis(axis or 0, a.ndim), as_size(obj)
+    axis, index = as_axis(0 if axis is None else axis, a.ndim), as_size(obj)
     extent = a.dims[axis]
     if not -extent <= index < extent:
         raise IndexError("the index is out of range")
@@ -118,8 +122,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
         return reshape(roll(ravel(a), shift, 0), a.dims)
     axes = as_axes(axis, a.ndim)
     distances = shift if isinstance(shift, tuple | list) else [shift] * len(axes)
-    for along, distance in zip(axes, distances, strict=True):
-        source, a, extent = a, empty_like(a), a.dims[along]
+    if len(distances) != len(axes):
+        raise Unsupported("it is compiled for one shift, or one for each axis")
+    for along, distance in zip(axes, distances):
+        source, a, extent = a, creation.empty_like(a), a.dims[along]
         moved = as_size(distance) % max(extent, 1)
         assign(narrow(a, along, moved, extent - moved), narrow(source, along, 0, extent - moved))
         assign(narrow(a, along, 0, moved), narrow(source, along, extent - moved, moved))
@@ -128,7 +134,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Array:
 
 def _pairs(given: Any, rank: int) -> list[Any]:
     """A (before, after) for each axis, from any of the ways that `np.pad` takes them."""
-    if any(isinstance(item, Array) and item.ndim for item in leaves(given)):
+    if any(isinstance(item, Array | np.ndarray) and item.ndim for item in leaves(given)):
         raise Unsupported("the padding is given as an array")
     if not isinstance(given, tuple | list):
         return [(given, given)] * rank
@@ -149,7 +155,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
         raise Unsupported("it has other options than constant_values")
     if values is not None and not isinstance(values, tuple | list):
         shape = tuple(before + extent + after for extent, (before, after) in zip(a.dims, widths))
-        result = inside = filled(shape, a.dtype, order, as_typed(values, a.dtype))
+        result = inside = creation.filled(shape, a.dtype, order, as_typed(values, a.dtype))
         for axis, (before, _) in enumerate(widths):
             inside = narrow(inside, axis, before, a.dims[axis])
         assign(inside, a)
@@ -177,7 +183,7 @@ def _border(a: Array, axis: int, mode: str, width: Int, at_end: bool, value: Any
 def tile(A: Any, reps: Any) -> Array:
     a, counts = as_array(A), as_shape(reps)
     if all(count == 1 for count in counts):
-        return xp.array(a, ndmin=len(counts))
+        return creation.array(a, ndmin=len(counts))
     counts, dims = (1,) * (a.ndim - len(counts)) + counts, (1,) * (len(counts) - a.ndim) + a.dims
     spaced = reshape(a, [size for extent in dims for size in (1, extent)])
     tiled = stretch(spaced, tuple(size for pair in zip(counts, dims) for size in pair))
@@ -189,7 +195,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
     a = ravel(a) if axis is None else as_array(a)
     if np.ndim(as_array(repeats)):
         raise Unsupported("the length depends on the counts")
-    axis, (count,) = as_axis(axis or 0, a.ndim), as_shape(repeats)
+    axis, (count,) = as_axis(0 if axis is None else axis, a.ndim), as_shape(repeats)
     before, extent, after = a.dims[:axis], a.dims[axis], a.dims[axis + 1 :]
     repeated = stretch(expand_dims(a, axis + 1), (*before, extent, count, *after))
     return reshape(copy(repeated, c_order(repeated)), (*before, extent * count, *after))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.creation import creating, ones, zeros
+from numfuse.arrays.creation import array, creating, ones, zeros
 from numfuse.arrays.forms import lazy, xp
 from numfuse.arrays.operands import as_array, as_arrays, as_dtype, as_shape, as_size
 from numfuse.arrays.primitives import assign, cast, iota
@@ -40,7 +40,7 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
 
 def _triangle(lower: bool, m: Any, k: Any = 0) -> Array:
     m = as_array(m)
-    below = _below_diagonal(m.dims[-2], m.dims[-1], k)
+    below = _below_diagonal(m.dims[-min(m.ndim, 2)], m.dims[-1], k)  # a vector is every row of a square
     return xp.where(below >= 0 if lower else below <= 0, m, zeros((), m.dtype))
 
 
@@ -68,7 +68,7 @@ lazy(np.diagflat)(lambda v, k=0: diag(ravel(v), k))
 def kron(a: Any, b: Any) -> Array:
     a, b = as_array(a), as_array(b)
     if not a.ndim or not b.ndim:
-        return xp.multiply(xp.array(a, copy=None, ndmin=b.ndim), b)
+        return xp.multiply(array(a, copy=None, ndmin=b.ndim), b)
     rank = max(a.ndim, b.ndim)
     blocks, within = ((1,) * (rank - each.ndim) + each.dims for each in (a, b))
     left = reshape(a, [size for extent in blocks for size in (extent, 1)])

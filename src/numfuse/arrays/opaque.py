@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method, Role, lazy
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, as_target
@@ -141,7 +142,7 @@ def _order_statistic(
 
 
 def _quantile(function: Any, a: Any, q: Any, *args: Any, **options: Any) -> Array:
-    return _order_statistic(function, a, *args, q=q, **options)
+    return pass_on(_order_statistic, function, a, *args, q=q, **options)
 
 
 for _median in (np.median, np.nanmedian):
@@ -171,8 +172,8 @@ def _fft(name: str, a: Any, n: Any = None, axis: Any = -1, norm: str | None = No
 
 def _fftn(name: str, default: Any, a: Any, s: Any = None, axes: Any = ..., norm: str | None = None) -> Array:
     a, axes = as_array(a), default if axes is ... else axes
-    if s is not None and axes is None:
-        raise Unsupported("`s` comes without `axes`")
+    if (s is not None and axes is None) or not (axes is None or (isinstance(axes, tuple | list) and axes)):
+        raise Unsupported("`s` comes without `axes`, or they are not a list of some")
     axes = as_axes(axes, a.ndim)
     names = [name.replace("r", "")] * (len(axes) - 1) + [name]  # only the last axis is real
     steps = list(zip(names, [None] * len(axes) if s is None else s, axes, strict=True))
@@ -189,6 +190,8 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
 
 def _shift(sign: int, x: Any, axes: Any = None) -> Array:
     x = as_array(x)
+    if not x.ndim or isinstance(axes, Array | np.ndarray):
+        raise Unsupported("there are no axes, or they are given as an array")
     axes = as_axes(axes, x.ndim)
     return np.roll(x, [sign * (x.dims[axis] // 2) for axis in axes], axes)
 
@@ -221,7 +224,7 @@ def _decompose(name: str, a: Any, **options: Any) -> Any:
     *batch, rows, columns = a.dims
     if rows != columns and name not in _TAKE_ANY_MATRIX:
         raise ValueError("the matrix is not square")
-    shapes = [(*batch, *shape) for shape in _RULES[name](rows, columns, **options)]
+    shapes = [(*batch, *shape) for shape in pass_on(_RULES[name], rows, columns, **options)]
     return by_numpy(getattr(np.linalg, name), [a], options, shapes, raises="det" not in name)
 
 

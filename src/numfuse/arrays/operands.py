@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.primitives import assign, cast, compute, empty, read, view
@@ -27,6 +27,8 @@ _SCALARS = (*NUMBERS, Size)
 
 
 def as_dtype(dtype: Any) -> DType:
+    if isinstance(dtype, Array | Symbol):  # NumPy would take an unknown object's `dtype`
+        raise Unsupported("a value is given for a dtype")
     dtype = np.dtype(dtype)
     if dtype not in CANONICAL and not is_bfloat16(dtype):
         raise Unsupported(f"kernels do not compute with {dtype}")
@@ -44,7 +46,7 @@ def as_array(value: Any) -> Array:
         return compute("cast", (scalar_node(value, dtype),), dtype, SCALAR, scalar=True)
     if type(value) not in (list, tuple, range):
         raise Unsupported(f"one operand is a {type(value).__name__}")
-    if not any(isinstance(item, Array | Symbol | Size) for item in leaves(value)):
+    if _is_concrete(value):
         return current.get().wrap(np.array(value))
     items = [as_array(item) for item in value]
     dtype = np.result_type(*[item.dtype for item in items])
@@ -55,6 +57,17 @@ def as_array(value: Any) -> Array:
             raise ValueError("the items have different shapes")
         assign(view(result, item.dims, tuple(strides), position * step), item)
     return result
+
+
+def _is_concrete(sequence: Any) -> bool:
+    """Whether NumPy can convert it now. It declines items whose conversion would run their own code."""
+    is_concrete = True
+    for item in leaves(sequence):
+        if isinstance(item, Array | Symbol | Size):
+            is_concrete = False
+        elif not isinstance(item, (*NUMBERS, np.generic)) and type(item) not in (*REAL_ARRAYS, range):
+            raise Unsupported(f"one operand holds a {type(item).__name__}")
+    return is_concrete
 
 
 def as_operand(value: Any) -> Any:
@@ -91,14 +104,14 @@ def as_typed(value: Any, dtype: DType) -> Array:
     """`value` as an assignment to an array of `dtype` converts it."""
     if isinstance(value, _SCALARS):
         return compute("cast", (scalar_node(value, dtype),), dtype, SCALAR)
-    if type(value) in (list, tuple) and not any(isinstance(item, Array | Symbol) for item in leaves(value)):
+    if type(value) in (list, tuple) and _is_concrete(value):
         return current.get().wrap(np.array(value, dtype))
     array = as_array(value)
     return array if array.dtype == dtype else cast(array, dtype)
 
 
 def scalar_node(value: Any, dtype: DType) -> Node:
-    """A number that the kernel gets as an argument. It raises where NumPy would, as for 400 in a uint8."""
+    """A number that the kernel gets as an argument. It declines one that does not fit, as 400 in a uint8."""
     recorder = current.get()
     scalars, key = recorder.scalars, (id(value), dtype)
     node = scalars.get(key)
@@ -116,12 +129,12 @@ def scalar_node(value: Any, dtype: DType) -> Node:
         return size if dtype == I64 else read(compute("cast", (size,), dtype, SCALAR))
     if kind == "f":
         if isinstance(peek(value), complex | np.complexfloating):
-            raise TypeError("a complex number does not fit a float")
+            raise Unsupported("a complex number does not fit a float")
         number = value if type(peek(value)) is float else derive(float, value)
     else:
         number = derive(bool, value) if dtype == BOOL else derive(int, value)
         if kind != "b" and not fits(number, dtype):
-            raise OverflowError(f"{peek(value)} does not fit {dtype}")
+            raise Unsupported(f"{peek(value)} does not fit {dtype}")
     node = Node("scalar", number, (), dtype, SCALAR)
     # Small ints are one object wherever they come from, so only those written in the code are shared.
     if number is value and (type(value) is not int or id(value) in recorder.literals):
@@ -146,7 +159,7 @@ def constant(number: Any, dtype: DType) -> Array:
 def as_target(value: Any) -> Array:
     """An array to write to."""
     if not isinstance(value, (Array, *REAL_ARRAYS)):
-        raise TypeError("only an array can be written to")
+        raise Unsupported(f"it needs an array, and is given a {type(value).__name__}")
     return as_array(value)
 
 
@@ -161,31 +174,55 @@ def deliver(result: Array, out: Any) -> Any:
     return out
 
 
+def _integer(value: Any) -> Any:
+    """`value`, if it is one integer. Only some of NumPy's functions take a bool or a float too."""
+    known = peek(value)
+    if isinstance(known, (Array, *REAL_ARRAYS)):
+        is_integer = known.dtype.kind in "iu" and not known.ndim
+    else:
+        is_integer = isinstance(known, int | np.integer | Size) and type(known) is not bool
+    if not is_integer:
+        raise Unsupported(f"it needs an integer, and is given a {type(known).__name__}")
+    return current.get().value(value) if isinstance(value, Array) else value
+
+
 def as_size(value: Any) -> Int:
-    if type(value) is Symbol:
-        operator.index(value.value)
-        return value.evaluator.size(value)
-    if type(value) is Size:
+    if type(value) is int or type(value) is Size:
         return value
-    return operator.index(current.get().value(value) if isinstance(value, Array) else value)
+    value = _integer(value)
+    return value.evaluator.size(value) if type(value) is Symbol else operator.index(value)
 
 
 def as_shape(shape: Any) -> Shape:
     sizes = tuple(map(as_size, shape)) if isinstance(shape, tuple | list) else (as_size(shape),)
     if any(size < 0 for size in sizes) or dense(sizes, 1).size >= 1 << 56:
-        raise ValueError("the shape is negative or too large")
+        raise Unsupported("the shape is negative or too large")
     return sizes
 
 
 def as_axes(axis: Any, rank: int) -> tuple[int, ...]:
-    return tuple(range(rank)) if axis is None else normalize_axis_tuple(axis, rank)
+    if axis is None:
+        return tuple(range(rank))
+    axes = tuple([as_axis(k, rank) for k in (axis if isinstance(axis, tuple | list | range) else (axis,))])
+    if len(set(axes)) < len(axes):
+        raise Unsupported("an axis is repeated")
+    return axes
+
+
+def as_axis_tuple(axis: Any, rank: int) -> tuple[int, ...]:
+    """For the functions that NumPy has in C, which take no other sequence."""
+    if isinstance(axis, list | range):
+        raise Unsupported("the axes are not in a tuple")
+    return as_axes(axis, rank)
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    return normalize_axis_tuple(operator.index(axis), rank)[0]
+    if not rank:  # many functions take it for a vector
+        raise Unsupported("the array has no axes")
+    return normalize_axis_index(axis if type(axis) is int else operator.index(_integer(axis)), rank)
 
 
 def as_arrays(values: Iterable[Any]) -> list[Array]:
     if not isinstance(values, (tuple, list, Array, *REAL_ARRAYS)):
-        raise TypeError("the arrays must be in a sequence")
+        raise Unsupported("the arrays are not in a list or tuple")
     return [as_array(value) for value in values]

@@ -15,6 +15,8 @@ from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int, Shape
 from numfuse.ops.dtypes import I64, DType, is_bfloat16, native
 
+_MOST_AXES = 32  # some of NumPy's functions raise beyond this, and all of them beyond 64
+
 
 def record(
     kind: str,
@@ -42,6 +44,8 @@ def new(
     """An array with a cell of its own."""
     if not dtype.isnative:
         raise Unsupported("the result would be byte-swapped")
+    if len(layout.shape) > _MOST_AXES:
+        raise Unsupported(f"it is compiled for up to {_MOST_AXES} axes")
     if is_empty(layout):
         kind, attr, operands, region = "empty", None, (), None
         layout = Layout(layout.shape, (0,) * len(layout.shape))
@@ -94,6 +98,8 @@ def view(array: Array, shape: Shape, strides: Shape, shift: Int = 0, dtype: DTyp
 
 def relaid(array: Array, layout: Layout, dtype: DType | None = None) -> Array:
     """The elements at `layout` in the array's cell."""
+    if len(layout.shape) > _MOST_AXES:
+        raise Unsupported(f"it is compiled for up to {_MOST_AXES} axes")
     if array.scalar:  # which must never change
         array, layout = copy(array), layout._replace(offset=layout.offset - array.layout.offset)
     dtype = array.dtype if dtype is None else dtype

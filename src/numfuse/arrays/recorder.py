@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.forms import Form, form_of, name_of
 from numfuse.backends.gpu.residents import Resident, may_overlap
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
 LOOP_STRETCH = 48  # from this many nodes on, a loop is cut where it repeats
+_WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 
 current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
 
@@ -64,16 +66,25 @@ class Recorder:
             return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
         self.in_form = True
         try:
+            check_call(function, form.function, args, kwargs)
             return form.function(*args, **kwargs)
         except PastForm as raised:
             error = raised.args[0]
-        except Exception as refusal:
+        except Unsupported as refusal:
             error, reason = None, f"{name_of(function)} is not compiled here: {refusal}"
+        except Exception as failure:
+            error, reason = None, self.rule_failed(function, args, kwargs, failure)
         finally:
             self.in_form = False
         if error:
             raise error
         return self.fall_back(function, args, kwargs, reason)
+
+    def rule_failed(
+        self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], error: Exception
+    ) -> str:
+        """The reason for falling back. Unless NumPy rejects the call too it is a bug, as the tests check."""
+        return f"numfuse's rule for {name_of(function)} failed with {type(error).__name__}: {error}"
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         raise NotImplementedError
@@ -98,7 +109,7 @@ class Recorder:
         """A lazy array on host or device memory."""
         dtype = self.checked_dtype(memory.dtype)
         cell = Cell(Node("input", memory, (), dtype, layout), fixed=True)
-        writeable = type(memory) is Resident or memory.flags.writeable
+        writeable = type(memory) is Resident or _is_writeable(memory)
         array = Array(self, cell, layout, dtype, writeable=writeable)
         array.twin = memory
         return array
@@ -185,6 +196,11 @@ class Recorder:
         return array.twin
 
 
+def _is_writeable(memory: np.ndarray[Any, Any]) -> bool:
+    """Reading `flags.writeable` warns for the results of `np.broadcast_arrays`."""
+    return bool(memory.flags.num & _WRITEABLE)
+
+
 def is_on_host(array: Array) -> bool:
     """Whether it has been computed, and can be handed out without a copy."""
     node = array.cell.value
@@ -204,7 +220,8 @@ class PastForm(BaseException):
 def window_on(whole: Node, array: Array) -> Any:
     """What `array` views of an input's memory."""
     memory = whole.attr
-    if array.layout != whole.layout or array.dtype != whole.dtype or array.writeable < memory.flags.writeable:
+    is_owner = array.layout is whole.layout and array.dtype == whole.dtype  # `a[...]` is not `a`
+    if not is_owner or array.writeable < _is_writeable(memory):
         memory = view_of(memory, array.layout, array.dtype, array.writeable)
     return memory[()] if array.scalar else memory
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from numfuse.arrays import selections
+from numfuse.arrays.arguments import check_option, pass_on
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
-from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_typed, constant, deliver
+from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_dtype, as_typed, constant, deliver
 from numfuse.arrays.primitives import as_scalar, cast, copy, iota, reduce, scan, view
 from numfuse.arrays.shapes import at_least, expand_dims, ravel, stretch
+from numfuse.arrays.symbols import derive, peek
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import product
@@ -25,22 +28,33 @@ Axes = tuple[int, ...]
 
 
 def _form(
-    function: Callable[..., Array], *positional: str, needs_initial: bool = False
+    function: Callable[..., Array], positional: str, keywords: str = "", needs_initial: bool = False
 ) -> Callable[..., Any]:
     """`function(array, axes, where, **options)` with what NumPy's reductions share.
 
-    `positional` names the parameters that follow `axis`. `needs_initial` is for a reduction with no identity.
+    `positional` names the parameters that follow `axis`, and `keywords` those that must be named.
+    `needs_initial` is for a reduction with no identity.
     """
+    names = positional.split()
+    unused = [{*names[count:], *keywords.split()} for count in range(len(names) + 1)]
 
-    def form(a: Any, axis: Any = None, *args: Any, where: Any = True, **options: Any) -> Any:
-        options = dict(zip(positional[: len(args)], args, strict=True), **options)
-        if "correction" in options and "ddof" not in options:
+    def form(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+        if len(args) > len(names) or options.keys() - unused[len(args)]:
+            raise Unsupported("it is not compiled with these arguments")
+        for name, value in zip(names, args):
+            check_option(name, value)
+            options[name] = value
+        if "correction" in options:
+            if options.get("ddof", 0) != 0:
+                raise ValueError("`ddof` and `correction` exclude each other")
             options["ddof"] = options.pop("correction")
+        if any(np.ndim(peek(options[name])) for name in options.keys() & {"initial", "ddof"}):
+            raise Unsupported("`initial` or `ddof` is not a scalar")
         out, keepdims = options.pop("out", None), options.pop("keepdims", False)
-        a = as_array(a)
-        axes = as_axes(axis, a.ndim)
+        a, where = as_array(a), options.pop("where", True)
+        axes = as_axis_tuple(axis, a.ndim)
         if isinstance(a, Selection):
-            if where is not True or out is not None or a.twin is not None:
+            if where is not True or out is not None or a.twin is not None or "mean" in options:
                 raise Unsupported("the length of a[mask] depends on the data")
             return _of_selection(functools.partial(function, **options), a, axes, keepdims)
         mask = None if where is True else stretch(as_array(where), a.dims)
@@ -75,7 +89,7 @@ def fold(
     name = ufunc.__name__
     dtype = _accumulator(ufunc, native(a.dtype)) if dtype is None else as_dtype(dtype)
     if name.startswith("logical") and dtype != BOOL:
-        raise TypeError("the result is boolean")
+        raise Unsupported("it is compiled for a boolean result")
     values = as_typed(a, dtype)
     if is_bfloat16(dtype) or (dtype == F16 and reducers.rounds(name, dtype)):
         values = cast(values, F32)
@@ -92,8 +106,14 @@ def fold(
     else:
         result = reduce(name, values if where is None else xp.where(where, values, start), axes)
     if initial is not None:
+        if ufunc is np.add and not isinstance(initial, Array) and derive(_has_negative_zero, initial):
+            raise Unsupported("a kernel's sum starts from a positive zero")
         result = ufunc(as_typed(initial, dtype), result)
     return as_scalar(result if result.dtype == dtype else cast(result, dtype))
+
+
+def _has_negative_zero(number: Any) -> bool:
+    return any(part == 0 and math.copysign(1, part) < 0 for part in (number.real, number.imag))
 
 
 def _count(a: Array, axes: Axes, where: Array | None) -> Any:
@@ -126,7 +146,10 @@ def _var(
     """NumPy's two passes, which a large mean cannot spoil."""
     if mean is not None and a.dtype.kind not in "fc":
         raise Unsupported("`mean` is compiled for floats")
-    squares = squared_size(a - (expand_dims(_mean(a, axes, where, dtype), axes) if mean is None else mean))
+    centred = a - (expand_dims(_mean(a, axes, where, dtype), axes) if mean is None else mean)
+    if mean is not None and (centred.dims, centred.dtype.kind) != (a.dims, a.dtype.kind):
+        raise Unsupported("`mean` has more elements than the array, or is complex")
+    squares = squared_size(centred)
     freedom = _count(a, axes, where)
     if ddof != 0:
         freedom = np.maximum(as_typed(freedom, F64) - ddof, 0)
@@ -157,8 +180,8 @@ def _folding(ufunc: np.ufunc) -> Callable[..., Array]:
     return functools.partial(fold, ufunc)
 
 
-_TYPED, _UNTYPED = ("dtype", "out", "keepdims"), ("out", "keepdims")
-_SPREAD = ("dtype", "out", "ddof", "keepdims")
+_TYPED, _UNTYPED = "dtype out keepdims", "out keepdims"
+_SPREAD, _FOLD, _EXTREME = "dtype out ddof keepdims", f"{_TYPED} initial where", f"{_UNTYPED} initial where"
 _STATISTICS: dict[str, Callable[..., Array]] = {
     "sum": _folding(np.add),
     "prod": _folding(np.multiply),
@@ -167,20 +190,27 @@ _STATISTICS: dict[str, Callable[..., Array]] = {
     "std": _std,
 }
 for _name, _function in _STATISTICS.items():
-    _positional = _SPREAD if _name in ("var", "std") else _TYPED
-    lazy(getattr(np, _name), Method(_name))(_form(_function, *_positional))
-    lazy(getattr(np, f"nan{_name}"))(_form(_skipping_nan(_function), *_positional))
-lazy(np.max, np.amax, Method("max"))(_form(_folding(np.maximum), *_UNTYPED, needs_initial=True))
-lazy(np.min, np.amin, Method("min"))(_form(_folding(np.minimum), *_UNTYPED, needs_initial=True))
-lazy(np.nanmax)(_form(_folding(np.fmax), *_UNTYPED, needs_initial=True))
-lazy(np.nanmin)(_form(_folding(np.fmin), *_UNTYPED, needs_initial=True))
-lazy(np.any, Method("any"))(_form(_folding(np.logical_or), *_UNTYPED))
-lazy(np.all, Method("all"))(_form(_folding(np.logical_and), *_UNTYPED))
-lazy(np.count_nonzero)(_form(lambda a, axes, where: fold(np.add, as_typed(a, BOOL), axes, where)))
+    _positional = {"mean": _TYPED, "var": _SPREAD, "std": _SPREAD}.get(_name, _FOLD)
+    _of_method, _of_function = (
+        ("where mean", "where mean correction") if _positional is _SPREAD else ("where",) * 2
+    )
+    lazy(Method(_name))(_form(_function, _positional, _of_method))
+    lazy(getattr(np, _name))(_form(_function, _positional, _of_function))
+    lazy(getattr(np, f"nan{_name}"))(_form(_skipping_nan(_function), _positional, _of_function))
+lazy(np.max, np.amax, Method("max"))(_form(_folding(np.maximum), _EXTREME, needs_initial=True))
+lazy(np.min, np.amin, Method("min"))(_form(_folding(np.minimum), _EXTREME, needs_initial=True))
+lazy(np.nanmax)(_form(_folding(np.fmax), _EXTREME, needs_initial=True))
+lazy(np.nanmin)(_form(_folding(np.fmin), _EXTREME, needs_initial=True))
+for _name, _ufunc in (("any", np.logical_or), ("all", np.logical_and)):
+    lazy(getattr(np, _name))(_form(_folding(_ufunc), _UNTYPED, "where"))
+    lazy(Method(_name))(_form(_folding(_ufunc), _TYPED, "where"))
+lazy(np.count_nonzero)(
+    _form(lambda a, axes, where: fold(np.add, as_typed(a, BOOL), axes, where), "", "keepdims")
+)
 
 
 def _ufunc_reduce(ufunc: np.ufunc) -> Callable[..., Any]:
-    form = _form(_folding(ufunc), *_TYPED, needs_initial=ufunc.identity is None)
+    form = _form(_folding(ufunc), _FOLD, needs_initial=ufunc.identity is None)
     return lambda array, axis=0, *args, **options: form(array, axis, *args, **options)
 
 
@@ -188,7 +218,7 @@ def _peak_to_peak(a: Array, axes: Axes, where: Array | None) -> Array:
     return fold(np.maximum, a, axes, where) - fold(np.minimum, a, axes, where)
 
 
-lazy(np.ptp)(_form(_peak_to_peak, *_UNTYPED, needs_initial=True))
+lazy(np.ptp)(_form(_peak_to_peak, _UNTYPED))
 
 
 def _position(reducer: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
@@ -208,7 +238,7 @@ def _position_skipping_nan(reducer: str, a: Any, axis: Any = None, **options: An
     if a.dtype.kind == "f":
         require(~np.all(xp.isnan(a), axis), ValueError, "All-NaN slice encountered")
         a = xp.where(xp.isnan(a), -np.inf if reducer == "argmax" else np.inf, a)
-    return _position(reducer, a, axis, **options)
+    return pass_on(_position, reducer, a, axis, **options)
 
 
 for _name in ("argmax", "argmin"):
@@ -228,7 +258,7 @@ def _running(
     a = ravel(a) if axis is None else as_array(a)
     if skips_nan and a.dtype.kind in "fc":
         a = xp.where(xp.isnan(a), ufunc.identity, a)
-    return accumulate(ufunc, a, axis or 0, dtype, out)
+    return accumulate(ufunc, a, 0 if axis is None else axis, dtype, out)
 
 
 def _cumulative(

@@ -37,10 +37,12 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Array:
 @lazy(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Array:
     edges = as_array(bins)
+    if edges.ndim != 1:
+        raise ValueError("the bins are not a vector")
     rises, falls = (edges[1:] >= edges[:-1]).all(), (edges[1:] <= edges[:-1]).all()
     require(rises | falls, ValueError, "bins must be monotonically increasing or decreasing")
     found = searchsorted(xp.where(rises, edges, edges[::-1]), x, "left" if right else "right")
-    return as_scalar(xp.where(rises, found, edges.dims[0] - found))
+    return as_scalar(xp.where(rises, found, xp.subtract(edges.dims[0], found)))
 
 
 @lazy(np.interp)
@@ -50,6 +52,8 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Arr
         raise Unsupported("it is compiled for two or more points")
     left = values[0] if left is None else as_typed(left, F64)
     right = values[-1] if right is None else as_typed(right, F64)
+    if left.ndim or right.ndim:
+        raise Unsupported("`left` or `right` is not a scalar")
     return as_scalar(copy(_interpolated(x, knots, values, left, right), c_order(x)))
 
 
@@ -84,13 +88,13 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     x, (least,) = as_array(x), as_shape(minlength)
     weights_match = weights is None or as_array(weights).dims == x.dims
     if x.ndim != 1 or not np.can_cast(x.dtype, I64) or not weights_match:
-        raise TypeError("it takes a vector of integers, and as many weights")
+        raise Unsupported("it takes a vector of integers, and as many weights")
     recorder = current.get()
     if x.dims[0] < _WORTH_COUNTING and not (recorder.device or recorder.journal):
         raise Unsupported("the length of its result depends on the data")
     lowest, highest = map(recorder.value, (x.min(), x.max()))
     if lowest < 0:
-        raise ValueError("a value is negative")
+        raise Unsupported("a value is negative")
     weights = as_typed(1, I64) if weights is None else as_typed(weights, F64)
     return _count(as_typed(x, I64), weights, max(int(highest) + 1, least), weights.dtype)
 
@@ -113,7 +117,7 @@ def histogram(
         edges, index, inside = _even_bins(a, as_shape(bins)[0], range)
     length = edges.dims[0] - 1
     if length < 1:
-        raise ValueError("there are no bins")
+        raise Unsupported("there are no bins")
     index = xp.where(inside, xp.clip(index, 0, length - 1), length)  # one more bin takes what is outside
     if weights is None:
         counts = copy(_count(index, as_typed(1, I64), length + 1, I64)[:-1])

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method, Role, lazy
-from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_shape, as_size
+from numfuse.arrays.operands import as_array, as_axes, as_axis, as_axis_tuple, as_dtype, as_shape, as_size
 from numfuse.arrays.primitives import as_scalar, compute, copy, read, view
+from numfuse.arrays.symbols import peek
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
 from numfuse.graph.sizes import Int, Shape, product
@@ -57,11 +59,14 @@ def _transpose_method(a: Any, *axes: Any) -> Array:
     return transpose(a, axes[0] if len(axes) == 1 else axes or None)
 
 
-@viewing(np.swapaxes, Method("swapaxes"))
+@viewing(np.swapaxes)
 def swapaxes(a: Any, axis1: Any, axis2: Any) -> Array:
     a = as_array(a)
     first, second = as_axis(axis1, a.ndim), as_axis(axis2, a.ndim)
     return permute(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+viewing(Method("swapaxes"))(lambda a, axis1, axis2, /: swapaxes(a, axis1, axis2))
 
 
 @viewing(np.matrix_transpose, np.linalg.matrix_transpose, Attribute("mT"))
@@ -80,15 +85,17 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Array:
 def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     a = as_array(a)
     sizes = [as_size(size) for size in (shape if isinstance(shape, tuple | list) else [shape])]
+    if order not in ("C", "F"):
+        raise Unsupported(f"the order is {order!r}")
     if order == "F":
         return transpose(reshape(transpose(a), sizes[::-1], copy=copy))
     known = [size for size in sizes if size >= 0]
     if len(known) == len(sizes) - 1 and 0 not in known:
         sizes = [size if size >= 0 else a.layout.size // product(known) for size in sizes]
-    if order != "C" or any(size < 0 for size in sizes) or product(sizes) != a.layout.size:
+    if any(size < 0 for size in sizes) or product(sizes) != a.layout.size:
         raise ValueError("the sizes differ")
     layout = None if copy else layouts.reshaped(a.layout, tuple(sizes), a.itemsize)
-    if layout is None and copy is False:
+    if layout is None and copy is not None and not copy:
         raise ValueError("it takes a copy")
     return reshape(_copy(a, c_order(a)), sizes) if layout is None else view(a, layout.shape, layout.strides)
 
@@ -97,20 +104,20 @@ _copy = copy
 
 
 @viewing(np.reshape)
-def _reshape_keeping_scalars(a: Any, *args: Any, **options: Any) -> Array:
-    result = reshape(a, *args, **options)
+def _reshape_keeping_scalars(a: Any, /, *args: Any, **options: Any) -> Array:
+    result = pass_on(reshape, a, *args, **options)
     return as_scalar(result) if isinstance(a, Array) and a.scalar else result
 
 
 @viewing(Method("reshape"))
-def _reshape_method(a: Any, first: Any, *more: Any, **options: Any) -> Array:
+def _reshape_method(a: Any, first: Any, /, *more: Any, **options: Any) -> Array:
     return _reshape_keeping_scalars(a, (first, *more) if more else first, **options)
 
 
 @viewing(np.ravel, Method("ravel"))
 def ravel(a: Any, order: str = "C") -> Array:
     a = as_array(a)
-    if order == "K" and not (is_contiguous(a) or is_contiguous(a, fortran=True)):
+    if order in ("K", "k") and not (is_contiguous(a) or is_contiguous(a, fortran=True)):
         raise Unsupported("order='K' is compiled for contiguous arrays only")
     a = permute(a, axis_order(a, order))
     a = a if is_contiguous(a) else copy(a, c_order(a))
@@ -122,7 +129,6 @@ def _flatten(a: Any, order: str = "C") -> Array:
     return copy(ravel(a, order))
 
 
-@viewing(np.squeeze, Method("squeeze"))
 def squeeze(a: Any, axis: Any = None) -> Array:
     a = as_array(a)
     dropped = [k for k, extent in enumerate(a.dims) if extent == 1] if axis is None else as_axes(axis, a.ndim)
@@ -131,15 +137,22 @@ def squeeze(a: Any, axis: Any = None) -> Array:
     return permute(a, [k for k in range(a.ndim) if k not in dropped]) if dropped else a
 
 
+@viewing(np.squeeze, Method("squeeze"))
+def _squeeze_given(a: Any, axis: Any = None) -> Array:
+    return squeeze(a, None if axis is None else as_axis_tuple(axis, as_array(a).ndim))
+
+
 @viewing(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Array:
     a = as_array(a)
+    if axis is None or type(axis) is range:
+        raise TypeError("the axes are not in a list or tuple")
     rank = a.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added, kept = as_axes(axis, rank), iter(a.dims)
     return reshape(a, [1 if k in added else next(kept) for k in range(rank)])
 
 
-def at_least(rank: int, array: Any) -> Array:
+def at_least(rank: int, array: Any, /) -> Array:
     array = as_array(array)
     if array.ndim >= rank and not array.scalar:
         return array
@@ -191,7 +204,7 @@ def flip(m: Any, axis: Any = None) -> Array:
 @viewing(np.rot90)
 def rot90(m: Any, k: Any = 1, axes: Any = (0, 1)) -> Array:
     m, turns = as_array(m), int(as_size(k) % 4)
-    first, second = as_axes(axes, m.ndim)
+    first, second = as_axes(tuple(axes), m.ndim)
     flipped = flip(m, [(), (second,), (first, second), (first,)][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
@@ -219,7 +232,7 @@ def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
     shape, strides = list(x.dims), list(x.layout.strides)
     for along, window in zip(as_axes(axis, x.ndim), as_shape(window_shape), strict=True):
         if not 0 < window <= shape[along]:
-            raise ValueError("the window does not fit")
+            raise Unsupported("the window does not fit")
         shape[along] = shape[along] - window + 1
         shape.append(window)
         strides.append(strides[along])
@@ -260,7 +273,8 @@ def unstack(x: Any, *, axis: Any = 0) -> tuple[Array, ...]:
 
 
 @viewing(Method("view"))
-def _view_as(a: Array, dtype: Any = None) -> Array:
+def _view_as(a: Any, dtype: Any = None) -> Array:
+    a = as_array(a)
     dtype = a.dtype if dtype is None else as_dtype(dtype)
     shape, strides = a.layout[:2]
     is_bool = a.dtype.kind == "b"
@@ -312,10 +326,14 @@ def _rows(a: Array) -> Iterator[Any]:
 
 viewing(np.shape)(lambda a: tuple(map(int, as_array(a).dims)))
 viewing(np.ndim)(lambda a: as_array(a).ndim)
-viewing(np.size)(lambda a, axis=None: as_array(a).size if axis is None else int(as_array(a).dims[axis]))
+viewing(np.size)(
+    lambda a, axis=None: as_array(a).size if axis is None else int(as_array(a).dims[as_size(axis)])
+)
 viewing(Attribute("strides"))(lambda a: tuple(map(int, a.layout.strides)))
-viewing(np.result_type)(lambda *args: np.result_type(*[a.dtype if isinstance(a, Array) else a for a in args]))
-viewing(np.isscalar)(lambda element: element.scalar)
+viewing(np.result_type)(
+    lambda *args: np.result_type(*[a.dtype if isinstance(a, Array) else peek(a) for a in args])
+)
+viewing(np.isscalar)(lambda element: isinstance(element, Array) and element.scalar)
 viewing(np.iscomplexobj)(lambda x: as_array(x).dtype.kind == "c")
 viewing(np.isrealobj)(lambda x: as_array(x).dtype.kind != "c")
 viewing(Method("__array_namespace__"))(lambda a, **options: a.__array_namespace__(**options))

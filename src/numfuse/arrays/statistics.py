@@ -90,7 +90,7 @@ lazy(np.linalg.matrix_norm)(lambda x, *, keepdims=False, ord="fro": norm(x, ord,
 def cov(
     m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None, *, dtype: Any = None
 ) -> Array:
-    given = [as_array(each) for each in (m, y) if each is not None]
+    given = [as_array(each) for each in ([m] if y is None else [m, y])]
     dtype = result_type(*given, F64.type(0)) if dtype is None else as_dtype(dtype)
     if dtype.kind not in "fc" or any(each.ndim not in (1, 2) or 0 in each.dims for each in given):
         raise Unsupported("it is compiled for vectors and matrices that are not empty")

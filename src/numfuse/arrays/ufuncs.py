@@ -30,6 +30,9 @@ _CHEAPER_BY_A_CONSTANT = frozenset(
     {"divide", "floor_divide", "remainder", "fmod", "left_shift", "right_shift"}
 )
 
+# For these NumPy warns of a third argument, which is easily meant for a third operand.
+_OUT_BY_NAME = (np.maximum, np.minimum) if np.lib.NumpyVersion(np.__version__) >= "2.4.0" else ()
+
 
 def apply(op: str, operands: Sequence[Any], loop: Sequence[DType]) -> Array:
     """An operation on arrays and scalars. `loop` has the dtypes that they take, and then the result's."""
@@ -42,7 +45,10 @@ def apply(op: str, operands: Sequence[Any], loop: Sequence[DType]) -> Array:
 def loop_of(ufunc: np.ufunc, dtype: DType | None, *types: Any) -> tuple[DType, ...]:
     """The dtypes of the loop that NumPy picks."""
     signature = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,) * ufunc.nout}
-    loop = tuple(map(as_dtype, ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **signature)))  # type: ignore[arg-type]
+    try:
+        loop = tuple(map(as_dtype, ufunc.resolve_dtypes((*types, *[None] * ufunc.nout), **signature)))  # type: ignore[arg-type]
+    except TypeError as error:  # NumPy may yet take them, with `casting="unsafe"`
+        raise Unsupported(str(error)) from None
     if ufunc.__name__ in OPS and not OPS[ufunc.__name__].supports(loop[: ufunc.nin]):
         raise Unsupported(f"there is no kernel for it on {loop[0]}")
     return loop
@@ -98,23 +104,23 @@ def store(result: Array, out: Any, where: Any = True, casting: Any = "same_kind"
     if where is not True:
         mask = as_array(where)
         if mask.dtype != BOOL:
-            raise TypeError("`where` is not boolean")
+            raise Unsupported("`where` is not boolean")
         result = apply("where", (mask, result, target), (BOOL, *[target.dtype] * 3))
     assign(target, result)
     return out
 
 
-def _form(ufunc: np.ufunc, function: Callable[..., Any]) -> Callable[..., Any]:
+def _form(ufunc: np.ufunc, function: Callable[..., Any], out_may_follow: bool) -> Callable[..., Any]:
     """`function` with a ufunc's keywords."""
 
     def form(
-        *args: Any, out: Any = None, where: Any = True, casting: Any = "same_kind", **options: Any
+        *args: Any, out: Any = None, where: Any = True, casting: Any = "same_kind", dtype: Any = None
     ) -> Any:
-        if len(args) == ufunc.nin + 1 and out is None:
+        if len(args) == ufunc.nin + 1 and out is None and out_may_follow:
             *args, out = args  # type: ignore[assignment]
         if len(args) != ufunc.nin or casting not in ("same_kind", "unsafe"):
-            raise TypeError("the arguments are unusual")
-        result = function(*args, **options)
+            raise Unsupported("it is not compiled with these arguments")
+        result = function(*args, dtype=dtype)
         if out is None and where is True:
             return result
         return store(result, out[0] if type(out) is tuple and len(out) == 1 else out, where, casting)
@@ -129,24 +135,26 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Array:
 
 for _op in OPS.values():
     if _op.ufunc:
-        lazy(_op.ufunc)(_form(_op.ufunc, functools.partial(call_ufunc, _op.ufunc)))
+        lazy(_op.ufunc)(
+            _form(_op.ufunc, functools.partial(call_ufunc, _op.ufunc), _op.ufunc not in _OUT_BY_NAME)
+        )
         if _op.ufunc.nin == 2:
-            lazy(_op.ufunc.outer)(_form(_op.ufunc, functools.partial(outer, _op.ufunc)))
+            lazy(_op.ufunc.outer)(_form(_op.ufunc, functools.partial(outer, _op.ufunc), out_may_follow=False))
 
 
 @lazy(np.divmod, divmod)
-def _divmod(a: Any, b: Any) -> tuple[Array, Array]:
+def _divmod(a: Any, b: Any, /) -> tuple[Array, Array]:
     return call_ufunc(np.floor_divide, a, b), call_ufunc(np.remainder, a, b)
 
 
 @lazy(np.modf)
-def _modf(x: Any) -> tuple[Array, Array]:
+def _modf(x: Any, /) -> tuple[Array, Array]:
     loop = loop_of(np.modf, None, type_of(x := as_operand(x)))
     return apply("modf_fraction", (x,), loop[:2]), apply("trunc", (x,), loop[::2])
 
 
 @lazy(np.frexp)
-def _frexp(x: Any) -> tuple[Array, Array]:
+def _frexp(x: Any, /) -> tuple[Array, Array]:
     loop = loop_of(np.frexp, None, type_of(x := as_operand(x)))
     return apply("frexp_mantissa", (x,), loop[:2]), apply("frexp_exponent", (x,), loop[::2])
 
@@ -154,6 +162,8 @@ def _frexp(x: Any) -> tuple[Array, Array]:
 def _special(name: str, *args: Any) -> Array:
     from scipy import special  # the caller has it already
 
+    if len(args) != getattr(special, name).nin:
+        raise Unsupported("it is compiled without `out`")
     operands = [as_operand(operand) for operand in args]
     if Selection in map(type, operands):
         return selections.each(functools.partial(_special, name), operands)
@@ -229,4 +239,4 @@ lazy(abs, operator.abs)(functools.partial(call_ufunc, np.absolute))
 
 @lazy(Method("conj"), Method("conjugate"))
 def _conjugate(a: Any) -> Any:
-    return call_ufunc(np.conjugate, a) if a.dtype.kind == "c" else a
+    return call_ufunc(np.conjugate, a) if as_array(a).dtype.kind == "c" else a
