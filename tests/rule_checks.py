@@ -17,32 +17,28 @@ from numfuse.graph.sizes import current
 from numfuse.nested import map_nested
 
 
-def like(dtype, shape, strides, writeable):
-    """Zeros, which are valid indices, for integers. Ones for the rest."""
+def like(array, values):
+    """A new array with the dtype and layout of `array`, which may be lazy."""
+    is_lazy = isinstance(array, Array)
+    shape, strides = array.layout[:2] if is_lazy else (array.shape, array.strides)
+    shape, strides = tuple(map(current, shape)), tuple(map(current, strides))
     reach = [(extent - 1) * stride if extent else 0 for extent, stride in zip(shape, strides)]
-    memory = np.full(sum(map(abs, reach)) // dtype.itemsize + 2, dtype.kind not in "iu", dtype)
-    array = np.ndarray(shape, dtype, memory, -sum(min(each, 0) for each in reach), strides)
-    array.flags.writeable = writeable
-    return array
+    memory = np.zeros(sum(map(abs, reach)) + array.itemsize, np.uint8)
+    result = np.ndarray(shape, array.dtype, memory, -sum(min(each, 0) for each in reach), strides)
+    result[...] = values
+    result.flags.writeable = array.writeable if is_lazy else array.flags.writeable
+    return result
 
 
 def stand_in(value):
     if isinstance(value, Selection):
         return stand_in(value.values)[stand_in(value.mask)]
-    if (
-        isinstance(value, Array)
-        and value.twin is not None
-        and isinstance(value.twin, np.ndarray | np.generic)
-    ):
-        value = value.twin
-    if isinstance(value, Array):
-        shape, strides = (tuple(map(current, sizes)) for sizes in value.layout[:2])
-        return like(value.dtype, shape, strides, value.writeable)[() if value.scalar else ...]
-    if type(value) is np.ndarray and not value.dtype.hasobject and value.itemsize:
-        twin = like(value.dtype, value.shape, value.strides, True)
-        twin[...] = value
-        twin.flags.writeable = value.flags.writeable
-        return twin
+    if isinstance(value, Array):  # unknown integers are zeros, which are valid indices; the rest are ones
+        is_known = isinstance(value.twin, np.ndarray | np.generic)
+        array = like(value, value.twin if is_known else value.dtype.kind not in "iu")
+        return array[()] if value.scalar else array
+    if type(value) is np.ndarray and value.dtype.kind in "biufc":
+        return like(value, value)
     return copy.deepcopy(peek(value))
 
 

@@ -57,6 +57,7 @@ COMPILED = """
     a.astype(a.dtype, order="C", copy=False), a.T.astype(a.dtype, order="A", copy=False)
     np.array(t, order="f"), np.logspace(0, 1, n, base=s)
     np.arange(start=1, stop=n), np.arange(0, n, 2, float), np.zeros(n, order=None)
+    np.arange(0, x, np.inf), np.arange(0, 1e-300, x * 1e300), np.arange(0, x, -np.inf)
     np.round(a.T * 1j), np.tril(v), np.result_type(a, s, n)
 """
 DECLINED = """
@@ -73,7 +74,6 @@ DECLINED = """
     np.take(v, i, mode=1)
     np.convolve(v, w, 2)
     z.sum(0)
-    np.arange(0, 1, np.inf) + v
 """
 
 
