@@ -24,6 +24,7 @@ from numfuse.datasets.passes import Job
 from numfuse.datasets.resampling import Choice
 from numfuse.datasets.shards import Shard, chosen, divided, table_shard
 from numfuse.datasets.stats import WorkerStats
+from numfuse.datasets.text_layout import TextOptions
 
 _PATIENCE = 60.0  # seconds to wait for a first worker
 _RECOUNT = 1.0  # seconds after which a pass asks whether workers have come or gone
@@ -42,13 +43,14 @@ def _origin(shard: Shard) -> _Origin:
     return _Origin(workers.same, (workers.Sealed(shard),), rows=shard.expected_rows or 1)
 
 
-def spread(source: Any, options: Options, client: Any) -> Cluster:
+def spread(source: Any, options: Options, text: TextOptions, client: Any) -> Cluster:
     if not isinstance(client, distributed.Client):
         raise TypeError(f"prepare: client has to be a dask.distributed.Client, not a {type(client).__name__}")
     client.wait_for_workers(1, timeout=_PATIENCE)
     if paths.is_paths(source):
         files = [file._replace(path=os.path.abspath(file.path)) for file in paths.find_files(source)]
-        found = client.gather(client.map(workers.shards_of, list(map(workers.Sealed, files)), pure=False))
+        requests = [workers.Sealed((file, text)) for file in files]
+        found = client.gather(client.map(workers.shards_of, requests, pure=False))
         origins = [_origin(shard) for shards in found for shard in shards]
     elif hasattr(source, "npartitions"):
         frame = source[chosen(list(source.columns), options.columns, "the Dask DataFrame")]

@@ -32,13 +32,13 @@ INEXACT = Unusable(
     "missing, a float or beyond 64 bits. Fill in or drop those rows, or store the column as floats.",
 )
 _KINDS = {"U": "text", "S": "text", "T": "text", "M": "dates", "m": "durations", "V": "records"}
-_EXACT = 2**53  # float64 has every integer up to here
-_EXACT_DIGITS = 15
+EXACT = 2**53  # float64 has every integer up to here
+EXACT_DIGITS = 15
 
 
 def is_exact(low: Any, high: Any) -> bool:
     """Whether all integers in this range can become floats."""
-    return bool(low >= -_EXACT and high <= _EXACT)
+    return bool(low >= -EXACT and high <= EXACT)
 
 
 def integer_dtype(low: Any, high: Any) -> DType | None:
@@ -80,7 +80,7 @@ def from_numpy(values: Any, /) -> Any:
         return Unusable("a single value")
     if array.dtype == object:
         return _from_objects(array)
-    if isinstance(values, list | tuple) and array.dtype == float and (abs(array) >= _EXACT).any():
+    if isinstance(values, list | tuple) and array.dtype == float and (abs(array) >= EXACT).any():
         return _from_objects(np.array(values, object))
     if native(array.dtype) not in CANONICAL and not is_bfloat16(array.dtype):
         return Unusable(_KINDS.get(array.dtype.kind, str(array.dtype)))
@@ -102,7 +102,7 @@ def _from_objects(array: Any) -> Any:
         return Unusable("objects")
     except OverflowError:
         return INEXACT
-    if isinstance(found, Unusable) or found.dtype != float or not (abs(found) >= _EXACT).any():
+    if isinstance(found, Unusable) or found.dtype != float or not (abs(found) >= EXACT).any():
         return found
     exact = np.array(items, object)
     whole = [int(item) for item in exact.flat if _is_integer(item)]
@@ -168,7 +168,7 @@ def from_arrow(array: Any, /) -> Any:
 def _from_decimals(array: Any) -> Any:
     import pyarrow.compute as pc
 
-    if array.type.scale or array.type.precision <= _EXACT_DIGITS or not len(array):
+    if array.type.scale or array.type.precision <= EXACT_DIGITS or not len(array):
         return from_arrow(array.cast("string").cast("float64"))  # a direct cast misses the nearest float
     dtype = integer_dtype(*pc.min_max(array).as_py().values())
     return INEXACT if dtype is None else from_arrow(array.cast(dtype.name))

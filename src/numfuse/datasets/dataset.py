@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +18,7 @@ from numfuse.datasets.errors import StreamingError, missing_column
 from numfuse.datasets.local import Holder, Local
 from numfuse.datasets.shards import divided, table_shard
 from numfuse.datasets.stats import ColumnStats, DatasetStats, Summary
+from numfuse.datasets.text_layout import TextOptions, text_options
 from numfuse.datasets.tracing import DatasetPlanner
 from numfuse.tracing.guests import Guest
 from numfuse.tracing.jit import jit
@@ -198,6 +199,12 @@ def prepare(
     memory: int | str | None = None,
     storage: str = "auto",
     client: Any = None,
+    *,
+    separator: str | None = None,
+    header: bool | int | Sequence[int] | None = None,
+    names: Iterable[str] | None = None,
+    decimal: str | None = None,
+    comment: str | None = None,
 ) -> PreparedDataset:
     """Read rows once, for jitted functions that are evaluated on them many times.
 
@@ -207,6 +214,10 @@ def prepare(
 
     The rows are resident on `device` if they fit in `memory`, such as "8GiB", and are otherwise streamed.
     `storage` can force either. With a Dask `client` its workers hold them, each within `memory`.
+
+    The layout of a text file is found from its first lines. Where that is ambiguous, give its `separator`,
+    the line of its `header` (from 0, or False for none), the `names` of its columns, its `decimal` mark, or
+    what starts a `comment`.
     """
     started = time.perf_counter()
     if not isinstance(storage, str) or storage.lower() not in _STORAGES:
@@ -215,14 +226,17 @@ def prepare(
         raise TypeError("prepare: weights has to be the name of a column. Put the array in the source.")
     check_name(device := "cpu" if device is None else device)
     options = Options(_wanted(columns, weights), device, parse_memory(memory), storage.lower())
+    text = text_options(separator, header, names, decimal, comment)
+    if text != TextOptions() and not paths.is_paths(source):
+        raise TypeError("prepare: separator, header, names, decimal and comment are for text files only")
     holder: Holder
     if client is not None:
         from numfuse.datasets.cluster import spread
 
-        holder = spread(source, options, client)
+        holder = spread(source, options, text, client)
     elif paths.is_paths(source):
         holder = Local(
-            [shard for file in paths.find_files(source) for shard in paths.shards_of(file)], options
+            [shard for file in paths.find_files(source) for shard in paths.shards_of(file, text)], options
         )
     else:
         holder = Local(divided(table_shard(source, options.columns)), options)

@@ -24,3 +24,7 @@ def missing_column(name: Any, names: Iterable[Any], where: str) -> KeyError:
 
 class FileError(ValueError):
     """A file is corrupt, does not match the others, or has changed."""
+
+
+class Revised(FileError):
+    """A shard has met rows that change how its earlier ones are read. Reading has to start again."""

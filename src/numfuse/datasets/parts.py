@@ -20,7 +20,7 @@ from numfuse.backends.cpu.device import sparing_a_core
 from numfuse.backends.gpu.residents import Resident
 from numfuse.datasets.budget import Budget, Held
 from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks
-from numfuse.datasets.errors import FileError
+from numfuse.datasets.errors import FileError, Revised
 from numfuse.datasets.passes import Job
 from numfuse.datasets.recipes import Recipe
 from numfuse.datasets.shards import Shard, chosen, power_of_two
@@ -56,7 +56,12 @@ class Part(Shard):
         self._loading: Held | None = None
         with budget.lock:
             budget.parts.add(self)
-        self.survey = self._scan(shard, progress)
+        while True:
+            try:
+                self.survey = self._scan(shard, progress)
+                break
+            except Revised:
+                self._loading = None
         self.rows = self.survey.rows
         self._keep()
 

@@ -16,11 +16,14 @@ from numfuse.datasets.errors import FileError
 from numfuse.datasets.files import Arrow, File, Npz, Parquet, Root
 from numfuse.datasets.partitions import Partitioned, partition_values
 from numfuse.datasets.shards import Shard
-from numfuse.datasets.text import Csv
+from numfuse.datasets.text import Text
+from numfuse.datasets.text_layout import TextOptions
 
 _FORMATS: dict[str, type[File]] = {".parquet": Parquet, ".parq": Parquet, ".pq": Parquet, ".npz": Npz}
 _FORMATS |= dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Arrow) | {".root": Root}
-_FORMATS |= dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".csv.gz", ".tsv.gz"), Csv)
+_FORMATS |= dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".csv.gz", ".tsv.gz"), Text)
+_FORMATS |= dict.fromkeys((".dat", ".txt.gz", ".dat.gz"), Text)
+_SIDE_FILES = (".dat", ".txt.gz", ".dat.gz")  # a folder stands for these only if it has no other table
 _TREE = re.compile(r"(.*\.root):(.+)", re.IGNORECASE)
 
 
@@ -69,7 +72,8 @@ def _is_hidden(name: str) -> bool:
 def _in_folder(folder: str) -> list[str]:
     inside = glob.glob("**", root_dir=folder, recursive=True)
     paths = [os.path.join(folder, each) for each in inside if not any(map(_is_hidden, PurePath(each).parts))]
-    return [path for path in paths if _format_of(path) and os.path.isfile(path)]
+    paths = [path for path in paths if _format_of(path) and os.path.isfile(path)]
+    return [path for path in paths if not path.lower().endswith(_SIDE_FILES)] or paths
 
 
 def _matching(pattern: str) -> list[str]:
@@ -92,11 +96,12 @@ def _matching(pattern: str) -> list[str]:
     return paths
 
 
-def shards_of(file: Found) -> Sequence[Shard]:
+def shards_of(file: Found, text: TextOptions) -> Sequence[Shard]:
     path, kind = file.path, _format_of(file.path)
     if kind is None:
         raise FileError(f"{path} is of no known format. Its name has to end in one of {', '.join(_FORMATS)}.")
-    shards = (Root(path, file.tree) if kind is Root else kind(path)).shards()
+    whole = Root(path, file.tree) if kind is Root else Text(path, text) if kind is Text else kind(path)
+    shards = whole.shards()
     return [Partitioned(shard, file.partition) for shard in shards] if file.partition else shards
 
 

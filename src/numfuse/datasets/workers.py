@@ -126,7 +126,7 @@ def same(shard: Sealed) -> Shard:
 
 
 def shards_of(file: Sealed) -> Sequence[Shard]:
-    return paths.shards_of(file.content)
+    return paths.shards_of(*file.content)
 
 
 def resampled(parent: Holding, details: Sealed) -> Shard:
