@@ -95,3 +95,8 @@ def test_products_by_index(device):
     x = factors("f8", 300)
     index = np.repeat(np.arange(len(x)), 300)
     check(np.multiply.at, lambda: [np.ones(len(x)), index, x.ravel()], device)
+
+
+@pytest.mark.parametrize("length", [1, 3, 50])
+def test_a_sum_of_negative_zeros_is_positive(length, device):
+    check(lambda x: (x.sum(0), x.T.copy().mean(1), x.sum()), lambda: [np.full((length, 40), -0.0)], device)

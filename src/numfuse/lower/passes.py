@@ -213,7 +213,12 @@ class PhaseLowering(abc.ABC):
                 return self._search(point, row, operands[0])
             case "part":
                 return operands[0][row.attr]
-        return self._contribution(point, row)  # a reduction that was unrolled
+        unrolled = self._contribution(point, row)
+        if row.attr[0] == "add" and reducers.rounds(
+            "add", row.dtype
+        ):  # a sum starts at 0.0, so is never -0.0
+            return reducers.combine("add", row.dtype, reducers.identity(builder, "add", row.dtype), unrolled)
+        return unrolled
 
     def _contribution(self, point: Point, row: Row) -> Any:
         """A reduction's operands as one partial result. An unrolled reduction has several."""
