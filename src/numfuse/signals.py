@@ -12,10 +12,12 @@ import ctypes
 import functools
 import inspect
 import itertools
+import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType
-from typing import Any
+from types import FrameType, TracebackType
+from typing import Any, Generic, TypeVar
 
+T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], Any]
 _NUMBERS = sorted(_signal.valid_signals())
 _sigaction = ctypes.PyDLL(None).sigaction
@@ -24,32 +26,34 @@ _SIGACTION_BYTES = 256  # more than the struct takes on any system
 
 def is_interrupt(error: BaseException) -> bool:
     """Whether an exception that has been caught came from outside, and not from the code that was running."""
-    if isinstance(error, KeyboardInterrupt):
-        return True
-    entry = error.__traceback__
-    while entry and entry.tb_next:
-        if _is_handler(entry.tb_next.tb_frame, entry.tb_frame):
-            return True
-        entry = entry.tb_next
-    return False
+    return _is_from_outside(error, error.__traceback__ and error.__traceback__.tb_next)
 
 
 def reraise_interrupt(error: BaseException) -> None:
     """The first step of each `except` block that does not pass on what it catches."""
     if is_interrupt(error):
         raise error
+    if (cause := error.__cause__) and _is_from_outside(cause, cause.__traceback__):
+        raise cause from None  # a library has wrapped it
 
 
-def _is_handler(frame: FrameType, caller: FrameType) -> bool:
+def _is_from_outside(error: BaseException, entry: TracebackType | None) -> bool:
+    while entry and not _is_handler(entry.tb_frame):
+        entry = entry.tb_next
+    return entry is not None or isinstance(error, KeyboardInterrupt)
+
+
+def _is_handler(frame: FrameType) -> bool:
     """A handler is given the frame that it interrupts. One that deletes it is known by being installed."""
-    code, variables = frame.f_code, frame.f_locals
+    code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
     names = code.co_varnames[: code.co_argcount]
     arguments = [variables.get(name) for name in names]
     if code.co_flags & inspect.CO_VARARGS:
-        names += (code.co_varnames[code.co_argcount + code.co_kwonlyargcount],)
-        rest = variables.get(names[-1])
+        rest = variables.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
         arguments += rest if type(rest) is tuple else ()
-    if any(type(number) is int and given is caller for number, given in itertools.pairwise(arguments)):
+    if caller and any(
+        type(number) is int and given is caller for number, given in itertools.pairwise(arguments)
+    ):
         return True
     return any(code is _code_of(handler) for handler in _handlers().values())
 
@@ -142,4 +146,20 @@ class Finalizer:
     __slots__ = ("__del__",)
 
     def __init__(self, builtin: Callable[..., object], *args: Any) -> None:
-        self.__del__ = functools.partial(builtin, *args)
+        self.__del__: Callable[[], object] = functools.partial(builtin, *args)
+
+
+class WeakSet(Generic[T]):
+    """Unlike `weakref.WeakSet`, it runs no Python code when an item is freed."""
+
+    def __init__(self) -> None:
+        self._references: dict[weakref.ref[T], None] = {}
+
+    def add(self, item: T) -> None:
+        self._references[weakref.ref(item, self._references.pop)] = None
+
+    def __contains__(self, item: T) -> bool:
+        return weakref.ref(item) in self._references
+
+    def __iter__(self) -> Iterator[T]:
+        return iter([item for reference in self._references.copy() if (item := reference()) is not None])

@@ -2,25 +2,49 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import defaultdict
 from typing import Any
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import cast, check, reduce
 from numfuse.errors import Source, Unsupported
-from numfuse.frames import user_source
+from numfuse.frames import user_frames, user_source
 from numfuse.graph.layout import is_empty
-from numfuse.graph.nodes import HostCall
+from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I32, I64, U32, U64
+
+_issued: defaultdict[str, dict[Any, Any]] = defaultdict(dict)  # by module, as `warnings` keeps them
 
 
 def require(condition: Array, error: type[Exception], message: str) -> None:
     """Raise `error` unless `condition` holds everywhere."""
     if is_empty(condition.layout):
         return
-    failed = cast(reduce("logical_or", ~condition, tuple(range(condition.ndim))), I64)
-    check(HostCall("a check", _fail, (error, message, user_source()), raises=True), failed)
+    check(HostCall("a check", _fail, (error, message, user_source()), raises=True), _anywhere(~condition))
+
+
+def warn_if(condition: Array, message: str) -> None:
+    """Issue a RuntimeWarning from the user's line if `condition` holds anywhere."""
+    if is_empty(condition.layout):
+        return
+    module = next((str(frame.f_globals.get("__name__")) for frame in user_frames()), "")
+    call = HostCall("a check", _warn, (message, user_source(), module), raises=True)
+    check(call, _anywhere(condition))
+
+
+def only_warns(step: Node) -> bool:
+    return step.attr.function is _warn
+
+
+def _anywhere(condition: Array) -> Array:
+    return cast(reduce("logical_or", condition, tuple(range(condition.ndim))), I64)
+
+
+def _warn(_: Any, message: str, source: Source, module: str) -> None:
+    warnings.warn_explicit(message, RuntimeWarning, source.file, source.line, module, _issued[module])
 
 
 def checked_index(index: Array, extent: Int, axis: int) -> Array:

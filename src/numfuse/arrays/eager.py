@@ -3,31 +3,31 @@
 from __future__ import annotations
 
 import contextvars
-import copy
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.loans import Loans
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current, window_on
+from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Lost, Recorder, current, window_on
 from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
-from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import WRITES, Node
+from numfuse.graph.listing import Segment
+from numfuse.graph.nodes import Node
 from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.programs import copies
 
 if TYPE_CHECKING:
+    from numfuse.arrays.float_errors import Watch
     from numfuse.backends.gpu.device import Gpu
 
 
@@ -40,17 +40,6 @@ class Watcher(Protocol):
 
 
 watcher: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watcher", default=None)
-
-
-class _Lost(NamedTuple):
-    """Stands for the memory of an array whose computation failed."""
-
-    error: Exception
-
-    def check(self) -> None:
-        error = copy.copy(self.error)
-        error.__notes__ = ["This array was lost to that error, when it was to be computed."]
-        raise error
 
 
 class Eager(Recorder):
@@ -83,17 +72,23 @@ class Eager(Recorder):
             return result
 
     def _follow(self, shortcut: Shortcut, args: Sequence[Any]) -> Array:
-        token = current.set(self)
+        previous = current.get()
         try:
+            current.set(self)
             result = shortcut.follow(args)
         finally:
-            current.reset(token)
+            current.set(previous)
         if any(map(_is_shared, result.cell.value.operands)):
             self.flush()
         return result
 
     def run_form(
-        self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        function: Any,
+        form: Form | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        watch: Watch | None = None,
     ) -> Any:
         with self._lock:
             if self.in_form:
@@ -102,14 +97,16 @@ class Eager(Recorder):
                 self.flush()
             if form and form.role is Role.OPAQUE and not self.device:
                 form = None  # NumPy would compute it anyway
+            self.watch = watch
             if watcher.get():
                 self.source = user_source()
-            token, pending, known = current.set(self), self.nodes, len(self.nodes)
+            previous, pending, known = current.get(), self.nodes, len(self.nodes)
             try:
+                current.set(self)
                 result = self.enter(function, form, args, kwargs)
             finally:
-                current.reset(token)
                 given, self.inputs = self.inputs, {}
+                current.set(previous)
             if self.device and given:
                 self._upload(given)
             del given
@@ -175,7 +172,7 @@ class Eager(Recorder):
             self.flush()
         node = array.cell.value
         memory = node.attr
-        if type(memory) is _Lost:
+        if type(memory) is Lost:
             memory.check()
         if array.layout is node.layout and array.dtype is node.dtype:
             return memory
@@ -199,7 +196,7 @@ class Eager(Recorder):
     def handed_out(self, array: Array) -> Any:
         """The array on the host. A GPU's is a copy."""
         node = array.cell.value
-        if type(node.attr) is _Lost:
+        if type(node.attr) is Lost:
             node.attr.check()
         if type(node.attr) is Resident:
             host = copies.download(node.attr.view(array.layout, array.dtype))
@@ -211,54 +208,17 @@ class Eager(Recorder):
 
     def flush(self) -> None:
         with self._lock:
-            try:
-                super().flush()
-            except BaseException as error:
-                self._salvage(error)
-                raise
+            super().flush()
 
     def run(self, segment: Segment) -> list[Any]:
-        for node in segment.inputs:
-            if type(node.attr) is _Lost:
-                node.attr.check()
         if watching := watcher.get():
             watching.saw_segment(segment)
         return super().run(segment)
 
-    def _salvage(self, error: BaseException) -> None:
-        """Compute the arrays that can be, one by one, so that a failure is not met again by later work."""
-        nodes, alive = self.nodes, {cell.value for reference in self.cells if (cell := reference())}
-        # A GPU has compiled and allocated all that it needs before it writes anything.
-        is_untouched = (self.device and isinstance(error, MemoryError | TypeError)) or not any(
-            node.kind in WRITES for node in nodes
-        )
-        if is_untouched and not isinstance(error, Exception):
-            return  # an interrupt: the work can simply be done later
-        self.forget()
-        for segment in _one_by_one(nodes, alive):
-            try:
-                if not is_untouched:
-                    raise RuntimeError(f"{type(error).__name__} ended a run that had begun to write in place")
-                memories = self.run(segment)
-            except Exception as failure:
-                memories = [_Lost(copy.copy(failure))] * len(segment.outputs)  # without its frames
-            self.settle(segment, memories)
-
-
-def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Segment]:
-    """Segments with one output each."""
-    stored = set(alive)
-    while True:
-        ends = [position + 1 for position, node in enumerate(nodes) if node in stored]
-        segments = list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive)
-        if all(len(segment.outputs) == 1 for segment in segments):
-            return segments
-        stored.update(node for segment in segments for node in segment.outputs)
-
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
-    if node.kind != "input" or type(node.attr) is _Lost:
+    if node.kind != "input" or type(node.attr) is Lost:
         return False
     if type(node.attr) is Resident:
         return node.attr.allocation.is_shared

@@ -141,6 +141,8 @@ def _prepare_write(target: Array) -> bool:
     if not target.dtype.isnative or layouts.overlaps_itself(target.layout, target.itemsize):
         raise Unsupported("the array is byte-swapped, or its elements share memory")
     recorder = current.get()
+    if recorder.watch:
+        recorder.watch.catch_up()
     recorder.before_write(target.cell)
     recorder.cells.append(weakref.ref(target.cell))
     return True

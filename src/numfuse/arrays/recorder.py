@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import contextvars
+import copy
 import types
 import weakref
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
+from numfuse.arrays.error_modes import special_errors_matter
 from numfuse.arrays.forms import Form, form_of, name_of
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import NOWHERE, Unsupported
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.nodes import WRITES, HostCall, Node
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
-from numfuse.programs import copies, run_segment
+from numfuse.programs import Run, copies
+from numfuse.signals import is_interrupt, reraise_interrupt
 
 if TYPE_CHECKING:
+    from numfuse.arrays.float_errors import Watch
     from numfuse.backends.gpu.device import Gpu
 
 LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
 LOOP_STRETCH = 48  # from this many nodes on, a loop is cut where it repeats
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 
-current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder")
+# Set it inside the `try` that restores it, as a signal handler may raise as soon as `set` returns.
+current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder", default=None)  # type: ignore[arg-type]
 
 
 class Recorder:
@@ -38,8 +43,10 @@ class Recorder:
     selects = True  # whether `a[mask]` may stay unpacked
     journal: Any = None  # of the transformations, such as `grad`, that have run in it
     literals: Container[int] = ()  # the ids of numbers that are written in the user's code
+    watch: Watch | None = None  # tests the nodes of the next form for floating-point errors
 
     def __init__(self) -> None:
+        self._run: Run | None = None  # that a flush is busy with
         self.nodes: list[Node] = []
         self.cells: list[weakref.ref[Cell]] = []  # whose values may be among those nodes
         self.checks: list[Check] = []
@@ -67,12 +74,15 @@ class Recorder:
         self.in_form = True
         try:
             check_call(function, form.function, args, kwargs)
+            if self.watch:
+                return self.watch.run(function, form.function, args, kwargs)
             return form.function(*args, **kwargs)
         except PastForm as raised:
             error = raised.args[0]
         except Unsupported as refusal:
             error, reason = None, f"{name_of(function)} is not compiled here: {refusal}"
         except Exception as failure:
+            reraise_interrupt(failure)
             error, reason = None, self.rule_failed(function, args, kwargs, failure)
         finally:
             self.in_form = False
@@ -129,6 +139,15 @@ class Recorder:
         inputs = {o for node in self.nodes for o in node.operands if o.kind == "input" and o is not besides}
         return any(may_overlap(memory, node.attr) for node in inputs)
 
+    def require_quiet_special(self) -> None:
+        """Decline while `scipy.special.errstate` asks for errors, unless there is a derivative to keep."""
+        if not self.journal and self.assume(special_errors_matter):
+            raise Unsupported("scipy.special.errstate asks for errors, which only SciPy detects")
+
+    def assume(self, setting: Callable[[], bool]) -> bool:
+        """The value of a setting on which the recorded work depends."""
+        return setting()
+
     def add_step(self, node: Node) -> None:
         """Take note of an opaque node that can raise. Only a trace has such nodes."""
         raise Unsupported("it can raise")
@@ -140,6 +159,8 @@ class Recorder:
 
     def sync(self) -> None:
         """`flush` from inside a form. An error of the pending work is not the form's own refusal."""
+        if self.watch:
+            self.watch.catch_up()
         try:
             self.flush()
         except Exception as error:
@@ -151,8 +172,15 @@ class Recorder:
         """Compute every array that is still alive, and raise what the checks find."""
         if self.nodes:
             alive = [cell.value for reference in self.cells if (cell := reference())]
-            for segment in list_segments([self.nodes], alive):
-                self.settle(segment, self.run(segment))
+            try:
+                for segment in list_segments([self.nodes], alive):
+                    self.settle(segment, self.run(segment))
+                self.nodes = []
+            except BaseException as error:
+                self._salvage(error)
+                raise
+            finally:
+                self._run = None
         checks = self.checks
         self.forget()
         for call, offender, sizes in checks:
@@ -167,7 +195,38 @@ class Recorder:
         self.flush()
 
     def run(self, segment: Segment) -> list[Any]:
-        return run_segment(segment, [node.attr for node in segment.inputs], self.device)
+        memories = [node.attr for node in segment.inputs]
+        for memory in memories:
+            if type(memory) is Lost:
+                memory.check()
+        self._run = Run(segment, memories, self.device)
+        return self._run.execute()
+
+    def _salvage(self, error: BaseException) -> None:
+        """After a failed flush, see to it that no write is made twice, and no failure is met again."""
+        run = self._run
+        if run and run.is_done:
+            self.settle(run.segment, run.outputs())
+            self.nodes = []
+            return
+        nodes, alive = self.nodes, {cell.value for reference in self.cells if (cell := reference())}
+        # A GPU has compiled and allocated all that it needs before it writes anything.
+        has_begun = run and not (self.device and isinstance(error, MemoryError | TypeError))
+        is_untouched = not has_begun or not any(node.kind in WRITES for node in nodes)
+        if is_untouched and is_interrupt(error):
+            return  # the work can simply be done later
+        self.forget()
+        for segment in _one_by_one(nodes, alive):
+            failure: BaseException = RuntimeError(
+                f"{type(error).__name__} ended a run that had begun to write in place"
+            )
+            if is_untouched:
+                try:
+                    self.settle(segment, self.run(segment))
+                    continue
+                except Exception as raised:
+                    failure = copy.copy(raised)  # without its frames
+            self.settle(segment, [Lost(failure)] * len(segment.outputs))
 
     def settle(self, segment: Segment, memories: Sequence[Any]) -> None:
         for node, memory in zip(segment.outputs, memories):
@@ -189,6 +248,8 @@ class Recorder:
                 array.twin = self.real(array.values)[self.real(array.mask)]
             else:
                 node = array.cell.value
+                if type(node.attr) is Lost:
+                    node.attr.check()
                 if type(node.attr) is Resident:  # from now on it lives on the host, where others can write it
                     node.attr = copies.download(node.attr)
                 array.cell.fixed = True
@@ -205,6 +266,28 @@ def is_on_host(array: Array) -> bool:
     """Whether it has been computed, and can be handed out without a copy."""
     node = array.cell.value
     return node.kind == "input" and type(node.attr) is not Resident
+
+
+class Lost(NamedTuple):
+    """Stands for the memory of an array whose computation failed."""
+
+    error: BaseException
+
+    def check(self) -> None:
+        error = copy.copy(self.error)
+        error.__notes__ = ["This array was lost to that error, when it was to be computed."]
+        raise error
+
+
+def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Segment]:
+    """Segments with one output each."""
+    stored = set(alive)
+    while True:
+        ends = [position + 1 for position, node in enumerate(nodes) if node in stored]
+        segments = list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive)
+        if all(len(segment.outputs) == 1 for segment in segments):
+            return segments
+        stored.update(node for segment in segments for node in segment.outputs)
 
 
 class Check(NamedTuple):

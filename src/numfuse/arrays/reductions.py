@@ -12,12 +12,13 @@ import numpy as np
 from numfuse.arrays import selections
 from numfuse.arrays.arguments import check_option, pass_on
 from numfuse.arrays.array import Array, Selection
-from numfuse.arrays.checks import require
+from numfuse.arrays.checks import require, warn_if
 from numfuse.arrays.forms import Method, lazy, xp
 from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_dtype, as_typed, constant, deliver
 from numfuse.arrays.primitives import as_scalar, cast, copy, iota, reduce, scan, view
+from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import at_least, expand_dims, ravel, stretch
-from numfuse.arrays.symbols import derive, peek
+from numfuse.arrays.symbols import derive, peek, pin
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import product
@@ -70,7 +71,11 @@ def _of_selection(function: Callable[..., Array], a: Selection, axes: Axes, keep
     values, mask = a.values, a.mask
     trailing = tuple(axis + mask.ndim - 1 for axis in axes if axis)
     if 0 not in axes:
-        result = function(values, trailing, None)
+        checks = current.get().checks
+        known, result = len(checks), function(values, trailing, None)
+        if len(checks) > known:  # the rows that are left out must not warn
+            del checks[known:]
+            result = function(xp.where(selections.spread(mask, values.ndim), values, False), trailing, None)
         return Selection(expand_dims(result, trailing) if keepdims else result, mask)
     where = stretch(selections.spread(mask, values.ndim), values.dims)
     result = function(values, (*range(mask.ndim), *trailing), where)
@@ -130,8 +135,8 @@ def _divided(total: Array, count: Any) -> Array:
 
 def _mean(a: Array, axes: Axes, where: Array | None, dtype: Any = None) -> Array:
     dtype = as_dtype(dtype if dtype is not None else F64 if a.dtype.kind in "biu" else native(a.dtype))
-    if arithmetic(dtype).kind not in "fc" or (where is None and _count(a, axes, where) == 0):
-        raise Unsupported("the mean is of nothing, or is truncated to integers")
+    if arithmetic(dtype).kind not in "fc":
+        raise Unsupported("the mean is truncated to integers")
     mean = _divided(fold(np.add, a, axes, where, _widened(dtype)), _count(a, axes, where))
     return as_typed(mean, dtype)
 
@@ -163,12 +168,39 @@ def _std(a: Array, axes: Axes, where: Array | None, **options: Any) -> Array:
     return xp.sqrt(_var(a, axes, where, **options))
 
 
+def _warning(function: Callable[..., Array], skips_nan: bool = False) -> Callable[..., Array]:
+    """`function` with NumPy's warning of a slice that has too few elements, if it has such a warning."""
+    if function not in (_mean, _var, _std):
+        return function
+    message = (
+        "Mean of empty slice" if function is _mean else "Degrees of freedom <= 0 for slice" + "." * skips_nan
+    )
+
+    def warning(a: Array, axes: Axes, where: Array | None, **options: Any) -> Array:
+        result = function(a, axes, where, **options)
+        count, ddof = _count(a, axes, where), options.get("ddof", 0)
+        if isinstance(count, Array) or isinstance(ddof, Array):
+            warn_if(as_array(count) <= ddof, message)
+        elif count <= math.floor(pin(ddof)):
+            warn_if(constant(True, BOOL), message)
+        return result
+
+    return warning
+
+
+def _nan_extreme(ufunc: np.ufunc, a: Array, axes: Axes, where: Array | None, **options: Any) -> Array:
+    result = fold(ufunc, a, axes, where, **options)
+    if result.dtype.kind in "fc":
+        warn_if(xp.isnan(result), "All-NaN slice encountered")
+    return result
+
+
 def _skipping_nan(function: Callable[..., Array]) -> Callable[..., Array]:
     def skipping(a: Array, axes: Axes, where: Array | None, **options: Any) -> Array:
         if a.dtype.kind not in "fc":
-            return function(a, axes, where, **options)
+            return _warning(function)(a, axes, where, **options)
         where = ~xp.isnan(a) if where is None else where & ~xp.isnan(a)
-        result = function(a, axes, where, **options)
+        result = _warning(function, skips_nan=True)(a, axes, where, **options)
         if function in (_var, _std) and "ddof" in options:
             result = as_scalar(xp.where(_count(a, axes, where) - options["ddof"] > 0, result, np.nan))
         return result
@@ -194,13 +226,13 @@ for _name, _function in _STATISTICS.items():
     _of_method, _of_function = (
         ("where mean", "where mean correction") if _positional is _SPREAD else ("where",) * 2
     )
-    lazy(Method(_name))(_form(_function, _positional, _of_method))
-    lazy(getattr(np, _name))(_form(_function, _positional, _of_function))
+    lazy(Method(_name))(_form(_warning(_function), _positional, _of_method))
+    lazy(getattr(np, _name))(_form(_warning(_function), _positional, _of_function))
     lazy(getattr(np, f"nan{_name}"))(_form(_skipping_nan(_function), _positional, _of_function))
 lazy(np.max, np.amax, Method("max"))(_form(_folding(np.maximum), _EXTREME, needs_initial=True))
 lazy(np.min, np.amin, Method("min"))(_form(_folding(np.minimum), _EXTREME, needs_initial=True))
-lazy(np.nanmax)(_form(_folding(np.fmax), _EXTREME, needs_initial=True))
-lazy(np.nanmin)(_form(_folding(np.fmin), _EXTREME, needs_initial=True))
+lazy(np.nanmax)(_form(functools.partial(_nan_extreme, np.fmax), _EXTREME, needs_initial=True))
+lazy(np.nanmin)(_form(functools.partial(_nan_extreme, np.fmin), _EXTREME, needs_initial=True))
 for _name, _ufunc in (("any", np.logical_or), ("all", np.logical_and)):
     lazy(getattr(np, _name))(_form(_folding(_ufunc), _UNTYPED, "where"))
     lazy(Method(_name))(_form(_folding(_ufunc), _TYPED, "where"))

@@ -11,6 +11,7 @@ from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, result_type
 from numfuse.arrays.primitives import as_scalar, cast, copy
+from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import squared_size
 from numfuse.arrays.shapes import at_least, c_order, diagonal, expand_dims, squeeze, stretch
 from numfuse.errors import Unsupported
@@ -155,6 +156,7 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
 
 @lazy("scipy.special.log_expit")
 def log_expit(x: Any) -> Array:
+    current.get().require_quiet_special()
     x = as_array(x)
     if x.dtype not in (F32, F64):
         raise Unsupported("it is compiled for float32 and float64")

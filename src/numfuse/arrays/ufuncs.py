@@ -164,6 +164,7 @@ def _special(name: str, *args: Any) -> Array:
 
     if len(args) != getattr(special, name).nin:
         raise Unsupported("it is compiled without `out`")
+    current.get().require_quiet_special()
     operands = [as_operand(operand) for operand in args]
     if Selection in map(type, operands):
         return selections.each(functools.partial(_special, name), operands)

@@ -6,13 +6,13 @@ import numbers
 import os
 import re
 import threading
-import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import psutil
 
 from numfuse.backends.gpu.discovery import find_device
+from numfuse.signals import Finalizer, WeakSet
 
 _DEFAULT_SHARE = 0.5  # of what is free: a second dataset, and the work on them, need room too
 _MOST_TERM_SETS = 8
@@ -46,7 +46,7 @@ class Held:
     def __init__(self, budget: Budget, arrays: Any, nbytes: int) -> None:
         self.arrays, self.nbytes = arrays, nbytes
         budget.count(nbytes)
-        weakref.finalize(self, budget.count, -nbytes)
+        self._keeper = Finalizer(budget.returned.append, nbytes)
 
 
 class Budget:
@@ -60,17 +60,25 @@ class Budget:
         else:
             free = host_bytes or psutil.virtual_memory().available
         self.limit = options.memory or int(free * _DEFAULT_SHARE)
-        self.used = 0
+        self._used = 0
+        self.returned: list[int] = []  # bytes that have been freed, and not yet taken off
         self.expected_rows = 0  # of all its shards together, where that is known
         self.is_streaming = options.storage == "streaming"
-        self.parts: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.parts: WeakSet[Any] = WeakSet()
         self.lock = threading.RLock()
         self._keys: dict[Hashable, None] = {}  # of the terms that are kept, the latest last
         _budgets.add(self)
 
     def count(self, nbytes: int) -> None:
         with self.lock:
-            self.used += nbytes
+            self._used += nbytes
+
+    @property
+    def used(self) -> int:
+        with self.lock:
+            while self.returned:
+                self._used -= self.returned.pop()
+            return self._used
 
     def expect(self, row_bytes: int) -> None:
         """Choose streaming now, if the rows that are still to be read cannot fit."""
@@ -122,5 +130,5 @@ def _renew_locks() -> None:
         budget.lock = threading.RLock()
 
 
-_budgets: weakref.WeakSet[Budget] = weakref.WeakSet()
+_budgets: WeakSet[Budget] = WeakSet()
 os.register_at_fork(after_in_child=_renew_locks)

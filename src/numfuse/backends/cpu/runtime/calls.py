@@ -175,7 +175,7 @@ def share_a_file(spans: int, end: int) -> int:
     arrays = PyList_New(0)
     PyTuple_SetItem(arguments, 0, written)
     PyTuple_SetItem(arguments, 1, arrays)
-    failed = not written or not arrays
+    failed = 0 if written and arrays else 1
     for span in range(spans, end, SPAN):
         failed = failed or c_int(PyList_Append(arrays, word[span + SPAN_ARRAY]))
         if word[span + SPAN_WRITTEN]:
@@ -253,7 +253,7 @@ def call_python(function: int, words: int, count: int, caller: int) -> int:
     if word[caller + THREAD_STATE]:
         PyEval_RestoreThread(word[caller + THREAD_STATE])
     arguments = PyTuple_New(count)
-    failed = not arguments
+    failed = 0 if arguments else 1
     for position in range(count):
         number = 0 if failed else PyLong_FromLongLong(word[words + position * WORD])
         failed = not number or c_int(PyTuple_SetItem(arguments, position, number))
