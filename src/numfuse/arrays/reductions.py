@@ -233,6 +233,7 @@ lazy(np.max, np.amax, Method("max"))(_form(_folding(np.maximum), _EXTREME, needs
 lazy(np.min, np.amin, Method("min"))(_form(_folding(np.minimum), _EXTREME, needs_initial=True))
 lazy(np.nanmax)(_form(functools.partial(_nan_extreme, np.fmax), _EXTREME, needs_initial=True))
 lazy(np.nanmin)(_form(functools.partial(_nan_extreme, np.fmin), _EXTREME, needs_initial=True))
+_ufunc: np.ufunc
 for _name, _ufunc in (("any", np.logical_or), ("all", np.logical_and)):
     lazy(getattr(np, _name))(_form(_folding(_ufunc), _UNTYPED, "where"))
     lazy(Method(_name))(_form(_folding(_ufunc), _TYPED, "where"))

@@ -17,6 +17,7 @@ from numfuse.datasets import columns
 from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import FileError
 from numfuse.datasets.shards import Shard
+from numfuse.signals import reraise_interrupt
 
 _SHARD_ROWS = 1 << 17  # small row groups are joined up to this...
 _FEWEST_SHARDS = 16  # ...unless a file would then have too few shards to share out
@@ -50,6 +51,7 @@ class File(Shard):
             error.add_note(f"To read {self.label}, install it with: pip install 'numfuse[files]'")
             raise
         except Exception as error:
+            reraise_interrupt(error)
             self.verify()
             raise FileError(f"{self.label} cannot be read as {self.format}: {error}") from error
 
