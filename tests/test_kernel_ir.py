@@ -67,6 +67,10 @@ def calls_by_operands():
         calls[t,] += [("frexp_exponent", I32), ("frexp_mantissa", t), ("modf_fraction", t)]
         calls[t,] += [(name, t) for name in ("erf", "erfc", "ndtr", "expit", "gammaln")]
         calls[t, t].append(("xlogy", t))
+        calls[t, t].append(("gaussian", t))
+    for t in (t for t in DTYPES if t.kind in "fc"):
+        calls[t, t] += [("strong_multiply", t), ("strong_divide", t)]
+        calls[t, t, t].append(("with_slope", t))
     calls[F32, F32].append(("complex", C64))
     u64 = np.dtype("u8")
     calls[u64,] += [

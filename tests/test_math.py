@@ -70,7 +70,10 @@ LOOSER = {"erfc": 4, "ndtr": 4}
 SATURATING = dict.fromkeys(
     ["exp", "exp2", "expm1", "sinh", "cosh", "tanh", "expit", "erf", "erfc", "ndtr"], 2000
 )
-FUNCTIONS = [op.name for op in OPS.values() if "f" in op.rules and not op.exact(F64)]
+# The derivatives of erf and ndtr are checked in place of `gaussian`.
+FUNCTIONS = [
+    op.name for op in OPS.values() if "f" in op.rules and not op.exact(F64) and op.name != "gaussian"
+]
 
 
 def reference(name):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
+from numfuse.arrays.intrinsics import is_differentiated, with_slope
 from numfuse.arrays.operands import (
     as_array,
     as_arrays,
@@ -31,6 +33,7 @@ from numfuse.ops.dtypes import BOOL, F64, I64, component
 
 _MOST_DECIMALS = 15
 _LONGEST_POLYNOMIAL = 64
+_SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(13, 0, -1)]
 _LONGEST_LIST = 32  # of alternatives, which are tried one after another
 
 
@@ -199,9 +202,14 @@ def angle(z: Any, deg: bool = False) -> Array:
 
 @lazy(np.sinc)
 def sinc(x: Any) -> Array:
-    x = np.pi * as_array(x)
-    x = where(x, x, np.finfo(component(x.dtype)).eps)
-    return np.sin(x) / x
+    angle = np.pi * as_array(x)
+    safe = where(angle, angle, np.finfo(component(angle.dtype)).eps)
+    result = np.sin(safe) / safe
+    if not is_differentiated(angle):
+        return result
+    # Near zero the two terms of the quotient's derivative cancel, so it comes from the series.
+    near = functools.reduce(lambda total, term: total * (angle * angle) + term, _SINC_SLOPE) * angle
+    return with_slope(result, angle, where(abs(angle) < 2, near, (np.cos(angle) - result) / angle))
 
 
 @lazy(np.polyval)

@@ -1,4 +1,4 @@
-"""What `numfuse.nn` and `numfuse.random` need of a kernel and NumPy has no function for."""
+"""What derivatives, `numfuse.nn` and `numfuse.random` need of a kernel and NumPy has no function for."""
 
 from __future__ import annotations
 
@@ -32,6 +32,20 @@ def is_on_cpu(x: Any) -> bool:
 
 
 lazy(is_on_cpu)(lambda x: current.get().device is None)
+
+
+def is_differentiated(x: Any) -> bool:
+    """Whether a derivative may be taken through `x`."""
+    journal = x.owner.journal if isinstance(x, Array) else None
+    return journal is not None and journal.differentiates(x)
+
+
+lazy(is_differentiated)(is_differentiated)
+
+
+def with_slope(value: Array, x: Array, slope: Array) -> Array:
+    """`value`, with `slope` as its derivative by `x`, and no other."""
+    return ufuncs.apply("with_slope", (value, x, slope), (value.dtype,) * 4)
 
 
 def ensure(condition: Any, message: str) -> None:

@@ -17,7 +17,7 @@ from numfuse.arrays.primitives import as_scalar, cast, compute, copy, opaque, re
 from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
 from numfuse.arrays.shapes import c_order, expand_dims, permute, ravel, reshape, squeeze
-from numfuse.arrays.ufuncs import in_place
+from numfuse.arrays.ufuncs import apply, in_place
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense, iteration_order
 from numfuse.graph.nodes import HostCall
@@ -38,11 +38,14 @@ def _loop_dtype(a: Array, b: Array) -> DType:
     return as_dtype(np.matmul.resolve_dtypes((native(a.dtype), native(b.dtype), None))[2])
 
 
-def contract(a: Array, b: Array, axes: tuple[int, ...], dtype: DType | None = None) -> Array:
+def contract(
+    a: Array, b: Array, axes: tuple[int, ...], dtype: DType | None = None, strong: bool = False
+) -> Array:
     """The sum over `axes` of `a * b`, by default in their common dtype."""
     dtype = result_type(a, b) if dtype is None else dtype
     working = _working(dtype)
-    total = fold(np.add, as_typed(a, working) * as_typed(b, working), axes, None, working)
+    terms = apply("strong_multiply" if strong else "multiply", (a, b), (working,) * 3)
+    total = fold(np.add, terms, axes, None, working)
     return total if working == dtype else cast(total, dtype)
 
 
@@ -62,8 +65,20 @@ def _is_plain_and_wide(matrix: Array, dtype: DType) -> bool:
     return dtype in (F32, F64) and all(extent >= _WIDE for extent in matrix.dims[-2:])
 
 
-def _multiply_matrices(result: Any, a: Any, b: Any) -> None:
+def _multiply_matrices(result: Any, a: Any, b: Any, strong: bool = False) -> None:
     np.matmul(a, b, out=result)
+    if strong and np.isnan(result).any():
+        _let_zero_win(result, a, b)
+
+
+def _let_zero_win(result: Any, a: Any, b: Any) -> None:
+    """Sum again those elements of a product in which each infinity and NaN has met a zero."""
+    bad_a, bad_b = ~np.isfinite(a), ~np.isfinite(b)
+    inner = bad_a.any(tuple(range(a.ndim - 1))) | bad_b.any((*range(b.ndim - 2), -1))
+    left = np.concatenate([bad_a[..., inner], a[..., inner] != 0], -1, dtype=F32)
+    right = np.concatenate([b[..., inner, :] != 0, bad_b[..., inner, :]], -2, dtype=F32)
+    a, b = (np.where(bad, 0, x) if bad.any() else x for x, bad in ((a, bad_a), (b, bad_b)))
+    np.copyto(result, a @ b, where=left @ right == 0)
 
 
 def _largest(integers: Array) -> int:
@@ -85,7 +100,9 @@ def _product_dtype(left: Array, right: Array, dtype: DType) -> DType | None:
     return F32 if largest_sum <= 1 << 24 else F64 if largest_sum <= 1 << 53 else None
 
 
-def _large_product(left: Array, right: Array, working: DType, shape: Shape, order: tuple[int, ...]) -> Array:
+def _large_product(
+    left: Array, right: Array, working: DType, shape: Shape, order: tuple[int, ...], strong: bool = False
+) -> Array:
     if working.kind == "c" and current.get().device:  # tiles hold real numbers
         left, right, part = as_typed(left, working), as_typed(right, working), component(working)
         (rr, ri), (ir, ii) = (
@@ -97,12 +114,16 @@ def _large_product(left: Array, right: Array, working: DType, shape: Shape, orde
         )
     operands = [as_typed(left, working), as_typed(right, working)]
     layout = dense(shape, working.itemsize, order)
-    return opaque(HostCall("matmul", _multiply_matrices), operands, working, layout)
+    return opaque(HostCall("matmul", _multiply_matrices, (True,) * strong), operands, working, layout)
 
 
 @lazy(np.matmul, np.linalg.matmul, operator.matmul)
 def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
-    a, b = as_array(x1), as_array(x2)
+    return deliver(matrix_product(as_array(x1), as_array(x2)), out)
+
+
+def matrix_product(a: Array, b: Array, strong: bool = False) -> Array:
+    """With `strong`, a term with a zero in it is zero, except in a GPU's tiles."""
     left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
     (*_, rows, inner), (*_, length, columns) = left.dims, right.dims
     if inner != length:
@@ -116,15 +137,15 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     is_large = is_large or any(_is_plain_and_wide(matrix, dtype) for matrix in (left, right))
     working = _product_dtype(left, right, dtype) if is_large else None
     if working is not None:
-        result = _large_product(left, right, working, (*batch, rows, columns), order)
+        result = _large_product(left, right, working, (*batch, rows, columns), order, strong)
         if dtype.kind in "iu" and working.kind == "f":
             result = cast(result, signed(working))  # from there it wraps around as NumPy's sum does
         result = as_typed(result, dtype)
     else:
-        result = contract(expand_dims(left, -1), expand_dims(right, -3), (len(batch) + 1,), dtype)
+        result = contract(expand_dims(left, -1), expand_dims(right, -3), (len(batch) + 1,), dtype, strong)
         result = copy(result, order)
     result = squeeze(result, [-2] * (a.ndim == 1) + [-1] * (b.ndim == 1))
-    return deliver(result if result.ndim else as_scalar(copy(result)), out)
+    return result if result.ndim else as_scalar(copy(result))
 
 
 lazy(operator.imatmul)(in_place(matmul))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,11 @@ from numfuse.arrays.forms import xp
 from numfuse.arrays.opaque import by_numpy
 from numfuse.arrays.operands import as_typed
 from numfuse.arrays.primitives import iota
+from numfuse.arrays.products import matrix_product
 from numfuse.arrays.shapes import expand_dims, narrow, stretch
-from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, summed, unbroadcast
-from numfuse.autodiff.journal import Step
+from numfuse.autodiff.chain import over, times
+from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, unbroadcast
+from numfuse.autodiff.journal import Step, journal_now
 from numfuse.autodiff.movement import add_along
 from numfuse.graph.layout import broadcast_shapes
 from numfuse.graph.sizes import Int
@@ -47,38 +48,49 @@ def _no_derivative(step: Step) -> Exception:
     )
 
 
+def _dot(a: Array, b: Array) -> Array:
+    """A matrix product in each of whose terms zero wins."""
+    journal = journal_now()
+    is_probed = any(scope.is_probe for scope in journal.scopes_of([a.cell.value, b.cell.value]))
+    if is_probed or not journal.recorder.device:  # what a probe passes through is only transposed
+        return matrix_product(a, b, strong=True)
+    # A GPU's tiles multiply plainly, so they get the finite numbers, and the others are followed apart.
+    left, right = (xp.where(xp.isfinite(x), x, 0) for x in (a, b))
+    product = matrix_product(left, right, strong=True)
+    return xp.where(_spoils(a, b) | _spoils(b.mT, a.mT).mT, np.nan, product)
+
+
+def _spoils(a: Array, b: Array) -> Array:
+    """Where in `a @ b` an infinity or NaN of `b` may have met something other than zero."""
+    is_bad = ~xp.isfinite(b)
+    return ((a != 0) & is_bad.any(-1)[..., None, :]).any(-1, keepdims=True) & is_bad.any(-2, keepdims=True)
+
+
 def _matmul(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (left, right), shape = step.operands, step.node.shape
-    g = stretch(cotangent.masked(), shape)
-
-    def other(operand: Any, axis: int) -> Array:
-        """Transposed. A row or column that meets no element of the mask may hold NaN, so it is cleared."""
-        values = sums.journal.value(operand)
-        if cotangent.mask is not None:
-            values = xp.where(summed(stretch(cotangent.mask, shape), (len(shape) + axis,)), values, 0)
-        return values.mT
-
-    for operand, multiply in ((left, lambda: g @ other(right, -2)), (right, lambda: other(left, -1) @ g)):
+    (left, right), g = step.operands, stretch(cotangent.value, step.node.shape)
+    value = sums.journal.value
+    for position, operand in enumerate(step.operands):
         if sums.wants(operand):
-            result = multiply()  # type: ignore[no-untyped-call]
-            sums.add(operand, unbroadcast(Cotangent(result, None, cotangent.factor), result.dims, operand))
+            result = _dot(value(left).mT, g) if position else _dot(g, value(right).mT)
+            sums.add(operand, unbroadcast(Cotangent(result, cotangent.factor), result.dims, operand))
 
 
 def _solved(a: Array, b: Array) -> Array:
     """The forward pass has shown that `a` is regular, so this is no effect, and is dropped if unused."""
     shape = (*broadcast_shapes(a.dims[:-2], b.dims[:-2]), *b.dims[-2:])
-    return by_numpy(np.linalg.solve, [a, b], {}, [shape])
+    x = by_numpy(np.linalg.solve, [a, b], {}, [shape])
+    return xp.where(xp.isnan(x) & (b == 0).all(-2, keepdims=True), 0, x)  # zero wins here too
 
 
 def _solve(sums: Sums, step: Step, cotangent: Cotangent) -> None:
     a, b = step.operands
-    g, x = stretch(cotangent.masked(), step.node.shape), sums.journal.value(step.node)
+    g, x = stretch(cotangent.value, step.node.shape), sums.journal.value(step.node)
     if is_vector := len(b.shape) == 1:
         g, x = expand_dims(g, -1), expand_dims(x, -1)
     adjoint = _solved(sums.journal.value(a).mT, g)
-    for operand, result in ((a, -(adjoint @ x.mT)), (b, adjoint[..., 0] if is_vector else adjoint)):
+    for operand, result in ((a, -_dot(adjoint, x.mT)), (b, adjoint[..., 0] if is_vector else adjoint)):
         if sums.wants(operand):
-            sums.add(operand, unbroadcast(Cotangent(result, None, cotangent.factor), result.dims, operand))
+            sums.add(operand, unbroadcast(Cotangent(result, cotangent.factor), result.dims, operand))
 
 
 def _resized(x: Array, axis: int, length: Int) -> Array:
@@ -144,7 +156,7 @@ def _inverse(a: Array) -> Array:
 
 def _of_cholesky(g: Array, y: Array, a: Array, upper: bool = False) -> Array:
     lower, conjugate = (_adjoint(y), g.mT) if upper else (y, g.conj())
-    middle = _lower_half(_adjoint(lower) @ conjugate)
+    middle = _lower_half(_dot(_adjoint(lower), conjugate))
     both_sides = _solved(_adjoint(lower), _adjoint(_solved(_adjoint(lower), middle)))
     return _of_one_triangle(both_sides, upper)
 
@@ -152,8 +164,8 @@ def _of_cholesky(g: Array, y: Array, a: Array, upper: bool = False) -> Array:
 def _of_slogdet(of_sign: Array | None, of_logarithm: Array | None, a: Array) -> Array:
     g = as_typed(0, a.dtype) if of_logarithm is None else of_logarithm
     if of_sign is not None and a.dtype.kind == "c":
-        g = g + 1j * part_of(of_sign * xp.linalg.slogdet(a)[0], "imag")
-    return expand_dims(g, (-2, -1)) * _inverse(a).mT
+        g = g + 1j * part_of(times(of_sign, xp.linalg.slogdet(a)[0]), "imag")
+    return times(expand_dims(g, (-2, -1)), _inverse(a).mT)
 
 
 def _of_eigh(of_values: Array | None, of_vectors: Array | None, a: Array, UPLO: str = "L") -> Array:
@@ -163,19 +175,19 @@ def _of_eigh(of_values: Array | None, of_vectors: Array | None, a: Array, UPLO: 
     elsewhere = as_typed(0, a.dtype)
     if of_vectors is not None:
         gaps = expand_dims(values, -2) - expand_dims(values, -1)
-        elsewhere = _adjoint(vectors) @ of_vectors.conj() / gaps
+        elsewhere = over(_dot(_adjoint(vectors), of_vectors.conj()), gaps)
     middle = xp.where(is_diagonal, on_diagonal, elsewhere)
-    return _of_one_triangle(vectors @ middle @ _adjoint(vectors), UPLO.upper() == "U")
+    return _of_one_triangle(_dot(_dot(vectors, middle), _adjoint(vectors)), UPLO.upper() == "U")
 
 
 def _of_svdvals(g: Array, y: Array, a: Array) -> Array:
     left, _, right = xp.linalg.svd(a, full_matrices=False)
-    return ((left * expand_dims(g, -2)) @ right).conj()
+    return _dot(times(left, expand_dims(g, -2)), right).conj()
 
 
 _OF_ONE_MATRIX: dict[str, Callable[..., Array]] = {
-    "inv": lambda g, y, a: -(y.mT @ g @ y.mT),
-    "det": lambda g, y, a: expand_dims(g * y, (-2, -1)) * _inverse(a).mT,
+    "inv": lambda g, y, a: -_dot(_dot(y.mT, g), y.mT),
+    "det": lambda g, y, a: times(expand_dims(times(g, y), (-2, -1)), _inverse(a).mT),
     "cholesky": _of_cholesky,
     "eigvalsh": lambda g, y, a, **options: _of_eigh(g, None, a, **options),
     "svdvals": _of_svdvals,

@@ -2,69 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
 from numfuse.arrays.operands import as_typed, constant
-from numfuse.arrays.primitives import copy, iota, scan
+from numfuse.arrays.primitives import iota, scan
 from numfuse.arrays.shapes import expand_dims, flip, narrow, reshape, stretch
+from numfuse.autodiff.chain import partials_of, through, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, summed, unbroadcast
 from numfuse.autodiff.journal import Step
+from numfuse.autodiff.lengths import takes_square, without_kink
 from numfuse.autodiff.movement import add_along
-from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, product
-from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH
 
 
 def backward_map(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    for operand, contribution in _contributions(sums, step, cotangent._replace(is_owned=False)):
-        sums.add(operand, unbroadcast(contribution, step.node.shape, operand))
-
-
-def _contributions(sums: Sums, step: Step, cotangent: Cotangent) -> Iterator[tuple[Node, Cotangent]]:
-    name, value, (g, mask, factor, *_) = step.attr, sums.journal.value, cotangent
-    if (z := _squared_magnitude_of(sums, step)) is not None:
-        yield z, Cotangent((g + g) * xp.conjugate(value(z)), mask, factor)
+    if takes_square(sums, step, cotangent):
         return
-    partials = LINEAR.get(name) or CHOOSING.get(name) or SMOOTH.get(name)
-    if partials is None:
-        raise step.refusal(f"{name} of {step.operands[0].dtype} has no derivative")
-    for operand, partial in zip(step.operands, partials):
-        if partial is None or not sums.wants(operand):
-            continue
-        if name in LINEAR:
-            yield operand, cotangent._replace(value=partial(g))
-        elif name in SMOOTH:
-            yield operand, Cotangent(partial(g, value(step.node), *map(value, step.operands)), mask, factor)
-        else:
-            share, is_chosen = partial(g, *map(value, step.operands))
-            yield (
-                operand,
-                _chosen(
-                    cotangent._replace(value=share),
-                    is_chosen,
-                    name == "where" or operand in sums.scope.singular,
-                ),
-            )
-
-
-def _chosen(cotangent: Cotangent, is_chosen: Array, as_mask: bool) -> Cotangent:
-    """A mask has a cost further on, so a maximum starts one only above a derivative that may be infinite."""
-    if not as_mask:
-        return cotangent._replace(value=xp.where(is_chosen, cotangent.value, 0), is_owned=False)
-    mask = copy(is_chosen) if cotangent.mask is None else cotangent.mask & is_chosen
-    return Cotangent(cotangent.value, mask, cotangent.factor)
-
-
-def _squared_magnitude_of(sums: Sums, step: Step) -> Node | None:
-    """The complex `z` in `abs(z) ** 2`, which is smooth at zero, and needs no root and no division."""
-    if step.attr not in ("square", "multiply"):
-        return None
-    factors = [sums.journal.steps.get(operand) for operand in step.operands]
-    inners = {f.operands[0] if f and f.kind == "map" and f.attr == "absolute" else None for f in factors}
-    z = inners.pop()
-    return z if z is not None and not inners and z.dtype.kind == "c" else None
+    cotangent = without_kink(sums, step, cotangent)
+    for position, (operand, partial) in enumerate(zip(step.operands, partials_of(step))):
+        if partial is not None and sums.wants(operand):
+            contribution = Cotangent(through(step, position, cotangent.value), cotangent.factor)
+            sums.add(operand, unbroadcast(contribution, step.node.shape, operand))
 
 
 def backward_reduce(sums: Sums, step: Step, cotangent: Cotangent) -> None:
@@ -75,20 +33,15 @@ def backward_reduce(sums: Sums, step: Step, cotangent: Cotangent) -> None:
 
     if step.node.layout.size == 1 and step.node.dtype.kind == "f" and operand.layout.size != 1:
         factor = reshape(cotangent.total(), ())
-        cotangent = Cotangent(constant(1, operand.dtype), cotangent.mask, factor)
-    g, mask = spread(cotangent.value), None if cotangent.mask is None else spread(cotangent.mask)
-    result = Cotangent(g, mask, cotangent.factor, cotangent.is_clean)
+        cotangent = Cotangent(constant(1, operand.dtype), factor)
+    g = spread(cotangent.value)
     if reducer == "multiply":
-        others = _product_of_the_others(sums.journal.value(operand), axes)
-        result = Cotangent(g * others, mask, cotangent.factor)
+        g = times(g, _product_of_the_others(sums.journal.value(operand), axes))
     elif reducer != "add":
-        x = sums.journal.value(operand)
-        wins = _wins(reducer, x, spread(sums.journal.value(step.node)))
+        wins = _wins(reducer, sums.journal.value(operand), spread(sums.journal.value(step.node)))
         ties = xp.maximum(summed(as_typed(wins, xp.dtype(int)), axes), 1)
-        result = _chosen(
-            result._replace(value=g / as_typed(ties, g.dtype)), wins, operand in sums.scope.singular
-        )
-    sums.add(operand, result)
+        g = xp.where(wins, g / as_typed(ties, g.dtype), 0)
+    sums.add(operand, Cotangent(g, cotangent.factor))
 
 
 def _wins(reducer: str, x: Array, best: Array) -> Array:
@@ -112,7 +65,7 @@ def _product_of_the_others(x: Array, axes: tuple[int, ...]) -> Array:
     front = tuple(range(len(axes)))
     moved = xp.moveaxis(x, axes, front)
     lines = reshape(moved, (product(moved.dims[: len(axes)]), *moved.dims[len(axes) :]))
-    others = _product_before(lines, 0) * flip(_product_before(flip(lines, 0), 0), 0)
+    others = times(_product_before(lines, 0), flip(_product_before(flip(lines, 0), 0), 0))
     return xp.moveaxis(reshape(others, moved.dims), front, axes)
 
 
@@ -120,15 +73,10 @@ def backward_scan(sums: Sums, step: Step, cotangent: Cotangent) -> None:
     (op, axis), (operand,), value = step.attr, step.operands, sums.journal.value
 
     def sums_from_the_end(array: Array) -> Array:
-        reversed_sums = scan(
-            "logical_or" if array.dtype.kind == "b" else "add",
-            flip(stretch(array, operand.shape), axis),
-            axis,
-        )
-        return flip(reversed_sums, axis)
+        return flip(scan("add", flip(stretch(array, operand.shape), axis), axis), axis)
 
     if op == "add":
-        sums.add(operand, cotangent.moved(sums_from_the_end))
+        sums.add(operand, cotangent.mapped(sums_from_the_end))
     elif op == "multiply":
         sums.add(
             operand,
@@ -144,6 +92,6 @@ def _through_products(g: Array, x: Array, axis: int) -> Array:
     """It takes `s[i] = g[i] + x[i + 1] * s[i + 1]`, which is solved by doubling the reach of each element."""
     total, links, reach = g, _shifted(x, axis, -1, 0), 1
     while reach < x.dims[axis]:
-        total = total + links * _shifted(total, axis, -reach, 0)
-        links, reach = links * _shifted(links, axis, -reach, 0), 2 * reach
-    return total * _product_before(x, axis)
+        total = total + times(links, _shifted(total, axis, -reach, 0))
+        links, reach = times(links, _shifted(links, axis, -reach, 0)), 2 * reach
+    return times(total, _product_before(x, axis))

@@ -23,6 +23,7 @@ from numfuse.arrays.primitives import (
     view,
 )
 from numfuse.arrays.primitives import search as search_sorted
+from numfuse.arrays.products import matrix_product
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.cotangents import summed
@@ -202,7 +203,7 @@ class _Batcher:
     def _of_two_matrices(self, step: Step) -> Array:
         (left, right), rank = step.operands, len(step.node.shape)
         if step.attr.name == "matmul":
-            return self.aligned(left, rank) @ self.aligned(right, rank)
+            return matrix_product(self.aligned(left, rank), self.aligned(right, rank), *step.attr.options)
         if len(right.shape) > 1:
             return xp.linalg.solve(self.aligned(left, rank), self.aligned(right, rank))
         if left not in self.batches and rank == 1:  # one factorisation serves all

@@ -13,7 +13,7 @@ from numfuse.arrays.recorder import PastForm, Recorder, current
 from numfuse.errors import Source
 from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
 from numfuse.graph.nodes import LEAVES, WRITES, Node
-from numfuse.ops.derivatives import FLAT, SINGULAR
+from numfuse.ops.derivatives import FLAT
 from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
 
 
@@ -58,14 +58,7 @@ class Scope:
         self.dependent: set[Node] = set()
         self.steps: list[Step] = []
         self.cuts: set[int] = set()  # the positions among the steps where a new stretch began
-        self.singular: set[Node] = set()  # whose elements may have an infinite derivative
-
-    def note_singular(self, step: Step) -> None:
-        is_map = step.kind == "map"
-        divides_by_a_number = is_map and step.attr == "divide" and not step.operands[1].shape
-        inherits = step.kind in ("map", "view", "reduce") and not self.singular.isdisjoint(step.operands)
-        if inherits or (is_map and step.attr in SINGULAR and not divides_by_a_number):
-            self.singular.add(step.node)
+        self.is_probe = False  # its sources are stand-ins, and what depends on them is only transposed
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -130,7 +123,6 @@ class Journal:
             if self._depends(step, scope):
                 scope.dependent.add(step.node)
                 scope.steps.append(step)
-                scope.note_singular(step)
 
     def _depends(self, step: Step, scope: Scope) -> bool:
         custom = self.customs.get(step.node)
@@ -188,6 +180,10 @@ class Journal:
         """The open scopes in which any of `nodes` is dependent."""
         self.catch_up()
         return [scope for scope in self.scopes if not scope.dependent.isdisjoint(nodes)]
+
+    def differentiates(self, array: Array) -> bool:
+        """Whether a derivative may yet be taken through `array`."""
+        return any(not scope.is_batch for scope in self.scopes_of([array.cell.value]))
 
     # Recording
 

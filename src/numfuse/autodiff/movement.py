@@ -1,7 +1,7 @@
 """The backward rules of views, writes, gathers and scatters.
 
 A region counts bytes in its node's memory. So a cotangent is laid out as its node is, and then read or
-written through the same region. A mask goes the same way, with the region rescaled to its single bytes.
+written through the same region.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from numfuse.autodiff.journal import Step
 from numfuse.graph.layout import Layout, dense, elementwise, is_empty, overlaps_itself
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import BOOL, I64, DType, component
+from numfuse.ops.dtypes import I64, DType, component
 
 _SMALL_SHARE = 8  # a region with less than this fraction of its array is added in place
 _Writer = Callable[[Array, Array], None]  # adds values to an array that is laid out as the node
@@ -47,16 +47,11 @@ def _reinterpreted(cotangent: Array, node: Node, other: Node) -> Array:
 
 def _spread(sums: Sums, node: Node, cotangent: Cotangent, add: _Writer, is_small: bool) -> None:
     """Add to some of the node's elements."""
-    wants_mask = sums.wants_mask(node, cotangent)
-    if is_small and not wants_mask:
+    if is_small:
         sums.add_in_place(node, cotangent, add)
         return
-    value, mask = like(node, constant(0, node.dtype)), None
-    add(value, cotangent.masked())
-    if wants_mask:
-        mask = like(node, constant(False, BOOL))
-        add(mask, constant(True, BOOL) if cotangent.mask is None else cotangent.mask)
-    sums.add(node, Cotangent(value, mask, cotangent.factor, is_clean=True))
+    add(value := like(node, constant(0, node.dtype)), cotangent.value)
+    sums.add(node, Cotangent(value, cotangent.factor))
 
 
 def write_at(window: Array, indices: Sequence[Array], values: Array, combine: str | None) -> None:
@@ -65,7 +60,7 @@ def write_at(window: Array, indices: Sequence[Array], values: Array, combine: st
 
 
 def _add_at(window: Array, indices: Sequence[Array], values: Array) -> None:
-    write_at(window, indices, values, "maximum" if window.dtype == BOOL else "add")
+    write_at(window, indices, values, "add")
 
 
 def _offsets(shape: Shape, steps: Shape) -> Array:
@@ -103,7 +98,7 @@ def backward_view(sums: Sums, step: Step, cotangent: Cotangent) -> None:
         return
     memory = _seen_as(step, source, dtype)
     if repeats := tuple(a for a, (n, stride) in enumerate(zip(*region[:2])) if n != 1 and stride == 0):
-        cotangent = cotangent.moved(lambda array: summed(stretch(array, step.node.shape), repeats))
+        cotangent = cotangent.mapped(lambda array: summed(stretch(array, step.node.shape), repeats))
         region = region._replace(shape=tuple(1 if a in repeats else n for a, n in enumerate(region.shape)))
     if memory is not source:
         if not _is_one_part(region, source):
@@ -112,7 +107,7 @@ def backward_view(sums: Sums, step: Step, cotangent: Cotangent) -> None:
             sums.add(source, Cotangent(_reinterpreted(pairs.whole(memory), memory, source)))
             return
         within = region.offset % source.dtype.itemsize
-        cotangent = cotangent._replace(value=_as_part(cotangent.value, source.dtype, within != 0))
+        cotangent = cotangent.mapped(lambda g: _as_part(g, source.dtype, within != 0))
         region = region._replace(offset=region.offset - within)
     _backward_region(sums, source, region, cotangent)
 
@@ -136,15 +131,13 @@ def _backward_region(sums: Sums, source: Node, region: Layout, cotangent: Cotang
         offsets = _offsets(shape, steps) + start
         _spread(sums, source, cotangent, lambda whole, values: _add_at_offsets(whole, offsets, values), True)
     elif region.size == source.layout.size:
-        value, mask = (x if x is None else _inverse_view(x, region, source) for x in cotangent[:2])
-        sums.add(source, cotangent._replace(value=value, mask=mask, is_owned=False))  # type: ignore[arg-type]
+        sums.add(source, cotangent.mapped(lambda g: _inverse_view(g, region, source)))
     else:
         is_small = region.size * _SMALL_SHARE < source.layout.size
-        is_fresh = not is_small or sums.wants_mask(source, cotangent)
 
         def add(whole: Array, values: Array) -> None:
             window = _window(whole, source, region)
-            assign(window, values if is_fresh else window + values)
+            assign(window, window + values if is_small else values)
 
         _spread(sums, source, cotangent, add, is_small)
 
@@ -179,53 +172,44 @@ def backward_gather(sums: Sums, step: Step, cotangent: Cotangent) -> None:
     if memory is source:
         _spread(sums, source, cotangent, add, is_small=True)
     else:
-        add(whole := like(memory, constant(0, dtype)), cotangent.masked())
-        sums.add(source, Cotangent(_reinterpreted(whole, memory, source), None, cotangent.factor))
+        add(whole := like(memory, constant(0, dtype)), cotangent.value)
+        sums.add(source, Cotangent(_reinterpreted(whole, memory, source), cotangent.factor))
 
 
 class _Write:
     """The cotangent of a write's result, in memory that may be changed into that of the old array."""
 
-    def __init__(self, sums: Sums, step: Step, cotangent: Cotangent, overwrites: bool) -> None:
+    def __init__(self, sums: Sums, step: Step, cotangent: Cotangent) -> None:
         self.sums, self.step, self.factor = sums, step, cotangent.factor
-        old, new = step.operands[:2]
-        self.memory = _seen_as(step, step.node, new.dtype)
-        self.mask = None
+        self.memory = _seen_as(step, step.node, step.operands[1].dtype)
         if self.memory is not step.node:
-            self.value = _reinterpreted(cotangent.masked(), step.node, self.memory)
-            return
-        self.value = cotangent.value if cotangent.is_owned else like(step.node, cotangent.masked())
-        if cotangent.mask is not None or (overwrites and old in sums.scope.singular):
-            self.mask = like(step.node, constant(True, BOOL) if cotangent.mask is None else cotangent.mask)
+            self.value = _reinterpreted(cotangent.value, step.node, self.memory)
+        else:
+            self.value = cotangent.value if cotangent.is_owned else like(step.node, cotangent.value)
 
     def window(self, whole: Array) -> Array:
         return _window(whole, self.memory, self.step.region)
 
-    @property
-    def wholes(self) -> list[Array]:
-        return [self.value] if self.mask is None else [self.value, self.mask]
-
-    def pass_on(self, written: Array, mask: Array | None) -> None:
+    def pass_on(self, written: Array) -> None:
         old, new = self.step.operands[:2]
         if self.sums.wants(new):
-            self.sums.add(new, unbroadcast(Cotangent(written, mask, self.factor), written.dims, new))
+            self.sums.add(new, unbroadcast(Cotangent(written, self.factor), written.dims, new))
         if self.sums.wants(old):
             is_plain = self.memory is self.step.node
             value = self.value if is_plain else _reinterpreted(self.value, self.memory, old)
-            self.sums.add(old, Cotangent(value, self.mask, self.factor, True, is_owned=self.mask is None))
+            self.sums.add(old, Cotangent(value, self.factor, is_owned=True))
 
 
 def backward_update(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    write = _Write(sums, step, cotangent, overwrites=True)
-    written, *mask = (copy(write.window(whole)) for whole in write.wholes)
-    for whole in write.wholes:
-        assign(write.window(whole), constant(0, whole.dtype))
-    write.pass_on(written, mask[0] if mask else None)
+    write = _Write(sums, step, cotangent)
+    written = copy(write.window(write.value))
+    assign(write.window(write.value), constant(0, write.value.dtype))
+    write.pass_on(written)
 
 
 def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
     (old, new, *picks), how, value = step.operands, step.attr.combine, sums.journal.value
-    write = _Write(sums, step, cotangent, overwrites=how is None)
+    write = _Write(sums, step, cotangent)
     if how not in (None, "add", "subtract") and (how == "multiply" or write.memory is not step.node):
         raise step.refusal(f"np.{how}.at has no derivative here")
     indices = [value(pick) for pick in picks]
@@ -237,17 +221,16 @@ def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
         write_at(write.window(whole), indices, values, combine)
         return whole
 
-    written, mask = picked(write.value), None if write.mask is None else picked(write.mask)
+    written = picked(write.value)
     if how is None:  # of several writes to one element, the last counts
         numbers = _offsets(written.dims, dense(written.dims, 1).strides)
         is_last = picked(scattered(like(write.memory, constant(0, I64)), numbers)) == numbers
-        mask = is_last if mask is None else mask & is_last
-        for whole in write.wholes:
-            scattered(whole, constant(0, whole.dtype))
+        written = xp.where(is_last, written, 0)
+        scattered(write.value, constant(0, write.value.dtype))
     elif how in ("maximum", "minimum"):  # the winners share
         result = like(old, value(step.node))
         stays, wins = value(old) == result, value(new) == picked(result)
         ties = scattered(like(old, converted(stays, old.dtype)), converted(wins, old.dtype), "add")
         written = xp.where(wins, written / picked(ties), 0)
         write.value = like(old, xp.where(stays, write.value / ties, 0))
-    write.pass_on(-written if how == "subtract" else written, mask)
+    write.pass_on(-written if how == "subtract" else written)

@@ -12,6 +12,7 @@ from numfuse.autodiff.algebra import backward_opaque, backward_packed
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
 from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now
+from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
 from numfuse.graph.nodes import Node
 
@@ -42,6 +43,7 @@ class Derivative(NamedTuple):
         journal = journal_now()
         journal.learn(self.journal)
         sums, recorder = Sums(journal, self.scope), journal.recorder
+        find_lengths(sums)
         with journal.composing():
             for node, cotangent in zip(self.outputs, cotangents):
                 if cotangent is not None and sums.wants(node):
@@ -61,6 +63,7 @@ class Derivative(NamedTuple):
             probes = [like(node, constant(0, node.dtype)) for node in self.outputs]
         sources = [probe.cell.value for probe in probes]
         with journal.scope(sources) as scope:
+            scope.is_probe = True
             results = [result.cell.value for result in self.pull(probes)]
         return Derivative(journal, scope, sources, results)
 
@@ -73,6 +76,9 @@ def _step_back(sums: Sums, step: Step) -> None:
                 sums.of_customs[step.node] = sums.whole(step.node)
         if step.node is custom.outputs[0]:
             _apply_custom(sums, custom)
+    for square in sums.of_squares.pop(step.node, ()):
+        with sums.journal.composing(step.node.source):
+            backward_square(sums, step, square)
     cotangent, parts = sums.pop(step.node), sums.parts.pop(step.node, None)
     if cotangent or parts:
         with sums.journal.composing(step.node.source):

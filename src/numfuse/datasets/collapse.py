@@ -15,6 +15,7 @@ import numpy as np
 
 from numfuse.datasets.rows import Row, Rows, Window, cone, element
 from numfuse.graph.layout import Coordinate
+from numfuse.ops.chain import PLAIN
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, DType, component
 
 _MOST_MOMENTS = 4096
@@ -90,7 +91,11 @@ class _Expansion:
         """Whether it only rearranges or scales an atom, which then serves its other users too."""
         if row.kind != "map" or any(component(x.dtype) != self.dtype for x in (row, *row.operands)):
             return False
-        is_scaled = row.attr == "multiply" and row.varies and not all(x.varies for x in row.operands)
+        is_scaled = (
+            PLAIN.get(row.attr, row.attr) == "multiply"
+            and row.varies
+            and not all(x.varies for x in row.operands)
+        )
         return row.attr in _REARRANGE or is_scaled
 
     def _atom(self, row: Row) -> _Number:
@@ -102,7 +107,8 @@ class _Expansion:
         return _Number({(first,): 1.0}, {(last,): 1.0} if len(parts) == 2 else {})
 
     def _apply(self, row: Row) -> _Number:
-        rows, op, operands = self.rows, row.attr, row.operands
+        rows, operands = self.rows, row.operands
+        op = PLAIN.get(row.attr, row.attr)  # moments are used only where all is finite
         if row.kind != "map" or any(
             component(x.dtype) != self.dtype for x in (row, *operands[op == "where" :])
         ):

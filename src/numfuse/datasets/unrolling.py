@@ -105,7 +105,8 @@ def _written_out(rows: Rows, row: Row, operands: list[Any]) -> Any:
             left, right = (
                 np.asarray(x).reshape(_with_row_axis(np.shape(x), k)) for x, k in zip(operands, row.attr.axes)
             )
-            multiply = np.frompyfunc(lambda a, b: rows.map("multiply", row.dtype, a, b), 2, 1)
+            op = "strong_multiply" if row.attr.call.options else "multiply"
+            multiply = np.frompyfunc(lambda a, b: rows.map(op, row.dtype, a, b), 2, 1)
             products = multiply(left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
             _reduce(rows, row, "add", products.reshape(*row.shape, -1), table)
         case _:

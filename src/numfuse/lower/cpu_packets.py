@@ -11,6 +11,7 @@ from numfuse.lower import memory
 from numfuse.lower.interior import aligned, find_interior, misalignment
 from numfuse.lower.passes import PhaseLowering
 from numfuse.lower.points import Point, flatten
+from numfuse.lower.speculation import compute_rows
 from numfuse.lower.target import Target
 from numfuse.ops.dtypes import F16, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
@@ -59,6 +60,9 @@ class PacketWalk(PhaseLowering):
             self.lanes, self.width = phase.short, min(self.width, phase.short)
         self.band = None if self.short else phase.band
         self.origin: Point | None = None  # where the loop that is being built starts, if it may stream
+
+    def compute_in_order(self, point: Point, order: Sequence[int], roots: Sequence[int]) -> None:
+        compute_rows(point, self.rows, order, roots, self._value)
 
     def _packets_in_flight(self) -> int:
         """Independent packets hide each other's latency, until they run out of registers."""

@@ -174,7 +174,9 @@ class ReducingWalk(PacketWalk):
             for number in (number for number in kept if makers[number] < position):
                 point.known[number] = self.builder.load(buffers[number], index, point.lanes, point.mask)
             partials = self.visit(passes[position], point)
-            for number in (number for number in kept if makers[number] == position):
+            made = [number for number in kept if makers[number] == position]
+            self.compute(point, made)
+            for number in made:
                 packet = self.builder.splat(point.known[number], point.lanes)
                 self.builder.store(buffers[number], index, packet, point.mask if self.phase.usual else None)
             return partials

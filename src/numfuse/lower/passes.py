@@ -181,7 +181,10 @@ class PhaseLowering(abc.ABC):
         """Put the values of `roots` in `point.known`."""
         self.run_passes(point, self.passes(point, roots))
         self.builder.active = point.mask
-        for number in self.reachable(roots, point.known):
+        self.compute_in_order(point, self.reachable(roots, point.known), roots)
+
+    def compute_in_order(self, point: Point, order: Sequence[int], roots: Sequence[int]) -> None:
+        for number in order:
             point.known[number] = self._value(point, self.rows[number])
 
     def hoist(self, point: Point) -> None:

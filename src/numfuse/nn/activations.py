@@ -74,8 +74,10 @@ def mish(x: Tensor) -> Tensor:
 
 @jit
 def hardswish(x: Tensor) -> Tensor:
-    """`x * clip(x + 3, 0, 6) / 6`."""
-    return _rounded_once("hardswish", x, lambda x: x * np.clip(x + 3, 0, 6) * (1 / 6))
+    """`x * clip(x + 3, 0, 6) / 6`. Its derivative is 0 at -3, and 1 at 3."""
+    return _rounded_once(
+        "hardswish", x, lambda x: x * np.where(x <= -3, 0, np.where(x >= 3, 6, x + 3)) * (1 / 6)
+    )
 
 
 @jit

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from numfuse.arrays.intrinsics import is_differentiated
 from numfuse.nn.options import Sizes, Tensor, axis_of, floats, per_axis, position_axes, working
 from numfuse.nn.windows import Windows, all_windows, padded, taps, windows_of
 from numfuse.tracing.jit import jit
@@ -25,11 +26,22 @@ def _windows(
 def _largest(x: Tensor, windows: Windows) -> Tensor:
     x = padded(x, windows, np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf)
     if math.prod(windows.sizes) > _MOST_TAPS:
-        return all_windows(x, windows).max(tuple(range(-len(windows.axes), 0)))
+        return _first_largest(all_windows(x, windows), windows.sizes)
     best, *others = [x[tap] for tap in taps(windows, x.ndim)]
     for other in others:  # the first of equal values takes the gradient
         best = np.where((other > best) | (other != other), other, best)
     return best.copy()
+
+
+def _first_largest(values: Tensor, sizes: list[int]) -> Tensor:
+    """Over the last axes, which have `sizes`. `max` would share the gradient among equal values."""
+    axes, count = tuple(range(-len(sizes), 0)), math.prod(sizes)
+    if not is_differentiated(values):
+        return values.max(axes)
+    places = np.arange(count).reshape(sizes)
+    is_best = (values == values.max(axes, keepdims=True)) | np.isnan(values)
+    first = np.where(is_best, places, count).min(axes, keepdims=True)
+    return np.where(places == first, values, 0).sum(axes)
 
 
 def _total(x: Tensor, windows: Windows) -> Tensor:

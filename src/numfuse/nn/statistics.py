@@ -27,6 +27,10 @@ def takes_one_pass(x: Tensor) -> bool:
     return x.dtype.itemsize < 8 and is_on_cpu(x)
 
 
+def _not_negative(variance: Tensor) -> Tensor:
+    return np.where(variance < 0, 0, variance)  # `maximum` would halve the derivatives of a constant group
+
+
 def statistics(
     x: Tensor, axes: tuple[int, ...], eps: float, algo: NormAlgo | None, centred: bool = True
 ) -> Statistics:
@@ -44,7 +48,7 @@ def statistics(
     origin = stop_gradient(wide[first]) if centred and count else 0.0
     if takes_one_pass(x):
         offset = average(wide - origin) if centred else 0.0
-        variance = np.maximum(average(np.square(wide - origin)) - offset * offset, 0)
+        variance = _not_negative(average(np.square(wide - origin)) - offset * offset)
         return Statistics(origin + offset if centred else None, variance, 1 / np.sqrt(variance + eps))
 
     huge, shrunk = _RESCALING[wide.dtype.itemsize]
@@ -56,7 +60,7 @@ def statistics(
     )
     deviations = wide * unit - mean * unit
     excess = average(deviations) if centred else 0.0
-    scaled = np.maximum(average(np.square(deviations)) - excess * excess, 0)
+    scaled = _not_negative(average(np.square(deviations)) - excess * excess)
     eps_unit = np.where(scaled == 0, 1, unit)  # beside nothing else, eps must not underflow
     inverse_std = eps_unit / np.sqrt(scaled + eps * eps_unit * eps_unit)
     return Statistics(mean if centred else None, scaled / unit / unit, inverse_std, excess / unit)

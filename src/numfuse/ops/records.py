@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.ops import casts, comparisons, complexes, draws, floats, halves, integers, remainders
+from numfuse.ops import casts, chain, comparisons, complexes, draws, floats, halves, integers, remainders
 from numfuse.ops.comparisons import truth
 from numfuse.ops.dtypes import BOOL, F16, F32, SUPPORTED, DType, arithmetic, is_bfloat16
 from numfuse.ops.math import (
@@ -308,6 +308,13 @@ _SCIPY = [
     _op("xlogy", f=_near(logarithm.xlogy, 38)),
 ]
 
+_DERIVATIVES = [
+    _op("strong_multiply", f=Rule(chain.multiply, 3), c=Rule(chain.complex_multiply, 8)),
+    _op("strong_divide", f=Rule(chain.divide, 8), c=Rule(chain.complex_divide, 44)),
+    _op("with_slope", fc=Rule(lambda value, x, slope: value, 0, widens=False)),
+    _op("gaussian", f=_near(chain.gaussian, 20)),
+]
+
 _RANDOM = [
     _op("random_bits", u=Rule(draws.bits, 10)),
     _op("random_below", u=Rule(draws.below, 50)),
@@ -318,7 +325,5 @@ _RANDOM = [
     _op("random_poisson", u=_near(draws.poisson, 400)),
 ]
 
-OPS: dict[str, Op] = {
-    op.name: op
-    for op in _ARITHMETIC + _BITS + _ORDER + _ANATOMY + _MOVES + _POWERS + _TRIGONOMETRY + _SCIPY + _RANDOM
-}
+_GROUPS = _ARITHMETIC, _BITS, _ORDER, _ANATOMY, _MOVES, _POWERS, _TRIGONOMETRY, _SCIPY, _DERIVATIVES, _RANDOM
+OPS: dict[str, Op] = {op.name: op for group in _GROUPS for op in group}

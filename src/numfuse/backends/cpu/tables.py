@@ -108,7 +108,7 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
 
 def _matmul_sizes(step: HostStep) -> list[Int] | None:
     """The sizes and steps for NumPy's own loop, which calls BLAS some 6 µs sooner than Python can."""
-    if step.node.attr.name != "matmul" or len(step.operands[0].layout.shape) > 3:
+    if step.node.attr.name != "matmul" or step.node.attr.options or len(step.operands[0].layout.shape) > 3:
         return None
     result, left, right = step.operands
     *batch, rows, columns = result.layout.shape

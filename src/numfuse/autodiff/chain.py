@@ -1,0 +1,115 @@
+"""The chain rule's products, in which zero wins over infinity and NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.forms import xp
+from numfuse.arrays.intrinsics import with_slope
+from numfuse.arrays.operands import as_typed, constant, result_type
+from numfuse.arrays.ufuncs import apply
+from numfuse.autodiff.journal import Step, journal_now
+from numfuse.graph.nodes import Node
+from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH, Partial
+
+
+def _number(node: Node) -> Any:
+    """The number that a node is in every call, or None."""
+    step = journal_now().steps.get(node)
+    if step and step.kind == "map" and step.attr in ("cast", "negative") and not node.shape:
+        number = _number(step.operands[0]) if step.operands[0].dtype == node.dtype else None
+        return -number if number is not None and step.attr == "negative" else number
+    if node.kind == "const":
+        return np.frombuffer(node.attr, node.dtype)[0]
+    return node.attr if node.kind == "scalar" and type(node.attr) is float else None
+
+
+def _is_ordinary(number: Any, dtype: Any) -> bool:
+    """Whether it is known to be finite and not zero, so that a plain product with it is right."""
+    with np.errstate(all="ignore"):
+        return number is not None and 0 < abs(np.array(number).astype(dtype)) < np.inf
+
+
+def _known(operand: Any) -> Any:
+    if not isinstance(operand, Array):
+        return operand
+    journal_now().catch_up()
+    return _number(operand.cell.value) if operand.dtype == operand.cell.value.dtype else None
+
+
+def _strongly(op: str, a: Any, b: Any) -> Array:
+    dtype, left, right = result_type(a, b), _known(a), _known(b)
+    if op == "multiply" and left == 1 and isinstance(b, Array):  # as a gradient starts
+        return as_typed(b, dtype)
+    is_plain = _is_ordinary(left, dtype) or _is_ordinary(right, dtype)
+    return apply(op if is_plain else f"strong_{op}", (a, b), (dtype,) * 3)
+
+
+def times(a: Any, b: Any) -> Array:
+    return _strongly("multiply", a, b)
+
+
+def over(a: Any, b: Any) -> Array:
+    return _strongly("divide", a, b)
+
+
+class Chain:
+    """A cotangent on its way through the factors of a partial derivative: an `ops.derivatives.Chain`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __mul__(self, factor: Any) -> Chain:
+        return Chain(times(self.array, factor))
+
+    def __truediv__(self, divisor: Any) -> Chain:
+        return Chain(over(self.array, divisor))
+
+    def __neg__(self) -> Chain:
+        return Chain(-self.array)
+
+    @staticmethod
+    def of(first: Array) -> Chain:
+        return Chain(first)
+
+    def map(self, linear: Callable[[Array], Array]) -> Chain:
+        return Chain(linear(self.array))
+
+    def through(self, slope: Array, *curvatures: tuple[Array, Callable[[Chain], Chain]]) -> Chain:
+        wanted = [each for each in curvatures if journal_now().differentiates(each[0])]
+        return self * (_curved(slope, wanted) if wanted else slope)
+
+    @staticmethod
+    def gaussian(x: Array, factor: float) -> Array:
+        return apply("gaussian", (x, constant(factor, x.dtype)), (x.dtype,) * 3)
+
+
+def _curved(slope: Array, curvatures: Sequence[tuple[Array, Callable[[Chain], Chain]]]) -> Array:
+    values = [slope, *[constant(0, slope.dtype)] * (len(curvatures) - 1)]
+    first, *others = (with_slope(v, x, rule(Chain(slope)).array) for v, (x, rule) in zip(values, curvatures))
+    return sum(others, first)
+
+
+def partials_of(step: Step) -> tuple[Partial | None, ...]:
+    partials = LINEAR.get(step.attr) or CHOOSING.get(step.attr) or SMOOTH.get(step.attr)
+    if partials is None:
+        raise step.refusal(f"{step.attr} of {step.operands[0].dtype} has no derivative")
+    return partials
+
+
+def through(step: Step, position: int, g: Array) -> Array:
+    """`g` times the derivative of an element-wise step by one of its operands."""
+    partial, value = partials_of(step)[position], journal_now().value
+    assert partial is not None
+    if step.attr in LINEAR:
+        return partial(g)
+    if step.attr in SMOOTH:
+        return partial(Chain(g), value(step.node), *map(value, step.operands)).array
+    share, is_chosen = partial(g, *map(value, step.operands))
+    return xp.where(is_chosen, share, 0)

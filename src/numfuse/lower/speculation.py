@@ -1,0 +1,74 @@
+"""Compute the chain rule with plain arithmetic, and again with strong zeros only where that gives NaN.
+
+A strong operation differs from the plain one only where that is NaN, and arithmetic passes NaN on. So one
+test of what leaves a run of arithmetic stands for the tests of all its factors, and the bits are the same.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numfuse.kernel.builder import lanes_of
+from numfuse.lower.points import Point, flatten, unflatten
+from numfuse.ops.chain import PLAIN
+from numfuse.ops.dtypes import F16
+from numfuse.ops.floats import isnan
+from numfuse.ops.records import OPS
+from numfuse.schedule.blueprint import Row
+
+# Given NaN, these give NaN or ignore the operand.
+_PASSING = {"add", "subtract", "multiply", "divide", "square", "negative", "cast", "where", "with_slope"}
+_PASSING |= {"real", "imag", "complex", "conjugate"}
+
+
+def compute_rows(
+    point: Point,
+    rows: Sequence[Row],
+    order: Sequence[int],
+    roots: Sequence[int],
+    value: Callable[[Point, Row], Any],
+) -> None:
+    """Put `roots` in `point.known`, by computing the rows in `order` with `value`."""
+    while order:
+        tried: dict[int, None] = {}
+        waiting: dict[int, None] = {}  # for the test of those
+        for number in order:
+            row = rows[number]
+            follows = any(operand in tried for operand in row.operands)
+            passes = row.kind == "apply" and row.dtype.kind in "fc" and row.dtype != F16
+            is_strong = passes and row.attr in PLAIN
+            may_try = is_strong or (follows and passes and row.attr in _PASSING)
+            if any(operand in waiting for operand in row.operands) or (follows and not may_try):
+                waiting[number] = None
+                continue
+            if may_try:
+                tried[number] = None
+            point.known[number] = value(point, row._replace(attr=PLAIN[row.attr]) if is_strong else row)
+        if tried:
+            used = {*roots, *(operand for number in waiting for operand in rows[number].operands)}
+            _confirm(point, rows, list(tried), [number for number in tried if number in used])
+        order = list(waiting)
+
+
+def _confirm(point: Point, rows: Sequence[Row], tried: list[int], results: list[int]) -> None:
+    """Leave the true values of `results` in `point.known`, and nothing else of what was tried."""
+    builder, known = point.builder, point.known
+    usual = [known[number] for number in results]
+    for number in tried:
+        del known[number]
+
+    def again() -> Any:
+        values = dict(known)
+        for number in tried:
+            row = rows[number]
+            values[number] = OPS[row.attr].expand([values[operand] for operand in row.operands], row.dtype)
+        return flatten(values[number] for number in results)
+
+    failed = functools.reduce(operator.or_, map(isnan, flatten(usual)))
+    if builder.active is not None and lanes_of(builder.active) == lanes_of(failed):
+        failed = failed & builder.active
+    mended = builder.branch(builder.any(failed), again, lambda: flatten(usual), unlikely=True)
+    known.update(zip(results, unflatten(usual, mended)))
