@@ -54,9 +54,9 @@ def call_as_user(
     return eval(code, frame.f_globals, variables)
 
 
-def hide_plumbing(error: BaseException) -> None:
+def hide_plumbing(error: BaseException | None) -> None:
     """Take the hooks' frames out of a traceback, so that it reads as it would without them."""
-    entry = error.__traceback__
+    entry = error.__traceback__ if error else None
     while entry and entry.tb_next:
         if entry.tb_next.tb_frame.f_code.co_filename.startswith(_PLUMBING):
             entry.tb_next = entry.tb_next.tb_next

@@ -1,6 +1,7 @@
 """Step loops compile once and run in bounded memory. Loops over single elements stay in NumPy."""
 
-import resource
+import os
+import subprocess
 import sys
 
 import numpy as np
@@ -50,16 +51,27 @@ def test_ten_thousand_steps():
     assert jitted.cache_info().compiles <= 3
 
 
-def peak_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+_MEMORY_OF_A_LOOP = """
+import resource, runpy, sys, numfuse as nf
+names = runpy.run_path(sys.argv[1])
+function, u = names[sys.argv[2]], names["field"]()
+nf.jit(function)(u, 3)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+nf.jit(function)(u, 1000)
+nf.explain(function, u, 300)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
 
 
-@pytest.mark.parametrize("function", [leapfrog, until_settled])
-def test_a_loop_reuses_its_buffers(function):
-    before, u = peak_bytes(), field()
-    nf.jit(function)(u, 1000)
-    nf.explain(function, u, 300)
-    assert peak_bytes() - before < 50 * u.nbytes
+@pytest.mark.parametrize("name", ["leapfrog", "until_settled"])
+def test_a_loop_reuses_its_buffers(name):
+    """The peak of a process only grows, and is inherited, so a shell starts a new one."""
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-c", _MEMORY_OF_A_LOOP, __file__, name]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    growth = int(subprocess.check_output(command, env=environment)) * (
+        1 if sys.platform == "darwin" else 1024
+    )
+    assert 0 < growth < 25 * field().nbytes
 
 
 def running_sum(x):

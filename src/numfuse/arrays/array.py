@@ -197,6 +197,7 @@ class Array:
 
     __len__ = _forward(len)
     __getitem__ = _binary(operator.getitem)
+    __delitem__ = _binary(operator.delitem)
     __contains__ = _binary(operator.contains)
     __copy__ = _forward(Method("__copy__"))
 

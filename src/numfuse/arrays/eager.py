@@ -22,7 +22,7 @@ from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
-from numfuse.nested import leaves, map_nested
+from numfuse.nested import call_converted, leaves
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.programs import copies
 
@@ -147,8 +147,7 @@ class Eager(Recorder):
         """Call a function that takes and gives NumPy's arrays."""
         self.flush()
         with Loans(self) as loans:
-            args, kwargs = map_nested((tuple(args), dict(kwargs)), loans.lower)
-            return map_nested(function(*args, **kwargs), loans.lift)
+            return call_converted(function, args, kwargs, loans.lower, loans.lift)
 
     # Arrays and their memory
 

@@ -23,6 +23,9 @@ class Evaluator(Protocol):
 
     def size(self, symbol: Symbol) -> Int: ...
 
+    def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
+        """A container takes an object to equal itself, and stand-ins do not show that two are one."""
+
 
 def _pinned(function: Any) -> Callable[..., Any]:
     return lambda self, *args: function(self.evaluator.pin(self), *args)
@@ -47,6 +50,9 @@ def _arithmetic(function: Any) -> tuple[Callable[[Symbol, Any], Any], ...]:
     return _binary(function), _binary(function, reflected=True)
 
 
+_equal = _binary(operator.eq)
+
+
 class Symbol:
     __slots__ = ("evaluator", "name", "value")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
@@ -68,7 +74,13 @@ class Symbol:
     __neg__, __pos__, __invert__ = _unary(operator.neg), _unary(operator.pos), _unary(operator.invert)
     __floor__, __ceil__, __trunc__ = _unary(math.floor), _unary(math.ceil), _unary(math.trunc)
 
-    __eq__: Any = _binary(operator.eq)
+    def __eq__(self, other: Any) -> Any:
+        if other is not self and all(
+            isinstance(peek(x), float | complex | np.inexact) for x in (self, other)
+        ):
+            self.evaluator.guard_nan_identity(self, other)
+        return _equal(self, other)
+
     __ne__: Any = _binary(operator.ne)
     __lt__, __gt__ = _arithmetic(operator.lt)
     __le__, __ge__ = _arithmetic(operator.le)

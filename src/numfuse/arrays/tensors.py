@@ -11,7 +11,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.dlpack import from_dlpack
 from numfuse.arrays.eager import asarray
-from numfuse.nested import leaves, map_nested
+from numfuse.nested import call_converted, leaves, map_nested
 from numfuse.ops.dtypes import arithmetic, is_bfloat16
 
 _TENSOR_CLASSES = {"torch": "Tensor", "cupy": "ndarray"}
@@ -19,7 +19,7 @@ _TENSOR_CLASSES = {"torch": "Tensor", "cupy": "ndarray"}
 
 def _library_of(value: Any) -> Any:
     for name, tensor in _TENSOR_CLASSES.items():
-        if isinstance(value, getattr(sys.modules.get(name), tensor, ())):
+        if issubclass(type(value), getattr(sys.modules.get(name), tensor, ())):
             return sys.modules[name]
     return None
 
@@ -75,11 +75,11 @@ def call(library: Any, function: Callable[..., Any], args: Sequence[Any], kwargs
                     "Use numfuse.torch.function, or pass tensor.detach()."
                 )
             arrays[id(value)] = _as_array(value)
-            originals[id(arrays[id(value)])] = value
-        return arrays.get(id(value), value)
+        lowered = arrays.get(id(value), value)
+        originals[id(lowered)] = value
+        return lowered
 
     def lift(value: Any) -> Any:
         return originals[id(value)] if id(value) in originals else _as_tensor(value, library)
 
-    args, kwargs = map_nested((args, kwargs), lower)
-    return map_nested(function(*args, **kwargs), lift)
+    return call_converted(function, args, kwargs, lower, lift)

@@ -71,12 +71,13 @@ def _linearize(
     replaced = dict(zip(positions, rebuild(trees, sources)))
     given = [replaced[k] if k in replaced else protected(value) for k, value in enumerate(args)]
     with journal.scope(inputs) as scope:
-        result = call(function, given, {key: protected(value) for key, value in kwargs.items()})
-        if has_aux and (type(result) not in (tuple, list) or len(result) != 2):
+        result = interpreter().invoke(function, given, {key: protected(x) for key, x in kwargs.items()})
+        if has_aux and (interpreter().type_of(result) not in (tuple, list) or len(result) != 2):
             raise TransformError(
                 f"{name}: with has_aux=True the result must be a pair, not {outline(result)}"
             )
         result, *aux = result if has_aux else (result,)
+        result = interpreter().unwrapped(result)
         values = [lifted(leaf, f"{name}: the result") for leaf in flatten(result)]
     derivative = Derivative(journal, scope, inputs, [value.cell.value for value in values])
     input_tree = rebuild(tuple(trees) if type(argnums) is tuple else trees[0], scalars)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import types
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,21 +26,15 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Tape
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
-from numfuse.tracing.callables import (
-    INDEX_BUILDERS,
-    Inlined,
-    contents_of,
-    is_plain_class,
-    is_users,
-    keeps_tuple_protocol,
-)
+from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, contents_of, is_users
+from numfuse.tracing.classes import ITERATION, PERVASIVE, is_plain_class, open_bases, overrides
 from numfuse.tracing.guests import Guest, Planner
 from numfuse.tracing.proxies import Opaque, Proxy
 from numfuse.tracing.script import Script
 
 MOST_ITEMS = 4096  # in a container whose items are each guarded
+DEEPEST = 100  # containers inside each other, and calls that pass through the hooks' own frames
 _SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED if dtype.kind != "b")})
-_IMMUTABLE = (np.dtype, np.bool_, np.str_)
 _LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
 _LASTING += (Transformation, types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
 INDEX_TRICKS = (*INDEX_BUILDERS, type(np.s_))
@@ -61,7 +57,8 @@ class Adopter(Recorder):
         self.constants: list[Node] = []
         self.mapped: set[Cell] = set()  # of memory-mapped arrays, whose views have a class of their own
         self.paths: dict[int, str] = {}  # of what the user's code holds, by its id
-        self.closures: list[tuple[types.CellType, Any]] = []  # our copies of outside cells, as they were made
+        self.has_overrides = False  # the user's code holds something as it is that has operators of its own
+        self.depth = 0
         self.home: Eager | None = None  # the owner of the `nf.Array`s that it has met, and so of the results
         self.lent: dict[Cell, str] = {}  # the paths of those arrays
         self.is_placed = False  # its device was asked for, and does not follow the arrays
@@ -71,6 +68,8 @@ class Adopter(Recorder):
         self._first_paths: dict[int, tuple[str, Any]] = {}  # by the outside object's id
         self._originals: dict[int, Any] = {}
         self._extents: dict[int, Int] = {}
+        self._functions: dict[types.CodeType, list[str]] = {}  # the paths of the outside ones
+        self._classes: set[int] = set()
 
     def restart(self, reason: str) -> NoReturn:
         self.stopped = self.stopped or Restart(reason, user_source())  # a bare `except` cannot undo it
@@ -79,15 +78,56 @@ class Adopter(Recorder):
     def adopt(self, value: Any, path: str) -> Any:
         """What the user's code gets in place of `value`."""
         if path not in self._adopted:
-            if type(value) in _SYMBOLIC or type(value) in PLAIN or isinstance(value, _IMMUTABLE):
+            if type(value) in _SYMBOLIC or type(value) in PLAIN or _is_immutable(type(value)):
                 self._adopted[path] = self._adopt_immutable(value, path)
             elif (first := self._first_paths.setdefault(id(value), (path, value))[0]) in self._adopted:
                 self.script.require(f"{path} is {first}")
                 self._adopted[path] = self._adopted[first]
             else:
-                adopted = self._adopted[path] = self._adopt_object(value, path)
+                with self.descending():
+                    adopted = self._adopted[path] = self._adopt_object(value, path)
                 self.paths[id(adopted)], self._originals[id(adopted)] = path, value
         return self._adopted[path]
+
+    @contextlib.contextmanager
+    def descending(self) -> Iterator[None]:
+        """Python's limit may have been raised beyond what the C stack can hold."""
+        if self.depth >= DEEPEST:
+            self.restart(f"its data or its calls are nested more than {DEEPEST} deep")
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+
+    def guard_class(self, kind: type) -> None:
+        """What the class lacks counts too: Python would call a new operator, or find a new default."""
+        for base in open_bases(kind) if id(kind) not in self._classes else ():
+            if is_users(base, self.package):
+                self.script.require(f"len({self.script.constant(vars(base))}) == {len(vars(base))}")
+        self._classes.add(id(kind))
+
+    def held(self, value: Any) -> Any:
+        """A named tuple, an enum's member or a class, which the user's code gets without a stand-in."""
+        self.guard_class(type(value))
+        if special := overrides(value):
+            self.has_overrides = True
+            if hidden := special & PERVASIVE:
+                self.restart(f"{type(value).__name__} has a {min(hidden)} of its own")
+        return value
+
+    def store_cell(self, value: Any, name: str | None, writer: types.CodeType) -> Any:
+        """The twin of an outside function has cells of its own, which it shares with its inner functions."""
+        for code in self._functions if name else ():
+            if name in code.co_freevars and f"{writer.co_qualname}.".startswith(f"{code.co_qualname}."):
+                self.restart("it assigns to a variable of an enclosing function")
+        return value
+
+    def guard_distinct_functions(self) -> None:
+        """Their twins are distinct, and `==` and `in` compare those."""
+        for paths in self._functions.values():
+            if len(paths) > 1:
+                self.script.require(f"len({{{', '.join(paths)}}}) == {len(paths)}")
 
     def symbol(self, value: Any, path: str) -> Symbol:
         return self._adopted.setdefault(path, Symbol(self, path, value))  # type: ignore[arg-type]
@@ -97,13 +137,18 @@ class Adopter(Recorder):
         return self._originals.get(id(adopted), adopted)
 
     def _adopt_immutable(self, value: Any, path: str) -> Any:
-        if value is None or type(value) is bool:
+        if value is None or value is NotImplemented or type(value) is bool:
             self.script.require_same(path, value)
             return value
         self.script.require_type(path, value)
-        if type(value) in _SYMBOLIC:
+        # NumPy picks another dtype for an int that outgrows 64 bits.
+        if type(value) in _SYMBOLIC and (type(value) is not int or -(1 << 63) <= value < 1 << 63):
             return self.symbol(value, path)
-        self.script.require(f"{path} == {self.script.constant(value)}")
+        if type(value) is range:  # equal ones may have other bounds
+            bounds = self.script.constant((value.start, value.stop, value.step))
+            self.script.require(f"({path}.start, {path}.stop, {path}.step) == {bounds}")
+        else:
+            self.script.require(f"{path} == {self.script.constant(value)}")
         return value
 
     def _adopt_object(self, value: Any, path: str) -> Any:
@@ -115,11 +160,17 @@ class Adopter(Recorder):
             return self._borrow(value, value.owner, path)
         if kind is types.FunctionType and is_users(value, self.package):
             return self._adopt_function(value, path)
-        if isinstance(value, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
+        if issubclass(kind, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
             script.require_same(path, value)
+            if issubclass(kind, enum.EnumType):  # its members can be had without a hook
+                self.guard_class(value)
+                for member in list(vars(value)["_member_map_"].values())[:1]:
+                    self.held(member)
+            if issubclass(kind, enum.Enum | type):
+                return self.held(value)
             return Proxy(self, value, path) if kind in INDEX_BUILDERS else value  # type: ignore[arg-type]
         script.require_type(path, value)
-        if isinstance(value, Guest):
+        if issubclass(kind, Guest):
             return value.stand_in(self, path)
 
         def part(name: str) -> Any:
@@ -129,8 +180,16 @@ class Adopter(Recorder):
             array = self.adopt(np.asarray(value), script.call(np.asarray, path))
             self.mapped.update([array.cell] if type(array) is Array else [])
             return array
-        if kind is tuple or (is_named_tuple(value) and keeps_tuple_protocol(kind)):
-            return tuple.__new__(kind, self.adopt_items(value, path))
+        if kind is tuple:
+            return tuple(self.adopt_items(value, path))
+        if (
+            is_named_tuple(value)
+            and not getattr(value, "__dict__", None)
+            and not overrides(value) & ITERATION
+        ):
+            if kind.__dictoffset__:
+                script.require(f"not {path}.__dict__")
+            return self.held(tuple.__new__(kind, self.adopt_items(value, path)))
         if kind is slice:
             return slice(part("start"), part("stop"), part("step"))
         if kind is types.MethodType:
@@ -139,11 +198,12 @@ class Adopter(Recorder):
             return getattr(part("__self__"), part("__name__"))
         if kind is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
-        if isinstance(value, Inlined) and value.can_join(self):
+        if issubclass(kind, Inlined) and value.can_join(self):
             return part("__wrapped__")
         if kind is np.ndarray:
             script.require(f"{path}.dtype == {script.constant(value.dtype)}")
         if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, self.package):
+            self.guard_class(kind)
             return Proxy(self, value, path)  # type: ignore[arg-type]
         return Opaque(self, value, path)  # type: ignore[arg-type]
 
@@ -157,8 +217,9 @@ class Adopter(Recorder):
         if not items:
             self.script.require(f"not {path}")
             return {}
-        if not all(type(key) in PLAIN or isinstance(key, enum.Enum) for key in items):
-            self.restart("a dict has keys that cannot be guarded")
+        for key in items:
+            if type(key) not in PLAIN and not issubclass(type(self.held(key)), enum.Enum):
+                self.restart("a dict has keys that cannot be guarded")
         values = self.adopt_items(items.values(), self.script.let(f"{path}.values()"))
         keys = self.script.constant([(type(key), key) for key in items])
         self.script.require(f"[*zip(map(type, {path}), {path})] == {keys}")
@@ -172,11 +233,11 @@ class Adopter(Recorder):
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         twin = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
         self._adopted[path] = twin  # it may refer to itself
+        self._functions.setdefault(function.__code__, []).append(path)
         for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
             for contents in contents_of(theirs):
                 variable = script.let(f"{path}.__closure__[{position}].cell_contents")
                 ours.cell_contents = self.adopt(contents, variable)
-                self.closures.append((ours, ours.cell_contents))
         if function.__defaults__:
             twin.__defaults__ = self.adopt(function.__defaults__, script.attribute(path, "__defaults__"))
         if keywords := function.__kwdefaults__:
@@ -232,14 +293,20 @@ class Adopter(Recorder):
         return copy(made) if type(made) is Array and made.writeable else made
 
     def _constant(self, value: Any) -> Any:
-        if type(value) in PLAIN or isinstance(value, np.generic):
+        if type(value) in PLAIN or (isinstance(value, np.generic) and type(value) is not np.void):
             return value
         if type(value) in REAL_ARRAYS:
             try:
                 return copy(self.wrap(value)) if value.flags.writeable else self.wrap(value)
             except Unsupported as refusal:
                 self.restart(str(refusal))
+        if not isinstance(value, (*_LASTING, np.dtype, np.iinfo)):  # each call would get the same one
+            self.restart(f"it makes a {type(value).__name__}")
         return self.adopt(value, self.script.constant(value))
+
+
+def _is_immutable(kind: type) -> bool:
+    return kind in (np.bool_, np.str_, types.NotImplementedType) or issubclass(kind, np.dtype)
 
 
 def _is_compiled(dtype: Any) -> bool:

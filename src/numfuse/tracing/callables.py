@@ -14,6 +14,7 @@ import re
 import sys
 import sysconfig
 import warnings
+from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
@@ -22,7 +23,6 @@ from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-de
 
 from numfuse.arrays.forms import form_of
 from numfuse.frames import user_frames
-from numfuse.tracing.instrument import Hooks, instrument
 
 
 class Inlined:
@@ -55,16 +55,20 @@ TRANSPARENT = _members(
 )
 TRANSPARENT |= _members(builtins, "sorted str sum tuple") | ON_NUMBERS | ITERATORS
 TRANSPARENT |= {functools.reduce, functools.partial, operator.itemgetter, operator.index}
-CALL_BACK = _members(builtins, "filter iter map max min sorted") | _members(itertools) | {functools.reduce}
+# Of those, these never look at the items that they pass on.
+MOVERS = (ITERATORS - {filter, itertools.compress, itertools.accumulate, itertools.groupby}) | {
+    functools.reduce
+}
+MOVERS |= _members(builtins, "dict len list next slice tuple") | {functools.partial, operator.itemgetter}
+_CALL_FIRST = {filter, map, functools.reduce} | _members(itertools, "dropwhile filterfalse starmap takewhile")
+_BY_KEY = {max, min, sorted, itertools.accumulate, itertools.groupby}
 CONTAINERS = (list, tuple, dict, set, frozenset, str)
 MUTATORS = {"append", "extend", "insert", "pop", "popitem", "remove", "clear", "reverse", "sort", "update"}
-MUTATORS |= {"setdefault", "add"}
+MUTATORS |= {"setdefault", "add", "discard"}
+MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
 INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
-# With these, a class does more than run the user's Python on attributes that are simply stored.
-_MAGIC = ("__getattr__", "__getattribute__", "__del__", "__new__", "__array_ufunc__", "__array_function__")
 _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
-_GENERATED = ("__new__", "__repr__", "__getnewargs__", "__replace__", "__annotate_func__")  # for named tuples
 _WRITTEN_AS_USERS = ("numfuse.nn", "numfuse.torch")  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
@@ -91,6 +95,11 @@ def is_pure(function: Any) -> bool:
     )
 
 
+def reads_the_clock(value: Any) -> bool:
+    """Whether NumPy would take it for the time of day, if it makes a date of it."""
+    return isinstance(value, str | bytes) and value.strip().lower() in ("now", "today", b"now", b"today")
+
+
 def is_transparent(function: Any) -> bool:
     kind = type(function)
     if kind is FunctionType:
@@ -102,7 +111,7 @@ def is_transparent(function: Any) -> bool:
 
 
 def is_container_method(function: Any) -> bool:
-    return type(function) is BuiltinFunctionType and isinstance(function.__self__, CONTAINERS)
+    return type(function) is BuiltinFunctionType and issubclass(type(function.__self__), CONTAINERS)
 
 
 def is_mutator(function: Any) -> bool:
@@ -114,27 +123,6 @@ def looks_at_its_caller(function: Any) -> bool:
     if type(function) is not FunctionType:
         return function is warnings.warn
     return function.__globals__ is vars(logging) or function.__name__ in ("query", "eval", "evaluate")
-
-
-def is_simple_class(kind: type) -> bool:
-    """Whether it is a named tuple, or one of Python's exceptions."""
-    is_named_tuple = (getattr(kind.__new__, "__module__", "") or "").startswith("namedtuple_")
-    return is_named_tuple or (issubclass(kind, Exception) and kind.__module__ == "builtins")
-
-
-@functools.lru_cache(maxsize=256)
-def keeps_tuple_protocol(kind: Any) -> bool:
-    """Whether none of its operators is Python code, which would run without hooks."""
-    members = [member for base in kind.__mro__ for member in vars(base).items()]
-    in_python = [name for name, member in members if type(member) is FunctionType]
-    return not any(name.startswith("__") and name not in _GENERATED for name in in_python)
-
-
-def is_plain_class(kind: type, own_package: str) -> bool:
-    """Whether all that its instances do is the user's Python, on attributes that are simply stored."""
-    bases = [base for base in kind.__mro__[:-1] if base.__module__ not in ("abc", "typing")]
-    are_plain = all(is_users(base, own_package) and vars(base).keys().isdisjoint(_MAGIC) for base in bases)
-    return are_plain and bool(bases) and type(kind).__module__ in ("builtins", "abc")
 
 
 def module_of(thing: Any) -> str:
@@ -166,29 +154,26 @@ def _is_installed(package: str) -> bool:
     return "site-packages" in file or "dist-packages" in file or file.startswith(sysconfig.get_path("stdlib"))
 
 
-def with_hooks(function: FunctionType, hooks: Hooks) -> FunctionType | None:
-    """A twin of `function`, on the same globals and closure, that runs through `hooks`."""
-    code = instrument(function.__code__, function.__code__.co_filename, hooks)
-    if code is None:
-        return None
-    twin = FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return twin
-
-
-def is_callback(value: Any) -> bool:
-    return callable(value) and not hasattr(type(value), "__iter__")
-
-
-def hooked_callbacks(call: Any, args: Any, kwargs: Any) -> tuple[list[Any], dict[str, Any]]:
-    """The arguments of a function such as `map`, with each function among them called through `call`."""
+def hooked_callbacks(
+    call: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """The arguments of a function such as `map`, with the function among them called through `call`."""
+    position = callback_position(function, len(args))
 
     def hooked(value: Any) -> Any:
-        return functools.partial(call, value) if is_callback(value) else value
+        return None if value is None else functools.partial(call, value)
 
-    return list(map(hooked, args)), {name: hooked(value) for name, value in kwargs.items()}
+    keywords = ("key", "func") if function in _BY_KEY or is_mutator(function) else ()
+    return (
+        [hooked(value) if k == position else value for k, value in enumerate(args)],
+        {name: hooked(value) if name in keywords else value for name, value in kwargs.items()},
+    )
+
+
+def callback_position(function: Any, count: int) -> int | None:
+    if function in _CALL_FIRST or (function is iter and count == 2):
+        return 0
+    return 1 if function in (itertools.accumulate, itertools.groupby) else None
 
 
 def implicit_super_arguments() -> tuple[Any, Any]:
@@ -203,14 +188,6 @@ def contents_of(cell: CellType) -> list[Any]:
         return [cell.cell_contents]
     except ValueError:
         return []
-
-
-def class_attribute(kind: type, name: str, default: Any = None) -> Any:
-    """The attribute as it is in the class, before any descriptor has run."""
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return default
 
 
 error_state = _extobj_contextvar.get

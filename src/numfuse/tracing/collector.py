@@ -24,16 +24,17 @@ from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
 from numfuse.graph.listing import Listing, Segment
-from numfuse.nested import PLAIN, leaves, map_nested
+from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested, refilled
 from numfuse.ops.dtypes import F32, F64, SUPPORTED
 from numfuse.tracing import callables
 from numfuse.tracing.budget import SMALL, Ledger
-from numfuse.tracing.instrument import IN_PLACE_OPERATORS, READING_OPERATORS
+from numfuse.tracing.classes import overrides
 from numfuse.tracing.lazy_values import Realizer
+from numfuse.tracing.operators import READS, STORES
 
 SCALARS = PLAIN | {dtype.type for dtype in SUPPORTED}
-READS = frozenset(READING_OPERATORS)
-STORES = frozenset({operator.setitem, *IN_PLACE_OPERATORS})
+_OPTIONS = (type, np.dtype, enum.Enum)
+_NESTS = (tuple, list, dict, slice)
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
 
@@ -57,7 +58,8 @@ class Collector(Recorder):
         self.small = 0 if strict else SMALL  # elements, below which NumPy does an operation
         self.plain = False  # NumPy does everything: foreign code is running, or recording does not pay
         self.ledger = Ledger()
-        self.realizer = Realizer()
+        self.literals: set[int] = set()
+        self.realizer = Realizer(self.literals)
         self.breaks: dict[tuple[Source, str], None] = {}  # when explaining
         self.stretches: list[Stretch] = []  # when explaining
         self._has_run = False
@@ -78,22 +80,32 @@ class Collector(Recorder):
         others: list[Any] = []
 
         def sort(value: Any) -> Any:
-            if type(value) in SCALARS:
-                return value
-            if isinstance(value, Array) and value.owner is self and not is_pending(value):
-                value = self.handed_out(value)
-            if type(value) not in SCALARS and not isinstance(value, type | np.dtype | enum.Enum):
-                (reals if type(value) in REAL_ARRAYS else others).append(value)
+            kind = type(value)
+            if issubclass(kind, Array) and value.owner is self and not is_pending(value):
+                kind = type(value := self.handed_out(value))
+            if kind in REAL_ARRAYS:
+                reals.append(value)
+            elif kind not in SCALARS and not (issubclass(kind, _OPTIONS) and not overrides(value)):
+                others.append(value)
             return value
 
-        args = [map_nested(value, sort) for value in args]
-        kwargs = kwargs and map_nested(dict(kwargs), sort)
-        lazy = [value for value in others if isinstance(value, Array)]
+        def sort_nested(value: Any) -> Any:
+            if type(value) in SCALARS:
+                return value
+            if is_library and (type(value) in _NESTS or is_named_tuple(value)) and not overrides(value):
+                return map_nested(value, sort, refilled)
+            return sort(value)  # unknown code may only want one item of a long list
+
+        is_library = form is not None or type(function) in (Method, Attribute) or callables.is_pure(function)
+        args = [sort_nested(value) for value in args]
+        kwargs = kwargs and {name: sort_nested(value) for name, value in kwargs.items()}
+        lazy = [value for value in others if issubclass(type(value), Array)]
         is_lazy = bool(lazy)
         if visible := [array.owner for array in lazy if not array.owner.is_hidden]:
             return self._foreign(visible[0].call, (function, tuple(args), dict(kwargs)), {})
         is_numpys = form is not None and form.role is Role.OPAQUE and self.device is None
-        if is_numpys or (form is None and not is_lazy and self._is_trivial(function, reals)):
+        is_trivial = form is None and is_library and not is_lazy and all(x.size < self.small for x in reals)
+        if is_numpys or is_trivial:
             if others:  # no kernel is lost, so it is no break
                 return self._foreign(function, args, kwargs)
             return self._in_numpy(function, args, kwargs, reals)
@@ -140,11 +152,6 @@ class Collector(Recorder):
         if len(self.nodes) > LONGEST_STRETCH:
             self.flush()
         return result
-
-    def _is_trivial(self, function: Any, reals: list[Any]) -> bool:
-        """Whether it is one of NumPy's own functions, on small arrays or none."""
-        is_numpys = type(function) in (Method, Attribute) or callables.is_pure(function)
-        return is_numpys and all(array.size < self.small for array in reals)
 
     def _is_worth_recording(self, function: Any, form: Form, args: Sequence[Any], reals: list[Any]) -> bool:
         if form.role is Role.VIEWS:  # free, unless it has index arrays
@@ -193,6 +200,8 @@ class Collector(Recorder):
             return self._plainly(function, args, kwargs)
         self.expect_foreign_code()
         self.ledger.charge_call()
+        if not self.has_lazy_arrays:  # it may keep a closure or an iterator until there are some
+            self.realizer((function, *args, *kwargs.values()))
         self.plain = True
         try:
             return self._plainly(function, args, kwargs)
@@ -215,7 +224,7 @@ class Collector(Recorder):
         return self._has_run or bool(self.nodes)
 
     def realized(self, value: Any) -> Any:
-        return self.realizer(value) if self._has_run or self.nodes else value
+        return self.realizer(value)
 
     def value(self, array: Array) -> Any:
         if is_pending(array):

@@ -18,7 +18,7 @@ from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.printer import format_graph
 from numfuse.graph.sizes import current, product
 from numfuse.lower.cpu_packets import packet_width
-from numfuse.nested import map_nested
+from numfuse.nested import leaves
 from numfuse.pipeline import schedule
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
@@ -139,14 +139,12 @@ def _traced_stretches(segments: list[Segment]) -> list[Stretch]:
 def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
     """The call on copies. What cannot be copied, such as a module or a file, is passed as it is."""
     copies: dict[int, Any] = {}
-
-    def copied(value: Any) -> Any:
+    for value in leaves(call):
         try:
-            return copy.deepcopy(value, copies)
+            copy.deepcopy(value, copies)
         except TypeError:
-            return value
-
-    return map_nested(call, copied)
+            copies[id(value)] = value
+    return copy.deepcopy(call, copies)
 
 
 def _report(mode: str, reason: str, breaks: list[Break], stretches: list[Stretch], device: Any) -> Report:

@@ -12,10 +12,12 @@ import itertools
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
+from numfuse.tracing.classes import FORMATTING, ITERATION, TRUTH
 from numfuse.tracing.opcodes import CAN_REWRITE, KNOWN_OPCODES, VERSION
+from numfuse.tracing.operators import ARITHMETIC, COMPARISONS, IN_PLACE, UNARY
 
 if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
     from bytecode import Bytecode, Instr, Label
@@ -30,22 +32,29 @@ _FRAME_GETTERS = frozenset({"_getframe", "currentframe"})
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _HOOK_STACK = 8  # the most that a hook's call adds to the stack
 
-_BINARY_NAMES = "add and floordiv lshift matmul mul mod or pow rshift sub truediv xor"
-_PLAIN_OPERATORS, IN_PLACE_OPERATORS = (
-    [getattr(operator, f"__{prefix}{name}__") for name in _BINARY_NAMES.split()] for prefix in ("", "i")
-)
-_BINARY_OPS = [*_PLAIN_OPERATORS, *IN_PLACE_OPERATORS, operator.getitem]  # by the argument of BINARY_OP
-_COMPARISONS = (operator.lt, operator.le, operator.eq, operator.ne, operator.gt, operator.ge)
-_UNARY = {"UNARY_NEGATIVE": operator.neg, "UNARY_INVERT": operator.invert, "UNARY_POSITIVE": operator.pos}
-READING_OPERATORS = [*_PLAIN_OPERATORS, *_COMPARISONS, *_UNARY.values(), operator.getitem, operator.contains]
+_BINARY_OPS = [*ARITHMETIC, *IN_PLACE, operator.getitem]  # by the argument of BINARY_OP
+_UNARY = dict(zip(("UNARY_NEGATIVE", "UNARY_INVERT", "UNARY_POSITIVE"), UNARY))
 _JUMP_IF_TRUE, _JUMP_IF_FALSE = (
     f"POP_JUMP{'_FORWARD' * (VERSION == (3, 11))}_IF_{truth}" for truth in ("TRUE", "FALSE")
 )
+# The special methods that an instruction may call on the top of the stack.
+_PROTOCOLS = dict.fromkeys(("CONVERT_VALUE", "FORMAT_SIMPLE"), FORMATTING) | {"TO_BOOL": TRUTH}
+_PROTOCOLS |= dict.fromkeys(("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"), ITERATION)
+_PROTOCOLS |= dict.fromkeys(("DICT_UPDATE", "DICT_MERGE"), ITERATION)
+_GIVE_BOOLS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP")  # or have had a hook of their own just before
+ANY_LOOP = -2  # as a scope
 
 
 @dataclass(frozen=True, eq=False)
 class Hooks:
     call: Hook  # (function, *args, **kwargs)
+    resolve: Hook  # (function) -> what to call in its place, so that a helper costs no frame but its own
+    use: Hook  # (value, names), before an instruction may call special methods of those names
+    imports: Hook  # (level, name), before a module is imported
+    operate: Callable[[Any], Hook]  # gives the hook that stands for an operator
+    iterate: Hook  # (iterable) -> iterable
+    store_cell: Hook  # (value, the name if the variable is an enclosing function's) -> value
+    handle: Hook  # (whether in a generator), where an exception is caught
     load_attr: Hook  # (object, name)
     store_attr: Hook  # (value, object, name)
     store_global: Hook  # (value, name) -> value; before a global or an attribute is deleted, both are None
@@ -54,12 +63,20 @@ class Hooks:
     repeat: Hook  # (site, scope) -> whether to go on without hooks, where a loop goes round
     resume: Hook | None = None  # (scope) -> whether to take the hooks up again, after a loop without them
     load_global: Hook | None = None  # (value, name) -> value
-    store_cell: Hook | None = None  # (value, whether the variable is an enclosing function's) -> value
-    handle: Hook | None = None  # (None), where an exception is caught
-    operate: Callable[[Any], Hook] | None = None  # gives the hook that stands for an operator
-    iterate: Hook | None = None  # (iterable) -> iterable
-    emit: Hook | None = None  # (value) -> what a generator yields
+    emit: Hook | None = None  # (value) -> what a generator yields or returns
     forget: Hook | None = None  # (value) -> what to leave in a variable after its last use
+
+
+def with_hooks(function: FunctionType, hooks: Hooks) -> FunctionType | None:
+    """A twin of `function`, on the same globals and closure, that runs through `hooks`."""
+    code = instrument(function.__code__, function.__code__.co_filename, hooks)
+    if code is None:
+        return None
+    twin = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return twin
 
 
 @functools.lru_cache(maxsize=2048)
@@ -120,7 +137,9 @@ def _assemble(program: Bytecode, code: CodeType) -> CodeType:
 
 def _rules_out_hooks(instr: Any) -> bool:
     is_introspective = instr.name == "LOAD_GLOBAL" and instr.arg[1] in _INTROSPECTIVE_BUILTINS
-    return is_introspective or instr.name not in KNOWN_OPCODES
+    # The function that makes a generic one is called without the slot that takes the hook.
+    is_generic = type(instr.arg) is CodeType and instr.arg.co_name.startswith("<generic")
+    return is_introspective or is_generic or instr.name not in KNOWN_OPCODES
 
 
 def _split(item: Any) -> list[Any]:
@@ -168,8 +187,37 @@ def _located(items: list[Any], origin: Instr) -> list[Any]:
     return items
 
 
-def _starred(call: Hook, function: Any, args: Any, kwargs: Any = None) -> Any:
-    return call(function, *args, **kwargs or {})
+def _calls(items: list[Any]) -> dict[int, int]:
+    """Where each call starts that has the call hook and its function under its operands, and their number."""
+    found = {}
+    for position, item in enumerate(items):
+        name = getattr(item, "name", None)
+        if name == "CALL_FUNCTION_EX":
+            found[position] = 2 if VERSION >= (3, 14) else 1 + (item.arg & 1)
+        elif name == "CALL_KW" or (name == "CALL" and item.arg):
+            start = position
+            while getattr(items[start - 1], "name", None) in ("PRECALL", "KW_NAMES"):
+                start -= 1
+            if not all(map(_loads_none, items[max(start - 3, 0) : start])):  # as for `__exit__`
+                found[start] = item.arg + (name == "CALL_KW")
+    return found
+
+
+def _loads_none(item: Any) -> bool:
+    is_constant = getattr(item, "name", None) in ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
+    return is_constant and (item.arg is None or getattr(item.arg, "name", None) == "CONSTANT_NONE")
+
+
+def _resolved(resolve: Hook, count: int) -> list[Instr]:
+    """Turn the call hook and its function, under `count` operands, into a plain call's two slots."""
+    lift, lift_lower, null = (
+        Instr("SWAP", count + 1),
+        Instr("SWAP", count + 2),
+        [Instr("POP_TOP"), Instr("PUSH_NULL")],
+    )
+    if VERSION >= (3, 13):
+        return [lift, *_apply(resolve, 1), lift_lower, *null, lift.copy()]
+    return [lift, *_apply(resolve, 1), lift.copy(), lift_lower, *null, lift_lower.copy()]
 
 
 class _Rewriter:
@@ -177,6 +225,7 @@ class _Rewriter:
 
     def __init__(self, code: CodeType, hooks: Hooks, loops: Loops, can_drop_hooks: bool) -> None:
         self.code, self.hooks, self.loops = code, hooks, loops
+        self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         rounds = [position for position, scope in loops.rounds.items() if scope is not None]
         # Where a jump from the other copy lands, by position.
         self.crossings = {position: Label() for position in rounds if can_drop_hooks}
@@ -185,12 +234,15 @@ class _Rewriter:
     def with_hooks(self, items: list[Any]) -> Iterator[Any]:
         forgets = self.hooks.forget and "super" not in self.code.co_names  # super() reads the frame
         dead = last_uses(items) if forgets else set()
-        neighbours = _neighbours(items)
+        neighbours, calls = _neighbours(items), _calls(items)
         for position, item in enumerate(items):
             if not isinstance(item, Instr):
                 yield item
                 continue
-            new = [*self._loop_hooks(position), *self._rewrite(item, *next(neighbours))]
+            previous, following = next(neighbours)
+            new = [*self._loop_hooks(position), *self._announce(item, previous)]
+            new += _resolved(self.hooks.resolve, calls[position]) if position in calls else []
+            new += self._rewrite(item, previous, following)
             if position in dead and self.hooks.forget:
                 new += [Instr("COPY", 1), *_apply(self.hooks.forget, 1), Instr("STORE_FAST", item.arg)]
             yield from _located(new, item)
@@ -204,7 +256,31 @@ class _Rewriter:
                 yield from _located([*ask, Instr(_JUMP_IF_FALSE, stay), back, stay], item)
             if position in self.crossings:
                 yield self.crossings[position]
+            if isinstance(item, Instr):
+                yield from _located(self._leave(item), item)
             yield item
+
+    def _leave(self, instr: Instr) -> list[Instr]:
+        """The caller has hooks, whichever loop has dropped them here."""
+        is_leaving = instr.name in ("RETURN_VALUE", "RETURN_CONST") and not self.is_generator
+        return _run(self.hooks.resume, ANY_LOOP) if is_leaving and self.hooks.resume else []
+
+    def _announce(self, instr: Instr, previous: Instr) -> list[Instr]:
+        """The hooks that run before an instruction, and leave the stack as it is."""
+        name, depth, protocol = instr.name, 1, _PROTOCOLS.get(instr.name)
+        arg: Any = instr.arg
+        if name == "IMPORT_NAME":
+            module = arg[-1] if isinstance(arg, tuple) else arg
+            return [Instr("COPY", 2), *_apply(self.hooks.imports, 1, module), Instr("POP_TOP")]
+        if name in ("FORMAT_VALUE", "FORMAT_WITH_SPEC"):
+            depth, protocol = 1 + (name == "FORMAT_WITH_SPEC" or arg >> 2), FORMATTING
+        elif name == "CALL_FUNCTION_EX":
+            depth, protocol = 2 if VERSION >= (3, 14) else 1 + (arg & 1), ITERATION
+        elif VERSION < (3, 13) and (name == "UNARY_NOT" or "_IF_TRUE" in name or "_IF_FALSE" in name):
+            protocol = TRUTH
+        if protocol is None or (protocol is TRUTH and previous.name in _GIVE_BOOLS):
+            return self._leave(instr)
+        return [Instr("COPY", depth), *_apply(self.hooks.use, 1, protocol), Instr("POP_TOP")]
 
     def _loop_hooks(self, position: int) -> Iterator[Any]:
         if position in self.returns:
@@ -223,7 +299,7 @@ class _Rewriter:
             or self._store(instr)
             or self._call(instr, previous, following)
             or self._control(instr, previous, following)
-            or (self.hooks.operate and self._operator(instr.name, instr.arg, self.hooks.operate))
+            or self._operator(instr.name, instr.arg, self.hooks.operate)
             or [instr]
         )
 
@@ -251,8 +327,13 @@ class _Rewriter:
                 return [*_apply(hooks.store_attr, 2, arg), Instr("POP_TOP")]
             case "STORE_GLOBAL":
                 return [*_apply(hooks.store_global, 1, arg), instr]
-            case "STORE_DEREF" if hooks.store_cell:
-                return [*_apply(hooks.store_cell, 1, arg.name in self.code.co_freevars), instr]
+            case "STORE_DEREF" | "DELETE_DEREF":
+                name = arg.name if arg.name in self.code.co_freevars else None
+                is_store = instr.name == "STORE_DEREF"
+                return [
+                    *(_apply(hooks.store_cell, 1, name) if is_store else _run(hooks.store_cell, None, name)),
+                    instr,
+                ]
             case "DELETE_GLOBAL" | "DELETE_ATTR":
                 return [*_run(hooks.store_global, None, None), instr]
         return []
@@ -262,7 +343,7 @@ class _Rewriter:
         arg: Any = instr.arg
         match instr.name:
             case "PUSH_NULL" if following.name == "CALL_FUNCTION_EX" and VERSION >= (3, 14):
-                return [Instr("LOAD_CONST", None)]  # in place of the keywords
+                return [Instr("BUILD_MAP", 0)]  # in place of the keywords
             case "PUSH_NULL" if following.name == "FOR_ITER":
                 return []  # a generator's place for an index, in the loop that stands for `all` or `list`
             case "PUSH_NULL":
@@ -270,25 +351,26 @@ class _Rewriter:
             case "PRECALL" if arg == 0:
                 return [Instr("NOP")]
             case "CALL" if arg == 0 and previous.name != "LOAD_SPECIAL":
-                return _apply(functools.partial(_call_pair, self.hooks.call), 2)
-            case "CALL_FUNCTION_EX":
-                return _apply(_starred, 4 if VERSION >= (3, 14) else 3 + (arg & 1))
+                null = [Instr("PUSH_NULL"), *[Instr("SWAP", 2)] * (VERSION < (3, 13))]
+                return [*_apply(functools.partial(_resolve_pair, self.hooks), 2), *null, *_call(1)]
         return []
 
     def _control(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
         hooks = self.hooks
         match instr.name:
-            case "IS_OP" if previous.name not in ("LOAD_CONST", "LOAD_COMMON_CONSTANT"):
+            case "IS_OP" if previous.name != "LOAD_COMMON_CONSTANT" and not _loads_none(previous):
                 return [*_apply(hooks.same, 2), *([Instr("UNARY_NOT")] if instr.arg else [])]
             case "BEFORE_WITH":
                 return [*_apply(hooks.manage, 1), instr]
             case "COPY" if following.name == "LOAD_SPECIAL":
                 return [*_apply(hooks.manage, 1), instr]
-            case "PUSH_EXC_INFO" if hooks.handle:
-                return [instr, *_run(hooks.handle, None)]
-            case "GET_ITER" | "GET_YIELD_FROM_ITER" if hooks.iterate:
+            case "PUSH_EXC_INFO":
+                return [instr, *_run(hooks.handle, self.is_generator)]
+            case "GET_ITER" | "GET_YIELD_FROM_ITER":
                 return [*_apply(hooks.iterate, 1), instr]
             case "YIELD_VALUE" if hooks.emit and previous.name != "SEND":
+                return [*_apply(hooks.emit, 1), instr]
+            case "RETURN_VALUE" if hooks.emit and self.is_generator:
                 return [*_apply(hooks.emit, 1), instr]
         return []
 
@@ -299,7 +381,7 @@ class _Rewriter:
             return _apply(hook_for(_UNARY[name]), 1)
         if name == "COMPARE_OP":
             to_bool = [Instr("TO_BOOL")] if int(arg) & 16 else []
-            return [*_apply(hook_for(_COMPARISONS[int(arg) & 7]), 2), *to_bool]
+            return [*_apply(hook_for(COMPARISONS[int(arg) & 7]), 2), *to_bool]
         if name == "CONTAINS_OP":
             negation = [Instr("UNARY_NOT")] if arg else []
             return [Instr("SWAP", 2), *_apply(hook_for(operator.contains), 2), *negation]
@@ -308,6 +390,8 @@ class _Rewriter:
         sliced = [Instr("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
         if name in ("BINARY_SUBSCR", "BINARY_SLICE"):
             return [*sliced, *_apply(hook_for(operator.getitem), 2)]
+        if name == "DELETE_SUBSCR":
+            return [*_apply(hook_for(operator.delitem), 2), Instr("POP_TOP")]
         if name in ("STORE_SUBSCR", "STORE_SLICE"):
             value_last = [Instr("SWAP", 2), Instr("SWAP", 3)]
             return [*sliced, *value_last, *_apply(hook_for(operator.setitem), 3), Instr("POP_TOP")]
@@ -319,6 +403,9 @@ def _call_super(function: Any, kind: Any, instance: Any, call: Hook, has_argumen
     return call(function, kind, instance) if has_arguments or function is super else call(function)
 
 
-def _call_pair(call: Hook, first: Any, second: Any) -> Any:
+def _resolve_pair(hooks: Hooks, first: Any, second: Any) -> Any:
     """Decorators and comprehensions are called without the slot that takes the hook."""
-    return call(second) if first is call else call(first, second)
+    if first is hooks.call:
+        return hooks.resolve(second)
+    bind = functools.partial if second is None else MethodType
+    return bind(hooks.resolve(first), second)

@@ -9,8 +9,6 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
-import numpy as np
-
 from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.forms import name_of
@@ -21,7 +19,7 @@ from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.callables import Inlined, errors_matter, package_of
-from numfuse.tracing.guests import Guest
+from numfuse.tracing.footprint import Footprint
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
@@ -71,6 +69,8 @@ class Jitted(Compiled, Generic[P, R]):
         self.package = package_of(getattr(function, "__func__", None) or getattr(function, "func", function))
         self._replays: list[Replay] = []  # the latest first
         self._too_small: Cache[float] = Cache(256)  # with the seconds that such a call took
+        self._footprint: Footprint | None = None
+        self._is_running_plainly = False
         self._compiles = 0
         self.__call__ = lambda *args, **kwargs: self._dispatch(args, kwargs)
 
@@ -164,10 +164,16 @@ class Jitted(Compiled, Generic[P, R]):
 
     def _record(self, home: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record the call, unless one like it gained nothing and had NumPy's very bits."""
-        key = tuple([_magnitude(value) for value in (*args, *kwargs.values())])
+        key = self._footprint.key(self.__wrapped__, args, kwargs) if self._footprint else None
         seconds, start = self._too_small.get(key), time.perf_counter()
-        if seconds is not None:
-            result = self._plain(args, kwargs)
+        if (
+            seconds is not None and not self._is_running_plainly
+        ):  # recursion is recorded, which adds no frames
+            self._is_running_plainly = True
+            try:
+                result = self._plain(args, kwargs)
+            finally:
+                self._is_running_plainly = False
             if time.perf_counter() - start > _OUTGROWN * seconds:
                 self._too_small.discard(key)
             return result
@@ -176,15 +182,12 @@ class Jitted(Compiled, Generic[P, R]):
         recording = self.recording(home)
         result = self.counted(recording.record, self.__wrapped__, args, kwargs)
         if recording.is_wasted:
-            self._too_small.put(key, time.perf_counter() - start)
+            self._footprint = self._footprint or Footprint(self.package)
+            if self._footprint.learn(recording.functions.items()):
+                self._too_small.clear()
+            elif key is not None:
+                self._too_small.put(key, time.perf_counter() - start)
         return result
-
-
-def _magnitude(value: Any) -> Any:
-    kind = type(value)
-    if isinstance(value, Guest):
-        return id(value)
-    return (value.shape, value.dtype) if kind is np.ndarray else value.bit_length() if kind is int else kind
 
 
 @overload

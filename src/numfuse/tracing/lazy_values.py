@@ -4,39 +4,52 @@ from __future__ import annotations
 
 import functools
 import gc
-import operator
 import types
 from collections import deque
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Attribute, Method
-from numfuse.nested import PLAIN, are_scalars
+from numfuse.nested import LONG, PLAIN, are_scalars, map_nested, refilled
 from numfuse.tracing.callables import Inlined, contents_of
 
-_LONG = 32  # items in a container that is worth remembering
-_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
+_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
+_BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 
 
 def real_type(value: Any) -> type:
-    if not isinstance(value, Array) or not value.owner.is_hidden:
+    if not issubclass(type(value), Array) or not value.owner.is_hidden:
         return type(value)
+    if isinstance(value.twin, np.ndarray):
+        return type(value.twin)
     return value.dtype.type if value.scalar else np.ndarray
+
+
+class LazyMethod:
+    """A method of a lazy array."""
+
+    __slots__ = ("__self__", "method")
+
+    def __init__(self, array: Array, name: str) -> None:
+        self.__self__, self.method = array, Method(name)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__self__.owner.call(self.method, (self.__self__, *args), kwargs)
 
 
 def array_attribute(array: Array, name: str) -> Any:
     """The attribute, unless only a lazy array has it."""
+    kind = real_type(array)
     if name == "__class__":
-        return real_type(array)
-    if not hasattr(real_type(array), name):
-        raise AttributeError(f"'numpy.{real_type(array).__name__}' object has no attribute {name!r}")
-    if not name.startswith("__"):
-        return getattr(array, name)
-    if callable(getattr(real_type(array), name)):
-        return lambda *args, **kwargs: array.owner.call(Method(name), (array, *args), kwargs)
-    return array.owner.call(Attribute(name), (array,), {})
+        return kind
+    if not hasattr(kind, name):
+        raise AttributeError(f"'numpy.{kind.__name__}' object has no attribute {name!r}")
+    if callable(getattr(kind, name)):
+        return LazyMethod(array, name)
+    return array.owner.call(Attribute(name), (array,), {}) if name.startswith("__") else getattr(array, name)
 
 
 def state_of(instance: Any) -> dict[str, Any]:
@@ -48,57 +61,92 @@ def state_of(instance: Any) -> dict[str, Any]:
 
 
 class Realizer:
-    """Puts real arrays in place of lazy ones. Lists, dicts and closures are changed in place."""
+    """Puts real arrays in place of lazy ones. What can be changed in place is, and keeps its identity."""
 
-    def __init__(self) -> None:
+    def __init__(self, inner_code: Container[int]) -> None:
         self.has_seen_closure = False  # whose variables foreign code can read from now on
+        self.has_seen_iterator = False  # which foreign code can advance from now on
+        self._inner_code = inner_code  # the ids of the only code whose closures can hold lazy arrays
         # Nothing lazy is ever stored into a container, so one that has been cleaned stays so.
         self._clean: deque[Any] = deque(maxlen=16)
 
-    def __call__(self, value: Any, seen: set[int] | None = None) -> Any:
+    def __call__(self, value: Any) -> Any:
+        if type(value) in PLAIN or type(value) is np.ndarray:
+            return value
+        holders: list[Any] = []
+        result = self._nested(value, holders)
+        seen = set()
+        for holder in holders:  # which grows
+            if id(holder) not in seen:
+                seen.add(id(holder))
+                self._clean_holder(holder, holders)
+        return result
+
+    def forget(self, container: Any) -> None:
+        """It may hold lazy arrays again."""
+        self._clean = deque([clean for clean in self._clean if clean is not container], self._clean.maxlen)
+
+    def _nested(self, value: Any, holders: list[Any]) -> Any:
+        return map_nested(value, functools.partial(self._leaf, holders), refilled, self._if_clean)
+
+    def _if_clean(self, container: Any) -> Any:
+        if len(container) > LONG:
+            if any(container is clean for clean in self._clean):
+                return container
+            self._clean.append(container)
+        return None
+
+    def _leaf(self, holders: list[Any], value: Any) -> Any:
         kind = type(value)
         if kind in PLAIN or kind is np.ndarray:
             return value
-        if isinstance(value, Array):
+        if issubclass(kind, Array):
             return value.owner.real(value) if value.owner.is_hidden else value
-        if isinstance(value, tuple):
-            items = [self(item, seen) for item in value]
-            return value if all(map(operator.is_, items, value)) else tuple.__new__(kind, items)
-        if kind is slice:
-            return slice(*self((value.start, value.stop, value.step), seen))
-        if kind is types.MethodType and isinstance(value.__self__, Array):
-            return lambda *args, **kwargs: self(value(*args, **kwargs))
-        if kind is functools.partial:
-            parts = (value.func, value.args, value.keywords)
-            real = self(parts, seen)
-            return value if real is parts else functools.partial(real[0], *real[1], **real[2])
-        if isinstance(value, Inlined):
-            self(value.__wrapped__, seen)
-        elif kind in _VIEWS:
-            self(gc.get_referents(value), seen)
-        elif kind in (list, dict, types.FunctionType) and id(value) not in (seen or ()):
-            seen = set() if seen is None else seen
-            seen.add(id(value))
-            (self._function if kind is types.FunctionType else self._container)(value, seen)
+        if kind is LazyMethod:
+            return getattr(self._leaf(holders, value.__self__), value.method.name)
+        if kind is types.MethodType or (
+            kind in _BUILTIN_METHODS and type(value.__self__) in (tuple, list, dict, set)
+        ):
+            owner = self._nested(value.__self__, holders)
+            holders += [value.__func__] if kind is types.MethodType else []
+            return value if owner is value.__self__ else getattr(owner, value.__name__)
+        if kind is frozenset and any(isinstance(item, Array) for item in value):
+            return frozenset(self._nested(list(value), holders))
+        if (
+            kind in (types.FunctionType, functools.partial, set)
+            or kind in _VIEWS
+            or issubclass(kind, Inlined)
+        ):
+            holders.append(value)
+        elif issubclass(kind, Iterator):
+            self.has_seen_iterator = True
         return value
 
-    def _container(self, container: Any, seen: set[int]) -> None:
-        if len(container) > _LONG:
-            if any(container is clean for clean in self._clean):
-                return
-            self._clean.append(container)
-        is_list = type(container) is list
-        if not are_scalars(container if is_list else container.values()):
-            for key, item in list(enumerate(container) if is_list else container.items()):
-                if (real := self(item, seen)) is not item:
-                    container[key] = real
+    def _clean_holder(self, holder: Any, holders: list[Any]) -> None:
+        kind = type(holder)
+        if kind is types.FunctionType:
+            if id(holder.__code__) in self._inner_code:
+                self._clean_function(holder, holders)
+        elif kind is functools.partial:
+            parts = (holder.func, holder.args, holder.keywords)
+            if (real := self._nested(parts, holders)) is not parts:
+                holder.__setstate__((*real, vars(holder)))
+        elif kind is set:
+            items = () if self._if_clean(holder) or are_scalars(holder) else tuple(holder)
+            if (real := self._nested(items, holders)) is not items:
+                holder.clear()
+                holder.update(real)
+        elif kind in _VIEWS:
+            self._nested(gc.get_referents(holder), holders)
+        elif issubclass(kind, Inlined):
+            self._nested(holder.__wrapped__, holders)
 
-    def _function(self, function: types.FunctionType, seen: set[int]) -> None:
-        if (defaults := self(function.__defaults__, seen)) is not function.__defaults__:
+    def _clean_function(self, function: types.FunctionType, holders: list[Any]) -> None:
+        if (defaults := self._nested(function.__defaults__, holders)) is not function.__defaults__:
             function.__defaults__ = defaults
-        self(function.__kwdefaults__, seen)
+        self._nested(function.__kwdefaults__, holders)
         for cell in function.__closure__ or ():
             self.has_seen_closure = True
             for contents in contents_of(cell):
-                if (real := self(contents, seen)) is not contents:
+                if (real := self._nested(contents, holders)) is not contents:
                     cell.cell_contents = real

@@ -16,12 +16,15 @@ from numfuse.arrays.forms import Method
 from numfuse.arrays.symbols import Symbol, peek, pin
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.adoption import Adopter
-from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, class_attribute, is_users
+from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of
+from numfuse.tracing.classes import class_attribute, open_bases
 from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.proxies import Opaque, Proxy
 
 _MISSING = object()
-_CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__"}
+_CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__", "__init__"}
+_TUPLES_OWN = (type(NamedTuple("Sample", [("field", int)]).field), types.MethodDescriptorType)  # type: ignore[attr-defined]
+_SIMPLE_DESCRIPTORS = (types.FunctionType, classmethod, staticmethod)
 # Python tries another method when one of these is missing.
 _OPTIONAL = {
     f"__{side}{name}__" for name in ("add", "sub", "mul", "truediv", "matmul") for side in ("", "r", "i")
@@ -43,10 +46,23 @@ class ObjectTracer(Adopter):
     def type_of(self, value: Any) -> type:
         return type(value._real) if isinstance(value, Proxy) else real_type(peek(value))
 
+    def class_of(self, value: Any) -> type:
+        """The type as the user's code gets it."""
+        if self.is_mapped(value):
+            self.restart("it asks for the type of a memory-mapped array")
+        kind = self.type_of(value)
+        return self.adopt(kind, self.script.constant(kind)) if open_bases(kind) else kind
+
+    def is_mapped(self, value: Any) -> bool:
+        """Whether it may be a `np.memmap`, which is traced as an array like any other."""
+        return type(value) is Array and value.cell in self.mapped
+
     def attribute(self, owner: Any, name: str) -> Any:
-        if name == "__class__":
-            return self.type_of(owner)
+        if name == "__class__" and type(owner) is not Opaque:
+            return self.class_of(owner)
         if isinstance(owner, Array):
+            if self.is_mapped(owner) and (name == "base" or not hasattr(np.ndarray, name)):
+                self.restart(f"it asks a memory-mapped array for {name}")
             return array_attribute(owner, name)
         if isinstance(owner, Proxy):
             return self._proxy_attribute(owner, name)
@@ -61,8 +77,9 @@ class ObjectTracer(Adopter):
             if not isinstance(found, types.FunctionType | types.WrapperDescriptorType):
                 self.restart("super() is used for something other than a method")
             return types.MethodType(found, owner.instance)
-        if is_named_tuple(owner) and name not in (*owner._fields, *dir(tuple), "_fields"):
-            return self._from_class(owner, name)
+        if is_named_tuple(owner):
+            is_native = type(class_attribute(type(owner), name)) in _TUPLES_OWN
+            return getattr(owner, name) if is_native else self._from_class(owner, name)
         is_outside_function = id(owner) in self.paths and callable(owner)
         if is_outside_function or isinstance(owner, types.ModuleType | type | enum.Enum):
             return self._lasting_attribute(owner, name)
@@ -75,12 +92,18 @@ class ObjectTracer(Adopter):
         """Of a module, class or function, which is held as it is."""
         path = self.paths.get(id(owner)) or self.script.constant(owner)
         original = self.original(owner)
-        if isinstance(owner, type | enum.Enum):
-            rule = class_attribute(owner if isinstance(owner, type) else type(owner), name)
-            if hasattr(type(rule), "__get__") and is_users(getattr(rule, "fget", type(rule)), self.package):
-                self.restart(f"{name} is computed by a descriptor")
+        rules = [
+            class_attribute(type(owner), name),
+            class_attribute(owner, name) if isinstance(owner, type) else None,
+        ]
+        if any(map(_runs_code, rules)):
+            self.restart(f"{name} is computed by a descriptor")
+        is_module = isinstance(owner, types.ModuleType)
+        is_dynamic = is_module and ("__getattr__" in vars(owner) or type(owner) is not types.ModuleType)
+        if is_dynamic and name not in vars(owner) and is_users(owner, self.package):
+            self.restart(f"{name} is computed by its module")
         found = self._stored(original, path, name)
-        if isinstance(owner, types.ModuleType) and type(found) is float and not is_users(owner, self.package):
+        if is_module and type(found) is float and not is_users(owner, self.package):
             self.script.require_same(self.script.attribute(path, name), found)  # such as np.pi
             return found
         return self.adopt(found, self.script.attribute(path, name))
@@ -109,12 +132,15 @@ class ObjectTracer(Adopter):
 
     def _from_class(self, instance: Any, name: str) -> Any:
         kind = self.type_of(instance)
-        rule, path = class_attribute(kind, name), self.script.attribute(self.script.constant(kind), name)
+        rule = class_attribute(kind, name, _MISSING)
+        if rule is _MISSING:
+            raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
+        path = self.script.attribute(self.script.constant(kind), name)
         if type(rule) is property:
             return self.invoke(self.adopt(rule.fget, self.script.attribute(path, "fget")), [instance], {})
         if type(rule) in (types.FunctionType, types.WrapperDescriptorType):
             return types.MethodType(self.adopt(rule, path), instance)
-        if hasattr(type(rule), "__get__") and type(rule) not in (classmethod, staticmethod):
+        if _runs_code(rule) or (hasattr(type(rule), "__get__") and type(rule) not in _SIMPLE_DESCRIPTORS):
             self.restart(f"{name} is computed by a descriptor")
         return self.adopt(getattr(kind, name), path)
 
@@ -134,8 +160,22 @@ class ObjectTracer(Adopter):
         if kind is types.SimpleNamespace:
             return Proxy(self, kind(*args, **kwargs), None)
         instance = Proxy(self, object.__new__(kind), None)
-        self.invoke(self._from_class(instance, "__init__"), args, kwargs)
+        self.guard_class(kind)
+        if self.invoke(self._from_class(instance, "__init__"), args, kwargs) is not None:
+            raise TypeError("__init__() should return None")
         return instance
+
+    def call_special(self, receiver: Any, name: str, args: Sequence[Any]) -> Any:
+        kind = self.type_of(receiver)
+        rule = class_attribute(kind, name)
+        if type(receiver) is not Opaque and type(rule) is types.FunctionType and is_users(rule, self.package):
+            return self.invoke(self._from_class(receiver, name), args, {})
+        is_declined = (
+            kind in PLAIN and kind not in (str, bytes) and not issubclass(self.type_of(args[0]), int)
+        )
+        if is_declined or (rule is class_attribute(object, name) and name != "__ne__"):
+            return NotImplemented
+        self.restart(f"it needs {kind.__name__}.{name}")
 
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
         """An operator on a proxy, or a method of an outside list or dict."""
@@ -145,6 +185,12 @@ class ObjectTracer(Adopter):
         if type(real) in INDEX_BUILDERS and name == "__getitem__":
             return self.invoke(type(real).__getitem__, (real, *args), kwargs)
         rule = None if type(proxy) is Opaque else class_attribute(type(real), name)
+        # Python saw only stand-ins, and so could not let a subclass or a NumPy scalar go first.
+        other = self.type_of(args[0]) if args else object
+        if other is not type(real) and issubclass(
+            other, (type(real), np.generic) if name[2] == "r" else type(real)
+        ):
+            self.restart(f"{name} is given a {other.__name__}")
         if type(rule) is types.FunctionType and is_users(rule, self.package):
             return self.invoke(self._from_class(proxy, name), args, kwargs)
         if type(proxy) is Proxy and rule is None:
@@ -172,7 +218,11 @@ class ObjectTracer(Adopter):
         if name in ("__radd__", "__ror__"):
             return getattr(operator, name.replace("r", "", 1))(args[0], self.contents(proxy))
         method = getattr(self.contents(proxy), name, None)
-        return NotImplemented if method is None else method(*self.unwrapped(args), **kwargs)
+        return NotImplemented if method is None else method(*map(self.opened, args), **kwargs)
+
+    def opened(self, value: Any) -> Any:
+        """The contents if it is an outside list or dict. Those inside it keep their stand-ins."""
+        return self.contents(value) if type(value) is Proxy and type(value._real) in (list, dict) else value
 
     def contents(self, proxy: Proxy) -> Any:
         """A copy of an outside list or dict, with every item guarded."""
@@ -185,15 +235,42 @@ class ObjectTracer(Adopter):
         """`value` with copies in place of the outside lists and dicts in it."""
 
         def unwrap(item: Any) -> Any:
-            is_container = type(item) is Proxy and type(item._real) in (list, dict)
-            return self.unwrapped(self.contents(item)) if is_container else item
+            if (contents := self.opened(item)) is item:
+                return item
+            with self.descending():
+                return self.unwrapped(contents)
 
         return map_nested(value, unwrap)
 
     def same(self, left: Any, right: Any) -> bool:
-        paths = [x.name if type(x) is Symbol else self.paths.get(id(x)) for x in (left, right)]
-        if left is not right and None not in paths:
-            answer = peek(left) is peek(right)
-            self.script.require(f"{paths[0]} is {'' if answer else 'not '}{paths[1]}")
-            return answer
-        return left is right
+        if left is right:
+            return True
+        if np.bool_ is self.type_of(left) is self.type_of(right):  # which has only two instances
+            return bool(left) == bool(right)
+        one, other = map(self._variable, (left, right))
+        if one is None or other is None or (one[0] == "c" and other[0] == "c"):
+            return False
+        answer = self.original(peek(left)) is self.original(peek(right))
+        self.script.require(f"{one} is {'' if answer else 'not '}{other}")
+        return answer
+
+    def _variable(self, value: Any) -> str | None:
+        """What holds the value in the script, unless the trace has made it."""
+        if type(value) is Symbol:
+            return value.name
+        is_number = type(value) in (int, float, complex) or isinstance(value, np.number)
+        return self.script.constant(value) if is_number else self.paths.get(id(value))
+
+
+def _runs_code(rule: Any) -> bool:
+    """Whether reading a class's attribute runs anyone's Python but that of the standard library."""
+    if type(rule) in (classmethod, staticmethod):
+        return type(rule) is classmethod and _runs_code(rule.__func__)
+    if type(rule) is types.FunctionType or not hasattr(type(rule), "__get__") or isinstance(rule, Inlined):
+        return False
+    return package_of(getattr(rule, "fget", None) or type(rule)) not in (
+        "builtins",
+        "collections",
+        "enum",
+        "numpy",
+    )

@@ -6,10 +6,11 @@ import contextlib
 import contextvars
 import enum
 import functools
+import gc
+import itertools
 import operator
 import sys
 import types
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,43 +22,57 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
 from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
-from numfuse.nested import PLAIN, is_named_tuple
-from numfuse.tracing import callables
+from numfuse.nested import PLAIN, leaves
+from numfuse.tracing import callables, classes, operators
 from numfuse.tracing.budget import TINY_LOOP
-from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, class_attribute
-from numfuse.tracing.collector import SCALARS, STORES, Collector
+from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
+from numfuse.tracing.classes import class_attribute, overrides
+from numfuse.tracing.collector import SCALARS, Collector
 from numfuse.tracing.guests import Guest
-from numfuse.tracing.instrument import Hooks, replace_locals
-from numfuse.tracing.lazy_values import array_attribute, real_type
+from numfuse.tracing.instrument import ANY_LOOP, Hooks, replace_locals, with_hooks
+from numfuse.tracing.lazy_values import LazyMethod, array_attribute, real_type
+from numfuse.tracing.operators import COMPARISONS, OPERATORS, STORES
 from numfuse.tracing.substitutes import Substitutes
 
 _ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
 _CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
 _DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
+_SAMPLES: tuple[Any, ...] = ([], {}, {}.values(), {}.items(), (), set(), "", "\u20ac", range(0))
+_SIMPLE_ITERATORS = frozenset({np.ndindex, *(type(iter(sample)) for sample in _SAMPLES)})
+_SIMPLE_ITERATORS |= {type(reversed(sample)) for sample in _SAMPLES[:4]}
 # Using one of these runs no foreign code.
-_INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | {slice, type, types.FunctionType}
+_INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | _SIMPLE_ITERATORS | {slice, types.FunctionType}
 _INERT_OBJECTS = _INERT - _ARRAYS
+_ADAPTERS = frozenset(
+    {type(iter(np.empty(0))), *(each for each in callables.ITERATORS if type(each) is type)}
+)
+_LAZY_ADAPTERS = (zip, enumerate, map, filter, iter, reversed)  # which keep no item
+_SUBSCRIPTS = (operator.getitem, operator.setitem, operator.delitem)
 _STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
 _HARMLESS_PACKAGES = ("builtins", "numpy", "collections", "enum")  # whose descriptors write no array
 _SHORT_WAY = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply"}
-_LAZY_METHODS = ("numfuse.arrays.array", "numfuse.tracing.lazy_values")  # the modules that make them
 
 
 class Recording(Collector):
+    # Operators, properties and callbacks are called by the hooks, whose frames count towards Python's limit.
+    deepest = 8
+
     def __init__(self, package: str, strict: bool = False, explaining: bool = False) -> None:
         super().__init__(strict, explaining)
         self.package = package
-        self.literals: set[int] = set()
-        self._harmless: deque[Any] = deque(maxlen=4)  # the latest iterators that run no foreign code
+        self.functions: dict[types.CodeType, dict[str, Any]] = {}  # the code that has run, with its globals
+        self._entries: frozenset[int] = frozenset()  # the functions that it and those around it record
+        self._depth = 0
         self._unhooked: int | None = None  # the scope of the loop that has dropped its hooks
 
     def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        self._entries = _active.get()._entries | {id(function)}
         tokens = current.set(self), _active.set(self)
         try:
             result = self.invoke(function, args, kwargs)
             self.finish()
-            return self.realized(result)
-        except Exception as error:
+            return self.realized(result) if self.has_lazy_arrays else result
+        except BaseException as error:
             hide_plumbing(error)
             with contextlib.suppress(Exception):  # the first error is the one that NumPy would raise
                 self.finish()
@@ -73,6 +88,15 @@ class Recording(Collector):
 
     # Calls
 
+    def resolve(self, function: Any) -> Any:
+        is_method = type(function) is types.MethodType
+        target = function.__func__ if is_method else function
+        if not self.plain and issubclass(type(target), Inlined) and self._joins(target):
+            target = target.__wrapped__
+        if not self.plain and (twin := self._users_twin(target)):
+            return types.MethodType(twin, function.__self__) if is_method else twin
+        return functools.partial(HOOKS.call, function)
+
     def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
         if self.plain:
@@ -81,6 +105,8 @@ class Recording(Collector):
             return self.invoke(function.__func__, (function.__self__, *args), kwargs)
         if kind is types.BuiltinFunctionType and type(function.__self__) in REAL_ARRAYS:
             return self.call(Method(function.__name__), (function.__self__, *args), kwargs)
+        if kind is types.BuiltinFunctionType and function in OPERATORS and args and not kwargs:
+            return self.operate(function, tuple(args))
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
         substitute = _SUBSTITUTES.find(function)
@@ -88,66 +114,114 @@ class Recording(Collector):
             return result
         if kind is types.FunctionType:
             return self._invoke_python(function, args, kwargs)
-        if kind is Transformation:
+        if kind is Transformation or kind is LazyMethod:
             return function(*args, **kwargs)
-        if isinstance(function, Inlined):
-            return self._invoke_jitted(function, args, kwargs)
-        if callables.is_transparent(function) and not (
-            args and type(args[0]) in _ARRAYS and form_of(function)
-        ):
-            return self._transparent(function, args, kwargs)
-        if isinstance(function, type) and callables.is_simple_class(function):
-            return self._build(function, args, kwargs)
-        if isinstance(function, type) and callables.is_plain_class(function, self.package):
-            instance: Any = object.__new__(function)
-            self.invoke(instance.__init__, args, kwargs)
-            return instance
-        if method := self._users_method(function, "__call__"):
+        if issubclass(kind, Inlined):
+            if self._joins(function):
+                return self.invoke(function.__wrapped__, args, kwargs)
+            return self._foreign(function.called_from(self), args, kwargs)  # by itself it may be replayed
+        if callables.is_transparent(function):
+            has_form = args and type(args[0]) in _ARRAYS and function is not iter and form_of(function)
+            return (self.call if has_form else self._transparent)(function, args, kwargs)
+        if issubclass(kind, type) and (made := self._instantiate(function, args, kwargs)) is not None:
+            return made
+        method = class_attribute(kind, "__call__")
+        if type(method) is types.FunctionType and callables.is_users(method, self.package):
             return self.invoke(method, (function, *args), kwargs)
         return self.call(function, args, kwargs)
 
     def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function.__module__ in _LAZY_METHODS or callables.is_transparent(function):
+        if callables.is_transparent(function):
             return function(*args, **kwargs)
-        if callables.is_users(function, self.package) and (twin := callables.with_hooks(function, HOOKS)):
+        if self._depth < self.deepest and (twin := self._users_twin(function)):
             return self._run_hooked(twin, args, kwargs)
         return self.call(function, args, kwargs)
 
+    def _users_twin(self, function: Any) -> Any:
+        is_users = type(function) is types.FunctionType and callables.is_users(function, self.package)
+        return self._twin(function) if is_users else None
+
+    def _twin(self, function: types.FunctionType) -> Any:
+        twin = with_hooks(function, HOOKS)
+        if twin:
+            self.literals.update(map(id, twin.__code__.co_consts))
+            self.functions[function.__code__] = function.__globals__
+        return twin
+
     def _run_hooked(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        self.literals.update(map(id, twin.__code__.co_consts))
+        self._depth += 1
         try:
             return twin(*args, **kwargs)
         finally:
-            self.resume(self._unhooked)
+            self._depth -= 1
 
-    def _invoke_jitted(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        may_fuse = self.nodes and getattr(function, "package", None) != "numfuse"  # ours always replay
-        if function.can_join(self) and (self.explaining or self.strict or self.journal or may_fuse):
+    def _joins(self, jitted: Any) -> bool:
+        may_fuse = self.nodes and getattr(jitted, "package", None) != "numfuse"  # ours always replay
+        recurses = id(jitted.__wrapped__) in self._entries
+        if jitted.can_join(self) and (self.explaining or self.strict or self.journal or may_fuse or recurses):
             self.ledger.exact = False  # by itself it would compile its small operations too
-            return self.invoke(function.__wrapped__, args, kwargs)
-        return self._foreign(function.called_from(self), args, kwargs)  # by itself it may be replayed
+            return True
+        return False
 
-    def _users_method(self, owner: Any, name: str) -> Any:
-        method = class_attribute(type(owner), name)
-        is_users = type(method) is types.FunctionType and callables.is_users(method, self.package)
-        return method if is_users else None
+    def _instantiate(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """An instance, or None if making one is foreign code."""
+        if classes.is_named_tuple_class(kind):  # it holds lazy arrays as any tuple does
+            made = kind(*args, **kwargs)
+            return self.escaping(made) if overrides(made) else made
+        if classes.is_builtin_exception(kind):
+            return self._exception(kind, args, kwargs)
+        has_init = class_attribute(kind, "__init__") is not object.__init__
+        if not classes.is_plain_class(kind, self.package) or (not has_init and (args or kwargs)):
+            return None
+        instance: Any = object.__new__(kind)
+        if has_init and (result := self.invoke(instance.__init__, args, kwargs)) is not None:
+            raise TypeError(f"__init__() should return None, not {self.type_of(result).__name__!r}")
+        return instance
 
-    def _build(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A named tuple, which holds lazy arrays as any tuple does, or an exception."""
-        return kind(*args, **kwargs) if issubclass(kind, tuple) else self._plainly(kind, args, kwargs)
+    def _exception(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._plainly(kind, args, kwargs)
 
     def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if callables.is_mutator(function):
             return self._mutate(function, args, kwargs)
-        calls_back = function in callables.CALL_BACK
-        if not all(self._is_inert(value) or (calls_back and callables.is_callback(value)) for value in args):
+        callback = 0 if function is functools.partial else callables.callback_position(function, len(args))
+        operands = [value for position, value in enumerate(args) if position != callback]
+        if not all(map(self._is_inert, operands)):
             return self._foreign(function, args, kwargs)
-        if calls_back:
-            args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
-        result = function(*args, **kwargs)
-        if function in callables.ITERATORS:
-            self._harmless.append(result)
-        return result
+        if function in _LAZY_ADAPTERS:
+            return self._adapter(function, *callables.hooked_callbacks(HOOKS.call, function, args, kwargs))
+        if function in callables.ITERATORS or function is operator.itemgetter:
+            args = self.escaping(tuple(args))
+        elif function not in callables.MOVERS and kwargs.get("key") is None:
+            args = self._with_unknown_items(tuple(args))
+        args, kwargs = callables.hooked_callbacks(HOOKS.call, function, args, kwargs)
+        return function(*args, **kwargs)
+
+    def _adapter(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """An iterator such as `zip`'s, whose sources give real arrays if foreign code advances it."""
+
+        def holds_lazy_arrays(value: Any) -> bool:
+            items = list(value) if type(value) in _DICT_VIEWS else value
+            return self.has_lazy_arrays and any(issubclass(type(item), Array) for item in leaves(items))
+
+        if function in (iter, reversed):
+            iterator = function(*args, **kwargs)
+            return _Steps(self, iterator, is_foreign=False) if holds_lazy_arrays(args[0]) else iterator
+        sources = range(function in (map, filter), 1 if function is enumerate else len(args))
+        guarded = [
+            _Steps(self, iter(value), is_foreign=False)
+            if k in sources and holds_lazy_arrays(value)
+            else value
+            for k, value in enumerate(args)
+        ]
+        return function(*guarded, **kwargs)
+
+    def _with_unknown_items(self, args: tuple[Any, ...]) -> Any:
+        """Operands whose items are about to be added or compared, which may run their methods unhooked."""
+        if not self.has_lazy_arrays or all(map(self._is_inert, leaves(args))):
+            return args
+        self.expect_foreign_code()
+        return self.escaping(args)
 
     def _mutate(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Change a container, which may be anyone's."""
@@ -158,10 +232,24 @@ class Recording(Collector):
 
     def _is_inert(self, value: Any) -> bool:
         """Whether using it runs no foreign code."""
-        if type(value) is types.GeneratorType:
+        kind = type(value)
+        if kind in _INERT or kind is LazyMethod:
+            return True
+        if kind is types.GeneratorType:
             return any(constant is HOOKS.emit for constant in value.gi_code.co_consts)
-        is_harmless = type(value) in _INERT or isinstance(value, tuple | np.dtype | enum.Enum | enum.EnumType)
-        return is_harmless or any(value is each for each in self._harmless)
+        if kind is _Steps:
+            return not value.is_foreign
+        if kind is functools.partial:
+            return value.func is HOOKS.call
+        if kind in _ADAPTERS:
+            return all(map(self._is_inert, _sources(value)))
+        return issubclass(kind, tuple | np.dtype | enum.Enum | type) and not overrides(value)
+
+    def use(self, value: Any, names: frozenset[str]) -> None:
+        if self.plain or type(value) in _INERT or self._is_inert(value):
+            return
+        if names is not classes.TRUTH or any(class_attribute(type(value), name) for name in names):
+            self.expect_foreign_code()
 
     # Operators
 
@@ -170,40 +258,51 @@ class Recording(Collector):
         last = type(args[-1])
         if self.plain:
             return self._plainly(function, args, NO_KEYWORDS) if self.has_lazy_arrays else function(*args)
-        is_container = first in _CONTAINERS or (
-            is_named_tuple(args[0]) and callables.keeps_tuple_protocol(first)
-        )
-        if is_container and (last not in _ARRAYS or function in (operator.getitem, operator.setitem)):
-            if function not in STORES:
-                return function(*args)
-            if function is operator.setitem or last in _INERT:
-                return function(args[0], *self.stored(args[1:], args[0]))
+        if first in _CONTAINERS or (issubclass(first, tuple) and not overrides(args[0])):
+            if function in _SUBSCRIPTS or (last not in _ARRAYS and self._is_inert(args[-1])):
+                return self._on_container(function, args)
         elif self._needs_no_hooks(function, *args):
             return function(*args)
         elif first in INDEX_BUILDERS and function is operator.getitem:
-            function = first.__getitem__
-        elif first not in _INERT or last not in _INERT:
-            result = self._users_operator(function, args)
-            if result is not NotImplemented:
-                return result
-        return self.call(function, args, NO_KEYWORDS)
+            return self.call(first.__getitem__, args, NO_KEYWORDS)
+        if first in _INERT and last in _INERT:
+            return self.call(function, args, NO_KEYWORDS)
+        has_arrays = not _ARRAYS.isdisjoint(map(type, args))
+        otherwise = self.call if has_arrays else self._without_arrays
+        return operators.dispatch(self, function, args, lambda: otherwise(function, args, NO_KEYWORDS))
+
+    def _without_arrays(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """An operator that is no break, as it costs no kernel."""
+        if all(map(self._is_inert, args)) and function not in STORES:
+            return function(*args)
+        return self._foreign(function, args, kwargs)
+
+    def _on_container(self, function: Any, args: tuple[Any, ...]) -> Any:
+        container, *rest = args
+        if function in STORES:
+            return function(container, *self.stored(tuple(rest), container))
+        if function is operator.getitem:  # a KeyError would hold the key
+            return container[self.escaping(rest[0]) if type(rest[0]) is Array else rest[0]]
+        searches = function is operator.contains and type(container) not in (dict, set, frozenset)
+        uses_items = searches or function in COMPARISONS or function is operator.mod
+        return function(*self._with_unknown_items(args) if uses_items else args)
+
+    def call_special(self, receiver: Any, name: str, args: Sequence[Any]) -> Any:
+        rule = class_attribute(self.type_of(receiver), name)
+        if type(rule) is types.FunctionType:
+            return self.invoke(rule, (receiver, *args), NO_KEYWORDS)
+        if type(receiver) in PLAIN or (class_attribute(object, name) is rule and name != "__ne__"):
+            return rule(receiver, *args)
+        return self._foreign(_call_special, (rule, receiver, *args), NO_KEYWORDS)
+
+    @staticmethod
+    def same(left: Any, right: Any) -> bool:
+        return _identity(left) is _identity(right)
 
     def _needs_no_hooks(self, function: Any, first: Any, *others: Any) -> bool:
         if function is not operator.getitem:
             return type(first) in SCALARS and all(type(other) in _INERT_OBJECTS for other in others)
-        return isinstance(first, Guest) or (type(first) is np.ndarray and _is_basic(others[0]))
-
-    def _users_operator(self, function: Any, args: tuple[Any, ...]) -> Any:
-        name = function.__name__.strip("_")
-        is_reflected = type(args[0]) in SCALARS and not isinstance(args[0], np.generic)
-        if is_reflected and (method := self._users_method(args[-1], f"__r{name}__")):
-            return self.invoke(method, args[::-1], NO_KEYWORDS)
-        method = self._users_method(args[0], f"__{name}__")
-        if function in STORES and not hasattr(type(args[0]), f"__{name}__"):
-            method = self._users_method(args[0], f"__{name[1:]}__")
-        # Python would let a subclass on the right go first.
-        yields = len(args) == 2 and type(args[0]) in type(args[1]).__mro__[1:]
-        return self.invoke(method, args, NO_KEYWORDS) if method and not yields else NotImplemented
+        return issubclass(type(first), Guest) or (type(first) is np.ndarray and _is_basic(others[0]))
 
     # Attributes and stores
 
@@ -214,7 +313,7 @@ class Recording(Collector):
         return value
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, Array):
+        if issubclass(type(owner), Array):
             if not owner.owner.is_hidden:
                 return getattr(owner, name)
             if owner.twin is not None:
@@ -223,7 +322,11 @@ class Recording(Collector):
         if self.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
         rule, fallback = (class_attribute(type(owner), each) for each in (name, "__getattr__"))
-        if type(rule) is property and callables.is_users(rule.fget, self.package) and fallback is None:
+        if type(interceptor := class_attribute(type(owner), "__getattribute__")) is types.FunctionType:
+            rule, fallback = None, interceptor
+        elif rule is None and issubclass(type(owner), type):
+            rule = class_attribute(owner, name)
+        elif type(rule) is property and fallback is None and self._users_twin(rule.fget):
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
         is_computed = hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY
         code = _code_of(rule) if is_computed else fallback
@@ -235,20 +338,37 @@ class Recording(Collector):
         rule = class_attribute(type(owner), name)
         runs_code = hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType
         runs_code = runs_code or type(class_attribute(type(owner), "__setattr__")) is types.FunctionType
-        if runs_code or isinstance(owner, Array):
+        if runs_code or issubclass(type(owner), Array):
             self._foreign(setattr, (owner, name, value), NO_KEYWORDS)
         else:
             setattr(owner, name, self.stored(value, owner))
 
     def stored(self, value: Any, holder: Any) -> Any:
-        """`value` as it may go into `holder`, which others can reach."""
+        """`value` as it may go into `holder`. Another thread may take that as its turn to write an array."""
+        self.flush()
+        return self.realized(value)
+
+    def escaping(self, value: Any) -> Any:
+        """`value` as code without hooks may get it."""
         return self.realized(value)
 
     def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
-        return self.realized(value)
+        return self.stored(value, namespace)
 
     def store_cell(self, value: Any, is_enclosing: bool) -> Any:
-        return self.realized(value) if is_enclosing or self.realizer.has_seen_closure else value
+        if is_enclosing:
+            return self.stored(value, None)
+        return self.realized(value) if self.realizer.has_seen_closure else value
+
+    def emit(self, value: Any) -> Any:
+        """An item, for whoever advances an iterator."""
+        if not self.plain and not self.realizer.has_seen_iterator:
+            if self._is_inert(value):
+                return value
+            self.realizer.has_seen_iterator = True  # as by `sum`, its methods may be given later items
+        if not self.plain:
+            self.expect_foreign_code()
+        return self.escaping(value)
 
     # Loops and `with`
 
@@ -277,16 +397,16 @@ class Recording(Collector):
         return True
 
     def resume(self, scope: int | None) -> bool:
-        if scope is None or scope != self._unhooked:
+        if self._unhooked is None or scope not in (ANY_LOOP, self._unhooked):
             return False
         self.plain, self._unhooked = self.errors_matter(), None
         return True
 
     def manage(self, manager: Any, name: str, *args: Any) -> Any:
         """Enter or leave a `with` block."""
-        method = getattr(type(manager), name)
-        if not isinstance(manager, np.errstate):
-            return self._foreign(method, (manager, *args), NO_KEYWORDS)
+        method = class_attribute(type(manager), name)
+        if type(manager) is not np.errstate:
+            return self._foreign(_call_special, (method, manager, *args), NO_KEYWORDS)
         mattered = self.errors_matter()
         result = method(manager, *args)
         if mattered != self.errors_matter() and self is _active.get() and self._unhooked is None:
@@ -297,6 +417,21 @@ class Recording(Collector):
 
 def _code_of(descriptor: Any) -> Any:
     return getattr(descriptor, "fget", None) or type(descriptor)
+
+
+def _call_special(rule: Any, receiver: Any, *args: Any) -> Any:
+    return (rule.__get__(receiver, type(receiver)) if hasattr(type(rule), "__get__") else rule)(*args)
+
+
+def _sources(adapter: Any) -> Iterator[Any]:
+    """What an iterator such as `zip`'s draws from, and the function that it calls."""
+    for part in gc.get_referents(adapter):
+        if type(adapter) is itertools.chain and type(part) in _SIMPLE_ITERATORS:
+            yield from (source for sources in gc.get_referents(part) for source in sources)
+        elif type(part) is tuple:
+            yield from (item for item in part if issubclass(type(item), Iterator))
+        else:
+            yield part
 
 
 def _is_basic(key: Any) -> bool:
@@ -313,19 +448,26 @@ class _Steps:
     lazy arrays when its loop drops its hooks."""
 
     def __init__(self, recording: Recording, iterator: Iterator[Any], is_foreign: bool) -> None:
-        self._recording, self._iterator, self._is_foreign = recording, iterator, is_foreign
+        self._recording, self._iterator, self.is_foreign = recording, iterator, is_foreign
 
     def __iter__(self) -> _Steps:
         return self
 
     def __next__(self) -> Any:
         recording = self._recording
-        if self._is_foreign and not recording.plain:
-            recording.expect_foreign_code()
-        return recording.realized(next(self._iterator)) if recording.plain else next(self._iterator)
+        if self.is_foreign:
+            if not recording.plain:
+                recording.expect_foreign_code()
+            return next(self._iterator)
+        item = next(self._iterator)
+        return recording.escaping(item) if recording.plain or recording.realizer.has_seen_iterator else item
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._iterator, name)  # `yield from` looks for `send`, `throw` and `close`
+
+
+def _is_manager(value: Any) -> bool:
+    return all(class_attribute(type(value), name) for name in ("__enter__", "__exit__"))
 
 
 class _Manager:
@@ -342,9 +484,11 @@ class _Manager:
 # The hooks
 
 
-def _is_instance(_: Recording, value: Any, kinds: Any) -> bool:
-    is_hidden = isinstance(value, Array) and value.owner.is_hidden
-    return issubclass(real_type(value), kinds) if is_hidden else isinstance(value, kinds)
+def _is_instance(recording: Recording, /, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 2 or kwargs or not all(map(classes.asks_only_the_type, classes.classes_in(args[1]))):
+        return NotImplemented
+    value, kinds = args
+    return issubclass(real_type(value), kinds) if type(value) in _ARRAYS else isinstance(value, kinds)
 
 
 def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> None:
@@ -384,19 +528,25 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
                 return result
         return recording.operate(function, (left, right))
 
-    if function in (operator.setitem, operator.neg, operator.pos, operator.invert):
+    if function is operator.setitem or function in operators.UNARY:
         return lambda *args: _active.get().operate(function, args)
     return binary
 
 
-def _same(left: Any, right: Any) -> bool:
-    left, right = (x.twin if isinstance(x, Array) and x.twin is not None else x for x in (left, right))
-    return left is right
+def _identity(value: Any) -> Any:
+    if not issubclass(type(value), Array):
+        return value
+    if value.twin is not None or not value.owner.is_hidden or type(value) is Selection:
+        return value if value.twin is None else value.twin
+    if value.scalar and value.dtype == bool:
+        return np.bool_(bool(value))  # which has only two instances
+    return value.owner.real(value) if value.cell.fixed else value  # a view's `base` may be this array
 
 
-def _emit(value: Any) -> Any:
-    recording = _active.get()
-    return recording.realized(value) if recording.plain else value
+def _handle(in_generator: bool) -> None:
+    hide_plumbing(sys.exception())
+    if not in_generator:
+        _active.get().resume(ANY_LOOP)
 
 
 HOOKS = Hooks(
@@ -404,13 +554,17 @@ HOOKS = Hooks(
     load_attr=lambda owner, name: _active.get().attribute(owner, name),
     store_attr=lambda value, owner, name: _active.get().store_attribute(owner, name, value),
     store_global=lambda value, name: _active.get().store_global(value, name, sys._getframe(1).f_globals),
-    store_cell=lambda value, is_enclosing: _active.get().store_cell(value, is_enclosing),
-    same=_same,
-    manage=lambda manager: _Manager(_active.get(), manager) if hasattr(manager, "__enter__") else manager,
+    store_cell=lambda value, name: _active.get().store_cell(value, name is not None),
+    resolve=lambda function: _active.get().resolve(function),
+    use=lambda value, names: None if type(value) is bool else _active.get().use(value, names),
+    imports=lambda level, name: None if name in sys.modules else _active.get().expect_foreign_code(),
+    handle=_handle,
+    same=Recording.same,
+    manage=lambda manager: _Manager(_active.get(), manager) if _is_manager(manager) else manager,
     repeat=lambda site, scope: _active.get().repeat(scope, sys._getframe(1)),
     resume=lambda scope: _active.get().resume(scope),
     operate=_operator_hook,
     iterate=lambda iterable: _active.get().iterate(iterable),
-    emit=_emit,
-    forget=lambda value: None if isinstance(value, Array) else value,
+    emit=lambda value: _active.get().emit(value),
+    forget=lambda value: None if issubclass(type(value), Array) else value,
 )

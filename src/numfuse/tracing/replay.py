@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import enum
+import gc
+import types
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -166,10 +169,11 @@ class _Template:
             return value.name
         if id(value) in tracer.paths:
             return tracer.paths[id(value)]
-        if type(value) in PLAIN or isinstance(value, np.generic | np.dtype | type):
+        if type(value) in PLAIN or isinstance(value, np.generic | np.dtype | type | enum.Enum):
             return tracer.script.constant(value)
         if id(value) not in self._names:
-            expression = self._array(value) if isinstance(value, Array) else self._container(value)
+            with tracer.descending():  # which also ends a cycle
+                expression = self._array(value) if isinstance(value, Array) else self._container(value)
             self._names[id(value)] = expression if expression.isidentifier() else f"t{len(self.lines)}"
             self.lines += [] if expression.isidentifier() else [f"{self._names[id(value)]} = {expression}"]
         return self._names[id(value)]
@@ -243,6 +247,16 @@ def _instance(kind: Any, state: dict[str, Any]) -> Any:
     return instance
 
 
+def _are_alike(a: Any, b: Any) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) is types.MappingProxyType:  # of a class
+        return gc.get_referents(a)[0] is gc.get_referents(b)[0]
+    if type(a) in (tuple, list):
+        return len(a) == len(b) and all(map(_are_alike, a, b))
+    return a.hex() == b.hex() and a == b if type(a) is float else type(a) in (int, str) and a == b
+
+
 class Replay:
     """The traces of a function that have the same source, and so differ only in their arrays."""
 
@@ -260,9 +274,7 @@ class Replay:
 
     def serves(self, draft: Draft) -> bool:
         pairs = zip(self.constants, draft.constants)
-        return self.source == draft.source and all(
-            a is b or (type(a) is type(b) and type(a) in (int, str, list) and a == b) for a, b in pairs
-        )
+        return self.source == draft.source and all(_are_alike(a, b) for a, b in pairs)
 
     def _bind(self, arrays: tuple[Any, ...], indices: tuple[int, ...]) -> Binding | None:
         for array in arrays:

@@ -21,7 +21,7 @@ class Script:
         self._known: dict[Any, str] = {}
 
     def constant(self, value: Any) -> str:
-        key = (type(value), repr(value)) if type(value) in (int, float, str) else id(value)
+        key = (type(value), value) if type(value) in (int, str) else id(value)
         if key not in self._known:
             self._known[key] = f"c{len(self.constants)}"
             self.constants.append(value)

@@ -5,13 +5,17 @@ It is a whitelist. Whatever is not known to be pure ends the attempt, and the ca
 
 from __future__ import annotations
 
+import abc
 import enum
 import functools
+import importlib.util
 import inspect
+import itertools
 import operator
+import re
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,10 +34,12 @@ from numfuse.graph.sizes import Int, Size
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.programs import run_segment
-from numfuse.tracing import callables
+from numfuse.tracing import callables, classes, operators
 from numfuse.tracing.adoption import INDEX_TRICKS
 from numfuse.tracing.budget import Budget
-from numfuse.tracing.instrument import Hooks
+from numfuse.tracing.classes import overrides
+from numfuse.tracing.instrument import Hooks, with_hooks
+from numfuse.tracing.lazy_values import LazyMethod
 from numfuse.tracing.objects import ObjectTracer, Super
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.substitutes import Substitutes
@@ -70,8 +76,9 @@ class Tracer(ObjectTracer):
             script.require(f"{state} is {script.constant(callables.error_state())} or not {matters}()")
             arguments = self.adopt_items(args, "args"), self.adopt_dict(kwargs, "kwargs")
             result = self.invoke(self.adopt(function, script.constant(function)), *arguments)
-            if self.stopped or any(_is_changed(cell, old) for cell, old in self.closures):
-                self.restart("it assigns to a variable of an enclosing function")
+            if self.stopped:
+                raise self.stopped
+            self.guard_distinct_functions()
             self.cut()
             return result
         except Exception as error:
@@ -93,6 +100,17 @@ class Tracer(ObjectTracer):
 
     # Calls
 
+    def resolve(self, function: Any) -> Any:
+        is_method = type(function) is types.MethodType
+        target = function.__func__ if is_method else function
+        if (
+            self.stopped
+            or type(target) is not types.FunctionType
+            or not callables.is_users(target, self.package)
+        ):
+            return functools.partial(HOOKS.call, function)
+        return types.MethodType(self._twin(target), function.__self__) if is_method else self._twin(target)
+
     def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         kind = type(function)
         if self.stopped:
@@ -102,8 +120,11 @@ class Tracer(ObjectTracer):
         if kind is functools.partial:
             return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
         if kind is types.FunctionType and callables.is_users(function, self.package):
-            return self._run_hooked(function, args, kwargs)
-        if kind is Transformation:
+            with self.descending():
+                return self._twin(function)(*args, **kwargs)
+        if kind is types.BuiltinFunctionType and function in operators.OPERATORS and args and not kwargs:
+            return self.operate(function, *args)
+        if kind is Transformation or kind is LazyMethod:
             return function(*args, **kwargs)
         if isinstance(function, callables.Inlined):  # one that the trace itself has made
             return self.invoke(function.__wrapped__, args, kwargs)
@@ -113,30 +134,118 @@ class Tracer(ObjectTracer):
         substitute = SUBSTITUTES.find(function)
         if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
             return result
+        if "__call__" in overrides(function):
+            return self.invoke(self._from_class(function, "__call__"), args, kwargs)
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
             return self.evaluate(function, *args, **kwargs)
         is_class = isinstance(function, type)
-        if callables.is_transparent(function) or (is_class and callables.is_simple_class(function)):
+        if callables.is_transparent(function):
             return self._transparent(function, args, kwargs)
-        if function is types.SimpleNamespace or (
-            is_class and callables.is_plain_class(function, self.package)
-        ):
+        if is_class and classes.is_builtin_exception(function):
+            return function(*args, **kwargs)
+        if is_class and classes.is_named_tuple_class(function):
+            return self._named_tuple(function, args, kwargs)
+        if function is types.SimpleNamespace or (is_class and classes.is_plain_class(function, self.package)):
             return self.instantiate(function, args, kwargs)
         return self._library(function, *self.unwrapped((tuple(args), dict(kwargs))))
 
-    def _run_hooked(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        twin, code = callables.with_hooks(function, HOOKS), function.__code__
+    def _twin(self, function: Any) -> Any:
+        twin, code = with_hooks(function, HOOKS), function.__code__
         if twin is None:
             self.restart(f"{name_of(function)} looks at its own frame, or matches on types")
         if code.co_flags & inspect.CO_GENERATOR and has_handlers(code):  # they could run at any later time
             self.restart("a generator has a `try` or `with` block")
         self.literals.update(map(id, twin.__code__.co_consts))
-        return twin(*args, **kwargs)
+        return twin
+
+    def _named_tuple(self, kind: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        new = kind.__new__
+        if new.__defaults__ and len(args) + len(kwargs) < len(kind._fields):  # they are outside values
+            path = self.script.attribute(self.script.constant(new), "__defaults__")
+            new = types.FunctionType(new.__code__, new.__globals__, None, self.adopt(new.__defaults__, path))
+        return self.held(new(kind, *args, **kwargs))
 
     def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function in callables.CALL_BACK or getattr(function, "__name__", None) == "sort":
-            args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
+        callback = callables.callback_position(function, len(args))
+        args, kwargs = callables.hooked_callbacks(HOOKS.call, function, args, kwargs)
+        owner = function.__self__ if callables.is_container_method(function) else None
+        if function in callables.MOVERS or (owner is not None and function.__name__ in _MOVING_METHODS):
+            for value in args:
+                self.use(value, classes.ITERATION)
+        elif type(owner) is str and function.__name__.startswith("format") and _READS_ATTRIBUTE.search(owner):
+            self.restart("a format string reads an attribute")
+        elif kwargs.get("key") is None:
+            self.require_inert((owner, kwargs))
+            args = [value if k == callback else self._with_inert_items(value) for k, value in enumerate(args)]
+        else:
+            kwargs["key"] = functools.partial(lambda key, item: self.require_inert(key(item)), kwargs["key"])
         return function(*args, **kwargs)
+
+    def _with_inert_items(self, value: Any) -> Any:
+        return map(self.require_inert, value) if isinstance(value, Iterator) else self.require_inert(value)
+
+    def require_inert(self, value: Any) -> Any:
+        """It is about to be used in ways that no hook sees."""
+        if self.has_overrides and classes.holds_overrides(value):
+            self.restart("an operator of a named tuple, an enum or a class would run unseen")
+        return value
+
+    def use(self, value: Any, names: frozenset[str]) -> None:
+        if self.has_overrides:
+            if special := names & overrides(value):
+                self.restart(f"{type(value).__name__} has a {min(special)} of its own")
+            if names is classes.FORMATTING and isinstance(value, tuple | list | dict | set):
+                self.require_inert(value)
+
+    def operate(self, function: Any, *args: Any) -> Any:
+        if type(args[0]) in _DIRECT_OPERANDS and type(args[-1]) in _DIRECT_OPERANDS:
+            return function(*args)
+        if type(args[0]) is list and function in (operator.iadd, operator.imul):
+            return function(
+                args[0], pin(self.opened(args[1]))
+            )  # a stand-in's reflected method makes a new list
+        return operators.dispatch(self, function, args, lambda: self._operate_natively(function, args))
+
+    def _operate_natively(self, function: Any, args: Sequence[Any]) -> Any:
+        if self.has_overrides:
+            name = function.__name__.rstrip("_")
+            for value in args[1:] if function is not operator.setitem else ():
+                self.use(value, classes.ITERATION | {f"__r{name}__", f"__r{name[1:]}__"})
+            self.use(args[0], classes.ITERATION | {f"__{name}__", f"__{name[1:]}__", "__class_getitem__"})
+            if function in (operator.mod, operator.lt, operator.le, operator.gt, operator.ge):
+                self.require_inert(args)
+        return function(*args)
+
+    def add_up(self, items: Iterable[Any], /, start: Any = 0) -> Any:
+        """`sum` calls operators that no hook would see, and from Python 3.12 on compensates real floats."""
+        self.use(items, classes.ITERATION)
+        if isinstance(start, str | bytes) or type(items) is range:
+            return NotImplemented
+        numbers, rest = [start], iter(items)
+        for item in rest:
+            if not isinstance(item, NUMBERS) or not isinstance(start, NUMBERS):
+                rest = itertools.chain([item], rest)
+                break
+            numbers.append(item)
+        total = self.evaluate(sum, numbers[1:], start) if len(numbers) > 1 else start
+        return functools.reduce(functools.partial(self.operate, operator.add), rest, total)
+
+    def is_instance(self, value: Any, kinds: Any) -> bool:
+        kind, tried = self.type_of(value), list(classes.classes_in(kinds))
+        is_disguised = classes.class_attribute(kind, "__class__") is not vars(object)["__class__"]
+        if is_disguised or not all(map(classes.asks_only_the_type, tried)):
+            self.restart("isinstance runs code of the class's own")
+        answer = issubclass(kind, kinds)
+        if self.is_mapped(value) and answer != issubclass(np.memmap, kinds):
+            self.restart("it asks for the type of a memory-mapped array")
+        if not answer and any(isinstance(each, abc.ABCMeta) for each in tried):  # until it is registered
+            self.script.require(f"not issubclass({self.script.constant(kind)}, {self.spell(tuple(tried))})")
+        return answer
+
+    def before_import(self, level: int, name: str, package: str | None) -> None:
+        if (module := importlib.util.resolve_name("." * level + name, package)) not in sys.modules:
+            self.script.require(f"{self.script.constant(module)} not in {self.script.constant(sys.modules)}")
+            self.restart(f"it imports {module} for the first time")
 
     def _library(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         form = form_of(function)
@@ -154,6 +263,8 @@ class Tracer(ObjectTracer):
         for operand in args:
             if type(operand) not in _DIRECT_OPERANDS:
                 args = self.unwrapped(tuple(args))
+                for value in args:
+                    self.use(value, classes.ITERATION | {"__getitem__"})
                 break
         result = super().enter(function, form, args, kwargs)
         if self.checks:
@@ -177,10 +288,19 @@ class Tracer(ObjectTracer):
         return self.adopt_made(result, None)
 
     def _run_pure(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        self.require_inert((args, kwargs))
         for value in leaves((args, kwargs)):
-            if isinstance(value, Proxy) or not (type(value) in PLAIN or isinstance(value, _PURE_ARGUMENTS)):
+            is_users_class = isinstance(value, type) and callables.is_users(value, self.package)
+            if is_users_class or not (type(value) in PLAIN or isinstance(value, _PURE_ARGUMENTS)):
                 self.restart(f"{name_of(function)} is given a {self.type_of(value).__name__}")
-        return function(*args, **kwargs)
+            if callables.reads_the_clock(value):
+                self.restart(f"{name_of(function)} is given {value!r}, which may be the time")
+            if type(value) is np.ndarray and function in (str, repr, format, operator.mod):
+                self.restart("it formats an array, which NumPy's print options affect")
+        result = function(*args, **kwargs)
+        if type(result) in (list, dict) and any(result is value for value in args):
+            self.restart(f"{name_of(function)} returns the {type(result).__name__} that it is given")
+        return result
 
     # Symbols
 
@@ -224,6 +344,15 @@ class Tracer(ObjectTracer):
         else:  # NaN is unequal to itself, and the two zeros are equal
             script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
         return value
+
+    def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
+        if type(other) is Symbol or other != other:
+            name = self.spell(other)
+            condition = f"{symbol.name} is not {name} or {name} == {name}"
+            if symbol.value is peek(other) and symbol.value != symbol.value:
+                self.script.require(f"not ({condition})")
+                self.restart("it compares a NaN with itself, which a container would find equal")
+            self.script.require(condition)
 
     def size(self, symbol: Symbol) -> Int:
         if symbol.name not in self._sizes:
@@ -320,11 +449,12 @@ class Tracer(ObjectTracer):
 
 
 _DIRECT_OPERANDS = frozenset({Array, Symbol, slice, *PLAIN})
+_MOVING_METHODS = frozenset(
+    {"append", "extend", "insert", "pop", "reverse", "clear", "copy", "update", "get"}
+)
+_MOVING_METHODS |= {"setdefault", "popitem", "keys", "values", "items"}
+_READS_ATTRIBUTE = re.compile(r"{[^{}:]*\.")
 _PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, enum.IntEnum, *INDEX_TRICKS)
-
-
-def _is_changed(cell: types.CellType, old: Any) -> bool:
-    return not any(contents is old for contents in callables.contents_of(cell))
 
 
 def _element_of(array: Array) -> tuple[Node, Layout]:
@@ -353,7 +483,9 @@ class _ErrorState:
 
 SUBSTITUTES = Substitutes().of(
     {
-        isinstance: lambda tracer, value, kinds: issubclass(tracer.type_of(value), kinds),
+        isinstance: Tracer.is_instance,
+        sum: Tracer.add_up,
+        type: lambda tracer, *args: tracer.class_of(*args) if len(args) == 1 else NotImplemented,
         setattr: Tracer.store_attribute,
         object.__setattr__: functools.partial(Tracer.store_attribute, direct=True),
         object.__init__: lambda tracer, instance: None,
@@ -378,6 +510,11 @@ def _load_global(value: Any, name: str) -> Any:
     return tracer.adopt(value, script.item(script.constant(home), name))
 
 
+def _iterate(iterable: Any) -> Any:
+    _tracer().use(iterable, classes.ITERATION)
+    return iterable
+
+
 def _manage(manager: Any) -> Any:
     return manager if type(manager) is _ErrorState else _tracer().restart("it enters a `with` block")
 
@@ -387,6 +524,14 @@ HOOKS = Hooks(
     load_attr=lambda owner, name: _tracer().attribute(owner, name),
     store_attr=lambda value, owner, name: _tracer().store_attribute(owner, name, value),
     store_global=lambda value, name: _tracer().restart("it changes a global or an attribute"),
+    store_cell=lambda value, name: _tracer().store_cell(value, name, sys._getframe(1).f_code),
+    resolve=lambda function: _tracer().resolve(function),
+    use=lambda value, names: _tracer().use(value, names),
+    imports=lambda level, name: _tracer().before_import(
+        level, name, sys._getframe(1).f_globals.get("__package__")
+    ),
+    operate=lambda function: lambda *args: _tracer().operate(function, *args),
+    iterate=_iterate,
     same=lambda left, right: _tracer().same(left, right),
     manage=_manage,
     repeat=lambda site, scope: _tracer().repeat(site),

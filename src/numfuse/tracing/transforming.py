@@ -33,8 +33,8 @@ from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.programs import copies
 from numfuse.tracing import callables
-from numfuse.tracing.collector import STORES
 from numfuse.tracing.lazy_values import Realizer, state_of
+from numfuse.tracing.operators import STORES
 from numfuse.tracing.recording import HOOKS, Recording
 
 # These look at a value, and give nothing that has a derivative.
@@ -45,6 +45,7 @@ _REMEDY = "Use NumPy's functions, give it a rule with nf.custom_vjp, or pass it 
 
 class TransformingRecording(Recording):
     journal: Journal
+    deepest = 1 << 30  # NumPy cannot take over
 
     def __init__(self, home: Eager | None, package: str, strict: bool, explaining: bool) -> None:
         super().__init__(package, strict, explaining)
@@ -74,12 +75,12 @@ class TransformingRecording(Recording):
         self.flush()
         if self.journal.outlives_call:
             self._protect()
-        self.realizer = Realizer()
+        self.realizer = Realizer(self.literals)
         for namespace, name in self._globals:
             if name in namespace:
                 namespace[name] = self.realized(namespace[name])
         for holder in self._holders.values():
-            if type(holder) in (list, dict, types.FunctionType):
+            if type(holder) in (list, dict, set, types.FunctionType):
                 self.realized(holder)
             else:
                 for name, value in state_of(holder).items():
@@ -123,7 +124,7 @@ class TransformingRecording(Recording):
         # A library's Python may well be made of operations that have derivatives.
         implementation = getattr(function, "_implementation", function)
         is_python = type(implementation) is types.FunctionType and not _only_looks(function, args)
-        if is_python and (twin := callables.with_hooks(implementation, HOOKS)):
+        if is_python and (twin := self._twin(implementation)):
             return self._follow(twin, args, kwargs)
         return super().fall_back(function, args, kwargs, reason)
 
@@ -138,7 +139,7 @@ class TransformingRecording(Recording):
         """A library's inner functions and comprehensions get their arrays through closures and iterators."""
         is_inner = self._followed and "<locals>" in function.__code__.co_qualname
         if is_inner and callables.package_of(function) != "numfuse":
-            return self._follow(callables.with_hooks(function, HOOKS) or function, args, kwargs)
+            return self._follow(self._twin(function) or function, args, kwargs)
         return super()._invoke_python(function, args, kwargs)
 
     def _without_masks(self, key: Any) -> tuple[Any, ...]:
@@ -218,13 +219,14 @@ class TransformingRecording(Recording):
             raise self._loss(function)
         return super()._transparent(function, args, kwargs)
 
-    def _build(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return kind(*args, **kwargs) if issubclass(kind, tuple) else self._look(kind, args, kwargs, True)
+    def _exception(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return self._look(kind, args, kwargs, True)
 
-    def _run_hooked(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if twin.__closure__:
-            self._holders[id(twin.__closure__)] = twin
-        return super()._run_hooked(twin, args, kwargs)
+    def _twin(self, function: types.FunctionType) -> Any:
+        if function.__closure__:
+            self._holders[id(function.__closure__)] = function
+            self.literals.add(id(function.__code__))
+        return super()._twin(function)
 
     # Dependence
 
@@ -339,7 +341,14 @@ class TransformingRecording(Recording):
 
     def stored(self, value: Any, holder: Any) -> Any:
         self._holders[id(holder)] = holder
+        self.realizer.forget(holder)
         return value
+
+    def escaping(self, value: Any) -> Any:
+        return self.realized(value) if self.plain and not self._any_depends(leaves(value)) else value
+
+    def emit(self, value: Any) -> Any:
+        return self.escaping(value)
 
     def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
         self._globals += [(namespace, name)] if name else []
@@ -352,8 +361,8 @@ class TransformingRecording(Recording):
         if method.__name__ == "extend" and not all(map(self._is_inert, args)):
             return self._foreign(method, args, kwargs)
         if method.__name__ == "sort":
-            args, kwargs = callables.hooked_callbacks(HOOKS.call, args, kwargs)
-        return method(*self.stored(args, method.__self__), **kwargs)
+            args, kwargs = callables.hooked_callbacks(HOOKS.call, method, args, kwargs)
+        return method(*self.stored(tuple(args), method.__self__), **kwargs)
 
 
 def _is_mask(value: Any) -> bool:
