@@ -181,3 +181,12 @@ def test_a_worker_killed_in_mid_fit_and_one_added(client, folder, monkeypatch):
     )  # its nanny has replaced it
     client.cluster.scale(3)
     wait_until(lambda: step_and_see(lambda: rows_by_worker(there) == [1500, 1500, 3000]))
+
+
+def test_a_product_goes_on_from_shard_to_shard(client, tmp_path):
+    rows = {"x": np.arange(6000.0), "y": 1 + np.sin(np.arange(6000)) / 100}
+    pq.write_table(pa.table(rows), tmp_path / "rows.parquet", 1500)
+    function = nf.jit(lambda data: (data["x"].prod(), data["y"].prod(), data["x"].sum()))
+    result = function(nf.prepare(tmp_path, client=client))
+    assert_same(result, function(nf.prepare(tmp_path)))
+    assert_same(result, function.__wrapped__(rows), ulps=1000)

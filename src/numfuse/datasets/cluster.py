@@ -158,15 +158,17 @@ class Cluster(Holder):
         ]
         return dict(zip(requests, client.gather(tasks)))
 
-    def _everywhere(self, work: Callable[[str], Any]) -> list[Any]:
-        """The results of the shards that have rows, in order. `work` gives what to ask of a worker."""
+    def _everywhere(self, work: Callable[[str], Any], only: int | None = None) -> list[Any]:
+        """The results of the shards that have rows, or of `only` one. `work` is what a worker is asked."""
         if time.monotonic() - self._counted > _RECOUNT:
             self._counted = time.monotonic()
             if self._client.nthreads() != self._threads:
                 self._place()
 
+        wanted = range(len(self.lengths)) if only is None else [only]
+
         def request(address: str) -> workers.Request:
-            starts = [self.starts[number] for number in self._groups[address]]
+            starts = [self.starts[n] if n in wanted else None for n in self._groups[address]]
             return workers.Request(work(address), starts, self.schema)
 
         replies = self._ask({address: request(address) for address in self._groups})
@@ -175,14 +177,21 @@ class Cluster(Holder):
             replies |= self._ask({address: request(address) for address in forgetful})
         results: dict[int, Any] = {}
         for address, reply in replies.items():
-            results.update(zip((n for n in self._groups[address] if self.lengths[n]), reply.results or ()))
+            numbers = (n for n in self._groups[address] if self.lengths[n] and n in wanted)
+            results.update(zip(numbers, reply.results or ()))
         self._usage = {reply.address: reply.usage for reply in replies.values()}
         if any(reply.address != address for address, reply in replies.items()):
             self._place()
         return [results[number] for number in sorted(results)]
 
     def run(self, job: Job) -> list[Any]:
-        return joined(job.recipe, self._everywhere(functools.partial(self._abridged, job)))
+        """A product's shards take turns, since each goes on from the one before."""
+        turns = [n for n, rows in enumerate(self.lengths) if rows] if job.recipe.carried else [None]
+        results: list[Any] = []
+        for only in turns:
+            results += self._everywhere(functools.partial(self._abridged, job), only)
+            job = job._replace(earlier=[results[-1][k] for k in job.recipe.carried])
+        return joined(job.recipe, results)
 
     def _abridged(self, job: Job, address: str) -> Job:
         """A recipe is sent to a worker once. After that its digest stands for it."""

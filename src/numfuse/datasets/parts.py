@@ -183,8 +183,8 @@ def combined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> Sequence[Any]
 def _pair(recipe: Recipe, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
     """Collected rows are only listed here, so that `joined` copies each once."""
     return [
-        ufunc(a, b, out=a) if ufunc else _listed(a) + _listed(b)
-        for ufunc, a, b in zip(recipe.ufuncs, left, right)
+        b if k in recipe.carried else ufunc(a, b, out=a) if ufunc else _listed(a) + _listed(b)
+        for k, (ufunc, a, b) in enumerate(zip(recipe.ufuncs, left, right))
     ]
 
 
@@ -231,6 +231,9 @@ class _Run:
             budget.touch(self._key)
         self._names = list(dict.fromkeys([*job.recipe.columns, *(job.terms.columns if job.terms else ())]))
         self._packs = {job.recipe: [self._placed(pack) for pack in job.values[job.recipe.slices :]]}
+        packs = job.recipe.packing.packs
+        products = job.earlier or [np.ones(packs[k].shape, packs[k].dtype) for k in job.recipe.carried]
+        self._products = [self._placed(pack) for pack in products]
 
     def _placed(self, array: Any) -> Any:
         return copies.upload(self._device, array) if self._device and type(array) is not Resident else array
@@ -242,7 +245,8 @@ class _Run:
             self._packs[recipe] = [self._placed(pack) for pack in values[recipe.slices :]]
         for whole in values[: recipe.slices]:
             arrays.append(self._placed(_rows_of(whole, start, start + length)))
-        made = recipe.program(length, self._device)(*arrays, *self._packs[recipe], start)
+        products = self._products if recipe.carried else ()
+        made = recipe.program(length, self._device)(*arrays, *self._packs[recipe], *products, start)
         return made if type(made) is tuple else (made,)
 
     def _terms(self, block: Batch, start: int, length: int) -> Sequence[Any]:
@@ -256,7 +260,9 @@ class _Run:
     def _sums(self, block: Batch, terms: Sequence[Any], start: int, length: int) -> Sequence[Any]:
         recipe = self._job.recipe
         arrays = [*[block[name] for name in recipe.columns], *terms]
-        return self._call(recipe, self._job.values, arrays, start, length)
+        packs = self._call(recipe, self._job.values, arrays, start, length)
+        self._products = [packs[k] for k in recipe.carried]
+        return packs
 
     def resident(self, part: Part, first: int) -> Iterator[Sequence[Any]]:
         columns = {name: part.column(name, self._schema[name]) for name in self._names}

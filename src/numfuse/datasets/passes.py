@@ -35,6 +35,7 @@ class Job(NamedTuple):
     terms: Recipe | None = None
     term_values: Sequence[Any] = ()
     term_key: bytes = b""  # equal keys mean equal terms
+    earlier: Sequence[Any] = ()  # the recipe's carried packs, if other rows came before
 
 
 class Holder(Protocol):

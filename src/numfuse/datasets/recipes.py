@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from numfuse.graph.layout import SCALAR, Layout, dense
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.ops.dtypes import BOOL, I64, DType, component
+from numfuse.ops.reducers import may_overflow
 from numfuse.programs import Result, Signature
 
 _LONGEST = 4000  # nodes that are planned together
@@ -35,7 +37,7 @@ class Step(NamedTuple):
 
 
 class Recipe:
-    """Its program takes the columns, the terms, the slices, the packed givens, and the first row's number."""
+    """Its program takes the columns, terms, slices, packed givens, carried packs and first row's number."""
 
     def __init__(self, results: Sequence[Row], rows_innermost: bool = False, is_packed: bool = True) -> None:
         rows = cone(results)
@@ -70,6 +72,11 @@ class Recipe:
             repr((self.steps, self.results, rows_innermost, is_packed)).encode()
         ).digest()
 
+    @functools.cached_property
+    def carried(self) -> list[int]:
+        """The packs of products. Each block goes on from the one before, and so overflows as NumPy does."""
+        return [k for k, pack in enumerate(self.packing.packs) if may_overflow(str(pack.group), pack.dtype)]
+
     def program(self, length: int, device: Any) -> Callable[..., Any]:
         """It returns its one pack, or a tuple of them. On a GPU all its arrays are resident."""
         key = (self.digest, length, device)
@@ -82,7 +89,13 @@ class Recipe:
             builder.view(packs[k], self.givens.region(n)) for n, (k, _) in enumerate(self.givens.places)
         ]
         block = Block(builder, length, givens, self.rows_innermost)
-        values = block.build(self)
+        carried = {k: builder.input(*self.packing.packs[k][:2]) for k in self.carried}
+        earlier = {
+            self.results[n]: builder.view(carried[k], self.packing.region(n))
+            for n, (k, _) in enumerate(self.packing.places)
+            if k in carried
+        }
+        values = block.build(self, earlier)
         outputs = self.packing.pack(builder, values)
         # Nests along different axes cannot be chained into one pass if they write to one array.
         has_axes = any(step.varies and step.shape and step.kind != "column" for step in self.steps)
@@ -95,6 +108,7 @@ class Recipe:
         inputs = block.inputs
         terms = [node for _, node in sorted(inputs["term"], key=lambda pair: pair[0])]
         arrays = [*(node for _, node in inputs["column"]), *terms, *(n for _, n in inputs["sliced"]), *packs]
+        arrays += carried.values()
         results = [Result(twins[node], node.layout, node.dtype) for node in outputs]
         return segments, Signature(arrays, [block.start], results, None, arrays, stays=True)
 
@@ -129,13 +143,35 @@ class Block:
         self._givens = iter(givens)
         self._rows_innermost = rows_innermost
 
-    def build(self, recipe: Recipe) -> list[Node]:
+    def build(self, recipe: Recipe, earlier: Mapping[int, Node] = {}) -> list[Node]:
+        """`earlier` has the products of the rows before these, by their steps."""
         nodes: list[Node] = []
-        for step, source in zip(recipe.steps, recipe.sources):
+        for position, (step, source) in enumerate(zip(recipe.steps, recipe.sources)):
             self.builder.source = source
             operands = [(nodes[k], recipe.steps[k].varies) for k in step.operands]
+            if position in earlier and step.kind == "tally":
+                operands[0] = earlier[position], False
+            elif position in earlier:
+                operands[0] = (
+                    self._continued(self._repeated(operands[0]), step.attr[1], earlier[position]),
+                    True,
+                )
             nodes.append(self._node(step, operands))
         return [nodes[position] for position in recipe.results]
+
+    def _continued(self, factors: Node, trailing: Dims, earlier: Node) -> Node:
+        """`factors` in C order, with the first along the rows and the `trailing` axes times `earlier`."""
+        builder, dtype, axes = self.builder, factors.dtype, (0, *(axis + 1 for axis in trailing))
+        extents = tuple(extent if axis in axes else 1 for axis, extent in enumerate(factors.shape))
+        numbers = builder.add("iota", None, (), I64, dense((math.prod(extents),), I64.itemsize))
+        numbers = builder.view(numbers, dense(extents, I64.itemsize))
+        kept = iter(zip(*earlier.layout[:2]))
+        shape, strides = zip(*((1, 0) if axis in axes else next(kept) for axis in range(len(extents))))
+        first = builder.map("multiply", dtype, builder.view(earlier, Layout(shape, strides)), factors)
+        is_first = builder.map("equal", BOOL, numbers, builder.constant(0, I64))
+        return builder.add(
+            "map", "where", [is_first, first, factors], dtype, dense(factors.shape, dtype.itemsize)
+        )
 
     def _layout(self, shape: Dims, dtype: DType, varies: bool) -> Layout:
         if not varies:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from numfuse.datasets.graphs import Dims
 from numfuse.datasets.rows import Row, Rows, Window, cone, element
+from numfuse.ops.reducers import may_overflow
 
 _WRITTEN_OUT = ("map", "view", "flat", "update", "reduce", "total", "empty")
 
@@ -29,7 +31,8 @@ def _operations(row: Row) -> int:
 def can_unroll(results: Sequence[Row]) -> bool:
     """Whether only totals are wanted, and nothing on the way needs its elements side by side."""
     return all(
-        result.kind == "total" or (_is_product(result) and not result.varies) for result in results
+        _is_written_out(result) and (result.kind == "total" or (_is_product(result) and not result.varies))
+        for result in results
     ) and all(
         _is_written_out(row) or row.kind == "column" or not (row.varies and _has_axes(row))
         for row in cone(results)
@@ -68,7 +71,8 @@ class _Elements:
 
 def _is_written_out(row: Row) -> bool:
     is_position = row.kind == "reduce" and row.attr[0].startswith("arg")
-    return _is_product(row) or (row.kind in _WRITTEN_OUT and not is_position)
+    is_ordered = row.kind == "total" and row.attr[1] and may_overflow(row.attr[0], row.dtype)
+    return _is_product(row) or (row.kind in _WRITTEN_OUT and not is_position and not is_ordered)
 
 
 def _is_product(row: Row) -> bool:
@@ -133,8 +137,8 @@ def _indices(window: Window) -> tuple[Any, ...]:
 
 
 def _pairwise(rows: Rows, reducer: str, values: list[Row]) -> Row:
-    if len(values) == 1:
-        return values[0]
+    if len(values) == 1 or may_overflow(reducer, values[0].dtype):
+        return functools.reduce(lambda left, right: rows.map(reducer, left.dtype, left, right), values)
     half = (len(values) + 1) // 2
     left, right = _pairwise(rows, reducer, values[:half]), _pairwise(rows, reducer, values[half:])
     return rows.map(reducer, left.dtype, left, right)

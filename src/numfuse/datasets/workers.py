@@ -44,7 +44,7 @@ class Column(NamedTuple):
 
 class Request(NamedTuple):
     work: Job | Column | None
-    starts: Sequence[int]
+    starts: Sequence[int | None]  # the number of each shard's first row, or None to pass over it
     schema: Schema
 
 
@@ -146,7 +146,7 @@ def survey(holding: Holding) -> Survey:
 def serve(sealed: Sealed, *holdings: Holding) -> Reply:
     work, starts, schema = sealed.content
     worker, parts = distributed.get_worker(), [holding.part for holding in holdings]
-    filled = [(part, start) for part, start in zip(parts, starts) if part.rows]
+    filled = [(part, start) for part, start in zip(parts, starts) if part.rows and start is not None]
     results: list[Any] | None = []
     if isinstance(work, Column):
         results = [np.concatenate([b[work.name] for b in part.batches(work, 1 << 16)]) for part, _ in filled]
