@@ -100,3 +100,26 @@ def test_products_by_index(device):
 @pytest.mark.parametrize("length", [1, 3, 50])
 def test_a_sum_of_negative_zeros_is_positive(length, device):
     check(lambda x: (x.sum(0), x.T.copy().mean(1), x.sum()), lambda: [np.full((length, 40), -0.0)], device)
+
+
+def test_a_running_product_starts_with_its_first_factor(device):
+    z = np.full((20, 20), complex(np.inf, 1))
+    check(lambda z: (z.cumprod(0), z.cumprod(1)), lambda: [z], device)
+
+
+@pytest.mark.parametrize("initial", [0.0, 2.0**-700, -(2.0**700)])
+def test_a_product_starts_from_its_initial_value(initial, device):
+    def function(x, initial):
+        return (
+            x.prod(1, initial=initial),
+            x.T.prod(0, initial=initial, where=x.T != 4),
+            x[5].prod(initial=initial),
+        )
+
+    x = factors("f8", 100)
+    check(function, lambda: [x, initial], device, ulps=100)
+
+
+def test_float16_is_rounded_at_each_step_down_columns_alone(device):
+    x = np.tile(np.float16([300, 300, 2**-8, 2**-8, 1.1]), (20, 8))
+    check(lambda x: (x.T.copy().prod(0), x.prod(1)), lambda: [x], device, ulps=1)

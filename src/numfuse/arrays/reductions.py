@@ -20,7 +20,7 @@ from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import at_least, expand_dims, ravel, stretch
 from numfuse.arrays.symbols import derive, peek, pin
 from numfuse.errors import Unsupported
-from numfuse.graph.layout import dense
+from numfuse.graph.layout import dense, iteration_order
 from numfuse.graph.sizes import product
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I64, U8, DType, arithmetic, component, is_bfloat16, native
@@ -96,7 +96,9 @@ def fold(
     if name.startswith("logical") and dtype != BOOL:
         raise Unsupported("it is compiled for a boolean result")
     values = as_typed(a, dtype)
-    if is_bfloat16(dtype) or (dtype == F16 and reducers.rounds(name, dtype)):
+    if is_bfloat16(dtype) or (
+        dtype == F16 and reducers.rounds(name, dtype) and not _rounds_each(ufunc, a, axes)
+    ):
         values = cast(values, F32)
     start = constant(reducers.start(name, values.dtype), values.dtype)
     nothing = any(a.dims[axis] == 0 for axis in axes)
@@ -109,12 +111,33 @@ def fold(
         kept = tuple(extent for axis, extent in enumerate(a.dims) if axis not in axes)
         result = copy(stretch(start, kept))
     else:
-        result = reduce(name, values if where is None else xp.where(where, values, start), axes)
+        values = values if where is None else xp.where(where, values, start)
+        if initial is not None and reducers.may_overflow(name, values.dtype):
+            values, initial = _times_first(as_typed(initial, dtype), values, axes), None
+        result = reduce(name, values, axes)
     if initial is not None:
         if ufunc is np.add and not isinstance(initial, Array) and derive(_has_negative_zero, initial):
             raise Unsupported("a kernel's sum starts from a positive zero")
         result = ufunc(as_typed(initial, dtype), result)
     return as_scalar(result if result.dtype == dtype else cast(result, dtype))
+
+
+def _rounds_each(ufunc: np.ufunc, a: Array, axes: Axes) -> bool:
+    """Whether it is a product down columns, where NumPy keeps a running float16, which soon overflows."""
+    walked = [axis for axis in iteration_order(a.dims, a.layout) if a.dims[axis] != 1]
+    return ufunc is np.multiply and bool(walked) and walked[-1] not in axes
+
+
+def _times_first(initial: Array, factors: Array, axes: Axes) -> Array:
+    """A product starts from `initial`, which decides where it overflows."""
+    started = xp.where(_numbered(factors, axes) == 0, initial * factors, factors)
+    return copy(started, iteration_order(factors.dims, factors.layout))
+
+
+def _numbered(a: Array, axes: Axes) -> Array:
+    """The position of each element among those along `axes`, in C order."""
+    extents = tuple(extent if k in axes else 1 for k, extent in enumerate(a.dims))
+    return view(iota(product(extents)), extents, dense(extents, I64.itemsize).strides)
 
 
 def _has_negative_zero(number: Any) -> bool:
@@ -257,12 +280,10 @@ lazy(np.ptp)(_form(_peak_to_peak, _UNTYPED))
 def _position(reducer: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
     a = as_array(a)
     axes = tuple(range(a.ndim)) if axis is None else (as_axis(axis, a.ndim),)
-    extents = tuple(extent if k in axes else 1 for k, extent in enumerate(a.dims))
-    if 0 in extents or a.dtype.kind == "c":
+    if any(a.dims[k] == 0 for k in axes) or a.dtype.kind == "c":
         raise Unsupported("the array is empty or complex")
-    numbers = view(iota(product(extents)), extents, dense(extents, I64.itemsize).strides)
     values = as_typed(a, U8 if a.dtype == BOOL else _widened(native(a.dtype)))
-    result = reduce(reducer, values, axes, numbers)
+    result = reduce(reducer, values, axes, _numbered(a, axes))
     return deliver(expand_dims(result, axes) if keepdims and axes else result, out)
 
 

@@ -22,6 +22,12 @@ def scan(walk: PacketWalk, point: Point) -> None:
     sums, (axis,) = Accumulators(builder, rows), rows[0].attr[1]
     rounds = reducers.rounds(rows[0].attr[0], rows[0].dtype)
 
+    def extend(running: Partials, values: Partials, index: Value) -> Partials:
+        return [
+            (reducers.extend(row.attr[0], row.dtype, old, new, index.eq(0)),)
+            for row, (old,), (new,) in zip(rows, running, values)
+        ]
+
     def step(point: Point, running: Partials) -> Partials:
         walk.compute(point, [row.operands[0] for row in rows])
         values = [(point.known[row.operands[0]],) for row in rows]
@@ -32,13 +38,14 @@ def scan(walk: PacketWalk, point: Point) -> None:
         elif axis == walk.vector:
             history = []
             for lane in range(point.lanes):
-                running = sums.combine(running, mapped(values, functools.partial(_lane, builder, lane)))
+                value = mapped(values, functools.partial(_lane, builder, lane))
+                running = extend(running, value, point.indices[axis] + lane)
                 history.append(flatten(running))
             results = unflatten(
                 running, [builder.shuffle(each, range(point.lanes)) for each in zip(*history)]
             )
         else:
-            running = results = sums.combine(running, values)
+            running = results = extend(running, values, point.indices[axis])
         point.known.update((number, result) for number, (result,) in zip(walk.scans, results))
         walk.write(point, walk.phase.writes)
         return running

@@ -300,10 +300,10 @@ class WalkLowering(PhaseLowering):
 
             def step(here: Point, running: Any) -> Any:
                 self.compute(here, row.operands[:1])
-                running = reducers.combine(row.attr[0], row.dtype, running, [here.known[row.operands[0]]])
-                (here.known[write.value],) = running
+                factor, is_first = here.known[row.operands[0]], here.indices[self.inner[0]].eq(0)
+                here.known[write.value] = reducers.extend("multiply", row.dtype, running[0], factor, is_first)
                 self.write(here, [write])
-                return running
+                return [here.known[write.value]]
 
             self.serial(point, self.inner, reducers.identity(self.builder, "multiply", row.dtype), step)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from numfuse.ops.dtypes import I64, DType, component
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Builder, Complex, Number, Value, select
+from numfuse.ops.values import Builder, Complex, Number, Value, select, select_number
 
 _IDENTITIES = {"add": 0, "multiply": 1, "logical_or": 0, "logical_and": 1}
 _IDENTITIES |= {"logical_xor": 0, "bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": -1}
@@ -63,6 +63,13 @@ def combine(
         tied = tied | (new.ne(new) & old.ne(old))
     wins = better | (tied & (new_index < old_index))
     return select(wins, new, old), select(wins, new_index, old_index)
+
+
+def extend(reducer: str, dtype: DType, running: Number, x: Number, is_first: Value) -> Number:
+    """The next result of a scan in order. Times the complex identity, an infinity would gain a NaN part."""
+    if dtype.kind == "c" and may_overflow(reducer, dtype):
+        return select_number(is_first, x, combine(IN_ORDER, dtype, [running], [x])[0])
+    return combine(reducer, dtype, [running], [x])[0]
 
 
 def rounds(reducer: str, dtype: DType) -> bool:
