@@ -78,6 +78,11 @@ def test_decimals_become_the_nearest_floats():
     assert_same(data["price"], np.array([*map(float, values), np.nan]))
 
 
+def test_types_that_only_polars_has():
+    frame = pl.DataFrame({"id": pl.Series([ID], dtype=pl.Int128), "c": pl.Series(["a"], dtype=pl.Categorical)})
+    assert_same(dict(nf.prepare(frame)), {"id": np.array([ID])})
+
+
 def test_tensors():
     values = np.arange(24.0).reshape(2, 3, 4).transpose(0, 2, 1)
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(values)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import decimal
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -91,8 +91,9 @@ def from_numpy(values: Any, /) -> Any:
 
 def _from_objects(array: Any) -> Any:
     """Numbers with None among them, or a list or an array in each row."""
-    if any(isinstance(item, str | bytes) for item in array.flat):
-        return Unusable("text")
+    for kind in dict.fromkeys(map(type, array.flat)):
+        if issubclass(kind, str | bytes | np.datetime64 | np.timedelta64):
+            return Unusable("text" if issubclass(kind, str | bytes) else "dates")
     try:
         found = np.array(items := array.tolist())
         found = from_numpy(found.astype(float) if found.dtype == object else found)
@@ -138,6 +139,8 @@ def from_awkward(values: Any, /) -> Any:
         return from_numpy(awkward.to_numpy(values))
     except ValueError:
         return RAGGED
+    except TypeError:
+        return Unusable("values of several types")
 
 
 def from_arrow(array: Any, /) -> Any:
@@ -147,7 +150,8 @@ def from_arrow(array: Any, /) -> Any:
     if isinstance(array, pa.ChunkedArray):
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if types.is_dictionary(kind):
-        return from_arrow(array.dictionary_decode())
+        values = from_arrow(array.dictionary)  # Arrow cannot decode all kinds of text
+        return values if isinstance(values, Unusable) and values != INEXACT else from_arrow(array.dictionary_decode())
     if types.is_null(kind):
         return np.full(len(array), np.nan)
     if types.is_temporal(kind) or "string" in str(kind).partition("<")[0]:
@@ -188,6 +192,44 @@ def _from_lists(array: Any) -> Any:
         return values if isinstance(values, Unusable) else RAGGED
     length = lengths[0] if lengths else getattr(array.type, "list_size", 0)
     return values.reshape(len(array), length, *values.shape[1:])
+
+
+def is_below(name: Any, parent: Any) -> bool:
+    """Whether `name` is `parent`, or a dotted name of one of its fields."""
+    return bool(name == parent) or (isinstance(name, str) and name.startswith(f"{parent}."))
+
+
+def arrow_names(fields: Iterable[Any]) -> list[str]:
+    """The fields of a struct are columns, with dotted names."""
+    import pyarrow as pa
+
+    names = []
+    for field in fields:
+        inner = arrow_names(field.type) if pa.types.is_struct(field.type) else []
+        names += [f"{field.name}.{name}" for name in inner] or [field.name]
+    return names
+
+
+def from_records(records: Any, names: Sequence[str]) -> Batch:
+    """Some columns of an Arrow table, by the names that `arrow_names` gives."""
+    import pyarrow as pa
+
+    def leaves(array: Any) -> list[Any]:
+        inner = array.flatten() if pa.types.is_struct(array.type) else []
+        return [leaf for each in inner for leaf in leaves(each)] or [array]
+
+    arrays = dict(zip(arrow_names(records.schema), (x for each in records.columns for x in leaves(each))))
+    return {name: from_arrow(arrays[name]) for name in names}
+
+
+def fields_of(array: Any) -> dict[str, Any]:
+    """The fields of a structured NumPy array or of Awkward records, with dotted names for nested ones."""
+    names = array.dtype.names if isinstance(array, np.ndarray) else getattr(array, "fields", None)
+    found = {}
+    for name in names or ():
+        inner = fields_of(array[name])
+        found |= {f"{name}.{key}": values for key, values in inner.items()} or {name: array[name]}
+    return found
 
 
 def length_of(batch: Batch) -> int:

@@ -208,9 +208,10 @@ def prepare(
 ) -> PreparedDataset:
     """Read rows once, for jitted functions that are evaluated on them many times.
 
-    `source` is a dict of arrays, a structured array, a pandas, Polars or Arrow table, or paths, globs or
-    folders of Parquet, Arrow, CSV, NPZ or ROOT files. Only `columns` are read, if they are given. `weights`
-    names the column that `stats.sum_weights` sums; nothing else applies it.
+    `source` is a dict of arrays, a structured array, a pandas, Polars or Arrow table, Awkward records, an
+    uproot tree, or paths, globs or folders of Parquet, Arrow, text, NPZ, NPY or ROOT files. Only `columns`
+    are read, if they are given. `weights` names the column that `stats.sum_weights` sums; nothing else
+    applies it.
 
     The rows are resident on `device` if they fit in `memory`, such as "8GiB", and are otherwise streamed.
     `storage` can force either. With a Dask `client` its workers hold them, each within `memory`.
@@ -226,6 +227,7 @@ def prepare(
         raise TypeError("prepare: weights has to be the name of a column. Put the array in the source.")
     check_name(device := "cpu" if device is None else device)
     options = Options(_wanted(columns, weights), device, parse_memory(memory), storage.lower())
+    source = paths.path_of_tree(source)
     text = text_options(separator, header, names, decimal, comment)
     if text != TextOptions() and not paths.is_paths(source):
         raise TypeError("prepare: separator, header, names, decimal and comment are for text files only")

@@ -1,4 +1,4 @@
-"""Shards in Parquet, Arrow, NPZ and ROOT files."""
+"""Shards in Parquet, Arrow, NPZ and NPY files."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.datasets import columns
-from numfuse.datasets.columns import Batch, Unusable
+from numfuse.datasets.columns import Batch, Unusable, arrow_names, from_records
 from numfuse.datasets.errors import FileError
 from numfuse.datasets.shards import Shard
 from numfuse.signals import reraise_interrupt
@@ -77,10 +77,6 @@ class File(Shard):
     def _batches(self, names: list[Any], rows: int) -> Iterator[Batch]: ...
 
 
-def from_records(records: Any, names: Sequence[str]) -> Batch:
-    return {name: columns.from_arrow(records.column(name)) for name in names}
-
-
 @functools.lru_cache(maxsize=4)
 def _footer(path: str, stamp: Any) -> Any:
     """The shards of a file follow each other, and parsing its footer for each would take quadratic time."""
@@ -116,7 +112,7 @@ class Parquet(File):
 
     def _names(self) -> list[Any]:
         with self._open() as file:
-            return [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+            return [name for name in arrow_names(file.schema_arrow) if not name.startswith("__index_level_")]
 
     def _batches(self, names: list[Any], rows: int) -> Iterator[Batch]:
         with self._open() as file:
@@ -146,10 +142,13 @@ class Arrow(File):
 
     def _names(self) -> list[Any]:
         with self._open() as (schema, _):
-            return schema.names
+            return arrow_names(schema)
 
     def _batches(self, names: list[Any], rows: int) -> Iterator[Batch]:
-        with self._open(sorted(map(self._names().index, names))) as (schema, batches):
+        with self._open() as (schema, _):
+            wanted = set(names)
+            fields = [k for k, field in enumerate(schema) if wanted.intersection(arrow_names([field]))]
+        with self._open(fields) as (schema, batches):
             is_empty = True
             for records in batches:
                 records.validate(full=True)
@@ -180,84 +179,57 @@ class Npz(File):
                 yield {name: each.read(start, min(rows, length - start)) for name, each in members.items()}
 
 
+class Npy(File):
+    """A structured array, or a plain one with a column for each entry of its second axis."""
+
+    format = "NPY"
+
+    def _columns(self, rows: Any) -> dict[str, Any]:
+        if rows.dtype.names:
+            return columns.fields_of(rows)
+        return {f"column{k}": x for k, x in enumerate([rows] if rows.ndim == 1 else rows.swapaxes(0, 1))}
+
+    def _pieces(self, rows: int) -> Iterator[Any]:
+        with open(self.path, "rb") as file:
+            array = _Member(file)
+            if array.is_pickled or not array.shape:
+                raise ValueError(f"it holds {'pickled objects' if array.is_pickled else 'a single value'}")
+            length = self.expected_rows = array.shape[0]
+            for start in range(0, max(length, 1), rows):
+                yield array.raw(start, min(rows, length - start))
+
+    def _names(self) -> list[Any]:
+        return list(self._columns(next(self._pieces(1))))
+
+    def _batches(self, names: list[Any], rows: int) -> Iterator[Batch]:
+        for piece in map(self._columns, self._pieces(rows)):
+            yield {name: columns.from_numpy(piece[name]) for name in names}
+
+
 class _Member:
-    """An array in an NPZ file. NumPy would read it whole."""
+    """An array in NumPy's format. NumPy would read it whole."""
 
     def __init__(self, file: Any) -> None:
         formats, self._file = np.lib.format, file
         is_first_version = formats.read_magic(file) == (1, 0)
         read_header = formats.read_array_header_1_0 if is_first_version else formats.read_array_header_2_0
-        self.shape, is_fortran, self._dtype = read_header(file)
+        self.shape, self._is_fortran, self._dtype = read_header(file)
         sample = columns.from_numpy(np.zeros((0,) * len(self.shape), self._dtype))
         self.unusable = sample if isinstance(sample, Unusable) else None
-        if self._dtype.hasobject:  # loading them would run the file's code
+        self.is_pickled = self._dtype.hasobject
+        if self.is_pickled:  # loading them would run the file's code
             self.unusable = Unusable("pickled objects")
-        self._whole = None
-        if is_fortran and not self.unusable:  # its rows are spread over the file
-            self._whole = np.frombuffer(file.read(), self._dtype).reshape(self.shape, order="F")
+        self._whole: Any = None
 
     def read(self, start: int, rows: int) -> Any:
-        if self.unusable:
-            return self.unusable
-        if self._whole is not None:
-            return columns.from_numpy(self._whole[start : start + rows])
+        return self.unusable or columns.from_numpy(self.raw(start, rows))
+
+    def raw(self, start: int, rows: int) -> Any:
+        """The rows have to be asked for in their order."""
+        if self._is_fortran:  # they are spread over the file
+            if self._whole is None:
+                self._whole = np.frombuffer(self._file.read(), self._dtype).reshape(self.shape, order="F")
+            return self._whole[start : start + rows]
         shape = (rows, *self.shape[1:])
         content = self._file.read(math.prod(shape) * self._dtype.itemsize)
-        return columns.from_numpy(np.frombuffer(content, self._dtype).reshape(shape))
-
-
-class Root(File):
-    format = "ROOT"
-
-    def __init__(self, path: str, tree: str | None = None) -> None:
-        super().__init__(path)
-        self._tree = tree
-
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
-        import uproot
-
-        with (
-            open(self.path, "rb") as stream,
-            uproot.open(stream, array_cache=None, use_threads=False) as file,
-        ):
-            trees = file.keys(filter_classname=["TTree", "TNtuple*", "*RNTuple"], cycle=False)
-            if self._tree not in trees and (self._tree or len(trees) != 1):
-                found = (
-                    f"the trees {', '.join(trees)}. Name one, as in '{self.label}:{trees[0]}'"
-                    if trees
-                    else ""
-                )
-                raise FileError(f"{self.label} has {found or 'no tree'}.")
-            yield file[self._tree or trees[0]]
-
-    def _names(self) -> list[Any]:
-        with self._open() as tree:
-            return list(tree.keys(recursive=False))
-
-    def _batches(self, names: list[Any], rows: int) -> Iterator[Batch]:
-        with self._open() as tree:
-            # Reading from one boundary of the file's own to another decompresses nothing twice.
-            if hasattr(tree, "common_entry_offsets"):
-                edges = tree.common_entry_offsets(filter_branch=lambda branch: branch.name in names)
-            else:
-                edges = [cluster.num_first_entry for cluster in tree.cluster_summaries]
-            start, length = 0, tree.num_entries
-            for stop in [*(edge for edge in edges if 0 < edge < length), length]:
-                if stop - start >= rows or stop == length:
-                    batch = {name: _from_branch(tree[name], start, stop) for name in names}
-                    yield from columns.cut(batch, rows)
-                    start = stop
-
-
-def _from_branch(branch: Any, start: int, stop: int) -> Any:
-    import uproot
-
-    try:
-        values = branch.array(entry_start=start, entry_stop=stop)
-    except (
-        uproot.interpretation.identify.UnknownInterpretation,
-        uproot.interpretation.objects.CannotBeAwkward,
-    ):
-        return Unusable("objects")
-    return columns.from_awkward(values)
+        return np.frombuffer(content, self._dtype).reshape(shape)

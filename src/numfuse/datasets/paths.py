@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from numfuse.datasets.columns import Batch
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.files import Arrow, File, Npz, Parquet, Root
+from numfuse.datasets.files import Arrow, File, Npy, Npz, Parquet
 from numfuse.datasets.partitions import Partitioned, partition_values
+from numfuse.datasets.root import Root
 from numfuse.datasets.shards import Shard
 from numfuse.datasets.text import Text
 from numfuse.datasets.text_layout import TextOptions
@@ -22,8 +23,13 @@ from numfuse.datasets.text_layout import TextOptions
 _FORMATS: dict[str, type[File]] = {".parquet": Parquet, ".parq": Parquet, ".pq": Parquet, ".npz": Npz}
 _FORMATS |= dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Arrow) | {".root": Root}
 _FORMATS |= dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".csv.gz", ".tsv.gz"), Text)
-_FORMATS |= dict.fromkeys((".dat", ".txt.gz", ".dat.gz"), Text)
-_SIDE_FILES = (".dat", ".txt.gz", ".dat.gz")  # a folder stands for these only if it has no other table
+_FORMATS |= dict.fromkeys((".dat", ".txt.gz", ".dat.gz"), Text) | {".npy": Npy}
+_SIDE_FILES = (
+    ".dat",
+    ".txt.gz",
+    ".dat.gz",
+    ".npy",
+)  # a folder stands for these only if it has no other table
 _TREE = re.compile(r"(.*\.root):(.+)", re.IGNORECASE)
 
 
@@ -31,6 +37,18 @@ class Found(NamedTuple):
     path: str
     tree: str | None  # if one is named
     partition: Batch  # one row of the columns that its folders give
+
+
+def path_of_tree(source: Any) -> Any:
+    """A tree that uproot has opened is read from its file, as any other. Other sources stay as they are."""
+    if isinstance(source, list | tuple):
+        return list(map(path_of_tree, source))
+    if not type(source).__module__.startswith("uproot") or not hasattr(source, "file"):
+        return source
+    path = str(source.file.file_path)
+    if not os.path.isfile(path):
+        raise FileNotFoundError(f"prepare: {path} is not a local file. Copy it, or pass `tree.arrays()`.")
+    return f"{path}:{source.object_path.lstrip('/')}".removesuffix(":")
 
 
 def is_paths(source: Any) -> bool:

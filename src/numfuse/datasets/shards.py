@@ -112,40 +112,50 @@ class Spilled(Shard):
 
 
 def chosen(names: Sequence[Any], wanted: Sequence[Any] | None, where: str) -> list[Any]:
-    counts = Counter(names)
+    """The name of a struct stands for all its fields."""
+    counts, found = Counter(names), list(names if wanted is None else ())
     for name in wanted or ():
-        if name not in counts:
+        if not (below := [name] if name in counts else [k for k in names if columns.is_below(k, name)]):
             raise missing_column(name, names, where)
-    found = list(names if wanted is None else wanted)
+        found += below
     if repeated := [name for name in found if counts[name] > 1]:
         raise ValueError(f"{where} has several columns named {repeated[0]!r}. Rename one, or use columns=.")
-    return found
+    return list(dict.fromkeys(found))
 
 
 def table_shard(source: Any, wanted: Sequence[Any] | None, label: str = "the source") -> Arrays:
     """The columns of a table in memory, as views where that is possible."""
     package = type(source).__module__.partition(".")[0]
-    if isinstance(source, np.ndarray) and source.dtype.names:
-        source = {name: source[name] for name in source.dtype.names}
+    if (isinstance(source, np.ndarray) or package == "awkward") and (fields := columns.fields_of(source)):
+        source = fields
     if isinstance(source, Mapping):
-        names, convert = list(source), columns.from_any
+        batch = {name: columns.from_any(source[name]) for name in chosen(list(source), wanted, label)}
     elif hasattr(source, "iloc") and hasattr(source, "columns"):
-        names, convert = list(source.columns), columns.from_pandas
+        names = chosen(list(source.columns), wanted, label)
+        batch = {name: columns.from_pandas(source[name]) for name in names}
     elif hasattr(source, "__arrow_c_stream__") or hasattr(source, "__arrow_c_array__"):
         import pyarrow as pa
 
-        if package == "polars":  # whose conversion copies, so only what is wanted
-            source = source[chosen(source.columns, wanted, label)]
-        source = pa.table(source)
-        names, convert = source.column_names, columns.from_arrow
+        table = pa.table(_exportable(source, wanted, label) if package == "polars" else source)
+        batch = columns.from_records(table, chosen(columns.arrow_names(table.schema), wanted, label))
     else:
         raise TypeError(
             f"prepare: the source is a {type(source).__name__}. It takes a dict of arrays, a structured "
-            "array, a pandas, Polars or Arrow table, a Dask DataFrame with client=, or paths of files."
+            "array, a pandas, Polars or Arrow table, Awkward records, an uproot tree, a Dask DataFrame with "
+            "client=, or paths of files."
         )
-    batch = {name: convert(source[name]) for name in chosen(names, wanted, label)}
     columns.require_equal_lengths({k: len(x) for k, x in batch.items() if not isinstance(x, Unusable)}, label)
     return Arrays(batch, label)
+
+
+def _exportable(frame: Any, wanted: Sequence[Any] | None, label: str) -> Any:
+    """Polars copies what it gives to Arrow, so only what is wanted. Arrow has no integers of 128 bits."""
+    import polars as pl
+    import pyarrow as pa
+
+    frame = frame.cast({k: pl.Decimal(38, 0) for k, x in frame.schema.items() if str(x).endswith("Int128")})
+    names = chosen(columns.arrow_names(pa.table(frame.head(0)).schema), wanted, label)
+    return frame[[k for k in frame.columns if any(columns.is_below(name, k) for name in names)]] if wanted else frame
 
 
 def divided(shard: Arrays) -> list[Arrays]:

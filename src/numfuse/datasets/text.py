@@ -26,8 +26,12 @@ from numfuse.datasets.errors import Revised
 from numfuse.datasets.files import File
 from numfuse.datasets.text_layout import ALIGNED, TextOptions, find_layout
 from numfuse.datasets.text_query import MISFIT, Query
+from numfuse.datasets.text_values import PADDING
 
 _MOST_THREADS = 4  # each holds some buffers
+_TAIL_BYTES = 1 << 13
+_TOTALS = re.compile(r'"?((?:grand )?totals?|sum):?"?(?: *[,;\t|]| +[-\d])', re.IGNORECASE)
+_NOTE = re.compile(r'(\w+):? \S+ [^"]+$')
 
 
 @functools.cache
@@ -52,6 +56,8 @@ class Text(File):
             except UnicodeDecodeError as error:
                 raise ValueError(f"{error}. It has to be in UTF-8.") from None
             self._decimal, self._is_strict, self._size = options.decimal, True, 0
+            if options.comment is None and not path.lower().endswith(".gz"):
+                self._refuse_footer()
             if not self._layout.is_regular:
                 self._relax()
             self._learn({})
@@ -59,6 +65,21 @@ class Text(File):
 
     def _open(self) -> Any:
         return gzip.open(self.path) if self.path.lower().endswith(".gz") else open(self.path, "rb")
+
+    def _refuse_footer(self) -> None:
+        """A last row of totals would double every sum, and a note would become a row of NaN."""
+        with self._open() as file:
+            file.seek(max(os.path.getsize(self.path) - _TAIL_BYTES, 0))
+            last = file.read().decode(errors="replace").rstrip(PADDING).rpartition("\n")[2]
+        last = last.strip()
+        layout, labels = self._layout, self._layout.examples[0]
+        is_cut = layout.separator in last or layout.separator == ALIGNED or len(layout.names) == 1
+        match = _TOTALS.match(last) or (None if is_cut else _NOTE.match(last))
+        if match and len(labels) > 1 and match[1] not in labels[:-1]:
+            raise ValueError(
+                f"its last row, {last[:60]!r}, seems to be a note or totals. Pass comment={match[1]!r} to "
+                "skip it, or comment='' to keep it."
+            )
 
     def _relax(self) -> None:
         """Read leniently from now on. That mode can drop all that follows a last quote which is left open."""

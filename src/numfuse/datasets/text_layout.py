@@ -99,7 +99,7 @@ class _Row(NamedTuple):
 def find_layout(file: Iterable[str], options: TextOptions) -> Layout:
     lines = _sample(file, options)
     text = "".join(lines)
-    if "\0" in text:
+    if 8 * text.count("\0") > len(text):
         raise ValueError("it is binary, or in UTF-16. It has to be in UTF-8.")
     # Those that are absent all give one column.
     present = [
@@ -182,7 +182,7 @@ class _Table:
         self._longest = max((len(row.fields) for row in typical), default=0)
         cells = [[field for row in typical for field in row.at([k])] for k in range(self._longest)]
         self._numeric = [k for k, fields in enumerate(cells) if _are_mostly_values(fields)]
-        self._first = next(filter(self._is_data, rows), None)
+        self._first = self._first_values()
         self._candidates = self._possible_headers()
 
     # Comments
@@ -223,16 +223,28 @@ class _Table:
 
     def _is_data(self, row: _Row) -> bool:
         fields = row.at(self._numeric)
-        if not fields or row.extent < self._width:
+        if not fields:
             return False
         has_fraction = any(is_value(field) and not is_integer(field) for field in fields)
         return all(map(is_value, fields)) or (
             has_fraction and is_value(row.fields[0]) and _are_mostly_values(fields)
         )
 
+    def _first_values(self) -> _Row | None:
+        """A short row of numbers may be part of a title, until a row has been long enough for a header."""
+        is_in_table = False
+        for row, below in zip(self._rows, [*self._rows[1:], None]):
+            is_apart = below and below.line > row.line + 1 and self._name_count(below) >= self._width
+            if not is_in_table and self._is_data(row) and (is_apart or row.fields[0].endswith(":")):
+                continue  # as in "Year,2024"
+            is_in_table |= row.extent >= self._width
+            if is_in_table and self._is_data(row):
+                return row
+        return None
+
     def _is_units(self, row: _Row) -> bool:
         fields = [field for field in row.at(self._numeric) if field != "-"]
-        return bool(fields) and all(map(_UNITS.fullmatch, fields))
+        return all(map(_UNITS.fullmatch, fields)) if fields else set(row.fields) <= {"", "-"}
 
     def _is_title(self, row: _Row, below: _Row) -> bool:
         """Whether a row that has as many fields as the one below reads as prose, or is set apart."""
@@ -295,6 +307,8 @@ class _Table:
         )
         numbers = statistics.fmean(is_value(field) for row in rows for field in row.fields if field)
         headers = [row for row in self._candidates if self._name_count(row)]
+        if width == 1:  # "x,y" above "1,2" is not one name above a decimal comma
+            headers = [row for row in headers[-1:] if not re.match(r'[^"]*,\S', row.text)]
         is_named = any(row.extent <= self._longest or not self._is_spaced for row in headers)
         names = len(self._candidates[-1].at(range(width))) if self._candidates else width
         if self._is_spaced and headers and not headers[-1].fields[0]:
@@ -340,7 +354,7 @@ class _Table:
         names = [field for field in fields if not _stands_for_value(field)]
         is_units = self._is_units(lower)
         if upper.is_comment:
-            is_units = is_units and max(map(len, fields)) > 1  # "m s" may well be names
+            is_units = is_units and any(len(field) > 1 for field in fields)  # "m s" may well be names
             return lower if names and not is_units and (gain >= 0 or not lower.is_comment) else upper
         if gain or lower.is_comment or len(names) < len(fields):
             return lower if gain > 0 else upper
