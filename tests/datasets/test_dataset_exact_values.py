@@ -79,7 +79,9 @@ def test_decimals_become_the_nearest_floats():
 
 
 def test_types_that_only_polars_has():
-    frame = pl.DataFrame({"id": pl.Series([ID], dtype=pl.Int128), "c": pl.Series(["a"], dtype=pl.Categorical)})
+    frame = pl.DataFrame(
+        {"id": pl.Series([ID], dtype=pl.Int128), "c": pl.Series(["a"], dtype=pl.Categorical)}
+    )
     assert_same(dict(nf.prepare(frame)), {"id": np.array([ID])})
 
 

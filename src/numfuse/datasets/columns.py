@@ -151,7 +151,11 @@ def from_arrow(array: Any, /) -> Any:
         array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
     if types.is_dictionary(kind):
         values = from_arrow(array.dictionary)  # Arrow cannot decode all kinds of text
-        return values if isinstance(values, Unusable) and values != INEXACT else from_arrow(array.dictionary_decode())
+        return (
+            values
+            if isinstance(values, Unusable) and values != INEXACT
+            else from_arrow(array.dictionary_decode())
+        )
     if types.is_null(kind):
         return np.full(len(array), np.nan)
     if types.is_temporal(kind) or "string" in str(kind).partition("<")[0]:
@@ -225,7 +229,7 @@ def from_records(records: Any, names: Sequence[str]) -> Batch:
 def fields_of(array: Any) -> dict[str, Any]:
     """The fields of a structured NumPy array or of Awkward records, with dotted names for nested ones."""
     names = array.dtype.names if isinstance(array, np.ndarray) else getattr(array, "fields", None)
-    found = {}
+    found: dict[str, Any] = {}
     for name in names or ():
         inner = fields_of(array[name])
         found |= {f"{name}.{key}": values for key, values in inner.items()} or {name: array[name]}

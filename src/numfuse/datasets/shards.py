@@ -155,7 +155,11 @@ def _exportable(frame: Any, wanted: Sequence[Any] | None, label: str) -> Any:
 
     frame = frame.cast({k: pl.Decimal(38, 0) for k, x in frame.schema.items() if str(x).endswith("Int128")})
     names = chosen(columns.arrow_names(pa.table(frame.head(0)).schema), wanted, label)
-    return frame[[k for k in frame.columns if any(columns.is_below(name, k) for name in names)]] if wanted else frame
+    return (
+        frame[[k for k in frame.columns if any(columns.is_below(name, k) for name in names)]]
+        if wanted
+        else frame
+    )
 
 
 def divided(shard: Arrays) -> list[Arrays]:

@@ -13,7 +13,7 @@ MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
 _MINUS = "\u2212"
 _GROUPING = " '\u2019\u00a0\u202f"  # between thousands, besides the mark that is not the decimal one
 _REMARK = r"\s+#(\s.*|[^A-Z].*)?$"  # a comment after a row's last value
-_MARKS = {"point": ".,", "comma": ",."}  # the decimal one, and the other
+_MARKS = {"point": (".", ","), "comma": (",", ".")}  # the decimal one, and the other
 _INTEGER = r"[+-]?[0-9]+"
 _BOOL = "true|false"
 
