@@ -48,6 +48,15 @@ REJECTED = """
     np.interp(v, ordered, ordered, left=[0])
     np.digitize(v, a)
     np.fft.fft2(a, axes=1)
+    v @= w; v
+    np.indices(s)
+    list(s)
+    q @= q[:, :1]; q
+    np.matmul(x1=a, x2=w)
+    np.vdot(a=v, b=w)
+    np.outer(v, w, out=(np.empty((n, n)),))
+    np.logical_or.accumulate(a, dtype=float)
+    np.bitwise_or.reduce(i, dtype=float)
     z[(None,) * 65]
 """
 COMPILED = """
@@ -58,6 +67,7 @@ COMPILED = """
     np.array(t, order="f"), np.logspace(0, 1, n, base=s)
     np.arange(start=1, stop=n), np.arange(0, n, 2, float), np.zeros(n, order=None)
     np.arange(0, x, np.inf), np.arange(0, 1e-300, x * 1e300), np.arange(0, x, -np.inf)
+    np.outer(v, w, out=np.empty((n, n), complex)), np.ravel(a[::-1, ::-1]), v[::2].ravel()
     np.round(a.T * 1j), np.tril(v), np.result_type(a, s, n)
 """
 DECLINED = """
@@ -74,6 +84,9 @@ DECLINED = """
     np.take(v, i, mode=1)
     np.convolve(v, w, 2)
     z.sum(0)
+    np.pad(a[:, :1], ((1, 1), (0, 1)), constant_values=w[:2])
+    np.trapezoid(v, a)
+    np.einsum(a, [0, 1], w, [1])
 """
 
 

@@ -98,6 +98,8 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Array:
     along = as_axis(axis, y.ndim)
     if x is not None:
         x = as_array(x)
+        if x.ndim not in (1, y.ndim):
+            raise Unsupported("`x` is neither a vector nor like `y`")
         others = [k for k in range(y.ndim) if k != along]
         dx = expand_dims(diff(x), others) if x.ndim == 1 else diff(x, axis=axis)
     return (dx * (_part(y, along, 1, None) + _part(y, along, None, -1)) * 0.5).sum(along)

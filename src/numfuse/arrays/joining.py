@@ -32,6 +32,7 @@ from numfuse.arrays.shapes import (
     reshape,
     stretch,
 )
+from numfuse.arrays.symbols import NUMBERS
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Int
 from numfuse.nested import leaves
@@ -153,7 +154,7 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
     values = options.pop("constant_values", 0) if mode == "constant" else None
     if options or not a.ndim:
         raise Unsupported("it has other options than constant_values")
-    if values is not None and not isinstance(values, tuple | list):
+    if isinstance(values, NUMBERS) or (isinstance(values, Array | np.ndarray) and not values.ndim):
         shape = tuple(before + extent + after for extent, (before, after) in zip(a.dims, widths))
         result = inside = creation.filled(shape, a.dtype, order, as_typed(values, a.dtype))
         for axis, (before, _) in enumerate(widths):

@@ -163,7 +163,7 @@ def _fft(name: str, a: Any, n: Any = None, axis: Any = -1, norm: str | None = No
     axis, n = as_axis(axis, a.ndim), None if n is None else int(as_size(n))
     length = n if n is not None else 2 * (a.dims[axis] - 1) if name == "irfft" else a.dims[axis]
     if length < 1:
-        raise ValueError("there are no points")
+        raise Unsupported("the number of points is not positive")
     dtype = as_dtype(_sample(getattr(np.fft, name), (("n", 2), ("norm", norm)), (1, a.dtype)).dtype)
     shape = (*a.dims[:axis], length // 2 + 1 if name == "rfft" else length, *a.dims[axis + 1 :])
     call = HostCall(name, _transform, (name, n, axis, norm))

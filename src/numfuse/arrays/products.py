@@ -12,12 +12,12 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method, lazy, xp
-from numfuse.arrays.operands import as_array, as_axes, as_dtype, as_typed, deliver, result_type
+from numfuse.arrays.operands import as_array, as_axes, as_dtype, as_target, as_typed, deliver, result_type
 from numfuse.arrays.primitives import as_scalar, cast, compute, copy, opaque, read, view
 from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
-from numfuse.arrays.shapes import c_order, expand_dims, permute, ravel, reshape, squeeze
-from numfuse.arrays.ufuncs import apply, in_place
+from numfuse.arrays.shapes import c_order, expand_dims, is_contiguous, permute, ravel, reshape, squeeze
+from numfuse.arrays.ufuncs import apply, in_place, store
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense, iteration_order
 from numfuse.graph.nodes import HostCall
@@ -118,7 +118,7 @@ def _large_product(
 
 
 @lazy(np.matmul, np.linalg.matmul, operator.matmul)
-def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
+def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     return deliver(matrix_product(as_array(x1), as_array(x2)), out)
 
 
@@ -148,7 +148,14 @@ def matrix_product(a: Array, b: Array, strong: bool = False) -> Array:
     return result if result.ndim else as_scalar(copy(result))
 
 
-lazy(operator.imatmul)(in_place(matmul))
+def _matmul_in_place(x1: Any, x2: Any) -> Array:
+    result = matmul(x1, x2)
+    if as_array(x2).ndim < 2 or result.dims != as_array(x1).dims:  # it is not broadcast, as other results are
+        raise Unsupported("the product does not have the shape of its left operand")
+    return result
+
+
+lazy(operator.imatmul)(in_place(_matmul_in_place))
 
 
 @lazy(np.tensordot)
@@ -169,8 +176,8 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
 @lazy(np.dot, Method("dot"))
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
-    if out is not None and as_array(out).layout.strides != dense(as_array(out).dims, out.itemsize).strides:
-        raise ValueError("`out` is not contiguous")
+    if out is not None and not is_contiguous(as_target(out)):
+        raise Unsupported("`out` is not contiguous")
     if not a.ndim or not b.ndim:
         raise Unsupported("an operand is a scalar, for which BLAS and NumPy differ over zero times NaN")
     if max(a.ndim, b.ndim) > 2:
@@ -179,24 +186,29 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
 
 
 @lazy(np.inner)
-def inner(a: Any, b: Any) -> Array:
+def inner(a: Any, b: Any, /) -> Array:
     result = tensordot(a, b, (-1, -1))
     return result if result.ndim else as_scalar(copy(result))
 
 
-lazy(np.vdot)(lambda a, b: dot(ravel(a).conj(), ravel(b)))
-lazy(np.outer)(lambda a, b, out=None: np.multiply(expand_dims(ravel(a), 1), ravel(b), out=out))
+lazy(np.vdot)(lambda a, b, /: dot(ravel(a).conj(), ravel(b)))
+
+
+@lazy(np.outer)
+def outer(a: Any, b: Any, out: Any = None) -> Any:
+    result = expand_dims(ravel(a), 1) * ravel(b)
+    return result if out is None else store(result, out)
 
 
 @lazy(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, *, axis: Any = -1) -> Array:
+def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
     a, b = xp.moveaxis(as_array(x1), axis, -1), xp.moveaxis(as_array(x2), axis, -1)
     if a.dims[-1] != b.dims[-1]:
         raise ValueError("the summed sizes differ")
     return contract(a.conj(), b, (max(a.ndim, b.ndim) - 1,), _loop_dtype(a, b))
 
 
-def _with_vector(vector_first: bool, x1: Any, x2: Any) -> Array:
+def _with_vector(vector_first: bool, x1: Any, x2: Any, /) -> Array:
     matrix, vector = (as_array(x2), as_array(x1).conj()) if vector_first else (as_array(x1), as_array(x2))
     if matrix.ndim < 2 or vector.ndim < 1:
         raise ValueError("an operand has too few axes")
@@ -264,7 +276,9 @@ def _contract_pair(a: Array, b: Array, summed: Sequence[int]) -> Array:
 
 
 @lazy(np.einsum)
-def einsum(subscripts: str, *operands: Any, out: Any = None, optimize: Any = False) -> Any:
+def einsum(subscripts: Any, /, *operands: Any, out: Any = None, optimize: Any = False) -> Any:
+    if not isinstance(subscripts, str):
+        raise Unsupported("it is compiled for subscripts in a string")
     arrays = [as_array(operand) for operand in operands]
     if any(is_bfloat16(array.dtype) for array in arrays):
         raise Unsupported("NumPy's einsum does not take bfloat16 as its products do")

@@ -83,8 +83,11 @@ def _of_selection(function: Callable[..., Array], a: Selection, axes: Axes, keep
 
 
 @functools.cache
-def _accumulator(ufunc: np.ufunc, dtype: DType) -> DType:
-    return as_dtype(ufunc.reduce(np.zeros(1, dtype)).dtype)
+def _accumulator(ufunc: np.ufunc, dtype: DType, wanted: DType | None) -> DType:
+    """The dtype of the result. NumPy raises if the ufunc cannot reduce in the one that is wanted."""
+    if ufunc.__name__.startswith("logical") and wanted is not None and wanted != BOOL:
+        raise Unsupported("it is compiled for a boolean result")
+    return as_dtype(ufunc.reduce(np.zeros(1, dtype if wanted is None else wanted), dtype=wanted).dtype)
 
 
 def fold(
@@ -92,9 +95,7 @@ def fold(
 ) -> Array:
     """`ufunc.reduce`."""
     name = ufunc.__name__
-    dtype = _accumulator(ufunc, native(a.dtype)) if dtype is None else as_dtype(dtype)
-    if name.startswith("logical") and dtype != BOOL:
-        raise Unsupported("it is compiled for a boolean result")
+    dtype = _accumulator(ufunc, native(a.dtype), None if dtype is None else as_dtype(dtype))
     values = as_typed(a, dtype)
     if is_bfloat16(dtype) or (
         dtype == F16 and reducers.rounds(name, dtype) and not _rounds_each(ufunc, a, axes)
@@ -302,7 +303,7 @@ for _name in ("argmax", "argmin"):
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None) -> Any:
     a = as_array(array)
-    dtype = _accumulator(ufunc, native(a.dtype)) if dtype is None else as_dtype(dtype)
+    dtype = _accumulator(ufunc, native(a.dtype), None if dtype is None else as_dtype(dtype))
     return deliver(scan(ufunc.__name__, as_typed(a, dtype), as_axis(axis, a.ndim)), out)
 
 

@@ -120,8 +120,10 @@ def ravel(a: Any, order: str = "C") -> Array:
     if order in ("K", "k") and not (is_contiguous(a) or is_contiguous(a, fortran=True)):
         raise Unsupported("order='K' is compiled for contiguous arrays only")
     a = permute(a, axis_order(a, order))
-    a = a if is_contiguous(a) else copy(a, c_order(a))
-    return view(a, (a.layout.size,), (a.itemsize,))
+    if is_contiguous(a):
+        return view(a, (a.layout.size,), (a.itemsize,))
+    flat = reshape(a, a.layout.size)
+    return copy(flat) if flat.cell is a.cell else flat
 
 
 @lazy(Method("flatten"))

@@ -69,6 +69,7 @@ class Symbol:
     __complex__, __hash__ = _pinned(complex), _pinned(hash)
     __repr__, __str__, __format__ = _pinned(repr), _pinned(str), _pinned(format)
     __getitem__ = _pinned(operator.getitem)
+    __iter__ = _pinned(iter)  # raises, where Python would otherwise try subscripts
 
     __bool__, __abs__, __round__ = _unary(bool), _unary(abs), _unary(round)
     __neg__, __pos__, __invert__ = _unary(operator.neg), _unary(operator.pos), _unary(operator.invert)
