@@ -2,26 +2,6 @@
 
 A node is an immutable array. Its layout is the one that NumPy would have given it: that is how it lies in
 memory if it is ever stored, and what the `region` of a node that uses it refers to.
-
-| kind | operands | attr | value |
-|---|---|---|---|
-| input | | | memory that exists already |
-| scalar | | its value | a number passed at run time |
-| const | | bytes | a number built into the code |
-| empty | | | undefined |
-| iota | | | 0, 1, 2, ... |
-| map | any, broadcast | name of an `Op` | element-wise |
-| view | source | | `region` of the source's memory, read as this node's dtype |
-| reduce | values, indices? | reducer, axes | the axes are dropped |
-| scan | values | name of an `Op`, axis | running results |
-| update | old, new | | `old` with `region` replaced |
-| gather | source, indices... | | `region`, whose last axes are picked by the indices, which are in range |
-| scatter | old, new, indices... | `Scatter` | `old` with those elements replaced or combined, in C order |
-| search | sorted, values | side | `searchsorted` |
-| opaque | any | `HostCall` | computed by Python code |
-| check | offender | `HostCall` | raises unless its operand is 0; `region.shape` is passed along |
-
-An operand is used only before it is updated. That lets an update reuse its memory.
 """
 
 from __future__ import annotations
@@ -31,12 +11,11 @@ from typing import Any, NamedTuple
 
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
+from numfuse.graph.opcodes import LEAVES, WRITES
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import DType
 
-WRITES = frozenset({"update", "scatter"})
-# These cost nothing, so each graph that uses one has its own copy.
-LEAVES = frozenset({"scalar", "const"})
+__all__ = ["LEAVES", "WRITES", "Graph", "HostCall", "Node", "Region", "Scatter"]
 
 
 class Scatter(NamedTuple):
@@ -52,7 +31,7 @@ class HostCall(NamedTuple):
 
 
 class Node:
-    __slots__ = ("attr", "dtype", "kind", "layout", "operands", "region", "source")
+    __slots__ = ("attr", "dtype", "kind", "layout", "operands", "region", "regions", "source")
 
     def __init__(
         self,
@@ -63,6 +42,7 @@ class Node:
         layout: Layout,
         region: Layout | None = None,
         source: Source = NOWHERE,
+        regions: tuple[Region, ...] = (),
     ) -> None:
         self.kind = kind
         self.attr = attr
@@ -71,6 +51,7 @@ class Node:
         self.layout = layout
         self.region = region
         self.source = source
+        self.regions = regions
 
     @property
     def shape(self) -> Shape:
@@ -84,7 +65,21 @@ class Node:
 
     @property
     def raises(self) -> bool:
+        if self.regions:
+            return any(node.raises for region in self.regions for node in region.nodes)
         return self.kind in ("opaque", "check") and self.attr.raises
+
+
+class Region(NamedTuple):
+    """The body of a loop, or an arm of a branch."""
+
+    arguments: tuple[Node, ...]
+    subgraphs: tuple[tuple[Node, ...], ...]  # in the program's order; each is scheduled by itself
+    results: tuple[Node, ...]
+
+    @property
+    def nodes(self) -> list[Node]:
+        return [node for subgraph in self.subgraphs for node in subgraph]
 
 
 class Graph(NamedTuple):

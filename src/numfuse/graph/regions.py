@@ -1,0 +1,109 @@
+"""Control flow: the nodes that have regions, and who owns the memory that passes through them.
+
+A region owns its arguments, and may write them. It uses nodes from outside directly, and never writes those.
+They are listed last among the operands of its node, so that a pass need not look inside to see them.
+
+A region's results are distinct nodes that it owns: its arguments, or nodes of its own. So passing one on
+takes no copy. A result is *in place* if it comes from the argument in the same position by writes alone.
+Only such a one may lie in memory that the caller of the program knows.
+
+**loop.** The body runs for each `index` in `range(count)`, which is an int64 with no axes. The node consumes
+the initial values, which become the first round's arguments. The body's results are
+
+1. the next round's arguments, with the same dtypes and layouts;
+2. `stacked` rows, which are collected from every round;
+3. if it `exits`, a bool that says whether to go on. That round's other results still count.
+
+The node's results are the last carried values, and then the stacks, with the rounds along a new first axis.
+
+**if.** The node consumes the given values, which become the arguments of the region that runs. The two
+regions' results have the same dtypes and layouts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from numfuse.graph.layout import SCALAR, Layout
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import CONTROL, WRITES, Opcode
+from numfuse.graph.sizes import Int
+from numfuse.ops.dtypes import I64
+
+# The count of a `while` loop. It is also the extent of a stack whose length is known only at run time, which
+# can be gathered from or returned, and which the executor grows.
+UNBOUNDED = 1 << 40
+
+
+class LoopIndex:
+    """The attr of the scalar that counts a loop's rounds. The executor gives it its values."""
+
+
+class Loop(NamedTuple):
+    index: Node  # type: ignore[assignment]
+    stacked: int = 0
+    exits: bool = False
+
+
+def loop_index() -> Node:
+    return Node(Opcode.SCALAR, LoopIndex(), (), I64, SCALAR)
+
+
+def is_loop_index(node: Node) -> bool:
+    return type(node.attr) is LoopIndex
+
+
+def argument_like(node: Node) -> Node:
+    return Node(Opcode.ARGUMENT, None, (), node.dtype, node.layout)
+
+
+def stack_layout(row: Node, rounds: Int) -> Layout:
+    """Each row lies in memory as it did by itself."""
+    shape, strides, _ = row.layout
+    return Layout((rounds, *shape), (row.layout.size * row.dtype.itemsize, *strides))
+
+
+def consumed(node: Node) -> tuple[Node, ...]:
+    """The operands whose memory it takes over."""
+    if node.kind in CONTROL:
+        return node.operands[1 : 1 + len(node.regions[0].arguments)]
+    return node.operands[:1] if node.kind in WRITES else ()
+
+
+def home_of(node: Node) -> Node:
+    """The first value of the memory that a node lies in, which it comes from by writes alone."""
+    while True:
+        if node.kind in WRITES:
+            node = node.operands[0]
+        elif node.kind is Opcode.RESULT and is_in_place(node.operands[0], node.attr):
+            node = node.operands[0].operands[1 + node.attr]
+        else:
+            return node
+
+
+def is_in_place(node: Node, position: int) -> bool:
+    """Whether that result lies in the memory of the operand that the node consumes for it."""
+    return bool(node.regions) and all(
+        position < min(len(region.arguments), len(region.results))
+        and home_of(region.results[position]) is region.arguments[position]
+        for region in node.regions
+    )
+
+
+def captured_by(regions: Sequence[Region], index: Node | None = None) -> tuple[Node, ...]:
+    """What the regions use from outside, the indices of outer loops and other scalars included."""
+    found: dict[Node, None] = {}
+    for region in regions:
+        own = {index, *region.arguments, *region.nodes}
+        used = [*(operand for node in region.nodes for operand in node.operands), *region.results]
+        found |= dict.fromkeys(n for n in used if n not in own and n.kind != Opcode.CONST)
+    return tuple(found)
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes and all that are in their regions."""
+    for node in nodes:
+        yield node
+        for region in node.regions:
+            yield from walk(region.nodes)
