@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.datasets.budget import Budget, Held, Options
 from numfuse.datasets.parts import Part, Schema, joined, run_parts
 from numfuse.datasets.passes import Job
@@ -84,6 +85,7 @@ def usage_of(budget: Budget, parts: Sequence[Part], nbytes: int) -> WorkerStats:
 
 
 class Local(Holder):
+    @signals.delivered()  # the libraries that read files drop or wrap what a handler raises
     def __init__(self, shards: Sequence[Shard], options: Options) -> None:
         self.budget = budget = Budget(options)
         shards = _detached(shards, budget)
@@ -100,7 +102,7 @@ class Local(Holder):
     def run(self, job: Job) -> list[Any]:
         if self.is_whole:
             return joined(job.recipe, run_parts(job, self._filled, self.schema))
-        with progress("streaming", "rows", self.survey.rows) as advance:
+        with signals.delivered(), progress("streaming", "rows", self.survey.rows) as advance:
             return joined(job.recipe, run_parts(job, self._filled, self.schema, advance=advance))
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.backends.cpu.device import sparing_a_core
 from numfuse.backends.gpu.residents import Resident
 from numfuse.datasets.budget import Budget, Held
@@ -322,7 +323,8 @@ def read_ahead(items: Iterator[T], depth: int) -> Generator[T, None, None]:
             return next(items, None)
 
     with ThreadPoolExecutor(1, "numfuse-reader") as reader:
-        coming = deque(reader.submit(fetch) for _ in range(depth))
+        submit = signals.deferred()(reader.submit)  # a handler's exception would leave its locks in disorder
+        coming = deque(submit(fetch) for _ in range(depth))
         while (item := coming.popleft().result()) is not None:
-            coming.append(reader.submit(fetch))
+            coming.append(submit(fetch))
             yield item

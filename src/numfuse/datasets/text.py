@@ -27,6 +27,7 @@ from numfuse.datasets.files import File
 from numfuse.datasets.text_layout import ALIGNED, TextOptions, find_layout
 from numfuse.datasets.text_query import MISFIT, Query
 from numfuse.datasets.text_values import PADDING
+from numfuse.signals import reraise_interrupt
 
 _MOST_THREADS = 4  # each holds some buffers
 _TAIL_BYTES = 1 << 13
@@ -133,6 +134,7 @@ class Text(File):
                     batch = head | dict(zip(usable, map(columns.from_arrow, records.columns)))
                     yield batch | {name: _as_integers(batch[name]) for name in integers}
         except (duckdb.Error, OSError, OverflowError) as error:  # Arrow passes DuckDB's on as OSError
+            reraise_interrupt(error)
             if query.is_strict:
                 self._relax()
             elif MISFIT not in str(error) or not self._survey():

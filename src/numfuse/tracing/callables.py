@@ -19,7 +19,6 @@ from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
-from numpy._core._ufunc_config import _extobj_contextvar  # type: ignore[attr-defined]
 
 from numfuse.arrays.forms import form_of
 from numfuse.frames import user_frames
@@ -188,16 +187,3 @@ def contents_of(cell: CellType) -> list[Any]:
         return [cell.cell_contents]
     except ValueError:
         return []
-
-
-error_state = _extobj_contextvar.get
-
-
-def errors_matter() -> bool:
-    """Whether NumPy has been told to do more about floating-point errors than warn, which kernels cannot."""
-    return _errors_matter(error_state())
-
-
-@functools.lru_cache(maxsize=8)
-def _errors_matter(state: object) -> bool:
-    return not {"ignore", "warn"}.issuperset(np.geterr().values())

@@ -15,7 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numfuse.arrays import error_modes
 from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.float_errors import Suspected, Watch
 from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
 from numfuse.arrays.operands import REAL_ARRAYS, scalar_node
 from numfuse.arrays.primitives import new, read
@@ -52,6 +54,8 @@ class Stretch(NamedTuple):
 
 
 class Collector(Recorder):
+    package: str
+
     def __init__(self, strict: bool, explaining: bool) -> None:
         super().__init__()
         self.strict, self.explaining = strict, explaining
@@ -64,12 +68,15 @@ class Collector(Recorder):
         self.stretches: list[Stretch] = []  # when explaining
         self._has_run = False
 
-    errors_matter = staticmethod(callables.errors_matter)
+    errors_matter = staticmethod(error_modes.errors_matter)
+
+    def warnings_raise(self) -> bool:
+        return error_modes.warnings_raise() and not self.journal and self.package != "numfuse"
 
     @property
     def is_wasted(self) -> bool:
-        """Whether plain NumPy would have been quicker, and have given the same bits."""
-        return self.ledger.is_wasted and self.small > 0
+        """Whether plain NumPy would have been quicker, and have given the same bits, whatever the filters."""
+        return self.ledger.is_wasted and self.small > 0 and not self.watch
 
     # Choosing
 
@@ -126,15 +133,27 @@ class Collector(Recorder):
         """Run the lazy form, and then whatever cannot wait."""
         if self.explaining or self.journal:
             self.source = user_source()
-        result = Recorder.enter(self, function, form, args, kwargs)
-        if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
-            self.flush()
-        return result
+        try:
+            self.watch = self.new_watch()
+            return Recorder.enter(self, function, form, args, kwargs)
+        except Suspected:
+            pass
+        finally:  # even after an interrupt, which the user's code may catch, real arrays are up to date
+            if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
+                self.flush()
+        args, kwargs = self.realized((tuple(args), dict(kwargs)))
+        self.flush()
+        return from_users_line(function, *args, **kwargs)
+
+    def new_watch(self) -> Watch | None:
+        return Watch(np.geterr(), at_once=True) if self.warnings_raise() else None
 
     def combine(self, op: str, left: Array, right: Any) -> Array | None:
         """A short way for the commonest operation: a pending float array, with a float or another like it."""
         dtype, layout, node = left.dtype, left.layout, left.cell.value
         if layout is not node.layout or (dtype is not F64 and dtype is not F32) or dtype is not node.dtype:
+            return None
+        if self.warnings_raise():
             return None
         if type(right) is np.ndarray and right.dtype is dtype:
             right = self.wrap(right)
@@ -178,6 +197,8 @@ class Collector(Recorder):
             if any(map(self.reads, written)):
                 self.flush()
         self.ledger.charge_call()
+        if error_modes.warnings_raise():
+            return from_users_line(function, *args, **kwargs)
         return function(*args, **kwargs)
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
@@ -252,6 +273,13 @@ class Collector(Recorder):
 
     def saw_segment(self, segment: Segment) -> None:
         self.stretches.append(Stretch.of(segment))
+
+
+def from_users_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A filter may name the module that a warning comes from."""
+    if type(function) is Method:
+        function, args = getattr(args[0], function.name), args[1:]
+    return call_as_user(function, args, kwargs, lambda _: {})
 
 
 def is_pending(array: Array) -> bool:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from numfuse.arrays import tensors
 from numfuse.arrays.eager import find_owner
+from numfuse.arrays.error_modes import errors_matter
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.listing import Segment
@@ -25,7 +26,6 @@ from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
-from numfuse.tracing.callables import errors_matter
 from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
 from numfuse.tracing.transforms import Transformed

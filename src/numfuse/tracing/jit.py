@@ -9,8 +9,10 @@ import types
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
+from numfuse import signals
 from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
+from numfuse.arrays.error_modes import errors_matter
 from numfuse.arrays.forms import name_of
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
@@ -18,7 +20,7 @@ from numfuse.backends.gpu.discovery import check_name, find_device
 from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.tracing.adoption import Restart
-from numfuse.tracing.callables import Inlined, errors_matter, package_of
+from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.footprint import Footprint
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
@@ -99,11 +101,13 @@ class Jitted(Compiled, Generic[P, R]):
         finally:
             self._compiles += tally.compiles - before
 
+    @signals.delivered()  # a trace catches whatever the user's code raises
     def draft(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
     ) -> tuple[Draft, Tracer]:
         self._check_devices(args, kwargs)
         tracer = Tracer(self.package, self.strict, explaining)
+        tracer.heeds_filters = self.heeds_filters
         tracer.device, tracer.is_placed = find_device(self.device), self.device is not None
         try:
             return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
@@ -112,6 +116,11 @@ class Jitted(Compiled, Generic[P, R]):
                 tracer.planner.give_up(f"{restart.reason} ({restart.source})", restart.__context__)
             restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
             return draft_restart(tracer), tracer
+
+    @property
+    def heeds_filters(self) -> bool:
+        """Whether its warnings may raise. Our own functions have none, whatever they are made of."""
+        return self.can_run_plainly and self.package != "numfuse"
 
     def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
         """A recording for a call that uses the `nf.Array`s of `home`, or none."""

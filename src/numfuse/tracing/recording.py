@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import enum
 import functools
@@ -23,6 +22,7 @@ from numfuse.arrays.recorder import LOOP_STRETCH, current
 from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
 from numfuse.nested import PLAIN, leaves
+from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
@@ -67,20 +67,27 @@ class Recording(Collector):
 
     def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._entries = _active.get()._entries | {id(function)}
-        tokens = current.set(self), _active.set(self)
+        recorder, recording = current.get(), _active.get()
         try:
+            current.set(self)
+            _active.set(self)
             result = self.invoke(function, args, kwargs)
             self.finish()
             return self.realized(result) if self.has_lazy_arrays else result
         except BaseException as error:
             hide_plumbing(error)
-            with contextlib.suppress(Exception):  # the first error is the one that NumPy would raise
-                self.finish()
+            try:
+                if self.journal or not is_interrupt(error):  # or it would wait for the kernel it ended
+                    self.finish()
+            except Exception as later:  # the first error is the one that NumPy would raise
+                reraise_interrupt(later)
             raise
         finally:
             self.plain = True
-            current.reset(tokens[0])
-            _active.reset(tokens[1])
+            try:
+                current.set(recorder)
+            finally:  # a signal handler may raise after any call
+                _active.set(recording)
 
     def finish(self) -> None:
         """What a suspended generator still holds is computed before the caller can change its inputs."""

@@ -25,6 +25,8 @@ from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
 from numfuse.programs import Program, Result, Signature, copies, link
 from numfuse.programs.linking import resolved
+from numfuse.programs.undoing import UNDONE, Undoing
+from numfuse.signals import reraise_interrupt
 from numfuse.tracing.lazy_values import state_of
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
@@ -93,7 +95,7 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays)]
     arguments += map(tracer.script.constant, memories)
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
-    count = len(template.results)
+    count, can_undo = len(template.results), tracer.warnings and tracer.effects and not planner
     lines = [
         "native, indices, views = latest[0]",
         f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
@@ -103,12 +105,13 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
         "    native, indices, views = binding",
         f"    results = {call}",
         "    if results is MISS: return record(args, kwargs)",  # arrays overlap, or are read-only
+        *([f"if results is UNDONE: return {_plain_call(tracer)}"] if can_undo else []),
         f"[{', '.join(f'r{k}' for k in range(count))}] = results" if count != 1 else "r0 = results",
         *template.lines,
         f"return {returned}",
     ]
     program = planner.link(segments, signature) if planner else link(segments, signature, tracer.tape, device)
-    variant = _variant(tracer, program, template.views)
+    variant = _variant(tracer, Undoing(program, signature) if can_undo else program, template.views)
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
 
 
@@ -120,6 +123,13 @@ def draft_restart(tracer: Tracer) -> Draft:
     ]
     source = _function(tracer.script.only_guards(lines[0]), lines)
     return Draft(source, tracer.script.constants, _variant(tracer, None, []), [])
+
+
+def _plain_call(tracer: Tracer) -> str:
+    function = tracer.script.constant(tracer.function)
+    if tracer.home:
+        return f"{tracer.script.constant(tracer.home)}.on_real_arrays({function}, args, kwargs)"
+    return f"{function}(*args, **kwargs)"
 
 
 def _arrays(tracer: Tracer) -> str:
@@ -147,7 +157,11 @@ def _function(guards: list[str], rest: list[str]) -> str:
         "  try:",
         *(f"   {line}" for line in guards),
     ]
-    tail = ["  except Exception: pass", "  else:", *(f"   {line}" for line in rest)]
+    tail = [
+        "  except Exception as error: reraise_interrupt(error)",
+        "  else:",
+        *(f"   {line}" for line in rest),
+    ]
     return "\n".join([*head, *tail, "  return otherwise(args, kwargs)", " return call"])
 
 
@@ -268,6 +282,7 @@ class Replay:
         self._counted = counted
         namespace = {f"c{number}": value for number, value in enumerate(self.constants)}
         namespace |= {"MISS": MISS, "latest": self._latest, "bind": self._bind, "record": record}
+        namespace |= {"UNDONE": UNDONE, "reraise_interrupt": reraise_interrupt}
         exec(compile(self.source, GENERATED, "exec"), namespace)
         self.call = namespace["make"](otherwise)
         self.attempt = namespace["make"](_always_miss)

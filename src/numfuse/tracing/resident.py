@@ -6,16 +6,20 @@ NumPy's protocols miss: new arrays are made on the device, and `np.asarray` leav
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from numfuse.arrays.eager import Eager, find_owner, require_one_device, watcher
+from numfuse.arrays.float_errors import Suspected
 from numfuse.arrays.forms import Form, Role, name_of
 from numfuse.graph.listing import Segment
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
+from numfuse.tracing.collector import from_users_line
 from numfuse.tracing.recording import Recording
 
 
@@ -49,7 +53,9 @@ class ResidentRecording(Recording):
         if owner is None:
             return self._plainly(function, args, kwargs)
         require_one_device(name_of(function), self.home.name, (args, kwargs))
-        return owner.run_form(function, form, args, kwargs)
+        with contextlib.suppress(Suspected):
+            return owner.run_form(function, form, args, kwargs, self.new_watch())
+        return owner.on_real_arrays(functools.partial(from_users_line, function), args, kwargs)
 
     def saw_segment(self, segment: Segment) -> None:
         if self.explaining:

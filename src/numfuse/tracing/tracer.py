@@ -15,17 +15,22 @@ import operator
 import re
 import sys
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from numfuse.arrays import error_modes
 from numfuse.arrays.array import Array, Cell, Selection
+from numfuse.arrays.checks import only_warns
+from numfuse.arrays.float_errors import Watch
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
 from numfuse.arrays.symbols import NUMBERS, Symbol, peek, pin
 from numfuse.autodiff.transformations import Transformation
+from numfuse.backends.gpu.residents import may_overlap
 from numfuse.frames import has_handlers, in_try, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.listing import list_segments
@@ -59,6 +64,9 @@ class Tracer(ObjectTracer):
         self.indices: list[str] = []  # the variables of the script that are inputs of the tape
         self.index_slots: list[int] = []
         self.literals: set[int] = set()
+        self.heeds_filters = False
+        self.warnings: Watch | None = None  # while they may raise
+        self.function: Any = None
         self._budget = Budget(strict)
         self._sizes: dict[str, Int] = {}
         self._values: dict[Node, Any] = {}
@@ -70,27 +78,45 @@ class Tracer(ObjectTracer):
         """The call's result, made of lazy arrays and symbols."""
         script = self.script
         self._outermost = sys._getframe()
-        token = current.set(self)
+        self.function, previous = function, current.get()
         try:
-            state, matters = script.call(callables.error_state), script.constant(callables.errors_matter)
-            script.require(f"{state} is {script.constant(callables.error_state())} or not {matters}()")
+            current.set(self)
+            self._guard_error_modes()
             arguments = self.adopt_items(args, "args"), self.adopt_dict(kwargs, "kwargs")
             result = self.invoke(self.adopt(function, script.constant(function)), *arguments)
             if self.stopped:
                 raise self.stopped
             self.guard_distinct_functions()
+            if self.warnings and not self.planner:
+                self.warnings.finish()
+                self.run_checks()
             self.cut()
             return result
         except Exception as error:
             self.restart(f"it raises {type(error).__name__}: {error}")
         finally:
-            current.reset(token)
             del self._outermost
+            current.set(previous)
+
+    def _guard_error_modes(self) -> None:
+        script, constant = self.script, self.script.constant
+        modes = error_modes.raising_modes() if self.heeds_filters else None
+        is_usual = f"{constant(error_modes.error_state)}() is {constant(error_modes.error_state())}"
+        is_alike = f"not {constant(error_modes.errors_matter)}()"
+        if self.heeds_filters:
+            is_usual += f" and {constant(warnings)}.filters == {constant(error_modes.quiet_filters)}"
+            is_alike += f" and {constant(error_modes.raising_modes)}() == {constant(modes)}"
+        script.require(is_alike if modes else f"({is_usual}) or ({is_alike})")
+        self.warnings = Watch(modes, at_once=False) if modes else None
+
+    def assume(self, setting: Callable[[], bool]) -> bool:
+        self.script.require(f"{self.script.constant(setting)}() is {(value := setting())}")
+        return value
 
     def writes_shared_memory(self) -> bool:
         written = [node for _, array, node in self.arrays if array.cell.value is not node]
         pairs = ((one, other) for one in written for _, _, other in self.arrays if other is not one)
-        return any(np.may_share_memory(one.attr, other.attr) for one, other in pairs)
+        return any(may_overlap(one.attr, other.attr) for one, other in pairs)
 
     def release(self) -> None:
         """Let go of the arguments now. The trace's cycles would keep them until a collection."""
@@ -266,6 +292,8 @@ class Tracer(ObjectTracer):
                 for value in args:
                     self.use(value, classes.ITERATION | {"__getitem__"})
                 break
+        # NumPy cannot take over the work of a transformation or on a dataset.
+        self.watch = None if self.planner or (self.journal and self.journal.scopes) else self.warnings
         result = super().enter(function, form, args, kwargs)
         if self.checks:
             self.run_checks()
@@ -380,7 +408,7 @@ class Tracer(ObjectTracer):
             )
 
     def add_step(self, node: Node) -> None:
-        if in_try(self._outermost):
+        if not only_warns(node) and in_try(self._outermost):
             self.restart("an operation that can raise on its data is inside `try` or `with`")
         self.effects.append(node)
 
@@ -399,6 +427,8 @@ class Tracer(ObjectTracer):
             self._cut_loop = None
 
     def cut(self) -> None:
+        if self.warnings:
+            self.warnings.reduce()
         if self.journal:
             self.journal.end_stretch()
             self._budget.is_unlimited = True
@@ -428,7 +458,7 @@ class Tracer(ObjectTracer):
 
     def _compute(self, node: Node, reason: str) -> Any:
         segments = list_segments([[*(n for stretch in self.stretches for n in stretch), *self.nodes]], [node])
-        if not segments or len(self._values) > _MOST_EVALUATIONS or self.effects:
+        if not segments or len(self._values) > _MOST_EVALUATIONS or not all(map(only_warns, self.effects)):
             self.restart(reason)
         (segment,) = segments
         has_symbols = any(type(scalar.attr) is Symbol for scalar in segment.scalars)
@@ -468,17 +498,23 @@ def _element_of(array: Array) -> tuple[Node, Layout]:
 
 
 class _ErrorState:
-    """An `np.errstate` that only silences warnings, which kernels do not give anyway."""
+    """An `np.errstate` that only turns warnings on or off."""
 
     def __init__(self, tracer: Tracer, **modes: str) -> None:
-        if not {"ignore", "warn"}.issuperset(modes.values()) or modes.keys() - {"all", *np.geterr()}:
+        if "all" in modes:
+            modes = dict.fromkeys(np.geterr(), modes.pop("all")) | modes
+        if modes.keys() - np.geterr().keys() or error_modes.needs_numpy(modes):
             tracer.restart("np.errstate asks for floating-point errors, which only NumPy detects")
+        self._watch, self._modes = tracer.warnings, modes
 
     def __enter__(self) -> None:
-        pass
+        if self._watch:
+            self._outer = self._watch.modes
+            self._watch.modes = {**self._outer, **self._modes}
 
     def __exit__(self, *_: Any) -> None:
-        pass
+        if self._watch:
+            self._watch.modes = self._outer
 
 
 SUBSTITUTES = Substitutes().of(

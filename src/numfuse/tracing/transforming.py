@@ -32,6 +32,7 @@ from numfuse.graph.nodes import Node
 from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.programs import copies
+from numfuse.signals import WeakSet
 from numfuse.tracing import callables
 from numfuse.tracing.lazy_values import Realizer, state_of
 from numfuse.tracing.operators import STORES
@@ -55,7 +56,7 @@ class TransformingRecording(Recording):
         self._is_checking = False  # vmap checks its first example, as it does all of them later
         self._followed = 0  # library functions on the stack that run through the hooks
         self._exposed: set[Node] = set()  # inputs on memory that others can write
-        self._outside_cells: weakref.WeakSet[Cell] = weakref.WeakSet()
+        self._outside_cells: WeakSet[Cell] = WeakSet()
         self._effects: list[Cell] = []
         self._packed: dict[int, tuple[Selection, Array]] = {}
         self._holders: dict[int, Any] = {}  # that have been given lazy arrays
