@@ -112,8 +112,8 @@ def test_with_breaks(name):
     ],
 )
 def test_a_nan_that_counts_shows(terms, device):
-    gradient, tangent, _ = nf.jit(derivatives, device=device)(lambda p: np.sum(terms(p)), P)
-    assert np.isnan([*gradient, tangent]).all()
+    loss = nf.jit(lambda p: np.sum(terms(p)), device=device)
+    assert np.isnan([*nf.grad(loss)(P), nf.jvp(loss, (P,), (DIRECTION,))[1]]).all()
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
@@ -178,3 +178,32 @@ def test_a_simple_eigenvector_beside_repeated_eigenvalues(size):
     slope = difference(loss, [a], [step])
     assert_close(np.sum(nf.grad(loss)(a) * step), slope)
     assert_close(nf.jvp(loss, (a,), (step,))[1], slope)
+
+
+def test_logsumexp_curves_where_its_largest_terms_tie():
+    x = np.array([1.0, 1.0, 0.0, -np.inf])
+    shares = np.exp(x - logsumexp(x))
+    assert_close(nf.hessian(logsumexp)(x), np.diag(shares) - np.outer(shares, shares), 1e-14)
+
+
+@pytest.mark.parametrize("basis", [np.eye(4), np.linalg.qr(TABLE[:4, :4])[0]])
+def test_the_projector_on_a_repeated_eigenvalue(basis):
+    a, step = basis * [1.0, 1, 2, 3] @ basis.T, TABLE[4:8, :4] + TABLE[4:8, :4].T
+
+    def loss(a):
+        plane = np.linalg.eigh(a)[1][:, :2]
+        return np.sum(plane @ plane.T * TABLE[8:12, :4])
+
+    slope = difference(loss, [a], [step])
+    assert_close(np.sum(nf.grad(loss)(a) * step), slope)
+    assert_close(nf.jvp(loss, (a,), (step,))[1], slope)
+
+
+def test_a_function_of_repeated_eigenvalues_is_not_passed_off_as_flat():
+    def loss(a, kept):
+        values, vectors = np.linalg.eigh(a)
+        return np.sum(vectors[:, kept] * np.log(values[kept]) @ vectors[:, kept].T * TABLE[:3, :3])
+
+    a, step, top = np.diag([1.0, 1, 2]), TABLE[:3, :3] + TABLE[:3, :3].T, slice(2, None)
+    assert np.isnan(nf.grad(loss)(a, slice(None))).any()
+    assert_close(np.sum(nf.grad(loss)(a, top) * step), difference(lambda a: loss(a, top), [a], [step]))

@@ -36,7 +36,7 @@ lazy(is_on_cpu)(lambda x: current.get().device is None)
 
 def is_differentiated(x: Any) -> bool:
     """Whether a derivative may be taken through `x`."""
-    journal = x.owner.journal if isinstance(x, Array) else None
+    journal = getattr(x.owner, "journal", None) if isinstance(x, Array) else None
     return journal is not None and journal.differentiates(x)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
+from numfuse.arrays.intrinsics import is_differentiated
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, result_type
 from numfuse.arrays.primitives import as_scalar, cast, copy
 from numfuse.arrays.recorder import current
@@ -148,7 +149,10 @@ def logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Array:
     a = _real_floats(a)
     peak = a.max(axis, keepdims=True)
     # One largest term is exactly 1. Leaving it to log1p keeps the digits of a result near zero.
-    others = xp.where(a == peak, 0, xp.exp(a - peak)).sum(axis, keepdims=True)
+    powers = xp.exp(a - peak)
+    # The largest terms add nothing, but where they tie they curve as the others do.
+    nothing = xp.where(xp.isinf(peak), 0, powers - 1) if is_differentiated(a) else 0
+    others = xp.where(a == peak, nothing, powers).sum(axis, keepdims=True)
     ties = (a == peak).sum(axis, a.dtype, keepdims=True) - 1
     result = xp.log1p(others + ties) + peak
     return result if keepdims else as_scalar(copy(squeeze(result, axis)))

@@ -18,6 +18,7 @@ from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, unbroadcast
 from numfuse.autodiff.journal import Step, journal_now
 from numfuse.autodiff.movement import add_along
 from numfuse.graph.layout import broadcast_shapes
+from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int
 
 
@@ -39,7 +40,23 @@ def backward_packed(sums: Sums, step: Step, parts: dict[bool, Array]) -> None:
     if name not in _OF_PAIRS:
         raise _no_derivative(step)
     a, options = sums.journal.value(operand), dict(step.attr.options[1])
+    if name == "eigh":
+        options["are_multiplied"] = _multiplies_its_parts(sums, step.node)
     sums.add(operand, Cotangent(_OF_PAIRS[name](parts.get(True), parts.get(False), a, **options)))
+
+
+def _multiplies_its_parts(sums: Sums, packed: Node) -> bool:
+    """Whether an array is made of products of the two results, as in `V * f(w)`."""
+    parts: dict[Node, set[bool]] = {}
+    for step in sums.scope.steps:
+        if packed in step.operands:
+            parts[step.node] = {step.region.offset == 0}
+        elif found := [parts[operand] for operand in step.operands if operand in parts]:
+            parts[step.node] = set().union(*found)
+            is_product = step.kind == "opaque" or step.attr in ("multiply", "divide")
+            if is_product and len(found) == len(parts[step.node]) == 2 and step.node.shape:
+                return True
+    return False
 
 
 def _no_derivative(step: Step) -> Exception:
@@ -168,16 +185,35 @@ def _of_slogdet(of_sign: Array | None, of_logarithm: Array | None, a: Array) -> 
     return times(expand_dims(g, (-2, -1)), _inverse(a).mT)
 
 
-def _of_eigh(of_values: Array | None, of_vectors: Array | None, a: Array, UPLO: str = "L") -> Array:
+def _of_eigh(
+    of_values: Array | None, of_vectors: Array | None, a: Array, UPLO: str = "L", are_multiplied: bool = False
+) -> Array:
     values, vectors = by_numpy(np.linalg.eigh, [a], {"UPLO": UPLO}, [a.dims[:-1], a.dims])
     is_diagonal = expand_dims(iota(a.dims[-1]), 1) == iota(a.dims[-1])
     on_diagonal = as_typed(0, a.dtype) if of_values is None else expand_dims(of_values, -2)
     elsewhere = as_typed(0, a.dtype)
     if of_vectors is not None:
         gaps = expand_dims(values, -2) - expand_dims(values, -1)
-        elsewhere = over(_dot(_adjoint(vectors), of_vectors.conj()), gaps)
+        turns = _dot(_adjoint(vectors), of_vectors.conj())
+        if of_values is None:
+            turns = xp.where(_are_interchangeable(values, gaps, turns), 0, turns)
+        elsewhere = over(turns, gaps)
+        if are_multiplied:  # a zero may come from f(w), and then hides a term
+            counts = stretch(on_diagonal != 0, gaps.dims)
+            elsewhere = xp.where((gaps == 0) & (counts | counts.mT), np.nan, elsewhere)
     middle = xp.where(is_diagonal, on_diagonal, elsewhere)
     return _of_one_triangle(_dot(_dot(vectors, middle), _adjoint(vectors)), UPLO.upper() == "U")
+
+
+def _are_interchangeable(values: Array, gaps: Array, turns: Array) -> Array:
+    """The pairs of eigenvectors with one eigenvalue, whose turning into each other changes nothing.
+
+    If the eigenvalues count too, as in `V @ diag(f(w)) @ V.T`, such a pair adds a term unknown here.
+    """
+    noise = 64 * float(np.finfo(values.dtype).eps)
+    sizes = abs(turns).max(-2, keepdims=True)
+    are_equal = abs(gaps) <= noise * expand_dims(abs(values).max(-1), (-2, -1))
+    return are_equal & (abs(turns - _adjoint(turns)) <= noise * (sizes + sizes.mT))
 
 
 def _of_svdvals(g: Array, y: Array, a: Array) -> Array:

@@ -31,7 +31,7 @@ def _number(node: Node) -> Any:
 def _is_ordinary(number: Any, dtype: Any) -> bool:
     """Whether it is known to be finite and not zero, so that a plain product with it is right."""
     with np.errstate(all="ignore"):
-        return number is not None and 0 < abs(np.array(number).astype(dtype)) < np.inf
+        return number is not None and bool(0 < abs(np.array(number).astype(dtype)) < np.inf)
 
 
 def _known(operand: Any) -> Any:

@@ -85,11 +85,10 @@ def _of_length(g: Chain, y: Any, side: Any, other: Any) -> Chain:
 def _of_angle(g: Chain, side: Any, other: Any) -> Chain:
     """`other / (side**2 + other**2)`."""
     length = np.hypot(side, other)
-    sine, cosine = side / length, other / length
     return g.through(
-        np.where(np.isinf(length), 0, cosine / length),
-        (side, lambda s: s * sine / length * -2),
-        (other, lambda s: g.of(side - other) / length * (sine + cosine) / length / length),
+        np.where(np.isinf(length), 0, other / length / length),
+        (side, lambda s: s * (side / length) / length * -2),
+        (other, lambda s: g.of(side - other) / length * ((side + other) / length) / length / length),
     )
 
 
@@ -225,7 +224,8 @@ SMOOTH: dict[str, tuple[Partial | None, ...]] = {
     "sqrt": (lambda g, y, x: g / (y + y),),
     "cbrt": (lambda g, y, x: g / (3 * y * y),),
     "hypot": (_of_length, lambda g, y, a, b: _of_length(g, y, b, a)),
-    **dict.fromkeys(("power", "float_power"), (_of_base, _of_exponent)),
+    "power": (_of_base, _of_exponent),
+    "float_power": (_of_base, _of_exponent),
     "exp": (lambda g, y, x: g * y,),
     "exp2": (lambda g, y, x: g * y * _LN2,),
     "expm1": (lambda g, y, x: g * np.exp(x),),
