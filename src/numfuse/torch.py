@@ -11,7 +11,7 @@ import torch
 
 from numfuse.arrays.tensors import library_among
 from numfuse.tracing.jit import Jitted, jit
-from numfuse.tracing.transforms import vjp
+from numfuse.tracing.transforms import again, vjp
 
 Places = tuple[int, ...]
 
@@ -20,7 +20,8 @@ def function(f: Callable[..., Any]) -> Callable[..., Any]:
     """`f`, a function of NumPy arrays, as a fused function of tensors that PyTorch can differentiate.
 
     It returns a tensor or a tuple of them. Only the arguments are saved for the backward pass, which computes
-    again what it needs, so `f` must change nothing and give the same result each time.
+    again what it needs, so `f` must give the same result each time, and change nothing but the running
+    statistics of `batch_norm`, which move once.
     """
     jitted = f if isinstance(f, Jitted) else jit(f)
 
@@ -63,11 +64,13 @@ def _without_keywords(jitted: Jitted[..., Any], names: tuple[str, ...]) -> Jitte
 
 
 def _pulling_back(jitted: Jitted[..., Any], inputs: Places, outputs: Places) -> Jitted[..., Any]:
+    rerun = again(jitted, "numfuse.torch.function")
+
     def pull_back(*given: Any) -> tuple[Any, ...]:
         args, cotangents = given[: -len(outputs)], given[-len(outputs) :]
 
         def chosen(*values: Any) -> tuple[Any, ...]:
-            results = _as_tuple(jitted(*_replaced(args, inputs, values)))
+            results = _as_tuple(rerun(*_replaced(args, inputs, values)))
             return tuple(results[place] for place in outputs)
 
         # PyTorch's complex gradients are the conjugates of ours.

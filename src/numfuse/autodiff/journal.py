@@ -98,6 +98,10 @@ class Journal:
         self.customs: dict[Node, Custom] = {}  # by each output
         self.snapshots: dict[Node, Node] = {}  # the same values, for a node whose memory is overwritten
         self.borrowers: dict[Node, weakref.WeakSet[Cell]] = {}  # cells that are copied before a write
+        # For the copy of an argument, its layout and the argument.
+        self.originals: weakref.WeakKeyDictionary[Cell, tuple[Layout, Any]] = weakref.WeakKeyDictionary()
+        self.written: weakref.WeakSet[Cell] = weakref.WeakSet()
+        self.replays = 0  # functions on the stack that have run before, with their effects
         self.outlives_call = False  # a backward pass may follow when the recording has ended
         self._keeps_nodes = keeps_nodes  # a trace does; record mode drops those that no array holds
         self._pending: set[Node] = set()
@@ -143,6 +147,7 @@ class Journal:
 
     def before_write(self, cell: Cell) -> None:
         """The graph may use a node only before it is updated, so later users get a copy. Most stay unused."""
+        self.written.add(cell)
         self.detach(cell.value)
         node = cell.value
         if node not in self.snapshots:
@@ -205,11 +210,16 @@ class Journal:
         if array.scalar or not array.writeable:
             return array
         if not is_dense(node) or not array.dtype.isnative:
-            return copy_natively(array)
+            return self.copied(copy_natively(array), array)
         cell = Cell(node)
         self.borrowers.setdefault(node, weakref.WeakSet()).add(cell)
         self.recorder.cells.append(weakref.ref(cell))
-        return Array(self.recorder, cell, array.layout, array.dtype)
+        return self.copied(Array(self.recorder, cell, array.layout, array.dtype), array)
+
+    def copied(self, copy: Array, original: Any) -> Array:
+        """Note that `copy` stands for an argument."""
+        self.originals[copy.cell] = copy.layout, original
+        return copy
 
     def marked(self, array: Array) -> Node:
         """A copy for `stops` or `customs`, which is never written or made again, and so keeps its mark."""

@@ -101,7 +101,7 @@ def _source(leaf: Any, what: str) -> Array:
         raise TransformError(
             f"{what} has dtype {source.dtype}, which has no derivative. Convert it to float."
         )
-    return source
+    return source if source.scalar else journal_now().copied(source, leaf)
 
 
 def value_and_grad(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.autodiff.state import store_state
 from numfuse.nn.activations import Activation, activate
 from numfuse.nn.options import (
     NormAlgo,
@@ -102,9 +103,9 @@ def batch_norm(
         stats = Statistics(mean, variance, 1 / np.sqrt(variance + eps))
     y = _finished(name, standardised(working(x), stats, weight, bias), x, residual, activation)
     if training and running_mean is not None:
-        _move(running_mean, stats.mean + stats.excess, momentum)
+        _move("running_mean", running_mean, stats.mean + stats.excess, momentum)
     if training and running_var is not None:
-        _move(running_var, stats.variance * (count / (count - 1)), momentum)
+        _move("running_var", running_var, stats.variance * (count / (count - 1)), momentum)
     if not return_stats:
         return y
     dtype = working(x).dtype
@@ -132,8 +133,9 @@ def _check_running(mean: Tensor | None, variance: Tensor | None, count: int, mom
         running[:0] = 0  # raises if it is read-only
 
 
-def _move(running: Tensor, batch: Tensor, momentum: float) -> None:
-    running[...] = (1 - momentum) * working(running) + momentum * stop_gradient(batch).reshape(running.shape)
+def _move(role: str, running: Tensor, batch: Tensor, momentum: float) -> None:
+    moved = (1 - momentum) * working(running) + momentum * stop_gradient(batch).reshape(running.shape)
+    store_state(running, moved, role)
 
 
 def _over_axes(

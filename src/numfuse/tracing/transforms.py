@@ -12,7 +12,7 @@ from typing import Any
 from numfuse.arrays.eager import Eager
 from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import pin
-from numfuse.autodiff import custom, transformations
+from numfuse.autodiff import custom, state, transformations
 from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.caches import Cache
@@ -183,6 +183,11 @@ def vmap(fun: Function, in_axes: Any = 0, out_axes: Any = 0) -> Transformed:
     Each is an axis, None for no mapping, or a nest of those that matches the top of the arguments or results.
     """
     return _transformed(transformations.vmap, fun, in_axes=in_axes, out_axes=out_axes)
+
+
+def again(fun: Function, name: str) -> Transformed:
+    """`fun`, for a backward pass that has to run it a second time."""
+    return _transformed(state.again, fun, name=name)
 
 
 def stop_gradient(x: Any) -> Any:
