@@ -80,7 +80,7 @@ def array_on(node: Node, scalar: bool = False) -> Array:
 def loop(
     count: Node, initial: Sequence[Node], body: Region, how: Loop, rounds: Int = UNBOUNDED
 ) -> list[Node]:
-    """The carried values and the stacks. `rounds` is the count, if that is a size and the loop never exits."""
+    """The carried values and the stacks. `rounds` is the count, if it is a size and nothing exits."""
     node = _control(Opcode.LOOP, how, (count, *initial, *captured_by([body], how.index)), (body,))
     rows = body.results[len(initial) : len(initial) + how.stacked]
     types = [(each.dtype, each.layout) for each in body.arguments]
