@@ -1,0 +1,20 @@
+"""Random Python programs against the plain function. NUMFUSE_TEST_ROUNDS=50 runs fifty times as many."""
+
+import os
+
+import pytest
+from python_fuzzing import CALLS, check_program
+
+ROUNDS = int(os.environ.get("NUMFUSE_TEST_ROUNDS", "1"))
+
+
+@pytest.mark.parametrize("part", range(4))
+def test_under_jit(part):
+    for seed in range(part, 240 * ROUNDS, 4):
+        check_program(seed)
+
+
+def test_under_grad():
+    seeds = range(10**6, 10**6 + 80 * ROUNDS)
+    compared = sum(check_program(seed, transformed=True) for seed in seeds)
+    assert compared > 0.5 * CALLS * len(seeds)  # the rest give a differentiated value to unknown code
