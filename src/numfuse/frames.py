@@ -21,7 +21,9 @@ _PLUMBING = (
     GENERATED,
     *(os.path.join(_PACKAGE, "arrays", name) for name in _RECORDING),
 )
-_CALL = compile("__call()", "", "eval")
+# Functions of these names read their caller's variables, as in pandas and numexpr.
+EVALUATORS = frozenset({"query", "eval", "evaluate"})
+_CALL = compile("'function'.__call__()", "", "eval")  # the function takes the place of the constant
 
 
 def user_frames(outermost: FrameType | None = None) -> Iterator[FrameType]:
@@ -42,16 +44,16 @@ def user_source() -> Source:
 
 
 def call_as_user(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], show: Callable[[Any], Any]
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], show: Callable[[Any], Any] | None
 ) -> Any:
-    """Call from a frame that has the user's file, line and variables, the last passed through `show`."""
-    level = kwargs.get("stacklevel", 1)
+    """Call from a frame that has the user's file and line, and its variables if `show` gives them."""
+    level = kwargs.get("stacklevel", 1) if function.__module__ in ("_warnings", "logging") else 1
     *_, frame = itertools.islice(user_frames(), max(level, 1))
     kwargs = {**kwargs, "stacklevel": 1} if level > 1 else kwargs
     user = frame.f_code
     code = _CALL.replace(co_filename=user.co_filename, co_name=user.co_name, co_firstlineno=frame.f_lineno)
-    variables = show(dict(frame.f_locals)) | {"__call": functools.partial(function, *args, **kwargs)}
-    return eval(code, frame.f_globals, variables)
+    code = code.replace(co_consts=(functools.partial(function, *args, **kwargs),))
+    return eval(code, frame.f_globals, show(dict(frame.f_locals)) if show else {})
 
 
 def hide_plumbing(error: BaseException | None) -> None:

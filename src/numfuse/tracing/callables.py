@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import cmath
 import collections
+import enum
 import functools
 import itertools
 import logging
@@ -13,6 +14,7 @@ import operator
 import re
 import sys
 import sysconfig
+import typing
 import warnings
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
@@ -21,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.forms import form_of
-from numfuse.frames import user_frames
+from numfuse.frames import EVALUATORS, user_frames
 
 
 class Inlined:
@@ -68,6 +70,8 @@ MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmet
 INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
+_GETS_CALLER = frozenset({"_getframe", "_getframemodulename", "currentframe", "_caller"})
+_TYPING_CLASSES = frozenset(map(id, (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple, typing.NewType)))
 _WRITTEN_AS_USERS = ("numfuse.nn", "numfuse.torch")  # packages of ours that are plain NumPy code
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
@@ -117,11 +121,21 @@ def is_mutator(function: Any) -> bool:
     return is_container_method(function) and function.__name__ in MUTATORS
 
 
-def looks_at_its_caller(function: Any) -> bool:
-    """Whether it reports its caller's line, or reads its variables as pandas' `query` and numexpr do."""
+def looks_at_its_caller(function: Any, count: int) -> bool:
+    """Whether a call with `count` arguments reads its caller's line, module or variables."""
+    if type(function) is FunctionType:
+        gets_frame = not _GETS_CALLER.isdisjoint(function.__code__.co_names)
+        return gets_frame or function.__globals__ is vars(logging) or function.__name__ in EVALUATORS
+    if issubclass(type(function), type):  # what it makes belongs to the caller's module
+        makes_class = count > 1 and issubclass(function, (type, enum.Enum))
+        return makes_class or id(function) in _TYPING_CLASSES
+    return function is warnings.warn or (function is dir and not count)
+
+
+def reads_callers_variables(function: Any) -> bool:
     if type(function) is not FunctionType:
-        return function is warnings.warn
-    return function.__globals__ is vars(logging) or function.__name__ in ("query", "eval", "evaluate")
+        return function is dir
+    return function.__name__ in EVALUATORS or "f_locals" in function.__code__.co_names
 
 
 def module_of(thing: Any) -> str:

@@ -234,8 +234,9 @@ class Collector(Recorder):
             function, args, kwargs = self.realizer((function, tuple(args), dict(kwargs)))
         if function is super and not args:
             args = callables.implicit_super_arguments()
-        elif callables.looks_at_its_caller(function):
-            return call_as_user(function, args, kwargs, self.realized)
+        elif callables.looks_at_its_caller(function, len(args)):
+            show = self.realized if callables.reads_callers_variables(function) else None
+            return call_as_user(function, args, kwargs, show)
         return function(*args, **kwargs)
 
     # Values

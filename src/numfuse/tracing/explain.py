@@ -28,6 +28,7 @@ from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
+from numfuse.tracing.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.transforms import Transformed
 
 _MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
@@ -108,6 +109,8 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
     if isinstance(function, Transformed):
         function, args = function.jitted, (function.function, *args)
     jitted = function if isinstance(function, Jitted) else jit(function)
+    if not CAN_REWRITE:
+        return Report("numpy", TOO_NEW, [], [], [], [])
     if errors_matter() and jitted.can_run_plainly:
         return Report("numpy", "np.errstate asks for floating-point errors", [], [], [], [])
     return jitted.counted(_explain, jitted, args, kwargs)

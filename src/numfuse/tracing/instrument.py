@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
+from numfuse.frames import EVALUATORS
 from numfuse.tracing.classes import FORMATTING, ITERATION, TRUTH
 from numfuse.tracing.opcodes import CAN_REWRITE, KNOWN_OPCODES, VERSION
 from numfuse.tracing.operators import ARITHMETIC, COMPARISONS, IN_PLACE, UNARY
@@ -28,7 +29,9 @@ if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of
 Hook = Callable[..., Any]
 # Code that looks at its own frame, or at the real types of values, cannot be shown lazy arrays.
 _INTROSPECTIVE_BUILTINS = frozenset({"locals", "globals", "vars", "eval", "exec", "breakpoint"})
-_FRAME_GETTERS = frozenset({"_getframe", "currentframe"})
+# Nor can the hooks' frames go unnoticed by code that walks the stack, or limits its depth.
+_FRAME_GETTERS = frozenset({"_getframe", "currentframe", "f_back", "setrecursionlimit"})
+_READ_THE_FRAME = EVALUATORS | {"super"}  # so a variable is not dead after its last use
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
 _HOOK_STACK = 8  # the most that a hook's call adds to the stack
 
@@ -232,7 +235,7 @@ class _Rewriter:
         self.returns = {position: Label() for position in loops.exits if self.crossings}
 
     def with_hooks(self, items: list[Any]) -> Iterator[Any]:
-        forgets = self.hooks.forget and "super" not in self.code.co_names  # super() reads the frame
+        forgets = self.hooks.forget and _READ_THE_FRAME.isdisjoint(self.code.co_names)
         dead = last_uses(items) if forgets else set()
         neighbours, calls = _neighbours(items), _calls(items)
         for position, item in enumerate(items):

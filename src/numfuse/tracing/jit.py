@@ -6,6 +6,7 @@ import functools
 import sys
 import time
 import types
+import warnings
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
@@ -14,14 +15,17 @@ from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.arrays.forms import name_of
+from numfuse.autodiff.journal import TransformError
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.discovery import check_name, find_device
 from numfuse.caches import Cache
 from numfuse.errors import StrictError
+from numfuse.frames import user_source
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.footprint import Footprint
+from numfuse.tracing.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
@@ -139,6 +143,8 @@ class Jitted(Compiled, Generic[P, R]):
     def _dispatch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if library := tensors.library_among(args, kwargs):
             return tensors.call(library, self, args, kwargs)
+        if not CAN_REWRITE:
+            return self._without_rewriter(args, kwargs)
         if errors_matter() and self.can_run_plainly:
             if self.strict:
                 raise StrictError("np.errstate asks for floating-point errors, which only NumPy detects")
@@ -160,6 +166,14 @@ class Jitted(Compiled, Generic[P, R]):
         if result is MISS:  # another thread changed what is guarded
             return self._record(None, args, kwargs)
         return result
+
+    def _without_rewriter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.can_run_plainly:
+            raise TransformError(f"{name_of(self.__wrapped__)}: {TOO_NEW}. Upgrade numfuse.")
+        if self.strict:
+            raise StrictError(f"{TOO_NEW}. Upgrade numfuse. Without strict=True, this runs in NumPy.")
+        _warn_of_newer_python()
+        return self._on_host(find_owner((args, kwargs)), args, kwargs)
 
     def _prefer(self, replay: Replay) -> None:
         self._replays = [replay, *(other for other in self._replays if other is not replay)][:_MOST_REPLAYS]
@@ -197,6 +211,12 @@ class Jitted(Compiled, Generic[P, R]):
             elif key is not None:
                 self._too_small.put(key, time.perf_counter() - start)
         return result
+
+
+@functools.cache
+def _warn_of_newer_python() -> None:
+    message = f"{TOO_NEW}, so jitted functions run as plain NumPy. Upgrade numfuse."
+    warnings.warn_explicit(message, UserWarning, *user_source())
 
 
 @overload

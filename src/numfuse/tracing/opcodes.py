@@ -6,6 +6,7 @@ VERSION = sys.version_info[:2]
 NEWEST_VERSION = (3, 15)
 # A new version can change what an old instruction takes from the stack, so its name is not enough.
 CAN_REWRITE = VERSION <= NEWEST_VERSION
+TOO_NEW = "Python {}.{} is newer than this numfuse, which knows up to {}.{}".format(*VERSION, *NEWEST_VERSION)
 ITERATOR_SLOTS = 2 if VERSION >= (3, 15) else 1  # what a `for` keeps on the stack
 
 # Left out on purpose: `match` on types, `async`, and the loads and stores of class bodies.

@@ -435,8 +435,8 @@ def _sources(adapter: Any) -> Iterator[Any]:
     for part in gc.get_referents(adapter):
         if type(adapter) is itertools.chain and type(part) in _SIMPLE_ITERATORS:
             yield from (source for sources in gc.get_referents(part) for source in sources)
-        elif type(part) is tuple:
-            yield from (item for item in part if issubclass(type(item), Iterator))
+        elif type(part) is tuple:  # which cannot be iterated, as an exhausted source leaves a NULL in it
+            yield from (item for item in gc.get_referents(part) if issubclass(type(item), Iterator))
         else:
             yield part
 
@@ -550,6 +550,11 @@ def _identity(value: Any) -> Any:
     return value.owner.real(value) if value.cell.fixed else value  # a view's `base` may be this array
 
 
+def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """It has a name, so that an iterator that calls back through it can be pickled."""
+    return _active.get().invoke(function, args, kwargs)
+
+
 def _handle(in_generator: bool) -> None:
     hide_plumbing(sys.exception())
     if not in_generator:
@@ -557,7 +562,7 @@ def _handle(in_generator: bool) -> None:
 
 
 HOOKS = Hooks(
-    call=lambda function, /, *args, **kwargs: _active.get().invoke(function, args, kwargs),
+    call=_call,
     load_attr=lambda owner, name: _active.get().attribute(owner, name),
     store_attr=lambda value, owner, name: _active.get().store_attribute(owner, name, value),
     store_global=lambda value, name: _active.get().store_global(value, name, sys._getframe(1).f_globals),

@@ -200,7 +200,7 @@ class TransformingRecording(Recording):
             return value.owner.real(value) if isinstance(value, Array) else value
 
         args, kwargs = map_nested((tuple(args), dict(kwargs)), shown)  # the containers keep their lazy arrays
-        if callables.looks_at_its_caller(function):
+        if callables.looks_at_its_caller(function, len(args)):
             return call_as_user(function, args, kwargs, lambda variables: variables)
         return function(*args, **kwargs)
 
