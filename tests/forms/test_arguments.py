@@ -49,6 +49,8 @@ REJECTED = """
     np.digitize(v, a)
     np.fft.fft2(a, axes=1)
     v @= w; v
+    np.linalg.norm(t, axis=[0, 1])
+    np.vecdot(a, b, axis=(0,))
     np.indices(s)
     list(s)
     q @= q[:, :1]; q
@@ -68,6 +70,7 @@ COMPILED = """
     np.arange(start=1, stop=n), np.arange(0, n, 2, float), np.zeros(n, order=None)
     np.arange(0, x, np.inf), np.arange(0, 1e-300, x * 1e300), np.arange(0, x, -np.inf)
     np.outer(v, w, out=np.empty((n, n), complex)), np.ravel(a[::-1, ::-1]), v[::2].ravel()
+    np.nanpercentile(a, [10, 50], 0), np.nanquantile(a, [0.1, 0.5], 1, keepdims=True)
     np.round(a.T * 1j), np.tril(v), np.result_type(a, s, n)
 """
 DECLINED = """

@@ -19,7 +19,7 @@ from numfuse.errors import Unsupported
 
 T = TypeVar("T")
 
-_NOT_GIVEN = type(np._NoValue)  # type: ignore[attr-defined]
+_NOT_GIVEN = type(np._NoValue)
 _SCALAR = (*NUMBERS, Array, np.ndarray)  # the rule checks that an array has no axes
 _OPERAND = (*_SCALAR, list, tuple, range)
 _OPTION_TYPES: dict[str, tuple[type, ...]] = {

@@ -135,9 +135,11 @@ def _order_statistic(
     a = as_array(a)
     axes, front = as_axes(axis, a.ndim), np.shape(map_nested(options.get("q", 0), pin))
     kept = tuple(extent for k, extent in enumerate(a.dims) if k not in axes)
-    if len(kept) > 1 or options.keys() - {"q", "method"}:
+    if len(kept) > 1 or len(front) > 1 or options.keys() - {"q", "method"}:
         raise Unsupported("it is compiled for results with at most one axis of the array's")
     result = by_numpy(function, [a], options | {"axis": axes}, [(*front, *kept)])
+    if front and kept and function in (np.nanquantile, np.nanpercentile):  # they work slice by slice
+        result = copy(result, (1, 0))
     return expand_dims(result, [len(front) + k for k in axes]) if keepdims and axes else result
 
 
@@ -174,6 +176,8 @@ def _fftn(name: str, default: Any, a: Any, s: Any = None, axes: Any = ..., norm:
     a, axes = as_array(a), default if axes is ... else axes
     if (s is not None and axes is None) or not (axes is None or (isinstance(axes, tuple | list) and axes)):
         raise Unsupported("`s` comes without `axes`, or they are not a list of some")
+    if not a.ndim:
+        raise Unsupported("the array has no axes")
     axes = as_axes(axes, a.ndim)
     names = [name.replace("r", "")] * (len(axes) - 1) + [name]  # only the last axis is real
     steps = list(zip(names, [None] * len(axes) if s is None else s, axes, strict=True))

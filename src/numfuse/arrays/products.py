@@ -12,7 +12,16 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method, lazy, xp
-from numfuse.arrays.operands import as_array, as_axes, as_dtype, as_target, as_typed, deliver, result_type
+from numfuse.arrays.operands import (
+    as_array,
+    as_axes,
+    as_dtype,
+    as_size,
+    as_target,
+    as_typed,
+    deliver,
+    result_type,
+)
 from numfuse.arrays.primitives import as_scalar, cast, compute, copy, opaque, read, view
 from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
@@ -202,6 +211,7 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
 
 @lazy(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: Any = -1) -> Array:
+    axis = int(as_size(axis))
     a, b = xp.moveaxis(as_array(x1), axis, -1), xp.moveaxis(as_array(x2), axis, -1)
     if a.dims[-1] != b.dims[-1]:
         raise ValueError("the summed sizes differ")

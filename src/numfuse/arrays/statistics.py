@@ -10,7 +10,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy, xp
 from numfuse.arrays.intrinsics import is_differentiated
-from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, result_type
+from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_dtype, as_size, result_type
 from numfuse.arrays.primitives import as_scalar, cast, copy
 from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import squared_size
@@ -74,7 +74,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: Any = 
 @lazy(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Array:
     x = _inexact(x)
-    axes = as_axes(axis, x.ndim)
+    axes = as_axis_tuple(axis, x.ndim)
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)
     if len(axes) != 2 or ord not in (None, "fro", 1, -1, np.inf, -np.inf):
