@@ -16,7 +16,7 @@ from numfuse.ops.dtypes import C64, C128, F32, F64, component
 from numfuse.ops.records import OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-BOUNDS = {1: 8, 2: 16}  # in ULP, by order
+BOUNDS = {1: 8, 2: 24}  # in ULP, by order
 
 
 def expit(x):

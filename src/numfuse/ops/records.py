@@ -308,9 +308,10 @@ _SCIPY = [
     _op("xlogy", f=_near(logarithm.xlogy, 38)),
 ]
 
+# The strong ones cost what the plain ones do, until a NaN turns up.
 _DERIVATIVES = [
-    _op("strong_multiply", f=Rule(chain.multiply, 3), c=Rule(chain.complex_multiply, 8)),
-    _op("strong_divide", f=Rule(chain.divide, 8), c=Rule(chain.complex_divide, 44)),
+    _op("strong_multiply", f=chain.multiply, c=Rule(chain.complex_multiply, 4)),
+    _op("strong_divide", f=Rule(chain.divide, 6), c=Rule(chain.complex_divide, 40)),
     _op("with_slope", fc=Rule(lambda value, x, slope: value, 0, widens=False)),
     _op("gaussian", f=_near(chain.gaussian, 20)),
 ]
