@@ -154,6 +154,27 @@ def test_a_view_of_everything_is_another_array():
     assert y.flags.writeable and not frozen.flags.writeable and frozen.base is y
 
 
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_an_array_is_resized_in_place(size):
+    def grown(x):
+        y = x * 2
+        y.resize(len(x) + 2)
+        return y
+
+    assert_same(nf.jit(grown)(np.ones(size)), grown(np.ones(size)))
+    assert nf.explain(lambda x: np.resize(np.exp(x * 2 + 1).sum(), 5), np.ones(500_000)).kernels
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_blocks_that_are_named_in_a_string(size):
+    def joined(x):
+        left, right = x + 1, x * 3  # noqa: F841
+        return np.r_["left, right"], np.bmat("left; right")
+
+    assert_same(nf.jit(joined)(np.ones(size)), joined(np.ones(size)))
+
+
 @pytest.mark.filterwarnings("error")
 def test_reading_broadcast_arrays_gives_no_warning():
     x, y = np.broadcast_arrays(np.ones((200, 1)), np.ones(200))

@@ -78,7 +78,7 @@ _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks
 # These read files, settings or addresses, or give objects that have a state.
 _IMPURE_NUMPY = re.compile(
     "load|save|genfrom|from(file|regex|buffer|_dlpack|iter)|set(err|buf|_print)|get|print|show|info|test|memmap"
-    "|array(2string|_repr|_str)|as_strided|(may_)?shares?_memory|nd(array|iter|enumerate)|errstate"
+    "|array(2string|_repr|_str)|as_strided|(may_)?shares?_memory|nd(array|iter|enumerate)|errstate|bmat"
 )
 
 

@@ -97,7 +97,8 @@ def instrument(code: CodeType, filename: str, hooks: Hooks) -> CodeType | None:
 
 def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
     program, items = _disassemble(code)
-    if any(_rules_out_hooks(item) for item in items if isinstance(item, Instr)):
+    instrs = [item for item in items if isinstance(item, Instr)]
+    if any(map(_rules_out_hooks, instrs)) or _resizes_in_place(instrs):
         return None
     loops = find_loops(items)
     # While a generator is suspended, code that does have hooks runs. Only a short one may drop its own.
@@ -143,6 +144,13 @@ def _rules_out_hooks(instr: Any) -> bool:
     # The function that makes a generic one is called without the slot that takes the hook.
     is_generic = type(instr.arg) is CodeType and instr.arg.co_name.startswith("<generic")
     return is_introspective or is_generic or instr.name not in KNOWN_OPCODES
+
+
+def _resizes_in_place(instrs: list[Any]) -> bool:
+    """Whether it has the statement `a.resize(...)`, which refuses an array that a hook refers to."""
+    loads = [instr for instr in instrs if instr.name in ("LOAD_ATTR", "LOAD_METHOD")]
+    lines = {load.lineno for load in loads if load.arg in ("resize", (True, "resize"))}
+    return any(instr.name == "POP_TOP" and instr.lineno in lines for instr in instrs)
 
 
 def _split(item: Any) -> list[Any]:
