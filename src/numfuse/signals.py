@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal` makes an enum of each answer, which is slow
 import contextlib
+import contextvars
 import ctypes
 import functools
 import inspect
@@ -15,8 +16,9 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterator
 from types import FrameType, TracebackType
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Handler = Callable[[int, FrameType | None], Any]
 _NUMBERS = sorted(_signal.valid_signals())
@@ -138,6 +140,16 @@ def _install(number: int, handler: Handler) -> None:
     _sigaction(number, None, action)
     _signal.signal(number, handler)
     _sigaction(number, action, None)
+
+
+def isolated(function: Callable[P, T]) -> Callable[P, T]:
+    """`function` in a context of its own, so that an interrupt cannot leave its `np.errstate` in force."""
+
+    @functools.wraps(function)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return contextvars.copy_context().run(function, *args, **kwargs)
+
+    return run
 
 
 class Finalizer:

@@ -75,7 +75,8 @@ def sweep(prepare, points=60):
     steps = interrupted(prepare()[0], 0)
     for k, step in enumerate(range(1, steps, max(steps // points, 1))):
         call, check = prepare()
-        interrupted(call, step, HANDLERS[k % len(HANDLERS)])
+        with np.errstate():
+            interrupted(call, step, HANDLERS[k % len(HANDLERS)])
         check()
         assert hasattr(nf.grad(np.sum), "cache_info")  # no trace is left open
 
@@ -172,6 +173,7 @@ def test_a_call_inside_the_handling_of_a_timeout_is_not_interrupted():
 
 @pytest.mark.parametrize("storage", ["resident", "streaming"])
 def test_while_a_file_is_read(storage, tmp_path):
+    pytest.importorskip("duckdb")
     np.savetxt(path := tmp_path / "rows.csv", X, header="x", comments="")
     total = nf.jit(lambda data: data["x"].sum())
     assert total(nf.prepare(path, storage=storage)) == pytest.approx(X.sum())

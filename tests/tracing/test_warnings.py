@@ -242,3 +242,9 @@ def test_scipys_errstate_is_honoured(length):
         with special.errstate(singular=action):
             agree(plain, jitted, x, action="always")
     assert "SpecialFunctionError" in agree(inside, nf.jit(inside), x, action="always")
+
+
+def test_a_warning_about_constants_is_issued_by_a_replay():
+    jitted = nf.jit(plain := lambda x: x + np.mean([]))
+    outcome(jitted, data(1), action="ignore")
+    agree(plain, jitted, data(1), action="always")

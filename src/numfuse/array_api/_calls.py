@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import asarray, find_owner, owner_of
 from numfuse.nested import map_nested
@@ -31,6 +32,7 @@ def create(device: Device | None, function: Any, /, *args: Any, **kwargs: Any) -
     return _call(owner_of(device or DEFAULT_DEVICE), function, args, kwargs)
 
 
+@signals.isolated
 def _call(owner: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def as_ours(value: Any) -> Any:
         return asarray(value, device=owner.name) if isinstance(value, np.generic | np.ndarray) else value

@@ -15,6 +15,7 @@ from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
 from numfuse.graph.nodes import LEAVES, WRITES, Node
 from numfuse.ops.derivatives import FLAT
 from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
+from numfuse.signals import WeakSet
 
 
 class TransformError(TypeError):
@@ -97,10 +98,10 @@ class Journal:
         self.stops: dict[Node, Scope | None] = {}  # that hide a dependence from one scope, or from all
         self.customs: dict[Node, Custom] = {}  # by each output
         self.snapshots: dict[Node, Node] = {}  # the same values, for a node whose memory is overwritten
-        self.borrowers: dict[Node, weakref.WeakSet[Cell]] = {}  # cells that are copied before a write
+        self.borrowers: dict[Node, WeakSet[Cell]] = {}  # cells that are copied before a write
         # For the copy of an argument, its layout and the argument.
         self.originals: weakref.WeakKeyDictionary[Cell, tuple[Layout, Any]] = weakref.WeakKeyDictionary()
-        self.written: weakref.WeakSet[Cell] = weakref.WeakSet()
+        self.written: WeakSet[Cell] = WeakSet()
         self.replays = 0  # functions on the stack that have run before, with their effects
         self.outlives_call = False  # a backward pass may follow when the recording has ended
         self._keeps_nodes = keeps_nodes  # a trace does; record mode drops those that no array holds
@@ -212,7 +213,7 @@ class Journal:
         if not is_dense(node) or not array.dtype.isnative:
             return self.copied(copy_natively(array), array)
         cell = Cell(node)
-        self.borrowers.setdefault(node, weakref.WeakSet()).add(cell)
+        self.borrowers.setdefault(node, WeakSet()).add(cell)
         self.recorder.cells.append(weakref.ref(cell))
         return self.copied(Array(self.recorder, cell, array.layout, array.dtype), array)
 

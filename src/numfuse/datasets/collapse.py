@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.datasets.rows import Row, Rows, Window, cone, element
 from numfuse.graph.layout import Coordinate
 from numfuse.ops.chain import PLAIN
@@ -200,6 +201,7 @@ class Collapse:
             rows.add("collect", step, [stack], dtype, (count,)),
         ]
 
+    @signals.isolated
     @np.errstate(all="ignore")
     def moments(self, results: Sequence[Any], length: int) -> Moments | None:
         """None if the data is not finite, or is near the ends of the range."""
@@ -211,6 +213,7 @@ class Collapse:
         sampled = spaced.T[self.monomials].prod(axis=0)
         return Moments(sums[terms] * constants, sizes[terms] * abs(constants), sampled, length)
 
+    @signals.isolated
     @np.errstate(all="ignore")
     def evaluate(self, factors: Any, moments: Moments) -> Any:
         """The real and imaginary parts of the totals, or None if a pass over the rows is more accurate."""

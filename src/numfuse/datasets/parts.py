@@ -193,6 +193,7 @@ def _listed(rows: Any) -> list[Any]:
     return rows if type(rows) is list else [rows]
 
 
+@signals.isolated
 @np.errstate(all="ignore")
 def joined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> list[Any]:
     """The result for a whole dataset, from those of its shards."""

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.datasets.columns import (
     INEXACT,
     RAGGED,
@@ -48,6 +49,7 @@ class Summary(NamedTuple):
     squares: float = 0.0  # of the distances from the mean
 
     @staticmethod
+    @signals.isolated
     @np.errstate(all="ignore")
     def of(array: Any) -> Summary:
         kind = ColumnType(array.dtype, array.shape[1:])

@@ -105,6 +105,7 @@ class Jitted(Compiled, Generic[P, R]):
         finally:
             self._compiles += tally.compiles - before
 
+    @signals.isolated
     @signals.delivered()  # a trace catches whatever the user's code raises
     def draft(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False

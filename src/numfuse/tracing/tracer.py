@@ -340,7 +340,8 @@ class Tracer(ObjectTracer):
         except Exception:
             self._pinned(symbols)
             raise
-        if not symbols or len(self.script.lines) > _SCRIPT_LINES + self._budget.nodes:
+        may_warn = isinstance(result, np.floating) and np.isnan(result)  # as `np.mean([])` does, on each call
+        if not (symbols or may_warn) or len(self.script.lines) > _SCRIPT_LINES + self._budget.nodes:
             self._pinned(symbols)
             return self.adopt_made(result, None)
         keywords = [f"**{self.spell(kwargs)}"] if kwargs else []

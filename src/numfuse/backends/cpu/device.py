@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numfuse import signals
 from numfuse.backends.cpu.compiler import Compiler, Loaded
 from numfuse.backends.cpu.emitter import emit_kernel
 from numfuse.backends.cpu.host import default_threads, find_processor
@@ -41,6 +42,7 @@ _threads = 1
 _busy: set[int] = set()  # threads that have other work than kernels
 
 
+@signals.isolated
 def compile_kernel(blueprint: Blueprint) -> Compiled:
     compiled = _kernels.get(blueprint)
     if compiled is None:

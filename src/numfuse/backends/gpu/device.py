@@ -72,6 +72,7 @@ class Gpu:
 
     # Kernels
 
+    @signals.isolated
     def compile(self, recipe: Recipe) -> Compiled:
         if isinstance(recipe, LibraryProduct):  # the driver takes the recipe as its kernel
             return Compiled(Code("", tuple(range(recipe.WORDS)), 0), recipe)

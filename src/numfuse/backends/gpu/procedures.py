@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.backends.gpu.device import Compiled, Gpu
 from numfuse.backends.gpu.driver import Dispatch
 from numfuse.backends.gpu.pool import GRANULE
@@ -75,6 +76,7 @@ class _OnHost(NamedTuple):
     has_result: bool
     extents: list[int]
 
+    @signals.isolated
     def __call__(self, frame: Frame) -> None:
         arrays, copies = [], []
         for (position, number), layout, dtype in self.operands:
