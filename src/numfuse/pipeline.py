@@ -12,8 +12,9 @@ from numfuse.backends.cpu import device as cpu
 from numfuse.backends.cpu.tables import write_procedure
 from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
-from numfuse.graph.nodes import Graph
+from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.sizes import Tape
+from numfuse.loops.stacks import carry_stacks
 from numfuse.schedule.copies import drop_copies
 from numfuse.schedule.cpu_tasks import cut_for_cpu
 from numfuse.schedule.exprs import Exprs
@@ -31,6 +32,13 @@ _compiling = threading.RLock()  # threads that start cold together compile once
 os.register_at_fork(
     before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
 )
+
+
+def transform_loops(program: Region) -> Region:
+    """The passes over a whole program. Those of `schedule` follow, for each subgraph in it."""
+    if not any(node.regions for node in program.nodes):
+        return program
+    return carry_stacks(program)
 
 
 def schedule(graph: Graph, device: Gpu | None = None) -> Plan:

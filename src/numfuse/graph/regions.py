@@ -64,6 +64,23 @@ def stack_layout(row: Node, rounds: Int) -> Layout:
     return Layout((rounds, *shape), (row.layout.size * row.dtype.itemsize, *strides))
 
 
+def is_unbounded(node: Node) -> bool:
+    """Whether it is a stack whose length is known only at run time."""
+    return bool(node.shape) and type(node.shape[0]) is int and node.shape[0] == UNBOUNDED
+
+
+def is_control_result(node: Node) -> bool:
+    return node.kind is Opcode.RESULT and bool(node.operands[0].regions)
+
+
+def results_by_node(region: Region) -> dict[Node, list[Node]]:
+    """The results of each of the region's own loops and branches."""
+    results: dict[Node, list[Node]] = {}
+    for node in filter(is_control_result, region.nodes):
+        results.setdefault(node.operands[0], []).append(node)
+    return results
+
+
 def consumed(node: Node) -> tuple[Node, ...]:
     """The operands whose memory it takes over."""
     if node.kind in CONTROL:

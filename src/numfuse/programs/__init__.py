@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from numfuse.backends.gpu.residents import Resident
 from numfuse.caches import Cache
+from numfuse.graph.blocks import Step
 from numfuse.graph.listing import Segment
 from numfuse.graph.sizes import Tape
 from numfuse.programs.cpu import CpuProgram
@@ -19,12 +20,12 @@ if TYPE_CHECKING:
 __all__ = ["Program", "Result", "Run", "Signature", "link", "run_segment"]
 
 
-def link(segments: Sequence[Segment], signature: Signature, tape: Tape, device: Gpu | None = None) -> Program:
+def link(steps: Sequence[Step], signature: Signature, tape: Tape, device: Gpu | None = None) -> Program:
     if device is None:
-        return CpuProgram(segments, signature, tape)
+        return CpuProgram(steps, signature, tape)
     from numfuse.programs.gpu import GpuProgram
 
-    return GpuProgram(segments, signature, device)
+    return GpuProgram(steps, signature, device)
 
 
 _segments: Cache[tuple[Callable[..., Any], list[int | None]]] = Cache(1024)

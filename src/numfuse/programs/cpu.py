@@ -10,16 +10,29 @@ from numfuse.backends.cpu.device import runtime
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.backends.cpu.runtime.loader import address_of
 from numfuse.backends.cpu.tables import LONG_WORK, Operand, Table
-from numfuse.graph.listing import Segment
+from numfuse.graph.blocks import Step
 from numfuse.graph.sizes import Int, Size, Tape, resolve
 from numfuse.ops.dtypes import arithmetic
-from numfuse.programs.linking import Linker, Piece, Signature
+from numfuse.programs.linking import (
+    Call,
+    Choose,
+    Grow,
+    Instruction,
+    Linker,
+    Move,
+    Piece,
+    Read,
+    Release,
+    Repeat,
+    Signature,
+)
 
 _CALL_WORK = 4096  # what a segment costs however small its arrays are
 
 
 class CpuProgram:
-    def __init__(self, segments: Sequence[Segment], signature: Signature, tape: Tape) -> None:
+    def __init__(self, steps: Sequence[Step], signature: Signature, tape: Tape) -> None:
+        self._tape = tape
         self._table = table = Table(tape)
         self._addresses: dict[Piece, Size] = {}  # where each piece's own table will be
         for node in signature.arrays:
@@ -33,22 +46,41 @@ class CpuProgram:
                 for node in signature.scalars
             )
         )
-        linker = Linker(signature, None)
-        slots = linker.slots
-        for piece, allocated, arrays, scalars, released in linker.calls(segments):
-            if piece not in self._addresses:
-                self._addresses[piece] = tape.placeholder()
-            for slot, nbytes in allocated:
-                table.add(layouts.ALLOCATE, slot, nbytes)
-            operands: list[Operand] = [(slot, 0) for slot in arrays]
-            operands += [(slots[node], 0) if node in slots else (0, _bits(node.attr)) for node in scalars]
-            table.add_call(layouts.RUN, operands, self._addresses[piece])
-            for slot in released:
-                table.add(layouts.RELEASE, slot)
-        table.add(layouts.END)
-        for node, layout, dtype, as_scalar in signature.results:
-            table.add_result(slots[node], layout, dtype, as_scalar)
+        linker = Linker(steps, signature, None)
+        table.extend(self._write(linker.code))
+        for (slot, length), result in zip(linker.results, signature.results):
+            table.add_result(slot, length, result.layout, result.dtype, result.as_scalar)
         self._header = (linker.length, linker.arguments, len(signature.results))
+
+    def _write(self, code: Sequence[Instruction]) -> Table:
+        table = Table(self._tape)
+        for instruction in code:
+            match instruction:
+                case Call(piece, allocated, arrays, scalars):
+                    if piece not in self._addresses:
+                        self._addresses[piece] = self._tape.placeholder()
+                    for slot, nbytes in allocated:
+                        table.add(layouts.ALLOCATE, slot, nbytes)
+                    operands: list[Operand] = [
+                        (each, 0) if isinstance(each, int) else (0, _bits(each.attr))
+                        for each in (*arrays, *scalars)
+                    ]
+                    table.add_call(layouts.RUN, operands, self._addresses[piece])
+                case Release(slots):
+                    for slot in slots:
+                        table.add(layouts.RELEASE, slot)
+                case Move(pairs):
+                    table.add_call(layouts.MOVE, pairs)
+                case Read():
+                    table.add(layouts.READ, *instruction)
+                case Grow():
+                    table.add(layouts.GROW, *instruction)
+                case Repeat(index, rounds, going, body):
+                    table.add_blocks((layouts.LOOP, index, *rounds, *going), self._write(body))
+                case Choose(condition, then, otherwise):
+                    table.add_blocks((layouts.BRANCH, *condition), self._write(then), self._write(otherwise))
+        table.add(layouts.END)
+        return table
 
     def bind(self, values: list[int]) -> Callable[..., Any]:
         needs, work = [], 0

@@ -14,49 +14,53 @@ from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.device import Gpu
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.frames import GENERATED
-from numfuse.graph.listing import Segment
+from numfuse.graph.blocks import Step
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Size, resolve
 from numfuse.ops.dtypes import F32, F64, DType, arithmetic
 from numfuse.programs import copies
-from numfuse.programs.linking import Call, Linker, Signature, resolved
+from numfuse.programs.gpu_control import Frame, bind_code, bind_piece, map_scalars
+from numfuse.programs.linking import Call, Linker, Operand, Release, Result, Signature, resolved
 
-_LONGEST_WRITTEN_OUT = 16  # segments; compiling the source of more would take longer than a loop costs
+_LONGEST_WRITTEN_OUT = 32  # instructions; compiling the source of more would take longer than a loop costs
 
 
 class GpuProgram:
     """In its source, `a3` is the argument or array in slot 3, `w3` is its word, and `c3` is a constant."""
 
-    def __init__(self, segments: Sequence[Segment], signature: Signature, gpu: Gpu) -> None:
+    def __init__(self, steps: Sequence[Step], signature: Signature, gpu: Gpu) -> None:
         self._gpu = gpu
         self._constants: list[Callable[[list[int]], Any]] = []  # each made from a run of the tape
-        linker = Linker(signature, gpu)
+        linker = Linker(steps, signature, gpu)
         arrays = dict(enumerate(signature.arrays, 1))
         hosts = {slot: node for slot, node in arrays.items() if node not in signature.resident}
-        calls = [_without_nodes(call, linker) for call in linker.calls(segments)]
         written = [slot for slot, node in arrays.items() if node not in linker.slots]
-        used = {slot for call in calls for slot in call.arrays}
-        raises = any(node.raises for segment in segments for node in segment.nodes)
+        inputs = {node for step in steps for node in step.inputs}
+        used = [slot for slot, node in arrays.items() if node in inputs]
+        raises = any(node.raises for step in steps for node in step.nodes)
 
         lines = [] if signature.written is None else [*self._guards(arrays, hosts, written)]
-        for slot in sorted(used.intersection(arrays)):
+        for slot in used:
             if slot not in hosts:
                 lines.append(f"w{slot} = a{slot}.address")
                 continue
-            is_replaced = slot in written and not raises and _is_replaced(arrays[slot], segments)
+            is_replaced = slot in written and not raises and _is_replaced(arrays[slot], steps)
             lines.append(f"d{slot} = {'twin' if is_replaced else 'mirror'}(gpu, a{slot})")
             lines.append(f"w{slot} = d{slot}.address")
         for slot, node in enumerate(signature.scalars, len(arrays) + 1):
             lines.append(f"w{slot} = {self._fixed(_encoder(node.dtype))}(a{slot})")
-        kept = [linker.slots[result.node] for result in signature.results]
-        launches = ["with gpu.lock, gpu:", *_indented(self._launches(calls, linker, kept))]
+        launches = [
+            "with gpu.lock, gpu:",
+            *_indented(self._launches(linker, [*used, *range(len(arrays) + 1, linker.arguments + 1)])),
+        ]
         back = [f"download_into(a{slot}, d{slot})" for slot in written if slot in hosts]
         if raises and back:  # the writes before an error have to land
             lines += ["try:", *_indented(launches), "finally:", *_indented(back)]
         else:
             lines += launches + back
         results = [
-            self._result(slot, *each[1:], signature.stays) for slot, each in zip(kept, signature.results)
+            self._result(*where, each, signature.stays)
+            for where, each in zip(linker.results, signature.results)
         ]
         lines.append(f"return {results[0]}" if len(results) == 1 else f"return {_tuple(results)}")
         head = f"def call({', '.join(f'a{slot + 1}' for slot in range(linker.arguments))}):"
@@ -87,26 +91,34 @@ class GpuProgram:
             everything = _tuple([f"a{slot}" for slot in arrays])
             yield f"if any_overlap({everything}, {[slot - 1 for slot in written]}): return MISS"
 
-    def _launches(self, calls: list[Call], linker: Linker, kept: list[int]) -> list[str]:
-        if len(calls) > _LONGEST_WRITTEN_OUT:
-            steps = self._constant(functools.partial(_bound_calls, calls))
-            given = sorted({s for call in calls for s in _operands(call) if _is_slot(s)})
-            words = ", ".join(f"{slot}: w{slot}" for slot in given if slot <= linker.arguments)
-            return [f"made = run_calls(take, {steps}, {{{words}}})", *(f"a{s} = made[{s}]" for s in kept)]
+    def _launches(self, linker: Linker, given: list[int]) -> list[str]:
+        code = map_scalars(linker.code, _word_maker)
+        if len(code) > _LONGEST_WRITTEN_OUT or not all(isinstance(each, Call | Release) for each in code):
+            return [
+                f"frame = Frame(gpu, {{{', '.join(f'{slot}: w{slot}' for slot in given)}}})",
+                f"frame.run({self._constant(functools.partial(bind_code, code))})",
+                *(f"a{slot} = frame.made[{slot}]" for slot, _ in linker.results),
+                *(f"w{n[0]} = frame.words[{n[0]}]" for _, n in linker.results if n and n[0]),
+            ]
         lines = []
-        for call in calls:
+        for call in code:
+            if isinstance(call, Release):
+                lines += [f"del a{slot}" for slot in call.slots]
+                continue
             for slot, nbytes in call.allocated:
                 lines.append(f"a{slot} = take({self._constant(functools.partial(resolve, nbytes))})")
                 lines.append(f"w{slot} = a{slot}.address")
-            frame = [f"w{each}" if _is_slot(each) else self._constant(each) for each in _operands(call)]
-            lines.append(f"{self._constant(functools.partial(_routine, call.piece))}({_tuple(frame)})")
-            lines += [f"del a{slot}" for slot in call.released]
+            frame = [f"w{n}" if type(n) is int else self._constant(n) for n in (*call.arrays, *call.scalars)]
+            lines.append(f"{self._constant(functools.partial(bind_piece, call.piece))}({_tuple(frame)})")
         return lines or ["pass"]
 
-    def _result(self, slot: int, layout: Any, dtype: DType, as_scalar: bool, stays: bool) -> str:
-        sized = self._constant(functools.partial(resolved, layout))
-        resident = f"Resident(a{slot}, a{slot}.address, {self._fixed(dtype)}, {sized})"
-        return resident if stays else f"download({resident})" + "[()]" * as_scalar
+    def _result(self, slot: int, length: Operand | None, result: Result, stays: bool) -> str:
+        sized = self._constant(functools.partial(resolved, result.layout))
+        if length:
+            rows = f"w{length[0]}" if length[0] else self._constant(functools.partial(resolve, length[1]))
+            sized = f"{sized}._replace(shape=({rows}, *{sized}.shape[1:]))"
+        resident = f"Resident(a{slot}, a{slot}.address, {self._fixed(result.dtype)}, {sized})"
+        return resident if stays else f"download({resident})" + "[()]" * result.as_scalar
 
 
 _RESIDENT = ("Resident", "{}.layout")
@@ -125,30 +137,18 @@ def _compiled(source: str) -> Any:
     return compile(source, GENERATED, "exec")
 
 
-def _is_replaced(array: Node, segments: Sequence[Segment]) -> bool:
+def _is_replaced(array: Node, steps: Sequence[Step]) -> bool:
     """Whether all of it is overwritten before anything reads it, so that it need not be uploaded."""
-    users = [node for segment in segments for node in segment.nodes if array in node.operands]
+    users = [node for step in steps for node in step.nodes if array in node.operands]
     return all(u.kind == "update" and u.operands[1] is not array and u.region == array.layout for u in users)
 
 
 # Scalars
 
 
-def _without_nodes(call: Call, linker: Linker) -> Call:
-    """`call` with each scalar as its slot, or else as what makes its word from a run of the tape."""
-    scalars: list[Any] = [
-        linker.slots.get(node) or functools.partial(_word, _encoder(node.dtype), node.attr)
-        for node in call.scalars
-    ]
-    return call._replace(scalars=scalars)
-
-
-def _operands(call: Call) -> list[Any]:
-    return [*call.arrays, *call.scalars]
-
-
-def _is_slot(operand: Any) -> bool:
-    return type(operand) is int
+def _word_maker(node: Node) -> Callable[[list[int]], int]:
+    """What makes a scalar's word from a run of the tape. Unlike the node, it keeps no trace alive."""
+    return functools.partial(_word, _encoder(node.dtype), node.attr)
 
 
 def _word(encode: Callable[[Any], int], number: float | Int, values: list[int]) -> int:
@@ -185,36 +185,6 @@ def _bits(dtype: DType, number: float) -> int:
 # What the source calls
 
 
-def _routine(piece: Any, values: list[int]) -> Callable[[tuple[int, ...]], None]:
-    procedure, own = piece.procedure(values)
-    return procedure.bind(own).run
-
-
-def _bound_calls(calls: list[Call], values: list[int]) -> list[Any]:
-    routines = {piece: _routine(piece, values) for piece in dict.fromkeys(call.piece for call in calls)}
-    return [
-        (
-            routines[call.piece],
-            [(slot, resolve(nbytes, values)) for slot, nbytes in call.allocated],
-            [(each, 0) if _is_slot(each) else (0, each(values)) for each in _operands(call)],
-            call.released,
-        )
-        for call in calls
-    ]
-
-
-def _run_calls(take: Callable[[int], Any], calls: list[Any], words: dict[int, int]) -> dict[int, Any]:
-    made, words[0] = {}, 0
-    for run, allocated, operands, released in calls:
-        for slot, nbytes in allocated:
-            made[slot] = take(nbytes)
-            words[slot] = made[slot].address
-        run([words[slot] + number for slot, number in operands])
-        for slot in released:
-            del made[slot]
-    return made
-
-
 def _any_overlap(arrays: Sequence[Any], written: Sequence[int]) -> bool:
     return any(
         may_overlap(arrays[position], other)
@@ -224,5 +194,5 @@ def _any_overlap(arrays: Sequence[Any], written: Sequence[int]) -> bool:
 
 
 _NAMES: dict[str, Any] = {"MISS": MISS, "ndarray": np.ndarray, "Resident": Resident}
-_NAMES |= {"any_overlap": _any_overlap, "run_calls": _run_calls}
+_NAMES |= {"any_overlap": _any_overlap, "Frame": Frame}
 _NAMES |= {name: getattr(copies, name) for name in ("twin", "mirror", "download", "download_into")}

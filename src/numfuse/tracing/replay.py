@@ -18,12 +18,14 @@ from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident, offset_of
 from numfuse.caches import Cache
 from numfuse.frames import GENERATED
+from numfuse.graph.blocks import Step, list_steps
 from numfuse.graph.layout import Layout, overlaps_itself
-from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import Node
+from numfuse.graph.nodes import Node, Region
 from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
+from numfuse.pipeline import transform_loops
 from numfuse.programs import Program, Result, Signature, copies, link
+from numfuse.programs.copies import layout_of
 from numfuse.programs.linking import resolved
 from numfuse.programs.undoing import UNDONE, Undoing
 from numfuse.signals import reraise_interrupt
@@ -61,7 +63,7 @@ class Draft(NamedTuple):
     source: str
     constants: list[Any]
     variant: Variant
-    segments: list[Segment]
+    segments: list[Step]
 
 
 def _always_miss(*arguments: Any) -> Any:
@@ -74,22 +76,33 @@ def _rejoined(stretches: list[list[Node]]) -> list[list[Node]]:
     return [[node for stretch in stretches for node in stretch]] if is_short else stretches
 
 
+def _steps(tracer: Tracer, results: list[Result], written: list[Node]) -> tuple[list[Step], list[Result]]:
+    """The program's steps, and the results as those name them."""
+    wanted = (*(node for each in results for node in (each.node, each.length) if node), *written)
+    program = transform_loops(Region((), tuple(map(tuple, _rejoined(tracer.stretches))), wanted))
+    new = dict(zip(wanted, program.results))
+    results = [
+        each._replace(node=new[each.node], length=each.length and new[each.length]) for each in results
+    ]
+    return list_steps(program), results
+
+
 def draft_replay(tracer: Tracer, result: Any) -> Draft:
     template = _Template(tracer)
     returned = template.spell(result)
     written = [(node, array.cell.value) for _, array, node in tracer.arrays if array.cell.value is not node]
-    wanted = [*(each.node for each in template.results), *(value for _, value in written), *tracer.effects]
-    segments = list_segments(_rejoined(tracer.stretches), wanted)
+    segments, results = _steps(tracer, template.results, [value for _, value in written])
     used = {node for segment in segments for node in segment.inputs}
     constants = [node for node in tracer.constants if node in used]
     used_scalars = dict.fromkeys(node for segment in segments for node in segment.scalars)
+    used_scalars |= dict.fromkeys(each.length for each in results if each.length)
     scalars = [node for node in used_scalars if type(node.attr) is Symbol]
     arrays = [*(node for _, _, node in tracer.arrays), *constants]
     device = tracer.device
     memories = [copies.mirror(device, node.attr) if device else node.attr for node in constants]
     resident = {*constants, *(node for node in arrays if type(node.attr) is Resident)}
     signature = Signature(
-        arrays, scalars, template.results, {node for node, _ in written}, resident, stays=bool(tracer.home)
+        arrays, scalars, results, {node for node, _ in written}, resident, stays=bool(tracer.home)
     )
     planner = tracer.planner
     arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays)]
@@ -191,6 +204,15 @@ class _Template:
             self._names[id(value)] = expression if expression.isidentifier() else f"t{len(self.lines)}"
             self.lines += [] if expression.isidentifier() else [f"{self._names[id(value)]} = {expression}"]
         return self._names[id(value)]
+
+    def rows(self, stack: Node, length: Node) -> str:
+        """The array `stack[:length]`, for an int64 with no axes that is at most the number of rounds."""
+        name, result = f"r{len(self.results)}", Result(stack, stack.layout, stack.dtype, length=length)
+        self.results.append(result)
+        if self.tracer.home:
+            home, dtype, layout = map(self.tracer.script.constant, (self.tracer.home, stack.dtype, layout_of))
+            self.lines.append(f"{name} = {home}.own({name}, {layout}({name}), {dtype})")
+        return name
 
     def _container(self, value: Any) -> str:
         constant = self.tracer.script.constant

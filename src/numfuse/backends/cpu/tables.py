@@ -35,6 +35,15 @@ class Table:
     def add_call(self, instruction: int, operands: Sequence[Operand], *rest: Int) -> None:
         self.add(instruction, len(operands), *[word for operand in operands for word in operand], *rest)
 
+    def extend(self, other: Table) -> None:
+        self._slots += other._slots
+
+    def add_blocks(self, head: Sequence[Int], *blocks: Table) -> None:
+        """An instruction that ends with the lengths of its blocks, and then the blocks."""
+        self.add(*head, *(len(block._slots) for block in blocks))
+        for block in blocks:
+            self.extend(block)
+
     def add_array(self, layout: Layout, dtype: DType, written: bool) -> None:
         """An argument that must be exactly this array."""
         codes = int.from_bytes(ctypes.string_at(id(dtype) + layouts.DTYPE_CODES, 3), "little")
@@ -43,9 +52,14 @@ class Table:
             layouts.CHECKED_ARRAY, codes, written, *bounds, len(layout.shape), *layout.shape, *layout.strides
         )
 
-    def add_result(self, slot: int, layout: Layout, dtype: DType, as_scalar: bool) -> None:
+    def add_result(
+        self, slot: int, length: Operand | None, layout: Layout, dtype: DType, as_scalar: bool
+    ) -> None:
         lasting = np.dtype(dtype.type if dtype.kind == "V" else dtype.char)  # the built-in instance
-        self.add(slot, id(lasting), as_scalar, len(layout.shape), *layout.shape, *layout.strides)
+        shape = (length[1], *layout.shape[1:]) if length else layout.shape
+        self.add(
+            slot, id(lasting), as_scalar, length[0] if length else 0, len(shape), *shape, *layout.strides
+        )
 
     def pack(self, values: Sequence[int], header: Iterable[int] = ()) -> bytes:
         words = [*header, *[values[slot] for slot in self._slots]]

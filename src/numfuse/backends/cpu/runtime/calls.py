@@ -4,10 +4,10 @@ A call is a table of words: the frame's length, the numbers of arguments and of 
 the GIL, a record for each argument, the instructions (see `layouts`), and a record for each result.
 
     argument:  kind; for CHECKED_ARRAY also dtype codes, written, first byte, end, rank, shape, strides
-    result:    slot, dtype, as scalar, rank, shape, strides
+    result:    slot, dtype, as scalar, a slot to add to the first extent, rank, shape, strides
 """
 
-from numfuse.backends.cpu.runtime.allocator import allocate, release
+from numfuse.backends.cpu.runtime.allocator import CAPACITY, allocate, handler_realloc, release
 from numfuse.backends.cpu.runtime.layouts import (
     ALLOCATE,
     ARRAY,
@@ -25,10 +25,13 @@ from numfuse.backends.cpu.runtime.layouts import (
     END,
     FLOAT,
     FLOAT_VALUE,
+    GROW,
     GUFUNC,
     HANDLER,
     LAUNCH,
+    LOOP,
     MISS,
+    MOVE,
     NDARRAY,
     NEW_ARRAY,
     NEW_SCALAR,
@@ -36,6 +39,7 @@ from numfuse.backends.cpu.runtime.layouts import (
     OUT_OF_MEMORY,
     OWNS_DATA,
     RAISED,
+    READ,
     RELEASE,
     RESTING,
     RUN,
@@ -62,16 +66,22 @@ from numfuse.backends.cpu.runtime.machine import (
     c_int,
     call,
     int32,
+    memcpy,
     memset,
     stack,
     word,
 )
-from numfuse.backends.cpu.runtime.threads import THREAD_STATE, UNPOLLED, launch
+from numfuse.backends.cpu.runtime.threads import THREAD_STATE, UNPOLLED, check_signals, launch, now
 
 FRAME_LENGTH, ARGUMENT_COUNT, RESULT_COUNT, LETS_GO, RECORDS = range(0, 5 * WORD, WORD)
 CODES, WRITTEN, FIRST_BYTE, END_BYTE, RANK, SHAPE = range(WORD, 7 * WORD, WORD)
-RESULT_DTYPE, AS_SCALAR, RESULT_RANK, RESULT_SHAPE = range(WORD, 5 * WORD, WORD)
+RESULT_DTYPE, AS_SCALAR, LENGTH, RESULT_RANK, RESULT_SHAPE = range(WORD, 6 * WORD, WORD)
 NEXT = 3 * WORD  # in the caller's record: where the instructions that were run last end
+DEADLINE = 4 * WORD  # and when a loop next looks for signals
+HOLD_NANOSECONDS = 1_000_000  # a loop that takes longer lets go of the GIL
+POLL_NANOSECONDS = 25_000_000  # getting the GIL back may take 5 ms
+INDEX, ROUNDS, GOING, BODY_LENGTH, BODY = WORD, 2 * WORD, 4 * WORD, 6 * WORD, 7 * WORD
+THEN_LENGTH, ELSE_LENGTH, THEN = range(3 * WORD, 6 * WORD, WORD)
 SPAN_START, SPAN_END, SPAN_WRITTEN, SPAN_ARRAY, SPAN = range(0, 5 * WORD, WORD)  # the bytes of an argument
 
 
@@ -90,10 +100,11 @@ def enter(owner: int, arguments: int, count: int) -> int:
     if not code:
         Py_IncRef(word[STATE + MISS])
         return word[STATE + MISS]
-    caller = stack(4)
+    caller = stack(5)
+    word[caller + DEADLINE] = 0
     word[caller + UNPOLLED] = 0
     word[caller + THREAD_STATE] = PyEval_SaveThread() if word[table + LETS_GO] else 0
-    failure = execute(code, frame, caller)
+    failure = execute(code, frame, caller, 0)
     if word[caller + THREAD_STATE]:
         PyEval_RestoreThread(word[caller + THREAD_STATE])
     results = make_results(word[caller + NEXT], word[table + RESULT_COUNT], frame, failure)
@@ -196,9 +207,8 @@ def is_borrowed(array: int) -> int:
     return 1
 
 
-def execute(code: int, frame: int, caller: int) -> int:
-    """Run instructions. After a failure only releases run, so that nothing leaks."""
-    failure = 0
+def execute(code: int, frame: int, caller: int, failure: int) -> int:
+    """Run instructions. After a failure only releases and moves run, so that nothing leaks."""
     while word[code] != END:
         instruction = word[code]
         slot = frame + word[code + WORD] * WORD
@@ -211,12 +221,76 @@ def execute(code: int, frame: int, caller: int) -> int:
             release(word[slot])
             word[slot] = 0
             code += 2 * WORD
-        else:
+        elif instruction < MOVE:
             rest = code + 2 * WORD + 2 * WORD * word[code + WORD]
             failure = failure or invoke(instruction, code + 2 * WORD, word[code + WORD], rest, frame, caller)
             code = rest + (2 * WORD + 2 * WORD * word[rest + WORD] if instruction == LAUNCH else WORD)
+        elif instruction == MOVE:
+            move(code + 2 * WORD, word[code + WORD], frame)
+            code += 2 * WORD + 2 * WORD * word[code + WORD]
+        elif instruction == READ:
+            if not failure:
+                word[slot] = 0
+                memcpy(slot, value_of(code + 2 * WORD, frame), word[code + 4 * WORD])
+            code += 5 * WORD
+        elif instruction == GROW:
+            rows = word[frame + word[code + 2 * WORD] * WORD] + 1
+            failure = failure or grow(slot, rows * word[code + 3 * WORD])
+            code += 4 * WORD
+        elif instruction == LOOP:
+            failure = failure or repeat(code, frame, caller)
+            code += BODY + word[code + BODY_LENGTH] * WORD
+        else:
+            otherwise = code + THEN + word[code + THEN_LENGTH] * WORD
+            failure = execute(
+                code + THEN if value_of(code + WORD, frame) else otherwise, frame, caller, failure
+            )
+            code = otherwise + word[code + ELSE_LENGTH] * WORD
     word[caller + NEXT] = code + WORD
     return failure
+
+
+def value_of(operand: int, frame: int) -> int:
+    return word[frame + word[operand] * WORD] + word[operand + WORD]
+
+
+def move(pairs: int, count: int, frame: int) -> None:
+    held = stack(count)
+    for position in range(count):
+        source = frame + word[pairs + 2 * WORD * position + WORD] * WORD
+        word[held + position * WORD] = word[source]
+        word[source] = 0
+    for position in range(count):
+        word[frame + word[pairs + 2 * WORD * position] * WORD] = word[held + position * WORD]
+
+
+def grow(slot: int, nbytes: int) -> int:
+    if nbytes > word[word[slot] + CAPACITY]:
+        block = handler_realloc(0, word[slot], nbytes + nbytes // 2)
+        if not block:
+            return OUT_OF_MEMORY
+        word[slot] = block
+    return 0
+
+
+def repeat(loop: int, frame: int, caller: int) -> int:
+    for index in range(value_of(loop + ROUNDS, frame)):
+        word[frame + word[loop + INDEX] * WORD] = index
+        failure = execute(loop + BODY, frame, caller, 0) or poll_clock(caller)
+        if failure or not value_of(loop + GOING, frame):
+            return failure
+    return 0
+
+
+def poll_clock(caller: int) -> int:
+    """A round may take any time, in BLAS or in kernels too small to count, so only the clock can tell."""
+    moment = now()
+    if not word[caller + DEADLINE]:
+        word[caller + DEADLINE] = moment + HOLD_NANOSECONDS
+    if moment < word[caller + DEADLINE]:
+        return 0
+    word[caller + DEADLINE] = moment + POLL_NANOSECONDS
+    return check_signals(caller)
 
 
 def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, caller: int) -> int:
@@ -229,7 +303,7 @@ def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, c
     if instruction == RUN:
         for position in range(count + 1, length):
             word[values + position * WORD] = 0
-        return execute(word[rest] + WORD, values, caller)
+        return execute(word[rest] + WORD, values, caller, 0)
     if instruction == LAUNCH:
         first = 0
         for phase in range(rest + 2 * WORD, rest + 2 * WORD + 2 * WORD * word[rest + WORD], 2 * WORD):
@@ -271,7 +345,7 @@ def make_results(record: int, count: int, frame: int, failure: int) -> int:
     failure = failure or (count != 1 and not results)
     for position in range(count):
         data = word[frame + word[record] * WORD]
-        result = 0 if failure else make_result(record, data)
+        result = 0 if failure else make_result(record, data, frame)
         if not result or word[record + AS_SCALAR]:
             release(data)
         failure = not result
@@ -286,14 +360,16 @@ def make_results(record: int, count: int, frame: int, failure: int) -> int:
     return results
 
 
-def make_result(record: int, data: int) -> int:
+def make_result(record: int, data: int, frame: int) -> int:
     dtype = word[record + RESULT_DTYPE]
     if word[record + AS_SCALAR]:
         return call(word[STATE + NEW_SCALAR], data, dtype, 0)
     rank = word[record + RESULT_RANK]
-    shape = record + RESULT_SHAPE
+    shape = stack(rank + 1)
+    memcpy(shape, record + RESULT_SHAPE, rank * WORD)
+    word[shape] += word[frame + word[record + LENGTH] * WORD]
     Py_IncRef(dtype)
-    strides = shape + rank * WORD
+    strides = record + RESULT_SHAPE + rank * WORD
     array = call(
         word[STATE + NEW_ARRAY], word[STATE + NDARRAY], dtype, rank, shape, strides, data, WRITEABLE, 0
     )

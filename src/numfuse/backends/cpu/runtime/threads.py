@@ -80,9 +80,15 @@ def poll_signals(caller: int) -> int:
     if word[caller + UNPOLLED] < WORK_BETWEEN_SIGNALS or not word[caller + THREAD_STATE]:
         return 0
     word[caller + UNPOLLED] = 0
-    PyEval_RestoreThread(word[caller + THREAD_STATE])
+    return check_signals(caller)
+
+
+def check_signals(caller: int) -> int:
+    """Run Python's signal handlers. Afterwards the caller has let go of the GIL."""
+    if word[caller + THREAD_STATE]:
+        PyEval_RestoreThread(word[caller + THREAD_STATE])
     raised = c_int(PyErr_CheckSignals())
-    PyEval_SaveThread()
+    word[caller + THREAD_STATE] = PyEval_SaveThread()
     return RAISED if raised else 0
 
 

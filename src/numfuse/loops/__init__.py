@@ -1,0 +1,1 @@
+"""Graph-to-graph passes over loops and branches. Each takes the whole program, as a region, and gives one."""

@@ -1,0 +1,66 @@
+"""Makes one region from another, by replacing its loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import captured_by, is_control_result, results_by_node
+from numfuse.ops.dtypes import DType
+
+# Given a node with regions, the nodes that take its results, and the subgraph so far. It appends what
+# replaces them to that, and returns the new value of each result, by position.
+Change: TypeAlias = Callable[[Node, Sequence[Node], list[Node]], Mapping[int, Node]]
+
+
+def rewrite_controls(region: Region, change: Change, renamed: dict[Node, Node] | None = None) -> Region:
+    """Apply `change` to each node with regions, the inner ones first, and replace what is `renamed`.
+
+    A node is copied only if one of its operands changes.
+    """
+    renamed = {} if renamed is None else renamed
+    results = results_by_node(region)
+    subgraphs = []
+    for subgraph in region.subgraphs:
+        nodes: list[Node] = []
+        for node in subgraph:
+            if node.regions:
+                regions = [rewrite_controls(each, change, renamed) for each in node.regions]
+                own = [renamed.get(each, each) for each in node.operands[: 1 + len(regions[0].arguments)]]
+                new = change(with_regions(node, own, regions), results.get(node, ()), nodes)
+                renamed.update((each, new[each.attr]) for each in results.get(node, ()) if each.attr in new)
+            elif not is_control_result(node):
+                if not renamed.keys().isdisjoint(node.operands):
+                    renamed[node] = with_operands(node, [renamed.get(each, each) for each in node.operands])
+                nodes.append(renamed.get(node, node))
+        subgraphs.append(tuple(nodes))
+    arguments, last = (tuple(renamed.get(n, n) for n in each) for each in (region.arguments, region.results))
+    return Region(arguments, tuple(subgraphs), last)
+
+
+def keep(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
+    """The change that changes nothing."""
+    return append_control(node, {each.attr: (each.dtype, each.layout) for each in results}, nodes)
+
+
+def append_control(
+    node: Node, types: Mapping[int, tuple[DType, Layout]], nodes: list[Node]
+) -> dict[int, Node]:
+    """Append the node and the results that `types` names."""
+    results = {k: Node(Opcode.RESULT, k, (node,), *each, None, node.source) for k, each in types.items()}
+    nodes += [node, *results.values()]
+    return results
+
+
+def with_operands(node: Node, operands: Sequence[Node]) -> Node:
+    return Node(node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region, node.source)
+
+
+def with_regions(node: Node, own: Sequence[Node], regions: Sequence[Region], attr: Any = None) -> Node:
+    """A loop or branch like `node`. `own` are its count or condition, and the operands that it consumes."""
+    attr = attr or node.attr
+    operands = (*own, *captured_by(regions, attr.index if attr else None))
+    return Node(node.kind, attr, operands, node.dtype, node.layout, None, node.source, tuple(regions))
