@@ -131,7 +131,7 @@ class Plan:
         nodes = [node for segment in trace.segments for node in segment.nodes]
         effects = list(dict.fromkeys(twins[node] for node in nodes if node.raises))
         results = []
-        for node, layout, dtype, as_scalar in trace.signature.results:
+        for node, layout, dtype, as_scalar, _ in trace.signature.results:
             whole = shared.copy(split.collected(twins[node], is_kept=False), twins[node].layout)
             results.append(Result(whole, resolved(layout, sizes), dtype, as_scalar))
         homes = {node: node for node in trace.signature.written or ()}  # by the latest value of each array

@@ -59,6 +59,10 @@ def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
             yield from walk_steps(block.steps)
 
 
+def segments_in(steps: Iterable[Step]) -> list[Segment]:
+    return [step for step in walk_steps(steps) if isinstance(step, Segment)]
+
+
 def _split(subgraph: Sequence[Node]) -> list[tuple[list[Node], Node | None]]:
     """Each run of plain nodes, with the control node that ends it."""
     runs: list[tuple[list[Node], Node | None]] = []

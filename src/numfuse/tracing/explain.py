@@ -14,6 +14,7 @@ from numfuse.arrays.eager import find_owner
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
+from numfuse.graph.blocks import segments_in
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.printer import format_graph
@@ -120,7 +121,7 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     draft, tracer = jitted.draft(args, kwargs, explaining=True)
     if not tracer.stopped and not tracer.writes_shared_memory():
         segments, device, notes = (
-            tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
+            tracer.planner.account() if tracer.planner else (segments_in(draft.segments), tracer.device, ())
         )
         return replace(_report("replay", "", [], _traced_stretches(segments), device), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)

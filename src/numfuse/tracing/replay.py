@@ -18,7 +18,7 @@ from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident, offset_of
 from numfuse.caches import Cache
 from numfuse.frames import GENERATED
-from numfuse.graph.blocks import Step, list_steps
+from numfuse.graph.blocks import Step, list_steps, segments_in
 from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.sizes import Tape
@@ -123,7 +123,11 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
         *template.lines,
         f"return {returned}",
     ]
-    program = planner.link(segments, signature) if planner else link(segments, signature, tracer.tape, device)
+    program = (
+        planner.link(segments_in(segments), signature)
+        if planner
+        else link(segments, signature, tracer.tape, device)
+    )
     variant = _variant(tracer, Undoing(program, signature) if can_undo else program, template.views)
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
 
