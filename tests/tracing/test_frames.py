@@ -57,6 +57,20 @@ def half_exhausted_zip(x):
     return next(pairs), list(pairs), list(itertools.islice(itertools.product([x], [1]), 1))
 
 
+def misplaced_super(x):
+    def deleted(a):
+        del a
+        super()
+
+    errors = []
+    for function, args in ((lambda: super(), ()), (lambda a: super(), (x * 2,)), (deleted, (x,))):
+        try:
+            function(*args)
+        except RuntimeError as error:
+            errors.append(str(error))
+    return errors
+
+
 def low_recursion_limit(x):
     limit = sys.getrecursionlimit()
     try:
@@ -80,6 +94,7 @@ def low_recursion_limit(x):
         made_classes,
         copied_iterators,
         half_exhausted_zip,
+        misplaced_super,
         low_recursion_limit,
     ],
 )

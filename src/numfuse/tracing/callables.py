@@ -190,9 +190,17 @@ def callback_position(function: Any, count: int) -> int | None:
 
 
 def implicit_super_arguments() -> tuple[Any, Any]:
-    """What `super()` would find in the user's frame."""
+    """What `super()` would find in the user's frame, with Python's errors."""
     frame = next(user_frames())
-    return frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+    code, variables = frame.f_code, frame.f_locals
+    if not code.co_argcount:
+        raise RuntimeError("super(): no arguments")
+    if code.co_varnames[0] not in variables:
+        raise RuntimeError("super(): arg[0] deleted")
+    if "__class__" not in variables:
+        problem = "empty __class__ cell" if "__class__" in code.co_freevars else "__class__ cell not found"
+        raise RuntimeError(f"super(): {problem}")
+    return variables["__class__"], variables[code.co_varnames[0]]
 
 
 def contents_of(cell: CellType) -> list[Any]:
