@@ -72,11 +72,11 @@ def interrupted(function, step, handler=time_out):
 def sweep(prepare, points=60):
     """`prepare` gives a call to interrupt, and a check of what comes after."""
     prepare()[0]()
-    steps = interrupted(prepare()[0], 0)
+    steps, modes = interrupted(prepare()[0], 0), np.geterr()
     for k, step in enumerate(range(1, steps, max(steps // points, 1))):
         call, check = prepare()
-        with np.errstate():
-            interrupted(call, step, HANDLERS[k % len(HANDLERS)])
+        interrupted(call, step, HANDLERS[k % len(HANDLERS)])
+        assert np.geterr() == modes
         check()
         assert hasattr(nf.grad(np.sum), "cache_info")  # no trace is left open
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from numfuse import signals
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.graph.layout import Layout, broadcast_to, span
@@ -148,6 +149,7 @@ class _HostFunction:
         self.operands = [(len(operand.layout.shape), operand.dtype) for operand in step.operands]
         self.extras = len(step.node.region.shape) if step.node.region else 0
 
+    @signals.isolated
     def __call__(self, *words: int) -> None:
         arrays, at = [], 0
         for rank, dtype in self.operands:
