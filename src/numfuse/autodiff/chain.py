@@ -112,4 +112,4 @@ def through(step: Step, position: int, g: Array) -> Array:
     if step.attr in SMOOTH:
         return partial(Chain(g), value(step.node), *map(value, step.operands)).array
     share, is_chosen = partial(g, *map(value, step.operands))
-    return xp.where(is_chosen, share, 0)
+    return xp.where(is_chosen, share, constant(0, share.dtype))

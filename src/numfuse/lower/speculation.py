@@ -8,15 +8,16 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numfuse.kernel.builder import lanes_of
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops.chain import PLAIN
 from numfuse.ops.dtypes import F16
-from numfuse.ops.floats import isnan
+from numfuse.ops.floats import isfinite, isnan
 from numfuse.ops.records import OPS
+from numfuse.ops.values import Value, select
 from numfuse.schedule.blueprint import Row
 
 # Given NaN, these give NaN or ignore the operand.
@@ -53,10 +54,46 @@ def compute_rows(
         order = list(waiting)
 
 
+def _masks(point: Point, rows: Sequence[Row], tried: list[int]) -> dict[int, Value]:
+    """For rows that stem from a `where(mask, x, 0)`, the lanes outside which they are truly zero."""
+    masks: dict[int, Value] = {}
+    for number in range(tried[-1] + 1):
+        row = rows[number]
+        if row.kind != "apply" or row.dtype.kind not in "fc":
+            continue
+        first, last = row.operands[0], row.operands[-1]
+        if row.attr == "where":
+            if rows[last].kind == "const" and not any(rows[last].attr) and first in point.known:
+                masks[number] = point.known[first]
+        elif row.attr == "strong_multiply" and last in masks:
+            masks[number] = masks[last]
+        elif first not in masks:
+            continue
+        elif row.attr in (*PLAIN, "negative", "cast", "real", "imag", "conjugate"):
+            masks[number] = masks[first]
+        elif row.attr in ("add", "subtract") and last in masks:
+            masks[number] = masks[first] if masks[first] is masks[last] else masks[first] | masks[last]
+        elif row.attr in ("multiply", "divide") and rows[last].kind == "scalar" and last in point.known:
+            factor = point.known[last]
+            if row.dtype.kind == "f" and row.dtype != F16:
+                masks[number] = masks[first] | ~(isfinite(factor) & factor.ne(0))
+    return masks
+
+
 def _confirm(point: Point, rows: Sequence[Row], tried: list[int], results: list[int]) -> None:
     """Leave the true values of `results` in `point.known`, and nothing else of what was tried."""
     builder, known = point.builder, point.known
-    usual = [known[number] for number in results]
+    usual, masks = [known[number] for number in results], _masks(point, rows, tried)
+    # Missing data is NaN in many packets, but is mostly masked, and then needs no second try.
+    idle = [
+        isnan(part) & ~masks[number] if number in masks else None
+        for number in results
+        for part in flatten([known[number]])
+    ]
+
+    def cleared(values: Iterable[Any]) -> list[Value]:
+        return [x if lanes is None else select(lanes, 0, x) for x, lanes in zip(flatten(values), idle)]
+
     for number in tried:
         del known[number]
 
@@ -65,10 +102,10 @@ def _confirm(point: Point, rows: Sequence[Row], tried: list[int], results: list[
         for number in tried:
             row = rows[number]
             values[number] = OPS[row.attr].expand([values[operand] for operand in row.operands], row.dtype)
-        return flatten(values[number] for number in results)
+        return cleared(values[number] for number in results)
 
-    failed = functools.reduce(operator.or_, map(isnan, flatten(usual)))
+    failed = functools.reduce(operator.or_, map(isnan, cleared(usual)))
     if builder.active is not None and lanes_of(builder.active) == lanes_of(failed):
         failed = failed & builder.active
-    mended = builder.branch(builder.any(failed), again, lambda: flatten(usual), unlikely=True)
+    mended = builder.branch(builder.any(failed), again, lambda: cleared(usual), unlikely=True)
     known.update(zip(results, unflatten(usual, mended)))
