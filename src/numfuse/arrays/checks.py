@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from numfuse.arrays.array import Array
@@ -13,6 +14,7 @@ from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_frames, user_source
 from numfuse.graph.layout import is_empty
 from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.regions import walk
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I32, I64, U32, U64
 
@@ -35,12 +37,33 @@ def warn_if(condition: Array, message: str) -> None:
     check(call, _anywhere(condition))
 
 
+def expect(condition: Array) -> None:
+    """Unless `condition` holds, undo the call and repeat it as plain Python. For what is rare and awkward."""
+    check(_EXPECTATION, _anywhere(~condition))
+
+
+def can_give_up(steps: Iterable[Node]) -> bool:
+    """Whether an `expect` is among the steps."""
+    return any(node.attr is _EXPECTATION for node in walk(steps))
+
+
+def _give_up(_: Any) -> None:
+    raise ArithmeticError("a number has left the range for which it was compiled")
+
+
+_EXPECTATION = HostCall("a check of a Python number", _give_up, raises=True)
+
+
 def only_warns(step: Node) -> bool:
     return step.attr.function is _warn
 
 
 def _anywhere(condition: Array) -> Array:
-    return cast(reduce("logical_or", condition, tuple(range(condition.ndim))), I64)
+    return cast(_over_all("logical_or", condition), I64)
+
+
+def _over_all(reducer: str, array: Array) -> Array:
+    return reduce(reducer, array, tuple(range(array.ndim))) if array.ndim else array
 
 
 def _warn(_: Any, message: str, source: Source, module: str) -> None:
@@ -60,7 +83,7 @@ def checked_index(index: Array, extent: Int, axis: int) -> Array:
     # As unsigned numbers, negative indices are huge, and adding the extent wraps just the valid ones around.
     bits = cast(cast(index, signed), unsigned)
     wrapped = xp.minimum(bits, bits + extent) if is_signed else bits
-    worst = reduce("maximum", wrapped, tuple(range(index.ndim)))
+    worst = _over_all("maximum", wrapped)
     offender = xp.where(worst >= extent, cast(cast(worst, signed) if is_signed else worst, I64), 0)
     check(HostCall("an index check", _out_of_bounds, (axis, user_source()), raises=True), offender, (extent,))
     return cast(xp.minimum(wrapped, extent - 1), I64)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.arrays import selections
+from numfuse.arrays import selections, varying
 from numfuse.arrays.array import Array
-from numfuse.arrays.checks import checked_index, require
+from numfuse.arrays.checks import checked_index, expect, require
 from numfuse.arrays.forms import Method, Role, lazy, xp
 from numfuse.arrays.operands import (
     as_array,
@@ -23,12 +23,25 @@ from numfuse.arrays.operands import (
     deliver,
     result_type,
 )
-from numfuse.arrays.primitives import as_scalar, assign, cast, copy, gather, iota, relaid, scatter, view
+from numfuse.arrays.primitives import (
+    as_scalar,
+    assign,
+    cast,
+    copy,
+    gather,
+    iota,
+    read,
+    relaid,
+    scalar_on,
+    scatter,
+    view,
+)
 from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import diagonal, expand_dims, ravel, reshape
-from numfuse.arrays.symbols import NUMBERS, peek
+from numfuse.arrays.symbols import NUMBERS, is_varying, peek
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
+from numfuse.graph.indices import Shift, shifted
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, Size, ceil_div
@@ -50,11 +63,18 @@ class _Subscript(NamedTuple):
     is_element: bool
 
 
+def _integer(value: Any) -> Any:
+    """A size, or a varying int."""
+    if varying.varies(value) and not np.ndim(as_array(value)) and as_array(value).dtype.kind in "iu":
+        return varying.as_python(value)
+    return as_size(value)
+
+
 def _item(item: Any) -> Any:
     if item is None or item is ... or type(item) in (slice, int, Size):
         return item
     if isinstance(item, NUMBERS) and not isinstance(peek(item), bool | np.bool_):
-        return as_size(item)
+        return _integer(item)
     index = as_array(item)
     if index.dtype == BOOL and not index.ndim:
         raise Unsupported("an index is a single bool")
@@ -76,7 +96,7 @@ def _parse(array: Array, key: Any) -> _Subscript:
     has_arrays = any(isinstance(item, Array) and item.ndim for item in items)
     if not has_arrays and not _is_element(array.layout, items):
         # NumPy's scalars give a view, as Python's do.
-        items = tuple(as_size(item) if isinstance(item, Array) and item.scalar else item for item in items)
+        items = tuple(_integer(item) if isinstance(item, Array) and item.scalar else item for item in items)
     layout, picks, position = _window(array.layout, items)
     return _Subscript(relaid(array, layout), picks, position, _is_element(array.layout, items))
 
@@ -120,6 +140,12 @@ def _window(layout: Layout, items: tuple[Any, ...]) -> tuple[Layout, list[_Pick]
         if item is None:
             shape.append(1)
             strides.append(0)
+        elif type(item) is slice and (varying.varies(item.start) or varying.varies(item.stop)):
+            lowest, length, step = _moving_range(item, old_shape[axis])
+            offset = _moved(offset, lowest, old_shape[axis] - (length - 1) * abs(step), old_strides[axis])
+            offset = offset + (length - 1) * max(-step, 0) * old_strides[axis]
+            shape.append(length)
+            strides.append(step * old_strides[axis])
         elif type(item) is slice:
             start, length, step = _range(item, old_shape[axis])
             offset = offset + start * old_strides[axis]
@@ -131,6 +157,11 @@ def _window(layout: Layout, items: tuple[Any, ...]) -> tuple[Layout, list[_Pick]
                 advanced.append((number, len(shape)))
             shape += old_shape[axis : axis + taken]
             strides += old_strides[axis : axis + taken]
+        elif is_varying(item):
+            offset = _moved(
+                offset, _position(item, old_shape[axis], axis), old_shape[axis], old_strides[axis]
+            )
+            advanced.append((number, len(shape)))
         else:
             if not -old_shape[axis] <= item < old_shape[axis]:
                 raise IndexError("the index is out of range")
@@ -156,6 +187,39 @@ def _range(part: slice, extent: Int) -> tuple[Int, Int, Int]:
     start, stop = bound(part.start, low if step > 0 else high), bound(part.stop, high if step > 0 else low)
     length = ceil_div(stop - start, step) if step > 0 else ceil_div(start - stop, -step)
     return (start, length, step) if length > 0 else (0, 0, 1)
+
+
+def _moved(offset: Any, position: Array, extent: Int, stride: Int) -> Any:
+    return shifted(offset, Shift(read(position), extent, stride))
+
+
+def _position(number: Any, extent: Int, axis: int) -> Array:
+    """A varying index, counted from the front. It is checked only if its bounds leave a doubt."""
+    index, array = varying.index_of(number), scalar_on(varying.node_of(number))
+    if not index.lies_in(-extent, extent - 1):
+        return checked_index(array, extent, axis)
+    return array if index.low >= 0 else xp.where(array < 0, array + extent, array)
+
+
+def _moving_range(part: slice, extent: Int) -> tuple[Array, Int, Int]:
+    """The lowest position, the length and the step of a slice such as `t : t + 3`."""
+    step = 1 if part.step is None else int(as_size(part.step))
+    if not is_varying(part.start) or not is_varying(part.stop) or not step:
+        raise Unsupported("the length of a slice is known only at run time")
+    start, stop = (varying.index_of(_integer(bound)) for bound in (part.start, part.stop))
+    distance = stop - start if step > 0 else start - stop
+    if distance.terms or not 0 < distance.constant < extent + (step > 0):
+        raise Unsupported("the length of a slice is known only at run time")
+    first = part.start if step > 0 else part.stop
+    first = first + extent if start.high < 0 and stop.high < 0 else first
+    position, last = scalar_on(varying.node_of(first)), extent - distance.constant - (step < 0)
+    if not varying.index_of(first).lies_in(0, last):
+        if varying.index_of(first).lies_in(0, extent):
+            raise Unsupported("the last slices are shorter than the others")
+        expect((position >= 0) & (position <= last))
+        position = xp.clip(position, 0, last)
+    length = ceil_div(distance.constant, abs(step))
+    return (position if step > 0 else position + (distance.constant + (length - 1) * step)), length, step
 
 
 def _mask(subscript: _Subscript) -> Array | None:

@@ -11,15 +11,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numfuse.arrays.array import Array, Cell
-from numfuse.arrays.primitives import assign, cast, compute, empty, read, view
+from numfuse.arrays.checks import expect
+from numfuse.arrays.primitives import assign, cast, compute, empty, read, scalar_on, view
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import NUMBERS, Symbol, derive, peek
+from numfuse.arrays.symbols import NUMBERS, Symbol, derive, is_varying, peek
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import SCALAR, dense
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Shape, Size
 from numfuse.nested import leaves
-from numfuse.ops.dtypes import BOOL, CANONICAL, I64, DType, arithmetic, component, is_bfloat16, native
+from numfuse.ops.dtypes import BOOL, CANONICAL, F64, I64, DType, arithmetic, component, is_bfloat16, native
 
 REAL_ARRAYS = (np.ndarray, np.memmap)
 WEAK: dict[Any, Any] = {int: 0, float: 0.0, complex: 0j}  # Python's numbers adapt to the arrays beside them
@@ -112,6 +113,8 @@ def as_typed(value: Any, dtype: DType) -> Array:
 
 def scalar_node(value: Any, dtype: DType) -> Node:
     """A number that the kernel gets as an argument. It declines one that does not fit, as 400 in a uint8."""
+    if type(value) is Symbol and value.node is not None:
+        return _converted(value, scalar_on(value.node), dtype)
     recorder = current.get()
     scalars, key = recorder.scalars, (id(value), dtype)
     node = scalars.get(key)
@@ -140,6 +143,21 @@ def scalar_node(value: Any, dtype: DType) -> Node:
     if number is value and (type(value) is not int or id(value) in recorder.literals):
         scalars[key] = node
     return node
+
+
+def _converted(number: Symbol, array: Array, dtype: DType) -> Node:
+    """A varying number in `dtype`. What NumPy does with one that does not fit is left to NumPy."""
+    if array.dtype == dtype:
+        return read(array)
+    if dtype.kind in "iu" and array.dtype.kind != "c":
+        low, high = int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), (1 << 63) - 1)
+        if number.index is None:
+            expect((array > low - 1.0) & (array < high + 1.0))
+        elif not number.index.lies_in(low, high):
+            expect((array >= low) & (array <= high))
+    elif array.dtype == I64 and dtype != BOOL and dtype != F64:
+        array = cast(array, F64)
+    return read(cast(array, dtype))
 
 
 _real, _imag = operator.attrgetter("real"), operator.attrgetter("imag")
@@ -190,6 +208,8 @@ def as_size(value: Any) -> Int:
     if type(value) is int or type(value) is Size:
         return value
     value = _integer(value)
+    if is_varying(value):
+        value.refuse()
     return value.evaluator.size(value) if type(value) is Symbol else operator.index(value)
 
 

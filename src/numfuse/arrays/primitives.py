@@ -10,7 +10,8 @@ from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.recorder import Check, current
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
-from numfuse.graph.layout import Layout, dense, is_empty
+from numfuse.graph.indices import Offset
+from numfuse.graph.layout import SCALAR, Layout, dense, is_empty
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int, Shape
 from numfuse.ops.dtypes import I64, DType, is_bfloat16, native
@@ -75,8 +76,22 @@ def read(array: Array) -> Node:
     if (layout is node.layout or layout == node.layout) and dtype is node.dtype and dtype.isnative:
         return node
     packed = layouts.elementwise(dtype.itemsize, layout)
+    if isinstance(layout.offset, Offset):
+        return _gather(array, [], packed).cell.value
     node = record("view", None, (node,), native(dtype), packed, layout)
     return node if dtype.isnative else record("map", "byteswap", (node,), node.dtype, packed)
+
+
+def scalar_on(node: Node) -> Array:
+    return Array(current.get(), Cell(node), SCALAR, node.dtype, scalar=True, writeable=False)
+
+
+def _as_window(layout: Layout) -> tuple[Layout, list[Node]]:
+    """A view that starts where nodes say, as a window with an axis for each, and those nodes."""
+    if not isinstance(layout.offset, Offset):
+        return layout, []
+    positions, extents, strides = zip(*layout.offset.shifts)
+    return Layout(layout.shape + extents, layout.strides + strides, layout.offset.base), list(positions)
 
 
 def cast(array: Array, dtype: DType, order: tuple[int, ...] | None = None) -> Array:
@@ -118,6 +133,8 @@ def assign(target: Array, values: Array) -> None:
     if values.cell is target.cell and (values.layout, values.dtype) == (target.layout, target.dtype):
         _check_writeable(target)
         return  # the store that ends `a[i] += b`
+    if isinstance(target.layout.offset, Offset):
+        return scatter(target, target.layout, [], values, Scatter())
     cell, whole = target.cell, target.cell.value
     if values.dtype != target.dtype or (cell.fixed and values.cell.fixed and values.cell is not cell):
         values = cast(values, native(target.dtype))
@@ -183,18 +200,24 @@ def scan(op: str, array: Array, axis: int) -> Array:
 
 def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | None = None) -> Array:
     """The last axes of `source` picked by `indices`, which are in range and broadcast to its other axes."""
-    layout = dense(source.dims[: -len(indices)], source.itemsize, order)
-    return new("gather", None, (source.cell.value, *map(read, indices)), source.dtype, layout, source.layout)
+    return _gather(source, indices, dense(source.dims[: -len(indices)], source.itemsize, order))
+
+
+def _gather(source: Array, indices: Sequence[Array], layout: Layout) -> Array:
+    window, positions = _as_window(source.layout)
+    operands = (source.cell.value, *map(read, indices), *positions)
+    return new("gather", None, operands, source.dtype, layout, window)
 
 
 def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Array, how: Scatter) -> None:
     """Write to the elements of `target` that `gather` would read through `window`."""
-    layouts.broadcast_to(values.layout, window.shape[: -len(indices)])
+    window, positions = _as_window(window)
+    layouts.broadcast_to(values.layout, window.shape[: -len(indices) - len(positions)])
     if how.combine:
         _refuse_bfloat16(target)
     operands = [cast(values, target.dtype), *map(copy, indices)]
     if _prepare_write(target) and not is_empty(window):
-        _write(target.cell, "scatter", how, tuple(map(read, operands)), window)
+        _write(target.cell, "scatter", how, (*map(read, operands), *positions), window)
 
 
 def search(table: Array, values: Array, side: str) -> Array:

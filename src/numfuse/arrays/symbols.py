@@ -1,15 +1,20 @@
-"""Python and NumPy scalars as symbols, so that one trace serves all their values."""
+"""Python and NumPy scalars as symbols, so that one trace serves all their values.
+
+Most are computed again by the guards of each call. A *varying* one is a node instead: see `arrays.varying`.
+"""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
-from numfuse.graph.sizes import Int
+from numfuse.graph.indices import Index
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, Size
 
 
 class Evaluator(Protocol):
@@ -23,12 +28,15 @@ class Evaluator(Protocol):
 
     def size(self, symbol: Symbol) -> Int: ...
 
+    def refuse(self, reason: str, loops: frozenset[Hashable]) -> NoReturn:
+        """End the trace, which may yet succeed with those loops unrolled."""
+
     def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
         """A container takes an object to equal itself, and stand-ins do not show that two are one."""
 
 
 def _pinned(function: Any) -> Callable[..., Any]:
-    return lambda self, *args: function(self.evaluator.pin(self), *args)
+    return lambda self, *args: function(pin(self), *args)
 
 
 def _unary(function: Any) -> Callable[..., Any]:
@@ -39,7 +47,7 @@ def _binary(function: Any, reflected: bool = False) -> Callable[[Symbol, Any], A
     def operate(self: Symbol, other: Any) -> Any:
         if isinstance(other, list | tuple | str):
             return function(*(other, pin(self)) if reflected else (pin(self), other))
-        if not isinstance(other, NUMBERS):
+        if not isinstance(other, NUMBERS) and not (type(other) is Size and self.node):
             return NotImplemented
         return self.evaluator.evaluate(function, *(other, self) if reflected else (self, other))
 
@@ -54,13 +62,32 @@ _equal = _binary(operator.eq)
 
 
 class Symbol:
-    __slots__ = ("evaluator", "name", "value")
+    __slots__ = ("_name", "evaluator", "index", "loops", "node", "value")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
 
-    def __init__(self, evaluator: Evaluator, name: str, value: Any) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        name: str | None,
+        value: Any,
+        node: Node | None = None,
+        loops: frozenset[Hashable] = frozenset(),
+        index: Index | None = None,
+    ) -> None:
         self.evaluator = evaluator
-        self.name = name  # of the variable that holds it on each call
+        self._name = name
         self.value = value
+        self.node = node  # if it is varying
+        self.loops = loops  # that make it so
+        self.index = index  # of a varying int or bool
+
+    @property
+    def name(self) -> str:
+        """Of the variable that holds it on each call."""
+        return self._name or self.refuse()
+
+    def refuse(self) -> NoReturn:
+        self.evaluator.refuse("it needs the value of a number that is known only at run time", self.loops)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(pin(self), dtype)
@@ -71,13 +98,16 @@ class Symbol:
     __getitem__ = _pinned(operator.getitem)
     __iter__ = _pinned(iter)  # raises, where Python would otherwise try subscripts
 
-    __bool__, __abs__, __round__ = _unary(bool), _unary(abs), _unary(round)
+    def __bool__(self) -> bool:
+        return bool(pin(self.evaluator.evaluate(bool, self)))
+
+    __abs__, __round__ = _unary(abs), _unary(round)
     __neg__, __pos__, __invert__ = _unary(operator.neg), _unary(operator.pos), _unary(operator.invert)
     __floor__, __ceil__, __trunc__ = _unary(math.floor), _unary(math.ceil), _unary(math.trunc)
 
     def __eq__(self, other: Any) -> Any:
         if other is not self and all(
-            isinstance(peek(x), float | complex | np.inexact) for x in (self, other)
+            isinstance(peek(x), float | complex | np.inexact) and not is_varying(x) for x in (self, other)
         ):
             self.evaluator.guard_nan_identity(self, other)
         return _equal(self, other)
@@ -103,12 +133,18 @@ class Symbol:
 NUMBERS = (Symbol, int, float, complex, np.number, np.bool_)
 
 
+def is_varying(value: Any) -> bool:
+    return type(value) is Symbol and value.node is not None
+
+
 def pin(value: Any) -> Any:
-    return value.evaluator.pin(value) if type(value) is Symbol else value
+    if type(value) is not Symbol:
+        return value
+    return value.evaluator.pin(value) if value.node is None else value.refuse()
 
 
 def peek(value: Any) -> Any:
-    """The value in this trace, of which only the type is guarded."""
+    """The value in this trace, of which only the type is guarded. A varying number has only its type."""
     return value.value if type(value) is Symbol else value
 
 

@@ -14,10 +14,21 @@ from numfuse.arrays import selections
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require
 from numfuse.arrays.forms import Method, lazy
-from numfuse.arrays.operands import as_array, as_dtype, as_operand, as_target, constant, fits, type_of, typed
+from numfuse.arrays.operands import (
+    as_array,
+    as_dtype,
+    as_operand,
+    as_target,
+    as_typed,
+    constant,
+    fits,
+    type_of,
+    typed,
+)
 from numfuse.arrays.powers import constant_power
 from numfuse.arrays.primitives import assign, compute, view
 from numfuse.arrays.recorder import current
+from numfuse.arrays.symbols import is_varying
 from numfuse.errors import Unsupported
 from numfuse.graph import layout as layouts
 from numfuse.graph.layout import SCALAR
@@ -70,7 +81,7 @@ def call_ufunc(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> Array:
             operands[1] = constant(last, loop[1])
     elif op in _COMPARISONS and loop[0].kind in "iu":
         weak = [x for x in operands if type_of(x) is int]
-        if weak and (type(weak[0]) is Size or not fits(weak[0], loop[0])):
+        if weak and (type(weak[0]) is Size or is_varying(weak[0]) or not fits(weak[0], loop[0])):
             # A comparison takes a Python int that does not fit the array's dtype.
             loop = (*(U64 if type_of(x) == U64 else I64 for x in operands), BOOL)
     return apply(op, operands, loop)
@@ -82,6 +93,8 @@ def _has_exact_reciprocal(number: Any) -> bool:
 
 
 def _power(base: Any, exponent: Any, loop: tuple[DType, ...]) -> Array:
+    if is_varying(exponent):
+        exponent = as_typed(exponent, loop[1])
     if not isinstance(exponent, Array):
         if (result := constant_power(base, exponent, loop[-1])) is not None:
             return result

@@ -13,7 +13,7 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method
-from numfuse.arrays.symbols import Symbol, peek, pin
+from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.adoption import Adopter
 from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of
@@ -245,8 +245,10 @@ class ObjectTracer(Adopter):
     def same(self, left: Any, right: Any) -> bool:
         if left is right:
             return True
-        if np.bool_ is self.type_of(left) is self.type_of(right):  # which has only two instances
+        if self.type_of(left) is self.type_of(right) in (bool, np.bool_):  # which have only two instances
             return bool(left) == bool(right)
+        if (is_varying(left) or is_varying(right)) and self.type_of(left) is not self.type_of(right):
+            return False
         one, other = map(self._variable, (left, right))
         if one is None or other is None or (one[0] == "c" and other[0] == "c"):
             return False

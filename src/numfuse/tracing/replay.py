@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell, Selection
+from numfuse.arrays.checks import can_give_up
 from numfuse.arrays.recorder import view_of
 from numfuse.arrays.symbols import Symbol
 from numfuse.backends.cpu.runtime.loader import MISS
@@ -19,6 +20,7 @@ from numfuse.backends.gpu.residents import Resident, offset_of
 from numfuse.caches import Cache
 from numfuse.frames import GENERATED
 from numfuse.graph.blocks import Step, list_steps, segments_in
+from numfuse.graph.indices import Offset
 from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.sizes import Tape
@@ -108,7 +110,8 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays)]
     arguments += map(tracer.script.constant, memories)
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
-    count, can_undo = len(template.results), tracer.warnings and tracer.effects and not planner
+    count = len(template.results)
+    can_undo = (tracer.warnings and tracer.effects and not planner) or can_give_up(tracer.effects)
     lines = [
         "native, indices, views = latest[0]",
         f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
@@ -197,7 +200,7 @@ class _Template:
     def spell(self, value: Any) -> str:
         tracer = self.tracer
         if type(value) is Symbol:
-            return value.name
+            return self._number(value.node) if value.node else value.name
         if id(value) in tracer.paths:
             return tracer.paths[id(value)]
         if type(value) in PLAIN or isinstance(value, np.generic | np.dtype | type | enum.Enum):
@@ -218,6 +221,12 @@ class _Template:
             self.lines.append(f"{name} = {home}.own({name}, {layout}({name}), {dtype})")
         return name
 
+    def _number(self, node: Node) -> str:
+        if id(node) not in self._names:
+            scalar = self._array(Array(self.tracer, Cell(node), node.layout, node.dtype, scalar=True))
+            self._names[id(node)] = f"{scalar}.item()"
+        return self._names[id(node)]
+
     def _container(self, value: Any) -> str:
         constant = self.tracer.script.constant
         if type(value) is dict:
@@ -237,6 +246,8 @@ class _Template:
         if isinstance(array, Selection):
             self.tracer.restart("it returns a[mask], whose length depends on the data")
         cell, node, layout = array.cell, array.cell.value, array.layout
+        if isinstance(layout.offset, Offset):
+            self.tracer.restart("it returns a view whose position depends on the data")
         if cell in self.tracer.mapped or (cell.fixed and cell not in self._memories):
             self.tracer.restart("it returns a view of a memory-mapped array")
         if self.tracer.home and (cell in self._owned or cell not in self._memories):

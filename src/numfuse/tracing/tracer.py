@@ -16,19 +16,19 @@ import re
 import sys
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
-from numfuse.arrays import error_modes
+from numfuse.arrays import error_modes, varying
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.float_errors import Watch
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
-from numfuse.arrays.symbols import NUMBERS, Symbol, peek, pin
+from numfuse.arrays.symbols import NUMBERS, Symbol, is_varying, peek, pin
 from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.residents import may_overlap
 from numfuse.frames import has_handlers, in_try, user_source
@@ -150,6 +150,8 @@ class Tracer(ObjectTracer):
                 return self._twin(function)(*args, **kwargs)
         if kind is types.BuiltinFunctionType and function in operators.OPERATORS and args and not kwargs:
             return self.operate(function, *args)
+        if kind is LazyMethod and not args and varying.takes(function.method, [function.__self__]):
+            return varying.evaluate(function.method, [function.__self__], kwargs)
         if kind is Transformation or kind is LazyMethod:
             return function(*args, **kwargs)
         if isinstance(function, callables.Inlined):  # one that the trace itself has made
@@ -164,6 +166,8 @@ class Tracer(ObjectTracer):
             return self.invoke(self._from_class(function, "__call__"), args, kwargs)
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
             return self.evaluate(function, *args, **kwargs)
+        if function in callables.ON_NUMBERS and not kwargs and varying.takes(function, args):
+            return varying.evaluate(function, args, kwargs)
         is_class = isinstance(function, type)
         if callables.is_transparent(function):
             return self._transparent(function, args, kwargs)
@@ -303,6 +307,8 @@ class Tracer(ObjectTracer):
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         """NumPy can still run it now, if its arrays are made of constants."""
+        if numbers := [*filter(is_varying, leaves((tuple(args), dict(kwargs))))]:
+            self.refuse(reason, varying.loops_of(numbers))
         given = map_nested(
             (tuple(args), dict(kwargs)), lambda x: self._known(x, reason) if isinstance(x, Array) else x
         )
@@ -335,6 +341,8 @@ class Tracer(ObjectTracer):
     def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Call a pure function now, and again in the script if it is given symbols."""
         symbols = [x for x in leaves((args, kwargs)) if type(x) is Symbol]
+        if any(map(is_varying, symbols)):
+            return varying.evaluate(function, args, kwargs)
         try:
             result = self._run_pure(function, *map_nested((args, kwargs), peek))
         except Exception:
@@ -373,6 +381,9 @@ class Tracer(ObjectTracer):
         else:  # NaN is unequal to itself, and the two zeros are equal
             script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
         return value
+
+    def refuse(self, reason: str, loops: frozenset[Hashable]) -> NoReturn:
+        self.restart(reason)
 
     def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
         if type(other) is Symbol or other != other:
@@ -448,7 +459,7 @@ class Tracer(ObjectTracer):
         """The values of an array that is made of constants alone, read-only."""
         if isinstance(array, Selection):
             return self._known(array.values, reason)[self._known(array.mask, reason)]
-        if self.journal and self.journal.scopes_of([array.cell.value]):
+        if varying.varies(array) or (self.journal and self.journal.scopes_of([array.cell.value])):
             self.restart(reason)
         node, layout = _element_of(array)
         if node not in self._values:

@@ -1,0 +1,118 @@
+"""What is known of integers that change while a program runs.
+
+An `Index` is affine in unknowns, such as the indices of loops, whose own bounds are affine in older unknowns.
+Its least and greatest values are sizes. So one guard on those stands for a bounds check in every round.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from typing import NamedTuple, NoReturn
+
+from numfuse.errors import Unsupported
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int, larger, smaller
+
+_ages = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class _Unknown:
+    low: Index
+    high: Index
+    age: int = field(default_factory=_ages.__next__)
+
+
+@dataclass(frozen=True, eq=False)
+class Index:
+    constant: Int
+    terms: Mapping[_Unknown, int] = field(default_factory=dict)
+
+    @staticmethod
+    def between(low: Index | Int, high: Index | Int) -> Index:
+        """A new unknown. Both bounds are included."""
+        low, high = (bound if isinstance(bound, Index) else Index(bound) for bound in (low, high))
+        return Index(0, {_Unknown(low, high): 1})
+
+    @staticmethod
+    def spanning(*values: Int) -> Index:
+        return Index.between(reduce(smaller, values), reduce(larger, values))
+
+    def __add__(self, other: Index) -> Index:
+        terms = {
+            each: self.terms.get(each, 0) + other.terms.get(each, 0) for each in {*self.terms, *other.terms}
+        }
+        return Index(self.constant + other.constant, {each: k for each, k in terms.items() if k})
+
+    def __sub__(self, other: Index) -> Index:
+        rest = Index(0, self.terms) + Index(0, other.terms).scaled(-1)
+        return Index(self.constant - other.constant, rest.terms)
+
+    def __mul__(self, other: Index) -> Index:
+        for index, factor in ((self, other), (other, self)):
+            if not factor.terms and isinstance(factor.constant, int):
+                return index.scaled(factor.constant)
+        return Index.spanning(*(a * b for a in self.ends for b in other.ends))
+
+    def scaled(self, factor: int) -> Index:
+        return Index(self.constant * factor, {each: k * factor for each, k in self.terms.items() if factor})
+
+    @cached_property
+    def low(self) -> Int:
+        return self._extreme(greatest=False)
+
+    @cached_property
+    def high(self) -> Int:
+        return self._extreme(greatest=True)
+
+    @property
+    def ends(self) -> tuple[Int, Int]:
+        return self.low, self.high
+
+    def lies_in(self, low: Int, high: Int) -> bool:
+        return self.low >= low and self.high <= high
+
+    def _extreme(self, greatest: bool) -> Int:
+        """The youngest unknown goes first, which is exact for a triangular nest of loops."""
+        index = self
+        while index.terms:
+            terms = dict(index.terms)
+            unknown = max(terms, key=lambda each: each.age)
+            factor = terms.pop(unknown)
+            bound = unknown.high if (factor > 0) == greatest else unknown.low
+            index = Index(index.constant, terms) + bound.scaled(factor)
+        return index.constant
+
+
+class Shift(NamedTuple):
+    position: Node  # an int64 with no axes, in `range(extent)`
+    extent: Int
+    stride: Int
+
+
+@dataclass(frozen=True)
+class Offset:
+    """Where a view such as `a[t]` starts. Only lazy arrays have these: the graph gathers and scatters."""
+
+    base: Int
+    shifts: tuple[Shift, ...]
+
+    def __add__(self, other: Int) -> Offset:
+        return Offset(self.base + other, self.shifts)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Int) -> Offset:
+        return Offset(self.base - other, self.shifts)
+
+    def __index__(self) -> NoReturn:
+        raise Unsupported("where a view starts is known only at run time")
+
+
+def shifted(offset: Int | Offset, shift: Shift) -> Offset:
+    if isinstance(offset, Offset):
+        return Offset(offset.base, (*offset.shifts, shift))
+    return Offset(offset, (shift,))
