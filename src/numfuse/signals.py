@@ -20,6 +20,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
+V = TypeVar("V")
 Handler = Callable[[int, FrameType | None], Any]
 _NUMBERS = sorted(_signal.valid_signals())
 _sigaction = ctypes.PyDLL(None).sigaction
@@ -161,17 +162,25 @@ class Finalizer:
         self.__del__: Callable[[], object] = functools.partial(builtin, *args)
 
 
-class WeakSet(Generic[T]):
-    """Unlike `weakref.WeakSet`, it runs no Python code when an item is freed."""
+class WeakKeys(Generic[T, V]):
+    """Unlike `weakref.WeakKeyDictionary`, it runs no Python code when a key is freed."""
 
     def __init__(self) -> None:
-        self._references: dict[weakref.ref[T], None] = {}
+        self._references: dict[weakref.ref[T], V] = {}
 
-    def add(self, item: T) -> None:
-        self._references[weakref.ref(item, self._references.pop)] = None
+    def __setitem__(self, item: T, value: V) -> None:
+        self._references[weakref.ref(item, self._references.pop)] = value
+
+    def __getitem__(self, item: T) -> V:
+        return self._references[weakref.ref(item)]
 
     def __contains__(self, item: T) -> bool:
         return weakref.ref(item) in self._references
 
     def __iter__(self) -> Iterator[T]:
         return iter([item for reference in self._references.copy() if (item := reference()) is not None])
+
+
+class WeakSet(WeakKeys[T, None]):
+    def add(self, item: T) -> None:
+        self[item] = None

@@ -15,7 +15,7 @@ from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
 from numfuse.graph.nodes import LEAVES, WRITES, Node
 from numfuse.ops.derivatives import FLAT
 from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
-from numfuse.signals import WeakSet
+from numfuse.signals import WeakKeys, WeakSet
 
 
 class TransformError(TypeError):
@@ -100,7 +100,7 @@ class Journal:
         self.snapshots: dict[Node, Node] = {}  # the same values, for a node whose memory is overwritten
         self.borrowers: dict[Node, WeakSet[Cell]] = {}  # cells that are copied before a write
         # For the copy of an argument, its layout and the argument.
-        self.originals: weakref.WeakKeyDictionary[Cell, tuple[Layout, Any]] = weakref.WeakKeyDictionary()
+        self.originals: WeakKeys[Cell, tuple[Layout, Any]] = WeakKeys()
         self.written: WeakSet[Cell] = WeakSet()
         self.replays = 0  # functions on the stack that have run before, with their effects
         self.outlives_call = False  # a backward pass may follow when the recording has ended
