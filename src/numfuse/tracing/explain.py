@@ -27,9 +27,9 @@ from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
+from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
-from numfuse.tracing.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.transforms import Transformed
 
 _MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report

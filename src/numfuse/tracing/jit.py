@@ -23,9 +23,9 @@ from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.frames import user_source
 from numfuse.tracing.adoption import Restart
+from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.footprint import Footprint
-from numfuse.tracing.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording

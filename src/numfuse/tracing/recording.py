@@ -25,11 +25,12 @@ from numfuse.nested import PLAIN, leaves
 from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
 from numfuse.tracing.budget import TINY_LOOP
+from numfuse.tracing.bytecode.hooks import Hooks
+from numfuse.tracing.bytecode.instrument import ANY_LOOP, replace_locals, with_hooks
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
 from numfuse.tracing.classes import class_attribute, overrides
 from numfuse.tracing.collector import SCALARS, Collector
 from numfuse.tracing.guests import Guest
-from numfuse.tracing.instrument import ANY_LOOP, Hooks, replace_locals, with_hooks
 from numfuse.tracing.lazy_values import LazyMethod, array_attribute, real_type
 from numfuse.tracing.operators import COMPARISONS, OPERATORS, STORES
 from numfuse.tracing.substitutes import Substitutes

@@ -42,8 +42,9 @@ from numfuse.programs import run_segment
 from numfuse.tracing import callables, classes, operators
 from numfuse.tracing.adoption import INDEX_TRICKS
 from numfuse.tracing.budget import Budget
+from numfuse.tracing.bytecode.hooks import Hooks
+from numfuse.tracing.bytecode.instrument import with_hooks
 from numfuse.tracing.classes import overrides
-from numfuse.tracing.instrument import Hooks, with_hooks
 from numfuse.tracing.lazy_values import LazyMethod
 from numfuse.tracing.objects import ObjectTracer, Super
 from numfuse.tracing.proxies import Proxy

@@ -8,66 +8,49 @@ from __future__ import annotations
 import ctypes
 import functools
 import inspect
-import itertools
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 from numfuse.frames import EVALUATORS
+from numfuse.tracing.bytecode.assembly import (
+    apply,
+    assemble,
+    call,
+    disassemble,
+    jump_if,
+    located,
+    run,
+    with_previous,
+)
+from numfuse.tracing.bytecode.hooks import Hook, Hooks
+from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, KNOWN_OPCODES, VERSION
+from numfuse.tracing.bytecode.resumable import Resumable
 from numfuse.tracing.classes import FORMATTING, ITERATION, TRUTH
-from numfuse.tracing.opcodes import CAN_REWRITE, KNOWN_OPCODES, VERSION
 from numfuse.tracing.operators import ARITHMETIC, COMPARISONS, IN_PLACE, UNARY
 
 if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
-    from bytecode import Bytecode, Instr, Label
+    from bytecode import Instr, Label
 
-    from numfuse.tracing.liveness import last_uses
-    from numfuse.tracing.loops import Loops, find_loops
+    from numfuse.tracing.bytecode.flow_graph import FlowGraph, with_explicit_tests
+    from numfuse.tracing.bytecode.loops import Loops, find_loops
 
-Hook = Callable[..., Any]
 # Code that looks at its own frame, or at the real types of values, cannot be shown lazy arrays.
 _INTROSPECTIVE_BUILTINS = frozenset({"locals", "globals", "vars", "eval", "exec", "breakpoint"})
 # Nor can the hooks' frames go unnoticed by code that walks the stack, or limits its depth.
 _FRAME_GETTERS = frozenset({"_getframe", "currentframe", "f_back", "setrecursionlimit"})
 _READ_THE_FRAME = EVALUATORS | {"super"}  # so a variable is not dead after its last use
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE
-_HOOK_STACK = 8  # the most that a hook's call adds to the stack
 
 _BINARY_OPS = [*ARITHMETIC, *IN_PLACE, operator.getitem]  # by the argument of BINARY_OP
 _UNARY = dict(zip(("UNARY_NEGATIVE", "UNARY_INVERT", "UNARY_POSITIVE"), UNARY))
-_JUMP_IF_TRUE, _JUMP_IF_FALSE = (
-    f"POP_JUMP{'_FORWARD' * (VERSION == (3, 11))}_IF_{truth}" for truth in ("TRUE", "FALSE")
-)
 # The special methods that an instruction may call on the top of the stack.
 _PROTOCOLS = dict.fromkeys(("CONVERT_VALUE", "FORMAT_SIMPLE"), FORMATTING) | {"TO_BOOL": TRUTH}
 _PROTOCOLS |= dict.fromkeys(("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET_UPDATE"), ITERATION)
 _PROTOCOLS |= dict.fromkeys(("DICT_UPDATE", "DICT_MERGE"), ITERATION)
 _GIVE_BOOLS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP")  # or have had a hook of their own just before
 ANY_LOOP = -2  # as a scope
-
-
-@dataclass(frozen=True, eq=False)
-class Hooks:
-    call: Hook  # (function, *args, **kwargs)
-    resolve: Hook  # (function) -> what to call in its place, so that a helper costs no frame but its own
-    use: Hook  # (value, names), before an instruction may call special methods of those names
-    imports: Hook  # (level, name), before a module is imported
-    operate: Callable[[Any], Hook]  # gives the hook that stands for an operator
-    iterate: Hook  # (iterable) -> iterable
-    store_cell: Hook  # (value, the name if the variable is an enclosing function's) -> value
-    handle: Hook  # (whether in a generator), where an exception is caught
-    load_attr: Hook  # (object, name)
-    store_attr: Hook  # (value, object, name)
-    store_global: Hook  # (value, name) -> value; before a global or an attribute is deleted, both are None
-    same: Hook  # (left, right), for `is`
-    manage: Hook  # (context manager) -> context manager
-    repeat: Hook  # (site, scope) -> whether to go on without hooks, where a loop goes round
-    resume: Hook | None = None  # (scope) -> whether to take the hooks up again, after a loop without them
-    load_global: Hook | None = None  # (value, name) -> value
-    emit: Hook | None = None  # (value) -> what a generator yields or returns
-    forget: Hook | None = None  # (value) -> what to leave in a variable after its last use
 
 
 def with_hooks(function: FunctionType, hooks: Hooks) -> FunctionType | None:
@@ -96,24 +79,27 @@ def instrument(code: CodeType, filename: str, hooks: Hooks) -> CodeType | None:
 
 
 def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
-    program, items = _disassemble(code)
+    program, items = disassemble(code)
     instrs = [item for item in items if isinstance(item, Instr)]
     if any(map(_rules_out_hooks, instrs)) or _resizes_in_place(instrs):
         return None
-    loops = find_loops(items)
+    graph = FlowGraph(with_explicit_tests(items) if hooks.take_over else items)
+    loops = find_loops(graph)
     # While a generator is suspended, code that does have hooks runs. Only a short one may drop its own.
-    is_generator = code.co_flags & inspect.CO_GENERATOR and code.co_name != "<genexpr>"
-    rewriter = _Rewriter(code, hooks, loops, can_drop_hooks=bool(hooks.resume) and not is_generator)
-    program.clear()
-    program.extend(rewriter.with_hooks(items))
+    is_generator = code.co_flags & inspect.CO_GENERATOR
+    can_drop_hooks = bool(hooks.resume) and (not is_generator or code.co_name == "<genexpr>")
+    rewriter = _Rewriter(code, hooks, loops, can_drop_hooks)
+    hooked = list(rewriter.with_hooks(graph))
+    if hooks.take_over and not is_generator:
+        return Resumable(code, hooks, program, graph, hooked, loops.statements).ordinary()
     if rewriter.crossings:
-        program.extend(rewriter.without_hooks(_disassemble(code)[1]))
-    return _assemble(program, code)
+        hooked.append(list(rewriter.without_hooks(disassemble(code)[1])))
+    return assemble(program, (item for part in hooked for item in part), code)
 
 
 def _survives_round_trip(code: CodeType) -> bool:
     try:
-        _assemble(_disassemble(code)[0], code)
+        assemble(*disassemble(code), code)
     except Exception:
         return False
     return True
@@ -130,15 +116,6 @@ def replace_locals(frame: FrameType, change: Callable[[Any], Any]) -> None:
         variables.clear()
 
 
-def _disassemble(code: CodeType) -> tuple[Bytecode, list[Any]]:
-    program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
-    return program, [part for item in program for part in _split(item)]
-
-
-def _assemble(program: Bytecode, code: CodeType) -> CodeType:
-    return program.to_code(stacksize=code.co_stacksize + _HOOK_STACK, compute_exception_stack_depths=False)
-
-
 def _rules_out_hooks(instr: Any) -> bool:
     is_introspective = instr.name == "LOAD_GLOBAL" and instr.arg[1] in _INTROSPECTIVE_BUILTINS
     # The function that makes a generic one is called without the slot that takes the hook.
@@ -153,52 +130,7 @@ def _resizes_in_place(instrs: list[Any]) -> bool:
     return any(instr.name == "POP_TOP" and instr.lineno in lines for instr in instrs)
 
 
-def _split(item: Any) -> list[Any]:
-    """An instruction as plain ones. A borrowed reference would not outlive a variable that is cleared."""
-    if not isinstance(item, Instr) or "_FAST" not in item.name:
-        return [item]
-    name = item.name.replace("_BORROW", "")
-    if not isinstance(item.arg, tuple):
-        return [Instr(name, item.arg, location=item.location)]
-    first, second, _ = name.split("_FAST")
-    kinds = (f"{first}_FAST", f"{second[1:]}_FAST")
-    return [Instr(kind, variable, location=item.location) for kind, variable in zip(kinds, item.arg)]
-
-
-def _neighbours(items: list[Any]) -> Iterator[tuple[Instr, Instr]]:
-    """The instructions before and after each one. Where a jump lands, any may have come before."""
-    nothing = Instr("NOP")
-    line = [nothing, *(item for item in items if isinstance(item, Instr | Label)), nothing]
-    following = iter([item for item in line if isinstance(item, Instr)][2:])
-    for previous, item in itertools.pairwise(line[:-1]):
-        if isinstance(item, Instr):
-            yield previous if isinstance(previous, Instr) else nothing, next(following)
-
-
-def _call(count: int) -> list[Instr]:
-    """Call a function that lies under its `count` arguments, in the form that methods are called in."""
-    return [*([Instr("PRECALL", count - 1)] if VERSION == (3, 11) else []), Instr("CALL", count - 1)]
-
-
-def _apply(hook: Hook, count: int, *constants: Any) -> list[Instr]:
-    """Replace the top `count` values with `hook(*those, *constants)`."""
-    sink = [Instr("SWAP", depth) for depth in range(count + 1, 1, -1)]
-    loads = [Instr("LOAD_CONST", constant) for constant in constants]
-    return [Instr("LOAD_CONST", hook), *sink, *loads, *_call(count + len(constants))]
-
-
-def _run(hook: Hook, *constants: Any) -> list[Instr]:
-    return [*_apply(hook, 0, *constants), Instr("POP_TOP")]
-
-
-def _located(items: list[Any], origin: Instr) -> list[Any]:
-    for item in items:
-        if isinstance(item, Instr):
-            item.location = origin.location
-    return items
-
-
-def _calls(items: list[Any]) -> dict[int, int]:
+def _calls(items: Sequence[Any]) -> dict[int, int]:
     """Where each call starts that has the call hook and its function under its operands, and their number."""
     found = {}
     for position, item in enumerate(items):
@@ -227,8 +159,8 @@ def _resolved(resolve: Hook, count: int) -> list[Instr]:
         [Instr("POP_TOP"), Instr("PUSH_NULL")],
     )
     if VERSION >= (3, 13):
-        return [lift, *_apply(resolve, 1), lift_lower, *null, lift.copy()]
-    return [lift, *_apply(resolve, 1), lift.copy(), lift_lower, *null, lift_lower.copy()]
+        return [lift, *apply(resolve, 1), lift_lower, *null, lift.copy()]
+    return [lift, *apply(resolve, 1), lift.copy(), lift_lower, *null, lift_lower.copy()]
 
 
 class _Rewriter:
@@ -242,39 +174,40 @@ class _Rewriter:
         self.crossings = {position: Label() for position in rounds if can_drop_hooks}
         self.returns = {position: Label() for position in loops.exits if self.crossings}
 
-    def with_hooks(self, items: list[Any]) -> Iterator[Any]:
+    def with_hooks(self, graph: FlowGraph) -> Iterator[list[Any]]:
+        """What stands for each of the graph's items."""
         forgets = self.hooks.forget and _READ_THE_FRAME.isdisjoint(self.code.co_names)
-        dead = last_uses(items) if forgets else set()
-        neighbours, calls = _neighbours(items), _calls(items)
-        for position, item in enumerate(items):
+        dead = graph.last_uses() if forgets else set()
+        calls, later = _calls(graph.items), iter(list(graph.instrs.values())[1:])
+        for position, (previous, item) in enumerate(with_previous(graph.items)):
             if not isinstance(item, Instr):
-                yield item
+                yield [item]
                 continue
-            previous, following = next(neighbours)
+            following = next(later, item)
             new = [*self._loop_hooks(position), *self._announce(item, previous)]
             new += _resolved(self.hooks.resolve, calls[position]) if position in calls else []
             new += self._rewrite(item, previous, following)
             if position in dead and self.hooks.forget:
-                new += [Instr("COPY", 1), *_apply(self.hooks.forget, 1), Instr("STORE_FAST", item.arg)]
-            yield from _located(new, item)
+                new += [Instr("COPY", 1), *apply(self.hooks.forget, 1), Instr("STORE_FAST", item.arg)]
+            yield located(new, item)
 
     def without_hooks(self, items: list[Any]) -> Iterator[Any]:
         assert self.hooks.resume
         for position, item in enumerate(items):
             for scope in self.loops.exits.get(position, ()):
-                stay, ask = Label(), _apply(self.hooks.resume, 0, scope)
+                stay, ask = Label(), apply(self.hooks.resume, 0, scope)
                 back = Instr("JUMP_BACKWARD", self.returns[position])
-                yield from _located([*ask, Instr(_JUMP_IF_FALSE, stay), back, stay], item)
+                yield from located([*ask, jump_if(False, stay), back, stay], item)
             if position in self.crossings:
                 yield self.crossings[position]
             if isinstance(item, Instr):
-                yield from _located(self._leave(item), item)
+                yield from located(self._leave(item), item)
             yield item
 
     def _leave(self, instr: Instr) -> list[Instr]:
         """The caller has hooks, whichever loop has dropped them here."""
         is_leaving = instr.name in ("RETURN_VALUE", "RETURN_CONST") and not self.is_generator
-        return _run(self.hooks.resume, ANY_LOOP) if is_leaving and self.hooks.resume else []
+        return run(self.hooks.resume, ANY_LOOP) if is_leaving and self.hooks.resume else []
 
     def _announce(self, instr: Instr, previous: Instr) -> list[Instr]:
         """The hooks that run before an instruction, and leave the stack as it is."""
@@ -282,7 +215,7 @@ class _Rewriter:
         arg: Any = instr.arg
         if name == "IMPORT_NAME":
             module = arg[-1] if isinstance(arg, tuple) else arg
-            return [Instr("COPY", 2), *_apply(self.hooks.imports, 1, module), Instr("POP_TOP")]
+            return [Instr("COPY", 2), *apply(self.hooks.imports, 1, module), Instr("POP_TOP")]
         if name in ("FORMAT_VALUE", "FORMAT_WITH_SPEC"):
             depth, protocol = 1 + (name == "FORMAT_WITH_SPEC" or arg >> 2), FORMATTING
         elif name == "CALL_FUNCTION_EX":
@@ -291,18 +224,16 @@ class _Rewriter:
             protocol = TRUTH
         if protocol is None or (protocol is TRUTH and previous.name in _GIVE_BOOLS):
             return self._leave(instr)
-        return [Instr("COPY", depth), *_apply(self.hooks.use, 1, protocol), Instr("POP_TOP")]
+        return [Instr("COPY", depth), *apply(self.hooks.use, 1, protocol), Instr("POP_TOP")]
 
     def _loop_hooks(self, position: int) -> Iterator[Any]:
         if position in self.returns:
             yield self.returns[position]
         if position in self.crossings:
-            yield from _apply(
-                self.hooks.repeat, 0, (self.code.co_name, position), self.loops.rounds[position]
-            )
-            yield Instr(_JUMP_IF_TRUE, self.crossings[position])
+            yield from apply(self.hooks.repeat, 0, (self.code.co_name, position), self.loops.rounds[position])
+            yield jump_if(True, self.crossings[position])
         elif position in self.loops.rounds:
-            yield from _run(self.hooks.repeat, (self.code.co_name, position), None)
+            yield from run(self.hooks.repeat, (self.code.co_name, position), None)
 
     def _rewrite(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
         return (
@@ -318,13 +249,13 @@ class _Rewriter:
         hooks, name = self.hooks, instr.name
         arg: Any = instr.arg
         if name == "IMPORT_FROM" and hooks.load_global:
-            return [Instr("COPY", 1), *_apply(hooks.load_attr, 1, arg)]
+            return [Instr("COPY", 1), *apply(hooks.load_attr, 1, arg)]
         if name == "LOAD_GLOBAL":
             loads = [Instr(name, (False, arg[1]))]
-            loads += _apply(hooks.load_global, 1, arg[1]) if hooks.load_global else []
+            loads += apply(hooks.load_global, 1, arg[1]) if hooks.load_global else []
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
-            loads = _apply(_call_super, 3, hooks.call, arg[1]) if name == "LOAD_SUPER_ATTR" else []
-            loads += _apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)
+            loads = apply(_call_super, 3, hooks.call, arg[1]) if name == "LOAD_SUPER_ATTR" else []
+            loads += apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)
         else:
             return []
         is_called = name == "LOAD_METHOD" or (isinstance(arg, tuple) and arg[0] is True)
@@ -335,18 +266,18 @@ class _Rewriter:
         arg: Any = instr.arg
         match instr.name:
             case "STORE_ATTR":
-                return [*_apply(hooks.store_attr, 2, arg), Instr("POP_TOP")]
+                return [*apply(hooks.store_attr, 2, arg), Instr("POP_TOP")]
             case "STORE_GLOBAL":
-                return [*_apply(hooks.store_global, 1, arg), instr]
+                return [*apply(hooks.store_global, 1, arg), instr]
             case "STORE_DEREF" | "DELETE_DEREF":
                 name = arg.name if arg.name in self.code.co_freevars else None
                 is_store = instr.name == "STORE_DEREF"
                 return [
-                    *(_apply(hooks.store_cell, 1, name) if is_store else _run(hooks.store_cell, None, name)),
+                    *(apply(hooks.store_cell, 1, name) if is_store else run(hooks.store_cell, None, name)),
                     instr,
                 ]
             case "DELETE_GLOBAL" | "DELETE_ATTR":
-                return [*_run(hooks.store_global, None, None), instr]
+                return [*run(hooks.store_global, None, None), instr]
         return []
 
     def _call(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
@@ -363,55 +294,55 @@ class _Rewriter:
                 return [Instr("NOP")]
             case "CALL" if arg == 0 and previous.name != "LOAD_SPECIAL":
                 null = [Instr("PUSH_NULL"), *[Instr("SWAP", 2)] * (VERSION < (3, 13))]
-                return [*_apply(functools.partial(_resolve_pair, self.hooks), 2), *null, *_call(1)]
+                return [*apply(functools.partial(_resolve_pair, self.hooks), 2), *null, *call(1)]
         return []
 
     def _control(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
         hooks = self.hooks
         match instr.name:
             case "IS_OP" if previous.name != "LOAD_COMMON_CONSTANT" and not _loads_none(previous):
-                return [*_apply(hooks.same, 2), *([Instr("UNARY_NOT")] if instr.arg else [])]
+                return [*apply(hooks.same, 2), *([Instr("UNARY_NOT")] if instr.arg else [])]
             case "BEFORE_WITH":
-                return [*_apply(hooks.manage, 1), instr]
+                return [*apply(hooks.manage, 1), instr]
             case "COPY" if following.name == "LOAD_SPECIAL":
-                return [*_apply(hooks.manage, 1), instr]
+                return [*apply(hooks.manage, 1), instr]
             case "PUSH_EXC_INFO":
-                return [instr, *_run(hooks.handle, self.is_generator)]
+                return [instr, *run(hooks.handle, self.is_generator)]
             case "GET_ITER" | "GET_YIELD_FROM_ITER":
-                return [*_apply(hooks.iterate, 1), instr]
+                return [*apply(hooks.iterate, 1), instr]
             case "YIELD_VALUE" if hooks.emit and previous.name != "SEND":
-                return [*_apply(hooks.emit, 1), instr]
+                return [*apply(hooks.emit, 1), instr]
             case "RETURN_VALUE" if hooks.emit and self.is_generator:
-                return [*_apply(hooks.emit, 1), instr]
+                return [*apply(hooks.emit, 1), instr]
         return []
 
     def _operator(self, name: str, arg: Any, hook_for: Callable[[Any], Hook]) -> list[Instr]:
         if name == "CALL_INTRINSIC_1":
             name = arg.name.removeprefix("INTRINSIC_")
         if name in _UNARY:
-            return _apply(hook_for(_UNARY[name]), 1)
+            return apply(hook_for(_UNARY[name]), 1)
         if name == "COMPARE_OP":
             to_bool = [Instr("TO_BOOL")] if int(arg) & 16 else []
-            return [*_apply(hook_for(COMPARISONS[int(arg) & 7]), 2), *to_bool]
+            return [*apply(hook_for(COMPARISONS[int(arg) & 7]), 2), *to_bool]
         if name == "CONTAINS_OP":
             negation = [Instr("UNARY_NOT")] if arg else []
-            return [Instr("SWAP", 2), *_apply(hook_for(operator.contains), 2), *negation]
+            return [Instr("SWAP", 2), *apply(hook_for(operator.contains), 2), *negation]
         if name == "BINARY_OP":
-            return _apply(hook_for(_BINARY_OPS[int(arg)]), 2)
+            return apply(hook_for(_BINARY_OPS[int(arg)]), 2)
         sliced = [Instr("BUILD_SLICE", 2)] if name.endswith("_SLICE") else []
         if name in ("BINARY_SUBSCR", "BINARY_SLICE"):
-            return [*sliced, *_apply(hook_for(operator.getitem), 2)]
+            return [*sliced, *apply(hook_for(operator.getitem), 2)]
         if name == "DELETE_SUBSCR":
-            return [*_apply(hook_for(operator.delitem), 2), Instr("POP_TOP")]
+            return [*apply(hook_for(operator.delitem), 2), Instr("POP_TOP")]
         if name in ("STORE_SUBSCR", "STORE_SLICE"):
             value_last = [Instr("SWAP", 2), Instr("SWAP", 3)]
-            return [*sliced, *value_last, *_apply(hook_for(operator.setitem), 3), Instr("POP_TOP")]
+            return [*sliced, *value_last, *apply(hook_for(operator.setitem), 3), Instr("POP_TOP")]
         return []
 
 
-def _call_super(function: Any, kind: Any, instance: Any, call: Hook, has_arguments: bool) -> Any:
+def _call_super(function: Any, kind: Any, instance: Any, hook: Hook, has_arguments: bool) -> Any:
     """The class and instance are on the stack even for `super()`, whose name may mean something else."""
-    return call(function, kind, instance) if has_arguments or function is super else call(function)
+    return hook(function, kind, instance) if has_arguments or function is super else hook(function)
 
 
 def _resolve_pair(hooks: Hooks, first: Any, second: Any) -> Any:

@@ -1,21 +1,21 @@
-"""Finds the loops in a function's bytecode, and where it may drop its hooks and take them up again.
+"""Tells statement loops from comprehensions, and finds where a function may drop its hooks.
 
-That takes the same stack with hooks as without, which holds between statements. A comprehension is in the
-middle of an expression, so it takes the hooks up again as soon as it ends, or an exception leaves it.
+To drop them and take them up again takes the same stack with hooks as without, which holds between
+statements. A comprehension is in the middle of an expression, so it takes the hooks up again as soon as it
+ends, or an exception leaves it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bytecode import Instr, Label
+from bytecode import Instr
 
-from numfuse.tracing.opcodes import ITERATOR_SLOTS
+from numfuse.tracing.bytecode.flow_graph import FlowGraph
+from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS
 
 STATEMENTS = -1
 _APPENDS = frozenset({"LIST_APPEND", "SET_ADD", "MAP_ADD", "LIST_EXTEND", "SET_UPDATE", "DICT_UPDATE"})
-_LOOP_ENDS = frozenset({"END_FOR", "POP_TOP", "POP_ITER"})
 
 
 class Loops(NamedTuple):
@@ -23,23 +23,16 @@ class Loops(NamedTuple):
 
     rounds: dict[int, int | None]  # the jumps back; without a scope, the hooks have to stay
     exits: dict[int, list[int]]  # just after each outermost `for`, and where an exception is caught
+    statements: set[int]  # the heads of the `for` and `while` statements
 
 
-def find_loops(items: Sequence[Any]) -> Loops:
-    instrs = {position: item for position, item in enumerate(items) if isinstance(item, Instr)}
-    labels = {item: position for position, item in enumerate(items) if isinstance(item, Label)}
-
-    def next_instr(position: int) -> int:
-        return next(later for later in range(position + 1, len(items)) if later in instrs)
-
-    def target(position: int) -> int:
-        return next_instr(labels[items[position].arg])
-
+def find_loops(graph: FlowGraph) -> Loops:
+    instrs, next_instr, target = graph.instrs, graph.after, graph.target
     ends = {position: target(position) for position, instr in instrs.items() if instr.name == "FOR_ITER"}
     jumps = {position: target(position) for position, instr in instrs.items() if _goes_round(instr)}
     # A comprehension's result lies under its iterators. `except*` also appends, and then pops.
     depths = {
-        position: (items[position].arg - 1) // ITERATOR_SLOTS
+        position: (instr.arg - 1) // ITERATOR_SLOTS
         for position, instr in instrs.items()
         if instr.name in _APPENDS and instrs[next_instr(position)].name != "POP_TOP"
     }
@@ -62,11 +55,13 @@ def find_loops(items: Sequence[Any]) -> Loops:
     for start, end in ends.items():
         is_outermost = not any(first < start < last for first, last in spans)
         if scope(start) == start or (scope(start) == STATEMENTS and is_outermost):
-            has_cleanup = instrs[end].name == "END_FOR"
-            while has_cleanup and instrs[end].name in _LOOP_ENDS:
-                end = next_instr(end)
+            if end in jumps.values() and getattr(graph.items[end - 2], "name", None) == "NOP":
+                end -= 2  # before the head of a `while True` that follows
             exits.setdefault(end, []).append(start if start in comprehensions else STATEMENTS)
-    return Loops({position: scope(start) for position, start in jumps.items()}, exits)
+    rounds = {position: scope(start) for position, start in jumps.items()}
+    return Loops(
+        rounds, exits, {start for position, start in jumps.items() if rounds[position] == STATEMENTS}
+    )
 
 
 def _goes_round(instr: Instr) -> bool:

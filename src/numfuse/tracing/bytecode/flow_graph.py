@@ -1,0 +1,271 @@
+"""The control-flow graph of a function's bytecode: blocks, natural loops, post-dominators and liveness.
+
+A position is an index into the list of instructions and labels. A site is the position at which a block
+starts. A loop's head `h` also has an empty preheader, the site `-h`, through which it is entered.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from bytecode import Compare, Instr, Label, TryBegin, TryEnd
+
+from numfuse.tracing.bytecode.assembly import located, with_previous
+from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, VERSION
+
+_END = 0  # the block that follows each `return`
+_IDLE = ("NOP", "NOT_TAKEN")
+_CONVERSIONS = ("TO_BOOL", "UNARY_NOT")
+_GIVE_BOOLS = (*_CONVERSIONS, "IS_OP", "CONTAINS_OP", "CHECK_EXC_MATCH")
+# The instructions at the target of FOR_ITER that drop the iterator. Nothing may come between them.
+_CLEANUP = 0 if VERSION == (3, 11) else 1 if VERSION == (3, 12) else 2
+
+
+class Outcome(NamedTuple):
+    """Where a test of a value's truth leads, and what it leaves in that value's place on the stack."""
+
+    position: int
+    keeps_value: bool = False
+    pushes: tuple[bool, ...] = ()
+
+
+def with_explicit_tests(items: Sequence[Any]) -> list[Any]:
+    """From Python 3.13 on, a comparison may include TO_BOOL, and a jump may trust that it has a bool."""
+    if VERSION < (3, 13):
+        return list(items)
+    result = []
+    for previous, item in with_previous(items):
+        if _has_cast(item):
+            result += located([Instr("COMPARE_OP", Compare(int(item.arg) & 15)), Instr("TO_BOOL")], item)
+        elif _starts_test(previous, item) and item.name != "TO_BOOL" and not _has_cast(previous):
+            result += located([Instr("TO_BOOL"), item], item)
+        else:
+            result.append(item)
+    return result
+
+
+def _has_cast(item: Any) -> bool:
+    return getattr(item, "name", None) == "COMPARE_OP" and bool(int(item.arg) & 16)
+
+
+def _jumps_on_truth(name: str) -> bool:
+    return "_IF_TRUE" in name or "_IF_FALSE" in name
+
+
+def _starts_test(previous: Instr, item: Any) -> bool:
+    name = getattr(item, "name", "")
+    return (name in _CONVERSIONS or _jumps_on_truth(name)) and previous.name not in _GIVE_BOOLS
+
+
+class FlowGraph:
+    """Each analysis runs when first asked for. Only liveness follows exceptions into their handlers."""
+
+    def __init__(self, items: Sequence[Any]) -> None:
+        self.items = items
+        self.instrs: dict[int, Any] = {k: item for k, item in enumerate(items) if isinstance(item, Instr)}
+        self._labels = {item: k for k, item in enumerate(items) if isinstance(item, Label)}
+
+    # Instructions
+
+    def after(self, position: int) -> int:
+        """The next instruction that does something."""
+        position += 1
+        while getattr(self.items[position], "name", "NOP") in _IDLE:
+            position += 1
+        return position
+
+    def target(self, position: int) -> int:
+        """Where a jump leads. For FOR_ITER, that is where the iterator has been dropped."""
+        instr = self.instrs[position]
+        target = self.after(self._labels[instr.arg])
+        for _ in range(_CLEANUP * (instr.name == "FOR_ITER")):
+            target = self.after(target)
+        return target
+
+    @cached_property
+    def _successors(self) -> dict[int, list[int]]:
+        return {
+            position: [
+                *([] if instr.is_final() else [self.after(position)]),
+                *([self.target(position)] if isinstance(instr.arg, Label) else []),
+            ]
+            for position, instr in self.instrs.items()
+            if instr.name not in _IDLE
+        }
+
+    @cached_property
+    def resume(self) -> int:
+        """The RESUME that ends the making of cells. The function's own code follows it."""
+        return next(position for position, instr in self.instrs.items() if instr.name == "RESUME")
+
+    @cached_property
+    def depths(self) -> dict[int, int]:
+        """The size of the stack before each instruction that is reached without an exception."""
+        depths: dict[int, int] = {}
+        pending = [(self.after(self.resume), 0)]
+        while pending:
+            position, depth = pending.pop()
+            if position not in depths:
+                depths[position], instr = depth, self.instrs[position]
+                effects = [] if instr.is_final() else [instr.stack_effect(jump=False)]
+                effects += [-ITERATOR_SLOTS if instr.name == "FOR_ITER" else instr.stack_effect(jump=True)]
+                pending += [(to, depth + effect) for to, effect in zip(self._successors[position], effects)]
+        return dict(sorted(depths.items()))
+
+    @cached_property
+    def tests(self) -> dict[int, tuple[Outcome, Outcome]]:
+        """Where the truth of a value is asked, and what follows if it is true and if it is false."""
+        pairs = list(with_previous(self.items))
+        starts = [position for position in self.depths if _starts_test(*pairs[position])]
+        return {k: (self._outcome(k, True, pairs), self._outcome(k, False, pairs)) for k in starts}
+
+    def _outcome(self, position: int, truth: bool, pairs: Sequence[tuple[Instr, Any]]) -> Outcome:
+        while (instr := self.instrs[position]).name in _CONVERSIONS:
+            truth ^= instr.name == "UNARY_NOT"
+            position = self.after(position)
+            name = self.instrs[position].name
+            if pairs[position][0] is not instr or not (name in _CONVERSIONS or _jumps_on_truth(name)):
+                return Outcome(position, pushes=(truth,))
+            if name.endswith("_OR_POP") and truth == ("_IF_TRUE" in name):
+                return Outcome(self.target(position), pushes=(truth,))
+        if truth == ("_IF_TRUE" in instr.name):
+            return Outcome(self.target(position), keeps_value=instr.name.endswith("_OR_POP"))
+        return Outcome(self.after(position))
+
+    # Liveness
+
+    @cached_property
+    def live(self) -> dict[int, frozenset[str]]:
+        """The local variables that may still be read, before each instruction."""
+        live: dict[int, frozenset[str]] = dict.fromkeys(self._successors, frozenset())
+        handlers, changed = dict(self._handlers()), True
+        while changed:
+            changed = False
+            for position, successors in reversed(self._successors.items()):
+                instr, names = (
+                    self.instrs[position],
+                    frozenset[str]().union(*map(live.__getitem__, successors)),
+                )
+                if "_FAST" in instr.name and isinstance(instr.arg, str):
+                    names = names - {instr.arg} if instr.name == "STORE_FAST" else names | {instr.arg}
+                if position in handlers:
+                    names |= live[handlers[position]]
+                changed |= names != live[position]
+                live[position] = names
+        return live
+
+    def _handlers(self) -> Iterator[tuple[int, int]]:
+        handler = None
+        for position, item in enumerate(self.items):
+            if isinstance(item, TryBegin | TryEnd):
+                handler = self.after(self._labels[item.target]) if isinstance(item, TryBegin) else None  # type: ignore[index]
+            elif handler:
+                yield position, handler
+
+    def last_uses(self) -> set[int]:
+        """The loads after which their variable is dead. A handler could show any variable's value."""
+        if any(instr.name == "PUSH_EXC_INFO" for instr in self.instrs.values()):
+            return set()
+        loads = ((k, instr.arg) for k, instr in self.instrs.items() if instr.name == "LOAD_FAST")
+        return {k for k, name in loads if isinstance(name, str) and name not in self.live[self.after(k)]}
+
+    # Blocks
+
+    @cached_property
+    def _blocks(self) -> dict[int, list[int]]:
+        """The positions in each block."""
+        starts = {outcome.position for outcomes in self.tests.values() for outcome in outcomes}
+        starts.add(self.after(self.resume))
+        starts.update(to for k in self.depths if self.instrs[k].has_jump() for to in self._successors[k])
+        blocks: dict[int, list[int]] = {}
+        for position in self.depths:
+            if position in starts:
+                block = blocks[position] = []
+            block.append(position)
+        return blocks
+
+    @cached_property
+    def _block_of(self) -> dict[int, int]:
+        return {position: site for site, block in self._blocks.items() for position in block}
+
+    @cached_property
+    def loops(self) -> dict[int, frozenset[int]]:
+        """The blocks of each natural loop, by its head."""
+        edges = {site: self._successors[block[-1]] for site, block in self._blocks.items()}
+        back = [(site, head) for site, heads in edges.items() for head in heads if head <= site]
+        sources = _reversed(edges)
+        loops: dict[int, frozenset[int]] = {}
+        for site, head in back:
+            body = _reachable(site, {**sources, head: []})
+            if min(body) == head:  # else the cycle can be entered without passing the head
+                loops[head] = loops.get(head, body) | body
+        return loops
+
+    def goes_round(self, position: int, to: int) -> bool:
+        """Whether an edge is a loop's back edge. That includes the jumps back from handlers."""
+        block = self._block_of.get(position)
+        return to in self.loops and (to <= position if block is None else block in self.loops[to])
+
+    def arrival(self, position: int, to: int) -> int:
+        """The site at which an edge arrives."""
+        return -to if to in self.loops and not self.goes_round(position, to) else to
+
+    @cached_property
+    def edges(self) -> dict[int, list[int]]:
+        """The sites that follow each site."""
+        edges = {-head: [head] for head in self.loops}
+        for site, (*_, last) in self._blocks.items():
+            edges[site] = [self.arrival(last, to) for to in self._successors[last]]
+        return edges
+
+    def exits(self, head: int) -> frozenset[int]:
+        body = self._with_preheaders(head)
+        return frozenset(to for site in body for to in self.edges[site] if to not in body)
+
+    def _with_preheaders(self, head: int) -> frozenset[int]:
+        return self.loops[head] | {
+            -inner for inner in self.loops[head] if inner in self.loops and inner != head
+        }
+
+    @cached_property
+    def _post_dominators(self) -> dict[int, frozenset[int]]:
+        """For each site from which a `return` can be reached, the sites on every way to one."""
+        returns = [site for site, block in self._blocks.items() if "RETURN" in self.instrs[block[-1]].name]
+        edges = self.edges | {site: [_END] for site in returns}
+        found, changed = {_END: frozenset[int]()}, True
+        while changed:
+            changed = False
+            for site in sorted(edges, key=lambda site: (abs(site), site), reverse=True):
+                if known := [found[to] for to in edges[site] if to in found]:
+                    sites = functools.reduce(operator.and_, known) | {site}
+                    changed |= sites != found.get(site)
+                    found[site] = sites
+        return found
+
+    def join(self, position: int) -> int | None:
+        """The nearest post-dominator of a test, or of a loop's head outside that loop."""
+        site = self._block_of[position]
+        inside = self._with_preheaders(site) if position in self.loops else {site}
+        later = self._post_dominators.get(site, frozenset()) - inside
+        return max(later, key=lambda each: len(self._post_dominators[each]), default=None)
+
+
+def _reversed(edges: Mapping[int, Sequence[int]]) -> dict[int, list[int]]:
+    sources: dict[int, list[int]] = {site: [] for site in edges}
+    for site, targets in edges.items():
+        for to in targets:
+            sources[to].append(site)
+    return sources
+
+
+def _reachable(start: int, edges: Mapping[int, Sequence[int]]) -> frozenset[int]:
+    seen, pending = set(), [start]
+    while pending:
+        if (site := pending.pop()) not in seen:
+            seen.add(site)
+            pending += edges[site]
+    return frozenset(seen)

@@ -1,0 +1,34 @@
+"""What rewritten code calls. The tracer and the recording each have one set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+Hook = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Hooks:
+    call: Hook  # (function, *args, **kwargs)
+    resolve: Hook  # (function) -> what to call in its place, so that a helper costs no frame but its own
+    use: Hook  # (value, names), before an instruction may call special methods of those names
+    imports: Hook  # (level, name), before a module is imported
+    operate: Callable[[Any], Hook]  # gives the hook that stands for an operator
+    iterate: Hook  # (iterable) -> iterable
+    store_cell: Hook  # (value, the name if the variable is an enclosing function's) -> value
+    handle: Hook  # (whether in a generator), where an exception is caught
+    load_attr: Hook  # (object, name)
+    store_attr: Hook  # (value, object, name)
+    store_global: Hook  # (value, name) -> value; before a global or an attribute is deleted, both are None
+    same: Hook  # (left, right), for `is`
+    manage: Hook  # (context manager) -> context manager
+    repeat: Hook  # (site, scope) -> whether to go on without hooks, where a loop goes round
+    resume: Hook | None = None  # (scope) -> whether to take the hooks up again, after a loop without them
+    load_global: Hook | None = None  # (value, name) -> value
+    emit: Hook | None = None  # (value) -> what a generator yields or returns
+    forget: Hook | None = None  # (value) -> what to leave in a variable after its last use
+    # To capture control flow, all four. Where one of the two questions is true, `take_over` ends the call.
+    entered: Hook | None = None  # () -> a token, at the start of a function that has a loop or a branch
+    at_loop: Hook | None = None  # ((code, head), the iterator of a `for` or None), on entering a loop
+    is_lazy: Hook | None = None  # (value), before its truth is tested
+    take_over: Hook | None = None  # (flow, state) -> the function's result
