@@ -30,18 +30,25 @@ from numfuse.datasets.text_values import PADDING
 from numfuse.signals import reraise_interrupt
 
 _MOST_THREADS = 4  # each holds some buffers
+_LENIENT_BYTES = 24 << 20
+_COLUMN_BYTES = 1 << 19
 _TAIL_BYTES = 1 << 13
 _TOTALS = re.compile(r'"?((?:grand )?totals?|sum):?"?(?: *[,;\t|]| +[-\d])', re.IGNORECASE)
 _NOTE = re.compile(r'(\w+):? \S+ [^"]+$')
 
 
-@functools.cache
-def _database(process: int) -> Any:
-    """One for each process: a forked child lacks its parent's threads, and would wait for them."""
+def _connect(**settings: Any) -> Any:
     import duckdb
 
     never_download = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    database = duckdb.connect(config={"threads": min(get_num_threads(), _MOST_THREADS), **never_download})
+    frugal: dict[str, Any] = {"read_ahead_depth": 0, "async_threads": 0, "temp_directory": ""}
+    return duckdb.connect(config={**never_download, **frugal, **settings})
+
+
+@functools.cache
+def _database(process: int) -> Any:
+    """One for each process: a forked child lacks its parent's threads, and would wait for them."""
+    database = _connect(threads=min(get_num_threads(), _MOST_THREADS))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(database))  # closing it at a child's exit would wait too
     return database
 
@@ -56,6 +63,7 @@ class Text(File):
                 self._layout = find_layout(file, options)
             except UnicodeDecodeError as error:
                 raise ValueError(f"{error}. It has to be in UTF-8.") from None
+            self._is_bounded = not path.lower().endswith(".gz")  # what is unzipped cannot be let go
             self._decimal, self._is_strict, self._size = options.decimal, True, 0
             if options.comment is None and not path.lower().endswith(".gz"):
                 self._refuse_footer()
@@ -128,7 +136,7 @@ class Text(File):
         chosen = list(usable.values())
         integers = [self._layout.names[k] for k in query.doubles(chosen) if self._kinds[k] == "BIGINT"]
         try:
-            with _run(query.values(chosen)) as result:
+            with _run(query, query.values(chosen)) as result:
                 reader = result.to_arrow_reader(rows)
                 for records in itertools.chain(reader, [reader.schema.empty_table()]):
                     batch = head | dict(zip(usable, map(columns.from_arrow, records.columns)))
@@ -137,15 +145,21 @@ class Text(File):
             reraise_interrupt(error)
             if query.is_strict:
                 self._relax()
-            elif MISFIT not in str(error) or not self._survey():
+            elif not self._needs_room(error) and (MISFIT not in str(error) or not self._survey()):
                 raise _explained(error) from None
             self._decide_marks()
             raise Revised(
                 f"{self.label} has changed since it was prepared. Prepare the dataset again."
             ) from None
 
+    def _needs_room(self, error: Exception) -> bool:
+        """DuckDB takes 2,048 lines at a time, so very long ones need the bound on its memory lifted."""
+        is_lifted = self._is_bounded and "Out of Memory" in str(error)
+        self._is_bounded &= not is_lifted
+        return is_lifted
+
     def _query(self) -> Query:
-        return Query(self.path, self._layout, self._kinds, self._is_strict, get_num_threads() > 1, self._size)
+        return Query(self.path, self._layout, self._kinds, self._is_strict, self._is_bounded, self._size)
 
     def _survey(self) -> bool:
         """Learn from a value of each column that does not fit it. Gives whether that changed anything."""
@@ -153,21 +167,29 @@ class Text(File):
 
         before = self._kinds
         positions = [k for k, kind in enumerate(before) if isinstance(kind, str)]
+        query = self._query()._replace(is_strict=False)
         try:
-            with _run(self._query()._replace(is_strict=False).misfits(positions)) as result:
+            with _run(query, query.misfits(positions)) as result:
                 (found,) = result.fetchall()
         except duckdb.Error as error:
+            if self._needs_room(error):
+                return self._survey()
             raise _explained(error) from None
         self._learn({k: value for k, value in zip(positions, found) if value is not None})
         return self._kinds != before
 
 
 @contextlib.contextmanager
-def _run(query: str) -> Iterator[Any]:
-    with _database(os.getpid()).cursor() as connection:
+def _run(query: Query, sql: str) -> Iterator[Any]:
+    # The lenient reader keeps all that it has read until its database is full, so it gets a small one.
+    limit = f"{_LENIENT_BYTES + _COLUMN_BYTES * len(query.kinds)}B"
+    bound = {"memory_limit": limit} if query.is_bounded else {}
+    connection = _database(os.getpid()).cursor() if query.is_strict else _connect(threads=1, **bound)
+    with connection:
+        connection.execute("SET enable_progress_bar = false; SET max_streaming_buffer_size = '2MB'")
         # Optimising would take longer than reading, and could move a cast above the test for comments.
-        connection.execute("SET enable_progress_bar = false; PRAGMA disable_optimizer")
-        yield connection.sql(query)
+        connection.execute("PRAGMA disable_optimizer")
+        yield connection.sql(sql)
 
 
 def _as_integers(floats: Any) -> Any:

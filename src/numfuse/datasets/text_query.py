@@ -28,7 +28,7 @@ class Query(NamedTuple):
     layout: Layout
     kinds: Sequence[str | Unusable]
     is_strict: bool
-    is_parallel: bool
+    is_bounded: bool  # in memory, if it is lenient
     size: int  # of the text in bytes, once it is lenient
 
     def doubles(self, positions: Sequence[int]) -> list[int]:
@@ -99,7 +99,7 @@ class Query(NamedTuple):
             "",
             *(text for column in self.layout.examples for text in column if text.lower() in MISSING),
         }
-        return f"""{call}, skip = {self.layout.lines_above}, parallel = {self.is_parallel},
+        return f"""{call}, skip = {self.layout.lines_above},
             nullstr = {sorted(missing)}, decimal_separator = '{"," if self._mark == "comma" else "."}')"""
 
     def _words(self) -> str:
