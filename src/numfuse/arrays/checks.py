@@ -55,7 +55,7 @@ _EXPECTATION = HostCall("a check of a Python number", _give_up, raises=True)
 
 
 def only_warns(step: Node) -> bool:
-    return step.attr.function is _warn
+    return all(node.regions or node.attr.function is _warn for node in walk([step]) if node.raises)
 
 
 def _anywhere(condition: Array) -> Array:
