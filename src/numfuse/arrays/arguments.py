@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from types import NoneType
+from types import BuiltinFunctionType, NoneType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -36,6 +36,8 @@ _OPTION_TYPES: dict[str, tuple[type, ...]] = {
 
 def check_call(function: Any, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
     """Decline a call that does not fit `function`'s signature, or has an odd option for its rule."""
+    if not kwargs and len(args) <= 2 and type(function) is BuiltinFunctionType:
+        return  # mostly operators, which have no options and are the commonest calls
     for position, name in _positional_options(function, rule, len(args), *kwargs):
         check_option(name, args[position])
     for name, value in kwargs.items():
