@@ -15,7 +15,7 @@ from numfuse.lower.speculation import compute_rows
 from numfuse.lower.target import Target
 from numfuse.ops.dtypes import F16, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
-from numfuse.schedule.blueprint import Param, Phase, Place
+from numfuse.schedule.blueprint import Param, Phase, Place, Write
 from numfuse.schedule.packets import LONG_BODY
 from numfuse.schedule.snapshots import MOST_INTERLEAVED
 
@@ -149,7 +149,7 @@ class PacketWalk(PhaseLowering):
 
             return narrow(self.loop(start, stop, self.lanes, carried, masked))
         interior = find_interior(point, self.phase, start, stop)
-        if anchor := self._anchor():
+        if anchor := self._anchor(point):
             interior = aligned(interior, self.vector, anchor, self.lanes)
         low = interior.start
         high = low + ((interior.stop - low) & -self.lanes)
@@ -175,15 +175,18 @@ class PacketWalk(PhaseLowering):
             self.target.cheap_masks or reads_results or self.phase.scatter or self.band or self.phase.brief
         )
 
-    def _anchor(self) -> Place | None:
+    def _anchor(self, point: Point) -> Write | None:
         """The destination to align the main loop to. Sums must not depend on where memory happens to lie."""
         reduces = self.vector in self.phase.inner and any(row.kind == "reduce" for row in self.rows)
         strides = (row.attr.address.stride(self.vector) for row in self.rows if row.kind == "load")
         is_ordered = reduces or self.scans or self.phase.scatter or self.band
         if is_ordered or any(isinstance(stride, Param) for stride in strides):
             return None
-        places = (write.place for write in self.phase.writes if not write.place.local)
-        return next((p for p in places if p.address.stride(self.vector) == len(memory.part_offsets(p))), None)
+        for write in self.phase.writes:
+            is_dense = write.place.address.stride(self.vector) == len(memory.part_offsets(write.place))
+            if is_dense and not write.place.local and all(index in point.known for index in write.indices):
+                return write
+        return None
 
     def prefetch(self, here: Point, outside: Point) -> None:
         """It comes before the loads, since its branch would keep their values from their users."""
@@ -212,7 +215,9 @@ class PacketWalk(PhaseLowering):
         origin = self.origin if self.origin and self.origin.indices.keys() == point.indices.keys() else None
         if streaming is None or origin is None or point.lanes * component(place.dtype).itemsize < 16:
             return plainly()
-        streams = point.number(streaming).ne(0) & misalignment(origin, place).eq(0)
+        streams = point.number(streaming).ne(0) & misalignment(replace(origin, shift=point.shift), place).eq(
+            0
+        )
         if point.count is not None:
             streams = streams & point.count.eq(point.lanes)
         self.builder.branch(streams, lambda: memory.store(replace(point, count=None), members, True), plainly)

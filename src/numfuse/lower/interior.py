@@ -5,12 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from numfuse.lower.memory import at_store
 from numfuse.lower.points import Point
 from numfuse.ops.dtypes import BOOL
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Value, greater, lesser, select
 from numfuse.schedule.alignment import ALIGNMENT
-from numfuse.schedule.blueprint import Phase, Place
+from numfuse.schedule.blueprint import Phase, Place, Write
 
 _WORTH_ALIGNING = 4  # whole iterations
 
@@ -62,9 +63,10 @@ def misalignment(point: Point, place: Place) -> Value:
     ) & (ALIGNMENT - 1)
 
 
-def aligned(interior: Interior, vector: int, place: Place, lanes: int) -> Interior:
-    """The interior from where `place` is aligned, if it is long enough to repay a masked packet."""
+def aligned(interior: Interior, vector: int, write: Write, lanes: int) -> Interior:
+    """The interior from where `write` is aligned, if it is long enough to repay a masked packet."""
     point, start, stop = interior
-    skipped = misalignment(point.at(vector, start), place) >> (place.dtype.itemsize.bit_length() - 1)
+    place, first = write.place, at_store(point.at(vector, start), write)
+    skipped = misalignment(first, place) >> (place.dtype.itemsize.bit_length() - 1)
     is_long = stop - start >= max(_WORTH_ALIGNING * lanes, ALIGNMENT)
     return Interior(point, start + select(is_long, skipped, 0), stop)

@@ -7,12 +7,13 @@ as whole packets and shuffled. Only long or data-dependent strides are gathered.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from numfuse.kernel.builder import lanes_of
 from numfuse.lower.points import Point, flatten
 from numfuse.ops.dtypes import I32, component
 from numfuse.ops.values import Complex, Number, Value
-from numfuse.schedule.blueprint import Param, Place
+from numfuse.schedule.blueprint import Param, Place, Write
 
 _CACHE_LINE = 64
 
@@ -111,6 +112,12 @@ def prefetch(point: Point, places: Sequence[Place], distance: int) -> None:
 def element_index(point: Point, place: Place, picked: Sequence[Value]) -> Value:
     """The index of each lane's element: one number if they all have the same."""
     return point.each_lane(place.address) + _picked_offset(point, place, picked)
+
+
+def at_store(point: Point, write: Write) -> Point:
+    """The point from which to address a write whose picks are known, and the same in every lane."""
+    picked = [point.known[number] for number in write.indices]
+    return replace(point, shift=_picked_offset(point, write.place, picked)) if picked else point
 
 
 def _picked_offset(point: Point, place: Place, picked: Sequence[Value]) -> Value:

@@ -149,14 +149,13 @@ class PhaseLowering(abc.ABC):
         self.write(point, writes)
 
     def write(self, point: Point, writes: Sequence[Write]) -> None:
-        self.compute(point, [write.value for write in writes])
+        self.compute(point, [number for write in writes for number in (write.value, *write.indices)])
         windows: dict[Param, list[Write]] = {}
         for write in writes:
             windows.setdefault(write.place.pointer, []).append(write)
         for window in windows.values():
-            self.store(
-                point, [(write.place, point.known[write.value]) for write in window], window[0].streaming
-            )
+            members = [(write.place, point.known[write.value]) for write in window]
+            self.store(memory.at_store(point, window[0]), members, window[0].streaming)
 
     def load(self, point: Point, place: Place, guard: Value | None, picked: Sequence[Value]) -> Number:
         return memory.load(point, place, guard, picked)

@@ -20,6 +20,7 @@ class Point:
     vector: int | None = None  # the axis that the lanes run along, from its index on
     lanes: int = 1
     count: Value | None = None  # how many lanes are in range, unless all are
+    shift: Value | None = None  # what the picks of the store at hand add to its index
 
     def at(self, axis: int, index: Value) -> Point:
         return replace(self, indices=self.indices | {axis: index}, known=self.known.copy())
@@ -40,7 +41,7 @@ class Point:
 
     def first_lane(self, affine: Affine) -> Value:
         """The value of `affine`, summed from the outermost loop in, so that the partial sums are hoisted."""
-        total = self.number(affine.offset)
+        total = self.number(affine.offset) if self.shift is None else self.shift + self.number(affine.offset)
         strides = dict(affine.terms)
         for axis, index in self.indices.items():
             if axis in strides:

@@ -313,7 +313,6 @@ class _Drawing:
         if (
             nest.brief
             or access.buffer in self.reread
-            or access.picks
             or nest.scatter
             or access.address.axes != set(nest.axes)
         ):

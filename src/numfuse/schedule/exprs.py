@@ -21,6 +21,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import BOOL, DType
 from numfuse.ops.records import OPS
@@ -85,11 +86,19 @@ class Linear(NamedTuple):
         )
 
 
+class Shift(NamedTuple):
+    """What picks add to an address when all elements have the same, as in `x[t + 1]`."""
+
+    bases: tuple[Node, ...]  # each pick is one of these plus a constant...
+    offset: Int  # ...and these are the bytes that the constants add
+
+
 class Access(NamedTuple):
     buffer: Buffer
     address: Linear  # in bytes
     dtype: DType
     picks: tuple[Int, ...] = ()  # the stride of each index that is computed from data
+    shift: Shift | None = None
 
     def substitute(self, indices: Mapping[Axis, Linear]) -> Access:
         return self._replace(address=self.address.substitute(indices))
@@ -120,7 +129,7 @@ class Expr:
         if self.kind == "apply":
             return OPS[self.attr].cost(self.operands[0].dtype)
         if self.kind == "load":
-            return GATHER_COST if self.attr.picks else 1
+            return GATHER_COST if self.attr.picks and not self.attr.shift else 1
         return {"search": SEARCH_COST, "scalar": 0, "const": 0, "part": 0}.get(self.kind, 2)
 
 

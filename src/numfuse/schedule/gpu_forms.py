@@ -147,7 +147,8 @@ def _width(nest: Nest, cost: int) -> int:
     """Lanes that fill the widest access. Where that is not aligned, narrower packets coalesce better."""
     vector = nest.axes[-1]
     packed = [access for access in nest.accesses if _is_packed(access, vector)]
-    if not packed or nest.scatter or any(is_strided(access, vector) for access in nest.accesses):
+    is_picked = any(store.indices for store in nest.stores)
+    if not packed or is_picked or any(is_strided(access, vector) for access in nest.accesses):
         return 1
     sizes = [component(access.dtype).itemsize for access in packed]
     sums = [expr.dtype.itemsize // 2 for expr in nest.exprs if expr.kind in ("reduce", "scan")]

@@ -117,7 +117,8 @@ def _indices(nest: Nest, whole: Access, view: Access) -> dict[Axis, Linear] | No
 
 def _spellings(nest: Nest, exprs: Exprs) -> Iterator[Nest]:
     """An element-wise nest, and then the same with its axes joined, which a reshape may need."""
-    if not nest.inner and not nest.ordered and all(expr.kind != "reduce" for expr in nest.exprs):
+    is_picked = any(store.indices for store in nest.stores)
+    if not (nest.inner or nest.scans or is_picked) and all(expr.kind != "reduce" for expr in nest.exprs):
         yield nest
         yield simplify_loops(nest, exprs)
 
@@ -151,7 +152,7 @@ class _Source:
             return False
         nest = writer.nest if isinstance(writer, Product) else writer
         stores = [store for store in nest.stores if store.access.buffer is buffer]
-        if len(stores) != 1 or nest.ordered or stores[0].access.dtype != self.access.dtype:
+        if len(stores) != 1 or nest.scans or stores[0].indices or stores[0].access.dtype != self.access.dtype:
             return False
         own = self.product.nest
         value = self._inlined(replace(nest, stores=tuple(stores)), writers[0]) if writer is nest else None

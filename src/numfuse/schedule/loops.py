@@ -96,9 +96,9 @@ def _unroll(nest: Nest, axis: Axis, exprs: Exprs) -> Nest:
                 exprs.substitute(expr, sum(operands, ()) if reduces else operands[0], steps[0])
             ] * len(steps)
     stores = [
-        Store(store.access.substitute(step), copies[store.value][k])
-        if nest.scatter is None
-        else Store(store.access, copies[store.value][k], tuple(copies[index][k] for index in store.indices))
+        Store(
+            store.access.substitute(step), copies[store.value][k], tuple(copies[i][k] for i in store.indices)
+        )
         for store in nest.stores
         for k, step in enumerate(steps if axis in store.access.address.axes else steps[:1])
     ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from numfuse.schedule.exprs import Axis, Buffer, Expr, Exprs, Linear
+from numfuse.schedule.exprs import Axis, Buffer, Expr, Exprs, Linear, postorder
 from numfuse.schedule.nests import Nest, Step, clash
 
 _LARGEST = 400  # expressions in a kernel; compile time grows faster than that beyond it
@@ -90,6 +90,9 @@ def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
         return None
     if (first.inner and second.multiplies_in_order) or (second.inner and first.multiplies_in_order):
         return None  # it needs a row in each lane
+    picks = postorder(index for store in second.stores for index in store.indices)
+    if any(expr.access and expr.access.buffer in first.writes for expr in picks):
+        return None
     axes = _matching_axes(first, second)
     if axes is None:
         return None

@@ -133,7 +133,10 @@ def disjoint(left: Access, right: Access) -> bool:
     """Whether two accesses surely never touch the same byte."""
     if left.buffer is not right.buffer:
         return True
-    if left.picks or right.picks:
+    if left.shift and right.shift and (left.shift.bases, left.picks) == (right.shift.bases, right.picks):
+        moved = right.address.offset + right.shift.offset - left.shift.offset
+        right = right._replace(address=right.address._replace(offset=moved))
+    elif left.picks or right.picks:
         return False
     (low, high), (other_low, other_high) = bounds(left.address), bounds(right.address)
     if high + left.dtype.itemsize <= other_low or other_high + right.dtype.itemsize <= low:
@@ -151,4 +154,4 @@ def disjoint(left: Access, right: Access) -> bool:
 
 def clash(store: Access, other: Access) -> bool:
     """Whether `other` may touch what `store` writes for a different element."""
-    return not (store == other and not store.picks) and not disjoint(store, other)
+    return not (store == other and (store.shift or not store.picks)) and not disjoint(store, other)

@@ -296,6 +296,8 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
             total += 0 if is_copy else OPS[each.attr].cost(each.operands[0].dtype)
         elif each.kind == "view":
             total += each.operands[0] in stored  # each view of memory is a load of its own
+        elif each.kind == "gather" and not any(index.shape for index in each.operands[1:]):
+            total += 1  # it is a view that starts where the indices say
         else:
             total += _COSTS.get(each.kind, TINY)
         pending += [operand for operand in each.operands if operand not in seen]
