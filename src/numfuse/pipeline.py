@@ -14,7 +14,10 @@ from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
 from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.sizes import Tape
+from numfuse.loops.hoisting import hoist_invariants
+from numfuse.loops.pruning import prune
 from numfuse.loops.stacks import carry_stacks
+from numfuse.loops.unrolling import unroll_loops
 from numfuse.schedule.copies import drop_copies
 from numfuse.schedule.cpu_tasks import cut_for_cpu
 from numfuse.schedule.exprs import Exprs
@@ -38,7 +41,9 @@ def transform_loops(program: Region) -> Region:
     """The passes over a whole program. Those of `schedule` follow, for each subgraph in it."""
     if not any(node.regions for node in program.nodes):
         return program
-    return carry_stacks(program)
+    program = prune(carry_stacks(program))
+    program = prune(hoist_invariants(program))
+    return unroll_loops(program)
 
 
 def schedule(graph: Graph, device: Gpu | None = None) -> Plan:

@@ -36,7 +36,7 @@ Step: TypeAlias = Segment | Control
 
 def list_steps(region: Region) -> list[Step]:
     """What it takes to compute the region's results, and to raise its errors."""
-    needed, results = set(region.results), results_by_node(region)
+    needed, results = set(region.results), results_by_node(region.nodes)
     steps: list[Step] = []
     for subgraph in reversed(region.subgraphs):
         made: list[Node] = []  # for the control node that follows

@@ -73,10 +73,10 @@ def is_control_result(node: Node) -> bool:
     return node.kind is Opcode.RESULT and bool(node.operands[0].regions)
 
 
-def results_by_node(region: Region) -> dict[Node, list[Node]]:
-    """The results of each of the region's own loops and branches."""
+def results_by_node(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """The results of each loop and branch, as far as they are among `nodes`."""
     results: dict[Node, list[Node]] = {}
-    for node in filter(is_control_result, region.nodes):
+    for node in filter(is_control_result, nodes):
         results.setdefault(node.operands[0], []).append(node)
     return results
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from numfuse.graph.layout import Layout
@@ -16,19 +16,24 @@ from numfuse.ops.dtypes import DType
 Change: TypeAlias = Callable[[Node, Sequence[Node], list[Node]], Mapping[int, Node]]
 
 
-def rewrite_controls(region: Region, change: Change, renamed: dict[Node, Node] | None = None) -> Region:
+def rewrite_controls(
+    region: Region,
+    change: Change,
+    renamed: dict[Node, Node] | None = None,
+    only: Container[Node] | None = None,
+) -> Region:
     """Apply `change` to each node with regions, the inner ones first, and replace what is `renamed`.
 
-    A node is copied only if one of its operands changes.
+    A node is copied only if one of its operands changes. With `only`, all other nodes are left out.
     """
     renamed = {} if renamed is None else renamed
-    results = results_by_node(region)
+    results = results_by_node(n for n in region.nodes if only is None or n in only)
     subgraphs = []
     for subgraph in region.subgraphs:
         nodes: list[Node] = []
-        for node in subgraph:
+        for node in subgraph if only is None else filter(only.__contains__, subgraph):
             if node.regions:
-                regions = [rewrite_controls(each, change, renamed) for each in node.regions]
+                regions = [rewrite_controls(each, change, renamed, only) for each in node.regions]
                 own = [renamed.get(each, each) for each in node.operands[: 1 + len(regions[0].arguments)]]
                 new = change(with_regions(node, own, regions), results.get(node, ()), nodes)
                 renamed.update((each, new[each.attr]) for each in results.get(node, ()) if each.attr in new)

@@ -1,0 +1,59 @@
+"""Compute before a loop what is the same in every round, cannot raise, and is dearer than a load."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import consumed, walk
+from numfuse.loops.costs import element_cost
+from numfuse.loops.rewriting import keep, rewrite_controls, with_operands, with_regions
+
+# A gather is missing: its indices need be in range only if a round runs.
+_MOVABLE = frozenset(
+    {Opcode.IOTA, Opcode.MAP, Opcode.VIEW, Opcode.REDUCE, Opcode.SCAN, Opcode.SEARCH, Opcode.OPAQUE}
+)
+_WORTH_LOADING = 4  # vector instructions
+
+
+def hoist_invariants(program: Region) -> Region:
+    """It leaves dead nodes on both sides, for `prune`."""
+    return rewrite_controls(program, _hoist)
+
+
+def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
+    if node.kind is not Opcode.LOOP:
+        return keep(node, results, nodes)
+    (body,) = node.regions
+    inside = {node.attr.index, *body.arguments, *body.nodes}
+    owned = {*body.results, *(operand for each in body.nodes for operand in consumed(each))}
+    copies: dict[Node, Node] = {}
+    costs: dict[Node, int] = {}
+    for each in body.nodes:
+        is_invariant = all(operand in copies or operand not in inside for operand in each.operands)
+        if is_invariant and each.kind in _MOVABLE and not each.raises:
+            copies[each] = with_operands(each, [copies.get(operand, operand) for operand in each.operands])
+            costs[each] = element_cost(each) + max((costs.get(o, 0) for o in each.operands), default=0)
+    moved = {
+        each: copy
+        for each, copy in copies.items()
+        if costs[each] >= _WORTH_LOADING and each not in owned and _may_be_stored(each)
+    }
+    if not moved:
+        return keep(node, results, nodes)
+    nodes += copies.values()
+    body = rewrite_controls(body, keep, moved, only={*walk(body.nodes)}.difference(moved))
+    return keep(with_regions(node, [node.operands[0], *consumed(node)], [body]), results, nodes)
+
+
+def _may_be_stored(node: Node) -> bool:
+    """A view would be copied, and a table of all pairs would take far more memory than what it is made of."""
+    while node.kind == Opcode.MAP:
+        alike = [operand for operand in node.operands if operand.shape == node.shape]
+        if not alike:
+            return False
+        if alike[0].kind == Opcode.VIEW:
+            return 0 not in alike[0].where.strides
+        node = alike[0]
+    return node.kind != Opcode.VIEW

@@ -1,0 +1,60 @@
+"""Drop the nodes that no result or error depends on, and what loops and branches pass on in vain."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Sequence
+
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import consumed, is_control_result, walk
+from numfuse.loops.rewriting import append_control, rewrite_controls, with_regions
+
+
+def prune(program: Region) -> Region:
+    """The program must have no stacks."""
+    needed = _needed(program)
+    return rewrite_controls(program, functools.partial(_narrow, needed), only=needed)
+
+
+def _needed(program: Region) -> set[Node]:
+    needs: defaultdict[Node, list[Node]] = defaultdict(list)
+    pending = list(program.results)
+    for node in walk(program.nodes):
+        pending += [node] * node.raises
+        if node.regions:
+            exits = node.kind is Opcode.LOOP and node.attr.exits
+            needs[node] += [node.operands[0], *node.regions[0].results[-1:] * exits]
+            for position, given in enumerate(consumed(node)):
+                for region in node.regions:
+                    needs[region.arguments[position]] += [given, *_at(node, position)]
+        else:
+            needs[node] += node.operands
+            needs[node] += _at(node.operands[0], node.attr) if is_control_result(node) else ()
+    needed: set[Node] = set()
+    while pending:
+        if (node := pending.pop()) not in needed:
+            needed.add(node)
+            pending += needs.get(node, ())
+    return needed
+
+
+def _at(node: Node, position: int) -> list[Node]:
+    """The arguments and results in one position. They stay or go together, and so stay in place."""
+    groups = (group for region in node.regions for group in (region.arguments, region.results))
+    return [group[position] for group in groups if position < len(group)]
+
+
+def _narrow(needed: set[Node], node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
+    first = node.regions[0]
+    given = [k for k, argument in enumerate(first.arguments) if argument in needed]
+    kept = sorted({*(k for k in given if k < len(first.results)), *(result.attr for result in results)})
+    kept += [-1] * (node.kind is Opcode.LOOP and node.attr.exits)
+    regions = [
+        Region(tuple(each.arguments[k] for k in given), each.subgraphs, tuple(each.results[k] for k in kept))
+        for each in node.regions
+    ]
+    narrow = with_regions(node, [node.operands[0], *(node.operands[1 + k] for k in given)], regions)
+    new = append_control(narrow, {kept.index(n.attr): (n.dtype, n.layout) for n in results}, nodes)
+    return {kept[position]: result for position, result in new.items()}
