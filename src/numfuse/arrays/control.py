@@ -46,6 +46,7 @@ class OpenRegion:
                     [],
                 )
                 tracer.nodes, tracer.stretches, tracer.effects, tracer.cells = outer
+                tracer.journal = journal  # one that began here knows only of this region
 
     def finish(self, results: Sequence[Node]) -> Region:
         """The region, with copies for the results that it does not own. It must not be entered now."""

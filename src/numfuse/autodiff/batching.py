@@ -27,7 +27,7 @@ from numfuse.arrays.products import matrix_product
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.cotangents import summed
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out
+from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out, unroll
 from numfuse.autodiff.movement import write_at
 from numfuse.graph.layout import Layout, dense
 from numfuse.graph.nodes import WRITES, Node
@@ -77,6 +77,8 @@ class _Batcher:
     def run(self, scope: Scope, outputs: list[Node]) -> None:
         needed, last_uses, recorder = set(outputs), {}, self.journal.recorder
         for step in reversed(scope.steps):
+            if step.node.regions:
+                unroll("a loop or branch is mapped")
             if step.node in needed or step.node in self.journal.customs or _is_effect(step):
                 custom = self.journal.customs.get(step.node)
                 uses = [*step.operands, *(custom.inputs + custom.residuals if custom else ())]

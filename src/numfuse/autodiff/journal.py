@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.primitives import cast, compute, copy, read, record
 from numfuse.arrays.recorder import PastForm, Recorder, current
 from numfuse.errors import Source
+from numfuse.graph.dataflow import deciders, sources_of
 from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
 from numfuse.graph.nodes import LEAVES, WRITES, Node
+from numfuse.graph.regions import consumed, is_control_result
 from numfuse.ops.derivatives import FLAT
 from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
 from numfuse.signals import WeakKeys, WeakSet
@@ -40,6 +42,16 @@ class Step(NamedTuple):
         return TransformError(f"{self.node.source}: {problem}")
 
 
+def step_of(node: Node) -> Step:
+    return Step(node, node.kind, node.attr, node.operands, node.region)
+
+
+def unroll(reason: str) -> NoReturn:
+    """Have the trace start again without regions."""
+    tracer: Any = current.get()
+    raise tracer.refuse(reason, None)
+
+
 class Custom(NamedTuple):
     """A call of a `custom_vjp` function."""
 
@@ -53,8 +65,9 @@ class Custom(NamedTuple):
 class Scope:
     """The nodes that depend on the arguments of one transformation."""
 
-    def __init__(self, is_batch: bool) -> None:
+    def __init__(self, is_batch: bool, region: object = None) -> None:
         self.is_batch = is_batch
+        self.region = region  # that it was opened in; the nodes of others are not its steps
         self.sources: set[Node] = set()
         self.dependent: set[Node] = set()
         self.steps: list[Step] = []
@@ -108,6 +121,8 @@ class Journal:
         self._pending: set[Node] = set()
         self._remade: dict[Node, Node] = {}
         self._kept: list[Cell] = []
+        self._region: object = None  # that is being recorded
+        self._region_of: dict[Node, object] = {}
         self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
 
     # Following the recorder
@@ -118,18 +133,26 @@ class Journal:
             self._nodes, self._seen = nodes, 0
         for node in nodes[self._seen :]:
             self._pending.add(node)
-            self.note(Step(node, node.kind, node.attr, node.operands, node.region))
+            self.note(step_of(node))
         self._seen = len(nodes)
 
     def note(self, step: Step) -> None:
         self.steps[step.node] = step
         self.used.update(step.operands)
+        if self._region is not None:
+            self._region_of[step.node] = self._region
         for scope in self.scopes:
             if self._depends(step, scope):
                 scope.dependent.add(step.node)
-                scope.steps.append(step)
+                if scope.region is self._region:
+                    scope.steps.append(step)
 
     def _depends(self, step: Step, scope: Scope) -> bool:
+        if step.node.regions:
+            return self._follow(step.node, scope)
+        if step.kind == "result" and is_control_result(step.node):
+            chosen_by = deciders(step.operands[0]) if scope.is_batch else ()
+            return not scope.dependent.isdisjoint((*sources_of(step.node), *chosen_by))
         custom = self.customs.get(step.node)
         if custom and (
             custom.scope is scope or (scope.is_batch and scope.dependent.intersection(custom.inputs))
@@ -140,14 +163,55 @@ class Journal:
         is_stopped = step.node in self.stops and self.stops[step.node] in (scope, None)
         return scope.is_batch or (_carries_derivatives(step) and not is_stopped)
 
+    def _follow(self, control: Node, scope: Scope) -> bool:
+        """Work out what depends in the regions of a loop or branch, and tell whether anything does."""
+        dependent, regions = scope.dependent, control.regions
+        own = [node for region in regions for node in (*region.arguments, *region.nodes)]
+        dependent.difference_update(own)
+        new = [a for each in regions for a, x in zip(each.arguments, consumed(control)) if x in dependent]
+        while True:
+            dependent.update(new)
+            for node in (node for region in regions for node in region.nodes):
+                if self._depends(step_of(node), scope):
+                    dependent.add(node)
+            diverges = scope.is_batch and not dependent.isdisjoint(deciders(control))
+            carried = zip(regions[0].arguments, regions[0].results) if control.kind == "loop" else ()
+            new = [a for a, result in carried if a not in dependent and (diverges or result in dependent)]
+            if not new:
+                break
+        for custom in filter(None, map(self.customs.get, own)):
+            is_idle = custom.scope is scope and dependent.isdisjoint(custom.inputs) and not scope.is_probe
+            if is_idle and self.scopes[0] is not scope:
+                unroll("a custom_vjp function in a loop or branch serves an outer transformation")
+        return diverges or not dependent.isdisjoint(own)
+
+    @contextlib.contextmanager
+    def inside(self, arguments: Sequence[Node]) -> Iterator[None]:
+        """While a region is recorded. Until its node is made, each argument that could depend does."""
+        self.catch_up()
+        outer = self._region, self._nodes, self._seen
+        self._region = arguments
+        self._region_of.update(dict.fromkeys(arguments, arguments))
+        for scope in self.scopes:
+            scope.dependent.update(node for node in arguments if scope.is_batch or is_inexact(node.dtype))
+        try:
+            yield
+        finally:
+            self._region, self._nodes, self._seen = outer
+
     def end_stretch(self) -> None:
         self.catch_up()
         self._pending, self._remade = set(), {}
         for scope in self.scopes:
-            scope.cuts.add(len(scope.steps))
+            if scope.region is self._region:
+                scope.cuts.add(len(scope.steps))
 
     def before_write(self, cell: Cell) -> None:
         """The graph may use a node only before it is updated, so later users get a copy. Most stay unused."""
+        if self._region is not None:
+            self.catch_up()
+            if self._region_of.get(cell.value) is not self._region:
+                return  # a region that writes what it does not own is thrown away
         self.written.add(cell)
         self.detach(cell.value)
         node = cell.value
@@ -172,7 +236,7 @@ class Journal:
     @contextlib.contextmanager
     def scope(self, sources: Iterable[Node], is_batch: bool = False) -> Iterator[Scope]:
         self.catch_up()
-        scope = Scope(is_batch)
+        scope = Scope(is_batch, self._region)
         scope.sources.update(sources)
         scope.dependent.update(scope.sources)
         self.scopes.append(scope)

@@ -11,10 +11,11 @@ from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.autodiff.algebra import backward_opaque, backward_packed
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now
+from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, unroll
 from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
 from numfuse.graph.nodes import Node
+from numfuse.graph.regions import is_control_result
 
 # A loss and its gradients are one pass only within one stretch, so that may be longer than usual.
 _LONGEST_STRETCH = 4 * LONGEST_STRETCH
@@ -69,6 +70,8 @@ class Derivative(NamedTuple):
 
 
 def _step_back(sums: Sums, step: Step) -> None:
+    if is_control_result(step.node) and sums.has(step.node):
+        unroll("a loop or branch is differentiated")
     custom = sums.journal.customs.get(step.node)
     if custom and custom.scope is sums.scope:
         if sums.has(step.node):
