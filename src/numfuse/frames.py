@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dis
 import functools
 import itertools
@@ -21,6 +22,10 @@ _PLUMBING = (
     GENERATED,
     *(os.path.join(_PACKAGE, "arrays", name) for name in _RECORDING),
 )
+# These run the generators that are our own context managers.
+_MANAGING = [
+    getattr(contextlib._GeneratorContextManager, name).__code__ for name in ("__enter__", "__exit__")
+]
 # Functions of these names read their caller's variables, as in pandas and numexpr.
 EVALUATORS = frozenset({"query", "eval", "evaluate"})
 _CALL = compile("'function'.__call__()", "", "eval")  # the function takes the place of the constant
@@ -30,7 +35,7 @@ def user_frames(outermost: FrameType | None = None) -> Iterator[FrameType]:
     """The frames outside numfuse, from the innermost up to `outermost`."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame is not outermost:
-        if not frame.f_code.co_filename.startswith(_PACKAGE):
+        if not frame.f_code.co_filename.startswith(_PACKAGE) and frame.f_code not in _MANAGING:
             yield frame
         frame = frame.f_back
 

@@ -63,7 +63,7 @@ class _Subscript(NamedTuple):
     is_element: bool
 
 
-def _integer(value: Any) -> Any:
+def as_index(value: Any) -> Any:
     """A size, or a varying int."""
     if varying.varies(value) and not np.ndim(as_array(value)) and as_array(value).dtype.kind in "iu":
         return varying.as_python(value)
@@ -74,7 +74,7 @@ def _item(item: Any) -> Any:
     if item is None or item is ... or type(item) in (slice, int, Size):
         return item
     if isinstance(item, NUMBERS) and not isinstance(peek(item), bool | np.bool_):
-        return _integer(item)
+        return as_index(item)
     index = as_array(item)
     if index.dtype == BOOL and not index.ndim:
         raise Unsupported("an index is a single bool")
@@ -96,7 +96,7 @@ def _parse(array: Array, key: Any) -> _Subscript:
     has_arrays = any(isinstance(item, Array) and item.ndim for item in items)
     if not has_arrays and not _is_element(array.layout, items):
         # NumPy's scalars give a view, as Python's do.
-        items = tuple(_integer(item) if isinstance(item, Array) and item.scalar else item for item in items)
+        items = tuple(as_index(item) if isinstance(item, Array) and item.scalar else item for item in items)
     layout, picks, position = _window(array.layout, items)
     return _Subscript(relaid(array, layout), picks, position, _is_element(array.layout, items))
 
@@ -206,7 +206,7 @@ def _moving_range(part: slice, extent: Int) -> tuple[Array, Int, Int]:
     step = 1 if part.step is None else int(as_size(part.step))
     if not is_varying(part.start) or not is_varying(part.stop) or not step:
         raise Unsupported("the length of a slice is known only at run time")
-    start, stop = (varying.index_of(_integer(bound)) for bound in (part.start, part.stop))
+    start, stop = (varying.index_of(as_index(bound)) for bound in (part.start, part.stop))
     distance = stop - start if step > 0 else start - stop
     if distance.terms or not 0 < distance.constant < extent + (step > 0):
         raise Unsupported("the length of a slice is known only at run time")
@@ -286,7 +286,7 @@ def _require_fit(scalar: Array, dtype: DType) -> None:
     require(fits, OverflowError, f"a scalar is out of bounds for {dtype}")
 
 
-def _values(value: Any, target: Array, rank: int) -> Array:
+def stored_values(value: Any, target: Array, rank: int) -> Array:
     """The right side of an assignment, without the leading axes of length 1 that NumPy lets pass."""
     values = as_typed(value, target.dtype)
     if isinstance(value, Array) and value.scalar and target.dtype.kind in "iu":
@@ -304,12 +304,12 @@ def setitem(a: Any, key: Any, value: Any) -> None:
     if not subscript.picks:
         if subscript.is_element and not isinstance(value, NUMBERS) and as_array(value).ndim:
             raise ValueError("an element is set to a sequence")
-        assign(window, _values(value, window, window.ndim))
+        assign(window, stored_values(value, window, window.ndim))
     elif (mask := _mask(subscript)) is not None:
         rank = window.ndim - subscript.position - mask.ndim + 1
         if subscript.position and isinstance(value, Array) and type(value) is not Array:
             raise Unsupported("the length of a[mask] depends on the data")
-        values = _values(selections.unpacked(as_operand(value), mask, rank), window, window.ndim)
+        values = stored_values(selections.unpacked(as_operand(value), mask, rank), window, window.ndim)
         assign(window, xp.where(selections.spread(mask, window.ndim - subscript.position), values, window))
     else:
         _scatter(subscript, value, Scatter())
@@ -317,7 +317,7 @@ def setitem(a: Any, key: Any, value: Any) -> None:
 
 def _scatter(subscript: _Subscript, value: Any, how: Scatter) -> None:
     source, indices, _ = _picked(subscript)
-    values = _values(value, source, source.ndim - len(indices))
+    values = stored_values(value, source, source.ndim - len(indices))
     scatter(subscript.window, source.layout, indices, values, how)
 
 

@@ -86,7 +86,7 @@ def scalar_on(node: Node) -> Array:
     return Array(current.get(), Cell(node), SCALAR, node.dtype, scalar=True, writeable=False)
 
 
-def _as_window(layout: Layout) -> tuple[Layout, list[Node]]:
+def as_window(layout: Layout) -> tuple[Layout, list[Node]]:
     """A view that starts where nodes say, as a window with an axis for each, and those nodes."""
     if not isinstance(layout.offset, Offset):
         return layout, []
@@ -204,14 +204,14 @@ def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | Non
 
 
 def _gather(source: Array, indices: Sequence[Array], layout: Layout) -> Array:
-    window, positions = _as_window(source.layout)
+    window, positions = as_window(source.layout)
     operands = (source.cell.value, *map(read, indices), *positions)
     return new("gather", None, operands, source.dtype, layout, window)
 
 
 def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Array, how: Scatter) -> None:
     """Write to the elements of `target` that `gather` would read through `window`."""
-    window, positions = _as_window(window)
+    window, positions = as_window(window)
     layouts.broadcast_to(values.layout, window.shape[: -len(indices) - len(positions)])
     if how.combine:
         _refuse_bfloat16(target)

@@ -13,6 +13,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from types import BuiltinFunctionType
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from numfuse.arrays import primitives
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import expect, require
-from numfuse.arrays.forms import Form, Method, Role, form_of, xp
+from numfuse.arrays.forms import Form, Method, Role, form_of, name_of, xp
 from numfuse.arrays.operands import as_array, as_size, as_typed, constant, scalar_node
 from numfuse.arrays.primitives import as_scalar, compute, read, scalar_on
 from numfuse.arrays.recorder import current
@@ -58,7 +59,7 @@ def induction(index: Node, count: Any, key: Hashable) -> Symbol:
 
 def node_of(number: Any) -> Node:
     """It may be a leaf, or shared: a region can consume only a copy."""
-    with _composing():
+    with composing():
         return read(_array(number, _DTYPES[_type(number)]))
 
 
@@ -73,7 +74,7 @@ def carried(argument: Node, initial: Any, key: Hashable) -> Symbol:
 def closes(carried: Symbol, following: Any) -> bool:
     """See to it that a carried int stays within the bounds that it was given. Call it inside the loop."""
     if _type(carried) is int and not (index_of(following) - index_of(carried)).lies_in(*_STEPS):
-        with _composing():
+        with composing():
             _expect_within(following, *index_of(carried).ends)
     return True
 
@@ -89,7 +90,7 @@ def merged(result: Node, one: Any, other: Any) -> Symbol:
 
 
 def truth(value: Any) -> Node:
-    with _composing():
+    with composing():
         array = as_array(value)
         if array.layout.size != 1:
             raise Unsupported("the truth value of the array is ambiguous")
@@ -112,6 +113,8 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     recorder = current.get()
     is_type = isinstance(function, type) and issubclass(function, np.number | np.bool_)
     if kwargs or not (is_type or function in _RULES) or _is_numpys(function, args):
+        if not _takes_numbers(function):
+            return recorder.fall_back(function, args, kwargs, f"{name_of(function)} needs a number's value")
         return recorder.call(function, args, kwargs)
     form = _form(function)
     result = form.function(*args) if recorder.in_form else recorder.enter(function, form, args, kwargs)
@@ -143,20 +146,27 @@ def varies(value: Any) -> bool:
     return isinstance(value.layout.offset, Offset)
 
 
+def _takes_numbers(function: Any) -> bool:
+    """Whether its rule is right without any array. Some functions give Python's numbers for Python's."""
+    form = form_of(function)
+    is_elementwise = isinstance(function, np.ufunc | BuiltinFunctionType) or function in (np.where, np.clip)
+    return form is not None and (is_elementwise or form.role is Role.CREATES)
+
+
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is an operator, which a NumPy scalar among its operands takes over."""
     return form_of(function) is not None and any(isinstance(peek(x), Array | np.generic) for x in args)
 
 
 @contextlib.contextmanager
-def _composing() -> Iterator[None]:
+def composing(operands: Iterable[Any] = ()) -> Iterator[None]:
     """As in a rule, NumPy's functions go straight to theirs. What one declines ends the trace."""
     recorder = current.get()
     was_in_form, recorder.in_form = recorder.in_form, True
     try:
         yield
     except Unsupported as refusal:
-        cast(Evaluator, recorder).refuse(str(refusal), frozenset())
+        cast(Evaluator, recorder).refuse(str(refusal), loops_of(operands))
     finally:
         recorder.in_form = was_in_form
     recorder.run_checks()
@@ -200,9 +210,12 @@ def loops_of(numbers: Iterable[Any]) -> frozenset[Hashable]:
     return frozenset().union(*(number.loops for number in numbers if type(number) is Symbol))
 
 
+def _kind(value: Any) -> type:
+    return int if type(value) is Size else type(peek(value))
+
+
 def _type(number: Any) -> type:
-    kind = int if type(number) is Size else type(peek(number))
-    if kind not in _DTYPES:
+    if (kind := _kind(number)) not in _DTYPES:
         raise Unsupported(f"one operand is a {kind.__name__}")
     return kind
 
@@ -282,13 +295,25 @@ def as_python(value: Any) -> Any:
     return _item(value) if isinstance(peek(value), Array | np.generic) else value
 
 
+def as_varying(number: Any) -> Symbol:
+    """An int as a node, so that it can stand on either side of any operator."""
+    return cast(Symbol, number) if is_varying(number) else as_int(number)
+
+
+def choose(condition: Any, one: Any, other: Any) -> Any:
+    """`one if condition else other`, for ints."""
+    if not is_varying(condition):
+        return one if condition else other
+    return merged(read(xp.where(as_array(condition), _array(one, I64), _array(other, I64))), one, other)
+
+
 @_rule(float)
 def _to_float(value: Any) -> Symbol:
     return _number(_array(as_python(value), F64))
 
 
 @_rule(int)
-def _to_int(value: Any) -> Symbol:
+def as_int(value: Any) -> Symbol:
     number = as_python(value)
     return _number(_array(number, I64), index_of(number) if _is_whole(number) else None)
 
@@ -306,8 +331,8 @@ def _to_whole(function: Any, value: Any, *digits: Any) -> Symbol:
     if digits or (isinstance(value, Array) and (value.dtype != F64 or not value.scalar)):
         raise Unsupported("it is compiled for Python's numbers and float64, and for no digits")
     if _is_whole(number := as_python(value)):
-        return _to_int(number)
-    return _to_int(_number(getattr(xp, "rint" if function is round else function.__name__)(_float(number))))
+        return as_int(number)
+    return as_int(_number(getattr(xp, "rint" if function is round else function.__name__)(_float(number))))
 
 
 @_rule(complex)
@@ -410,7 +435,7 @@ def _divmod(a: Any, b: Any) -> tuple[Symbol, Symbol]:
 
 @_rule(operator.pos)
 def _positive(number: Any) -> Any:
-    return _to_int(number) if _type(number) is bool else number
+    return as_int(number) if _type(number) is bool else number
 
 
 @_rule(operator.neg)
@@ -551,7 +576,7 @@ def _rounding_error(number: Any) -> Array:
 
 @_rule(min, max, named=True)
 def _extreme(function: Any, *numbers: Any) -> Any:
-    kinds = {x.dtype.type if isinstance(x, Array) and x.scalar else type(peek(x)) for x in numbers}
+    kinds = {x.dtype.type if isinstance(x, Array) and x.scalar else _kind(x) for x in numbers}
     if len(numbers) < 2 or len(kinds) > 1 or not issubclass(kinds.pop(), (int, float, np.generic)):
         raise Unsupported("the result's type depends on the data")
     return functools.reduce(functools.partial(_better, function), numbers)
@@ -571,7 +596,9 @@ def _better(function: Any, first: Any, second: Any) -> Any:
     lead = one - other if function is max else other - one
     if lead.low >= 0 or lead.high <= 0:
         return first if lead.low >= 0 else second
-    return _number(result, Index.between(*map(smaller if function is min else larger, one.ends, other.ends)))
+    if function is min:
+        return _number(result, Index.unknown([Index(smaller(one.low, other.low))], [one, other]))
+    return _number(result, Index.unknown([one, other], [Index(larger(one.high, other.high))]))
 
 
 # Complex numbers, by Python's own formulas

@@ -7,7 +7,7 @@ Its least and greatest values are sizes. So one guard on those stands for a boun
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import NamedTuple, NoReturn
@@ -21,8 +21,8 @@ _ages = itertools.count()
 
 @dataclass(frozen=True, eq=False)
 class _Unknown:
-    low: Index
-    high: Index
+    lows: Sequence[Index]
+    highs: Sequence[Index]
     age: int = field(default_factory=_ages.__next__)
 
 
@@ -35,7 +35,12 @@ class Index:
     def between(low: Index | Int, high: Index | Int) -> Index:
         """A new unknown. Both bounds are included."""
         low, high = (bound if isinstance(bound, Index) else Index(bound) for bound in (low, high))
-        return Index(0, {_Unknown(low, high): 1})
+        return Index.unknown([low], [high])
+
+    @staticmethod
+    def unknown(lows: Sequence[Index], highs: Sequence[Index]) -> Index:
+        """With several bounds on a side, as `max(a, b)` has."""
+        return Index(0, {_Unknown(lows, highs): 1})
 
     @staticmethod
     def spanning(*values: Int) -> Index:
@@ -77,14 +82,14 @@ class Index:
 
     def _extreme(self, greatest: bool) -> Int:
         """The youngest unknown goes first, which is exact for a triangular nest of loops."""
-        index = self
-        while index.terms:
-            terms = dict(index.terms)
-            unknown = max(terms, key=lambda each: each.age)
-            factor = terms.pop(unknown)
-            bound = unknown.high if (factor > 0) == greatest else unknown.low
-            index = Index(index.constant, terms) + bound.scaled(factor)
-        return index.constant
+        if not self.terms:
+            return self.constant
+        terms = dict(self.terms)
+        unknown = max(terms, key=lambda each: each.age)
+        factor = terms.pop(unknown)
+        bounds = unknown.highs if (factor > 0) == greatest else unknown.lows
+        extremes = [(Index(self.constant, terms) + each.scaled(factor))._extreme(greatest) for each in bounds]
+        return reduce(smaller if greatest else larger, extremes)
 
 
 class Shift(NamedTuple):

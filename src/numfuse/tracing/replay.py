@@ -13,6 +13,8 @@ import numpy as np
 
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.checks import can_give_up
+from numfuse.arrays.padding import Padded
+from numfuse.arrays.primitives import as_window
 from numfuse.arrays.recorder import view_of
 from numfuse.arrays.symbols import Symbol
 from numfuse.backends.cpu.runtime.loader import MISS
@@ -146,6 +148,8 @@ def draft_restart(tracer: Tracer) -> Draft:
 
 
 def _plain_call(tracer: Tracer) -> str:
+    if not tracer.heeds_filters:  # such as a gradient, which plain Python cannot compute
+        return "record(args, kwargs)"
     function = tracer.script.constant(tracer.function)
     if tracer.home:
         return f"{tracer.script.constant(tracer.home)}.on_real_arrays({function}, args, kwargs)"
@@ -243,11 +247,16 @@ class _Template:
         return f"[{items}]" if type(value) is list else f"({items})"
 
     def _array(self, array: Array) -> str:
+        if isinstance(array, Padded):
+            parts = [":".join(map(self.spell, span[:2])) if span else ":" for span in array.spans]
+            return f"{self.spell(array.values)}[{', '.join(parts)}]"
         if isinstance(array, Selection):
             self.tracer.restart("it returns a[mask], whose length depends on the data")
         cell, node, layout = array.cell, array.cell.value, array.layout
         if isinstance(layout.offset, Offset):
-            self.tracer.restart("it returns a view whose position depends on the data")
+            window, positions = as_window(layout)
+            rows = self._array(Array(array.owner, cell, window, array.dtype, writeable=array.writeable))
+            return f"{rows}[..., {', '.join(map(self._number, positions))}]"
         if cell in self.tracer.mapped or (cell.fixed and cell not in self._memories):
             self.tracer.restart("it returns a view of a memory-mapped array")
         if self.tracer.home and (cell in self._owned or cell not in self._memories):

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numfuse.arrays import error_modes, varying
+from numfuse.arrays import error_modes, padding, varying
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.float_errors import Watch
@@ -308,6 +308,8 @@ class Tracer(ObjectTracer):
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         """NumPy can still run it now, if its arrays are made of constants."""
+        if padding.takes(function, args):
+            return padding.call(function, args, kwargs)
         if numbers := [*filter(is_varying, leaves((tuple(args), dict(kwargs))))]:
             self.refuse(reason, varying.loops_of(numbers))
         given = map_nested(
