@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from bytecode import Compare, Instr, Label, TryBegin, TryEnd
+from bytecode import Compare, Instr, Label
+from bytecode.instr import TryBegin, TryEnd
 
 from numfuse.tracing.bytecode.assembly import located, with_previous
 from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, VERSION
@@ -162,7 +163,7 @@ class FlowGraph:
         handler = None
         for position, item in enumerate(self.items):
             if isinstance(item, TryBegin | TryEnd):
-                handler = self.after(self._labels[item.target]) if isinstance(item, TryBegin) else None  # type: ignore[index]
+                handler = self.after(self._labels[item.target]) if isinstance(item, TryBegin) else None
             elif handler:
                 yield position, handler
 

@@ -22,7 +22,8 @@ from numfuse.tracing.bytecode.hooks import Hook, Hooks
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, ITERATOR_SLOTS, VERSION
 
 if CAN_REWRITE:
-    from bytecode import Bytecode, CellVar, FreeVar, Instr, Label
+    from bytecode import Bytecode, Instr, Label
+    from bytecode.instr import CellVar, FreeVar
 
     from numfuse.tracing.bytecode.flow_graph import FlowGraph
 
