@@ -14,6 +14,7 @@ from numfuse.caches import Cache
 from numfuse.graph.listing import Listing
 from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.sizes import Tape
+from numfuse.graph.verifier import verify_regions
 from numfuse.loops.hoisting import hoist_invariants
 from numfuse.loops.pruning import prune
 from numfuse.loops.stacks import carry_stacks
@@ -43,7 +44,9 @@ def transform_loops(program: Region) -> Region:
         return program
     program = prune(carry_stacks(program))
     program = prune(hoist_invariants(program))
-    return unroll_loops(program)
+    program = unroll_loops(program)
+    verify_regions(program)
+    return program
 
 
 def schedule(graph: Graph, device: Gpu | None = None) -> Plan:

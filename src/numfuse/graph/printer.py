@@ -1,24 +1,60 @@
 """A graph as text."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
 import numpy as np
 
-from numfuse.graph.nodes import Graph, HostCall, Node
+from numfuse.graph.nodes import Graph, HostCall, Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import UNBOUNDED
 
 
 def format_graph(graph: Graph) -> str:
-    names = {node: f"%{number}" for number, node in enumerate(graph.nodes)}
-    lines = []
-    for node in graph.nodes:
-        words = [node.kind, _attribute(node), ", ".join(names[operand] for operand in node.operands)]
-        if node.region:
-            words.append(f"at {node.region}")
-        lines.append(f"{names[node]}: {node.dtype}{list(node.shape)} = {' '.join(filter(None, words))}")
-    return "\n".join([*lines, "return " + ", ".join(names[node] for node in graph.outputs)])
+    return "\n".join(_Printer().block(graph.nodes, "return", graph.outputs))
+
+
+def format_program(program: Region) -> str:
+    return format_graph(Graph(program.nodes, list(program.results)))
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._names: defaultdict[Node, str] = defaultdict(lambda: f"%{len(self._names)}")
+
+    def block(self, nodes: Iterable[Node], ending: str, results: Sequence[Node]) -> Iterator[str]:
+        for node in nodes:
+            yield from self._node(node)
+        yield f"{ending} {self._list(results)}"
+
+    def _node(self, node: Node) -> Iterator[str]:
+        """An operand that no list holds, such as a constant, comes just before its first use."""
+        for operand in node.operands:
+            if operand not in self._names and not operand.operands:
+                yield from self._node(operand)
+        words = [node.kind, _attribute(node), self._list(node.operands), node.region and f"at {node.region}"]
+        head = self._names[node] if node.regions else self._typed(node)
+        yield f"{head} = {' '.join(filter(None, words))}"
+        for title, region in zip(("body",) if node.kind == Opcode.LOOP else ("then", "else"), node.regions):
+            given = [node.attr.index] if node.kind == Opcode.LOOP else []
+            yield f"  {title}({', '.join(map(self._typed, (*given, *region.arguments)))}):"
+            yield from (f"    {line}" for line in self.block(region.nodes, "yield", region.results))
+
+    def _typed(self, node: Node) -> str:
+        shape = ", ".join("?" if text == str(UNBOUNDED) else text for text in map(str, node.shape))
+        return f"{self._names[node]}: {node.dtype}[{shape}]"
+
+    def _list(self, nodes: Iterable[Node]) -> str:
+        return ", ".join(self._names[node] for node in nodes)
 
 
 def _attribute(node: Node) -> str:
-    if node.kind == "const":
+    if node.kind == Opcode.CONST:
         return str(np.frombuffer(node.attr, node.dtype)[0])
+    if node.kind == Opcode.LOOP:
+        return " ".join(
+            [f"stacking {node.attr.stacked}"] * bool(node.attr.stacked) + ["exits"] * node.attr.exits
+        )
     if isinstance(node.attr, HostCall):
         return node.attr.name
-    return "" if node.attr is None else str(node.attr)
+    return "" if node.attr is None or node.kind in (Opcode.INPUT, Opcode.SCALAR) else str(node.attr)

@@ -1,17 +1,21 @@
-"""Checks that a graph with plain integer sizes keeps the rules in `nodes`."""
+"""Checks that a graph keeps the rules in `nodes` and `regions`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from numfuse.errors import InvalidIR
 from numfuse.graph.layout import broadcast_shapes, span
-from numfuse.graph.nodes import WRITES, Graph, Node
-from numfuse.graph.printer import format_graph
-from numfuse.graph.sizes import Shape
-from numfuse.ops.dtypes import I64
+from numfuse.graph.nodes import WRITES, Graph, Node, Region
+from numfuse.graph.opcodes import LEAVES, Opcode
+from numfuse.graph.printer import format_graph, format_program
+from numfuse.graph.regions import captured_by, consumed, is_loop_index, walk
+from numfuse.graph.sizes import Shape, current
+from numfuse.ops.dtypes import BOOL, I64
 from numfuse.ops.records import OPS
 
 
 def verify_graph(graph: Graph) -> None:
+    """It must have plain integer sizes, and no regions."""
     usable: set[Node] = set()
     for number, node in enumerate(graph.nodes):
         faults = list(_faults(node))
@@ -54,6 +58,58 @@ def _faults(node: Node) -> Iterator[str]:
         first, end = span(operands[0].layout, operands[0].dtype.itemsize)
         if low < first or high > end:
             yield "the region leaves its array"
+
+
+def verify_regions(program: Region) -> None:
+    """Check who owns what. The executor would otherwise free or overwrite memory that is still in use."""
+    inputs = {each for node in walk(program.nodes) for each in node.operands if each.kind == Opcode.INPUT}
+    inputs.update(node for node in program.results if node.kind == Opcode.INPUT)
+    for fault in _ownership_faults(program, inputs, set()):
+        raise InvalidIR(f"{fault}\n{format_program(program)}")
+
+
+def _ownership_faults(region: Region, owned: set[Node], outside: set[Node]) -> Iterator[str]:
+    def is_usable(node: Node) -> bool:
+        return node in owned or node in outside or (node.kind in LEAVES and not is_loop_index(node))
+
+    for node in region.nodes:
+        if not all(map(is_usable, node.operands)):
+            yield f"an operand of a {node.kind} is out of scope, or already consumed"
+        for operand in (each for each in consumed(node) if each.kind not in LEAVES):
+            if operand not in owned:
+                yield f"a {node.kind} consumes a value twice, or one from outside its region"
+            owned.discard(operand)
+        if node.regions:
+            yield from _control_faults(node)
+            index = node.attr.index if node.kind == Opcode.LOOP else None
+            captured = captured_by(node.regions, index)
+            if not all(each in node.operands and is_usable(each) for each in captured):
+                yield f"a {node.kind} uses a value that it does not list, or that it consumes"
+            for inner in node.regions:
+                own = set(inner.arguments)
+                yield from _ownership_faults(inner, own, {*captured, *filter(None, [index])})
+                if not own.issuperset(inner.results) or len(set(inner.results)) < len(inner.results):
+                    yield f"a result of a {node.kind}'s region is not its own, or is given twice"
+        owned.add(node)
+    if not all(map(is_usable, region.results)):
+        yield "a result is out of scope, or already consumed"
+
+
+def _control_faults(node: Node) -> Iterator[str]:
+    head, first = node.operands[0], node.regions[0]
+    if head.shape or head.dtype != (I64 if node.kind == Opcode.LOOP else BOOL):
+        yield f"a {node.kind} is controlled by a {head.dtype}{list(head.shape)}"
+    pairs = [pair for region in node.regions for pair in zip(consumed(node), region.arguments)]
+    pairs += zip(first.results, first.arguments if node.kind == Opcode.LOOP else node.regions[1].results)
+    for one, other in pairs:
+        if _memory_type(one) != _memory_type(other):
+            yield f"a {node.kind} passes a {one.dtype} at {one.layout} as a {other.dtype} at {other.layout}"
+
+
+def _memory_type(node: Node) -> tuple[Any, ...]:
+    """With today's sizes, so that looking adds no guard."""
+    shape, strides = (tuple(map(current, sizes)) for sizes in node.layout[:2])
+    return node.dtype, shape, [stride for extent, stride in zip(shape, strides) if extent > 1 and all(shape)]
 
 
 def _fit(operands: tuple[Node, ...], shape: Shape) -> bool:
