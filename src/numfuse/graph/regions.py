@@ -28,7 +28,7 @@ from typing import NamedTuple
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import CONTROL, WRITES, Opcode
-from numfuse.graph.sizes import Int
+from numfuse.graph.sizes import Int, Size
 from numfuse.ops.dtypes import I64
 
 # The count of a `while` loop. It is also the extent of a stack whose length is known only at run time, which
@@ -62,6 +62,16 @@ def stack_layout(row: Node, rounds: Int) -> Layout:
     """Each row lies in memory as it did by itself."""
     shape, strides, _ = row.layout
     return Layout((rounds, *shape), (row.layout.size * row.dtype.itemsize, *strides))
+
+
+def known_count(loop: Node) -> Int | None:
+    """How many rounds it runs, if that is known before the program starts."""
+    count = loop.operands[0]
+    if loop.attr.exits:
+        return None
+    if count.kind == Opcode.CONST:
+        return int.from_bytes(count.attr, "little", signed=True)
+    return count.attr if count.kind == Opcode.SCALAR and isinstance(count.attr, int | Size) else None
 
 
 def is_unbounded(node: Node) -> bool:

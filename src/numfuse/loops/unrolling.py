@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from numfuse.graph.layout import SCALAR
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import Loop, argument_like, consumed, is_unbounded, loop_index
+from numfuse.graph.regions import Loop, argument_like, consumed, is_unbounded, known_count, loop_index
 from numfuse.graph.sizes import Int, Size, larger
 from numfuse.loops.costs import element_cost
 from numfuse.loops.rewriting import append_control, keep, rewrite_controls, with_operands, with_regions
@@ -29,7 +29,7 @@ def unroll_loops(program: Region) -> Region:
 
 
 def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    count = _static(node.operands[0]) if node.kind is Opcode.LOOP and not node.attr.exits else None
+    count = known_count(node) if node.kind is Opcode.LOOP else None
     if count is None or (rounds := _rounds_at_once(node.regions[0])) == 1:
         return keep(node, results, nodes)
     values = list(consumed(node))
@@ -78,13 +78,6 @@ def _repeated(body: Region, old_index: Node, index: Node, start: Int, rounds: in
             nodes.append(copies[node])
         values = tuple(copies[result] for result in body.results)
     return Region(arguments, (tuple(nodes),), values)
-
-
-def _static(count: Node) -> Int | None:
-    """The count, if it is known before the program runs."""
-    if count.kind == Opcode.CONST:
-        return int.from_bytes(count.attr, "little", signed=True)
-    return count.attr if count.kind == Opcode.SCALAR and isinstance(count.attr, int | Size) else None
 
 
 def _scalar(number: Int) -> Node:

@@ -41,6 +41,7 @@ def draw(report: Report) -> str:
     parts = [heading + escape(f", because {report.reason}" if report.reason else "")]
     parts += map(escape, report.notes)
     parts += [escape(f"break at {_place(Source(file, line))}: {why}") for file, line, why in report.breaks]
+    parts += [escape(str(each).replace(str(each.source), _place(each.source))) for each in report.regions]
     parts += [_picture(report, graph) for graph in report.graphs[:_MOST_GRAPHS]]
     if len(report.graphs) > _MOST_GRAPHS:
         parts.append(f"and {len(report.graphs) - _MOST_GRAPHS} more graphs, whose kernels print() lists")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import linecache
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -14,10 +14,12 @@ from numfuse.arrays.eager import find_owner
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
-from numfuse.graph.blocks import segments_in
-from numfuse.graph.listing import Segment
+from numfuse.graph.blocks import Control, Step, segments_in, walk_steps
+from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.printer import format_graph
+from numfuse.graph.regions import known_count
 from numfuse.graph.sizes import current, product
 from numfuse.lower.cpu_packets import packet_width
 from numfuse.nested import leaves
@@ -68,6 +70,19 @@ class KernelReport:
         )
 
 
+class RegionReport(NamedTuple):
+    """A loop or a branch that is compiled."""
+
+    kind: str  # "loop" or "branch"
+    source: Source
+    how: str
+    kernels: tuple[int, ...]  # the numbers of those inside it
+
+    def __str__(self) -> str:
+        inside = f", around kernel{'s' * (len(self.kernels) > 1)} {', '.join(map(str, self.kernels))}"
+        return f"{self.kind} at {self.source}: {self.how}" + inside * bool(self.kernels)
+
+
 @dataclass(frozen=True)
 class Report:
     mode: str  # "replay", "record" or "numpy"
@@ -78,6 +93,8 @@ class Report:
     graphs: list[Graph]
     device: str = "cpu"
     notes: tuple[str, ...] = ()  # how a dataset among the arguments is read
+    regions: tuple[RegionReport, ...] = ()
+    program: str = ""  # the text of the whole graph, if it has regions
 
     def __str__(self) -> str:
         parts = [f"mode: {self.mode}" + (f", because {self.reason}" if self.reason else "")]
@@ -85,6 +102,7 @@ class Report:
         parts += self.notes
         where = "in NumPy" if self.device == "cpu" else "through the host"
         parts += [f"break at {file}:{line}: {reason}" for file, line, reason in self.breaks]
+        parts += map(str, self.regions)
         parts += [f"kernel {number}: {kernel}" for number, kernel in enumerate(self.kernels)]
         return "\n".join(parts + [f"{where}: {step}" for step in self.steps])
 
@@ -96,7 +114,7 @@ class Report:
         return draw(self)
 
     def graph_text(self) -> str:
-        return "\n\n".join(map(format_graph, self.graphs))
+        return self.program or "\n\n".join(map(format_graph, self.graphs))
 
 
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
@@ -120,10 +138,10 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     draft, tracer = jitted.draft(args, kwargs, explaining=True)
     if not tracer.stopped and not tracer.writes_shared_memory():
-        segments, device, notes = (
-            tracer.planner.account() if tracer.planner else (segments_in(draft.segments), tracer.device, ())
+        steps, device, notes = (
+            tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
         )
-        return replace(_report("replay", "", [], _traced_stretches(segments), device), notes=tuple(notes))
+        return replace(_replayed(steps, device), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
     recording = jitted.recording(tracer.home or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
@@ -131,13 +149,51 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if recording.is_wasted:
         too_small = ", and it has no compiled operations large enough to repay recording"
         return Report("numpy", stopped.reason + too_small * (stopped.reason != TINY_LOOP), breaks, [], [], [])
-    return _report("record", stopped.reason, breaks, recording.stretches, recording.device)
+    runs = Counter(stretch.listing for stretch in recording.stretches)
+    report, _ = _report(recording.stretches, runs, recording.device)
+    return replace(report, mode="record", reason=stopped.reason, breaks=breaks)
 
 
-def _traced_stretches(segments: list[Segment]) -> list[Stretch]:
-    listings = {segment.listing for segment in segments}
-    concrete = {listing: listing.with_sizes(current, current) for listing in listings}
-    return [Stretch.of(segment)._replace(listing=concrete[segment.listing]) for segment in segments]
+def _replayed(steps: Sequence[Step], device: Any) -> Report:
+    segments = segments_in(steps)
+    concrete = {each: each.with_sizes(current, current) for each in {segment.listing for segment in segments}}
+    stretches = [Stretch.of(segment)._replace(listing=concrete[segment.listing]) for segment in segments]
+    runs: Counter[Listing] = Counter()
+    for segment, count in _runs(steps, 1):
+        runs[concrete[segment.listing]] += count
+    report, numbers = _report(stretches, runs, device)
+    inside: dict[tuple[str, Source, str], set[int]] = {}  # an unrolled loop has several nodes
+    for step in (each for each in walk_steps(steps) if isinstance(each, Control)):
+        kernels = (k for each in segments_in([step]) for k in numbers.get(concrete[each.listing], ()))
+        kind = "loop" if step.node.kind is Opcode.LOOP else "branch"
+        inside.setdefault((kind, step.node.source, _how(step, device)), set()).update(kernels)
+    regions = tuple(RegionReport(*key, tuple(sorted(kernels))) for key, kernels in inside.items())
+    return replace(report, regions=regions, program=_program_text(steps) if regions else "")
+
+
+def _runs(steps: Sequence[Step], count: int) -> Iterator[tuple[Segment, int]]:
+    """How often each segment runs. A loop counts once if its rounds depend on the data."""
+    for step in steps:
+        if isinstance(step, Control):
+            rounds = known_count(step.node) if step.node.kind is Opcode.LOOP else None
+            for block in step.blocks:
+                yield from _runs(block.steps, count * (1 if rounds is None else max(current(rounds), 0)))
+        else:
+            yield step, count
+
+
+def _how(step: Control, device: Any) -> str:
+    if not device:
+        return "runs natively"
+    is_read = step.node.operands[0].kind not in LEAVES or (step.node.attr and step.node.attr.exits)
+    return "runs from the host" + ", which reads one number from the device" * bool(is_read)
+
+
+def _program_text(steps: Sequence[Step]) -> str:
+    made = [node for step in steps for node in (*step.nodes, *step.outputs) if node.operands]
+    used = {node for step in steps for node in step.inputs}
+    results = [n for step in steps for n in step.outputs if n not in used and n.kind != Opcode.CHECK]
+    return format_graph(Graph(list(dict.fromkeys(made)), results))
 
 
 def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
@@ -151,8 +207,11 @@ def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
     return copy.deepcopy(call, copies)
 
 
-def _report(mode: str, reason: str, breaks: list[Break], stretches: list[Stretch], device: Any) -> Report:
-    runs = Counter(stretch.listing for stretch in stretches)
+def _report(
+    stretches: list[Stretch], runs: Mapping[Listing, int], device: Any
+) -> tuple[Report, dict[Listing, list[int]]]:
+    """The report of a replayed call, and the numbers of each listing's kernels."""
+    numbers: dict[Listing, list[int]] = {}
     firsts = list({stretch.listing: stretch for stretch in reversed(stretches)}.values())
     order = {listing: position for position, listing in enumerate(runs)}
     kernels: dict[Any, KernelReport] = {}
@@ -167,9 +226,9 @@ def _report(mode: str, reason: str, breaks: list[Break], stretches: list[Stretch
                 continue
             same = kernels.get(key := (step.code, step.lines))
             kernels[key] = replace(same or step, runs=runs[stretch.listing] + (same.runs if same else 0))
-    return Report(
-        mode, reason, breaks, list(kernels.values()), list(dict.fromkeys(steps)), graphs, str(device or "cpu")
-    )
+            numbers.setdefault(stretch.listing, []).append(list(kernels).index(key))
+    listed = list(kernels.values()), list(dict.fromkeys(steps))
+    return Report("replay", "", [], *listed, graphs, str(device or "cpu")), numbers
 
 
 def _steps(graph: Graph, given: Sequence[int], device: Any) -> Iterator[KernelReport | Node]:
