@@ -120,8 +120,8 @@ class Eager(Recorder):
         assert self.device
         if all(array.cell.value.kind == "input" for array in given.values()):
             for array in given.values():
-                node = array.cell.value
-                node.attr, array.twin = copies.mirror(self.device, node.attr), None
+                self.move(array.cell.value, copies.mirror(self.device, array.twin))
+                array.twin = None
 
     def _loop_repeats(self) -> bool:
         """Whether to cut here. Always cutting at one line makes the stretches of a loop alike."""
@@ -170,14 +170,14 @@ class Eager(Recorder):
         if self.nodes:
             self.flush()
         node = array.cell.value
-        memory = node.attr
+        memory = self.memory_of(node)
         if type(memory) is Lost:
             memory.check()
         if array.layout is node.layout and array.dtype is node.dtype:
             return memory
         if self.device:
             return memory.view(array.layout, array.dtype)
-        return window_on(node, Array(self, array.cell, array.layout, array.dtype, False, array.writeable))
+        return window_on(memory, Array(self, array.cell, array.layout, array.dtype, False, array.writeable))
 
     def view(self, array: Array, layout: Layout, dtype: Any, writeable: bool, scalar: bool = False) -> Array:
         """An array on the cell of `array`, at `layout` in what `lend` gives for that."""
@@ -194,14 +194,14 @@ class Eager(Recorder):
 
     def handed_out(self, array: Array) -> Any:
         """The array on the host. A GPU's is a copy."""
-        node = array.cell.value
-        if type(node.attr) is Lost:
-            node.attr.check()
-        if type(node.attr) is Resident:
-            host = copies.download(node.attr.view(array.layout, array.dtype))
+        memory = self.memory_of(array.cell.value)
+        if type(memory) is Lost:
+            memory.check()
+        if type(memory) is Resident:
+            host = copies.download(memory.view(array.layout, array.dtype))
             return host[()] if array.scalar else host
         array.cell.fixed = True
-        return window_on(node, array)
+        return window_on(memory, array)
 
     # Computing
 

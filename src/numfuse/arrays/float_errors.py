@@ -98,7 +98,9 @@ class Watch:
         if self._mask is not None:
             for segment in list_segments([recorder.nodes], [verdict.cell.value]):
                 if not any(node.kind in WRITES for node in segment.nodes):
-                    (found,) = run_segment(segment, [node.attr for node in segment.inputs], recorder.device)
+                    (found,) = run_segment(
+                        segment, [*map(recorder.memory_of, segment.inputs)], recorder.device
+                    )
                     return bool(copies.download(found) if type(found) is Resident else found)
         recorder.sync()
         return bool(recorder.real(verdict))

@@ -6,7 +6,7 @@ import contextvars
 import copy
 import types
 import weakref
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -49,6 +49,7 @@ class Recorder:
         self._run: Run | None = None  # that a flush is busy with
         self.nodes: list[Node] = []
         self.cells: list[weakref.ref[Cell]] = []  # whose values may be among those nodes
+        self.computed: dict[Node, Any] = {}  # the memory of nodes that have run, and are still referred to
         self.checks: list[Check] = []
         self.scalars: dict[tuple[int, DType], Node] = {}
         self.inputs: dict[int, Array] = {}  # outside arrays that are in use, by id
@@ -127,17 +128,19 @@ class Recorder:
     def before_write(self, cell: Cell) -> None:
         """Earlier errors come first. And graphs take their inputs to be disjoint, so whatever reads this
         memory by another name is finished."""
-        node = cell.value
-        if self.checks or (cell.fixed and node.kind == "input" and self.reads(node.attr, besides=node)):
+        if self.checks or (cell.fixed and self.reads(self.memory_of(cell.value), besides=cell.value)):
             self.sync()
         self.wrote_outside |= cell.fixed
-        if cell.fixed and type(cell.value.attr) is not Resident and cell.value.kind == "input":
+        if cell.fixed and self.is_on_host(cell.value):
             self._written.append(cell)
 
     def reads(self, memory: Any, besides: Node | None = None) -> bool:
         """Whether pending work may read `memory`."""
-        inputs = {o for node in self.nodes for o in node.operands if o.kind == "input" and o is not besides}
-        return any(may_overlap(memory, node.attr) for node in inputs)
+        if memory is None:
+            return False
+        operands = {operand for node in self.nodes for operand in node.operands}.difference(self.nodes)
+        used = [self.memory_of(node) for node in operands if node is not besides]
+        return any(each is not None and may_overlap(memory, each) for each in used)
 
     def require_quiet_special(self) -> None:
         """Decline while `scipy.special.errstate` asks for errors, unless there is a derivative to keep."""
@@ -166,18 +169,55 @@ class Recorder:
         except Exception as error:
             raise PastForm(error) from None
 
+    # Memory
+
+    def memory_of(self, node: Node) -> Any:
+        """An `ndarray`, a `Resident` or `Lost`. None while the node is pending."""
+        return node.attr if node.kind == "input" else self.computed.get(node)
+
+    def move(self, node: Node, memory: Any) -> None:
+        """From now on, the node's values are in other memory."""
+        if node.kind == "input":
+            node.attr = memory
+        else:
+            self.computed[node] = memory
+
+    def is_on_host(self, node: Node) -> bool:
+        """Whether it has been computed, and can be handed out without a copy."""
+        memory = self.memory_of(node)
+        return memory is not None and type(memory) is not Resident
+
+    def download(self, node: Node) -> Any:
+        """The memory of a computed node. From now on it lives on the host, where others can write it."""
+        memory = self.memory_of(node)
+        if type(memory) is Lost:
+            memory.check()
+        if type(memory) is Resident:
+            self.move(node, memory := copies.download(memory))
+        return memory
+
+    def drop_history(self, cells: Iterable[Cell]) -> None:
+        """Give the cells that have been computed input nodes, so that what they were made of is freed."""
+        computed = self.computed
+        for cell in cells:
+            node = cell.value
+            if node in computed:
+                cell.value = Node("input", computed[node], (), node.dtype, node.layout)
+        computed.clear()
+
     # Values
 
     def flush(self) -> None:
         """Compute every array that is still alive, and raise what the checks find."""
         if self.nodes:
-            alive = [cell.value for reference in self.cells if (cell := reference())]
+            alive = [cell for reference in self.cells if (cell := reference())]
             try:
-                for segment in list_segments([self.nodes], alive):
-                    self.settle(segment, self.run(segment))
+                for segment in list_segments([self.nodes], [cell.value for cell in alive]):
+                    self.computed.update(zip(segment.outputs, self.run(segment)))
+                self.drop_history(alive)
                 self.nodes = []
             except BaseException as error:
-                self._salvage(error)
+                self._salvage(error, alive)
                 raise
             finally:
                 self._run = None
@@ -195,42 +235,38 @@ class Recorder:
         self.flush()
 
     def run(self, segment: Segment) -> list[Any]:
-        memories = [node.attr for node in segment.inputs]
+        memories = [*map(self.memory_of, segment.inputs)]
         for memory in memories:
             if type(memory) is Lost:
                 memory.check()
         self._run = Run(segment, memories, self.device)
         return self._run.execute()
 
-    def _salvage(self, error: BaseException) -> None:
+    def _salvage(self, error: BaseException, alive: list[Cell]) -> None:
         """After a failed flush, see to it that no write is made twice, and no failure is met again."""
-        run = self._run
+        run, nodes = self._run, self.nodes
         if run and run.is_done:
-            self.settle(run.segment, run.outputs())
+            self.computed.update(zip(run.segment.outputs, run.outputs()))
+            self.drop_history(alive)
             self.nodes = []
             return
-        nodes, alive = self.nodes, {cell.value for reference in self.cells if (cell := reference())}
         # A GPU has compiled and allocated all that it needs before it writes anything.
         has_begun = run and not (self.device and isinstance(error, MemoryError | TypeError))
         is_untouched = not has_begun or not any(node.kind in WRITES for node in nodes)
         if is_untouched and is_interrupt(error):
             return  # the work can simply be done later
         self.forget()
-        for segment in _one_by_one(nodes, alive):
-            failure: BaseException = RuntimeError(
-                f"{type(error).__name__} ended a run that had begun to write in place"
+        for segment in _one_by_one(nodes, {cell.value for cell in alive}):
+            memory = Lost(
+                RuntimeError(f"{type(error).__name__} ended a run that had begun to write in place")
             )
             if is_untouched:
                 try:
-                    self.settle(segment, self.run(segment))
-                    continue
+                    (memory,) = self.run(segment)
                 except Exception as raised:
-                    failure = copy.copy(raised)  # without its frames
-            self.settle(segment, [Lost(failure)] * len(segment.outputs))
-
-    def settle(self, segment: Segment, memories: Sequence[Any]) -> None:
-        for node, memory in zip(segment.outputs, memories):
-            node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+                    memory = Lost(copy.copy(raised))  # without its frames
+            self.computed[segment.outputs[0]] = memory
+        self.drop_history(alive)
 
     def forget(self) -> None:
         self.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
@@ -247,25 +283,15 @@ class Recorder:
             if isinstance(array, Selection):
                 array.twin = self.real(array.values)[self.real(array.mask)]
             else:
-                node = array.cell.value
-                if type(node.attr) is Lost:
-                    node.attr.check()
-                if type(node.attr) is Resident:  # from now on it lives on the host, where others can write it
-                    node.attr = copies.download(node.attr)
+                memory = self.download(array.cell.value)
                 array.cell.fixed = True
-                array.twin = window_on(node, array)
+                array.twin = window_on(memory, array)
         return array.twin
 
 
 def _is_writeable(memory: np.ndarray[Any, Any]) -> bool:
     """Reading `flags.writeable` warns for the results of `np.broadcast_arrays`."""
     return bool(memory.flags.num & _WRITEABLE)
-
-
-def is_on_host(array: Array) -> bool:
-    """Whether it has been computed, and can be handed out without a copy."""
-    node = array.cell.value
-    return node.kind == "input" and type(node.attr) is not Resident
 
 
 class Lost(NamedTuple):
@@ -300,9 +326,9 @@ class PastForm(BaseException):
     """Carries an error past the handlers of forms."""
 
 
-def window_on(whole: Node, array: Array) -> Any:
-    """What `array` views of an input's memory."""
-    memory = whole.attr
+def window_on(memory: Any, array: Array) -> Any:
+    """What `array` views of its cell's memory."""
+    whole = array.cell.value
     is_owner = array.layout is whole.layout and array.dtype == whole.dtype  # `a[...]` is not `a`
     if not is_owner or array.writeable < _is_writeable(memory):
         memory = view_of(memory, array.layout, array.dtype, array.writeable)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
 from numfuse.graph.sizes import Int, current
@@ -22,10 +23,11 @@ class Listing(NamedTuple):
     rows: tuple[Row, ...]
     outputs: tuple[int, ...]
 
-    def graph(self) -> Graph:
+    def graph(self, sources: Sequence[Source] = ()) -> Graph:
         nodes: list[Node] = []
-        for kind, attr, operands, dtype, layout, region in self.rows:
-            nodes.append(Node(kind, attr, tuple(nodes[k] for k in operands), dtype, layout, region))
+        for row, source in zip(self.rows, sources or [NOWHERE] * len(self.rows)):
+            kind, attr, operands, dtype, layout, region = row
+            nodes.append(Node(kind, attr, tuple(nodes[k] for k in operands), dtype, layout, region, source))
         return Graph(nodes, [nodes[k] for k in self.outputs])
 
     def with_layouts(self, change: Callable[[Layout], Layout]) -> Listing:

@@ -6,7 +6,7 @@ memory if it is ever stored, and what the `region` of a node that uses it refers
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from numfuse.errors import NOWHERE, Source
@@ -52,6 +52,10 @@ class Node:
         self.region = region
         self.source = source
         self.regions = regions
+
+    def with_operands(self, operands: Iterable[Node]) -> Node:
+        """A node like it, which must have no regions."""
+        return Node(self.kind, self.attr, tuple(operands), self.dtype, self.layout, self.region, self.source)
 
     @property
     def shape(self) -> Shape:

@@ -1,6 +1,5 @@
 """Makes one graph from another, node by node."""
 
-import copy
 from collections.abc import Callable
 
 from numfuse.graph.nodes import Graph, Node
@@ -16,8 +15,7 @@ def rewrite_graph(graph: Graph, change: Callable[[Node, Node, list[Node]], Node]
     for original in graph.nodes:
         node = original
         if not changed.keys().isdisjoint(original.operands):
-            node = copy.copy(original)
-            node.operands = tuple(changed.get(operand, operand) for operand in original.operands)
+            node = original.with_operands(changed.get(operand, operand) for operand in original.operands)
         nodes.append(change(original, node, nodes))
         if nodes[-1] is not original:
             changed[original] = nodes[-1]

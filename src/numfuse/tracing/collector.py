@@ -10,7 +10,7 @@ import enum
 import itertools
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from numfuse.arrays.float_errors import Suspected, Watch
 from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
 from numfuse.arrays.operands import REAL_ARRAYS, scalar_node
 from numfuse.arrays.primitives import new, read
-from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current, is_on_host
+from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current
 from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
@@ -48,8 +48,8 @@ class Stretch(NamedTuple):
     addresses: list[int]  # of each input, or 0 if it is not known
 
     @staticmethod
-    def of(segment: Segment) -> Stretch:
-        addresses = [n.attr.ctypes.data if isinstance(n.attr, np.ndarray) else 0 for n in segment.inputs]
+    def of(segment: Segment, memories: Iterable[Any]) -> Stretch:
+        addresses = [each.ctypes.data if isinstance(each, np.ndarray) else 0 for each in memories]
         return Stretch(segment.listing, [node.source for node in segment.nodes], addresses)
 
 
@@ -88,7 +88,7 @@ class Collector(Recorder):
 
         def sort(value: Any) -> Any:
             kind = type(value)
-            if issubclass(kind, Array) and value.owner is self and not is_pending(value):
+            if issubclass(kind, Array) and value.owner is self and not self.is_pending(value):
                 kind = type(value := self.handed_out(value))
             if kind in REAL_ARRAYS:
                 reals.append(value)
@@ -245,11 +245,14 @@ class Collector(Recorder):
     def has_lazy_arrays(self) -> bool:
         return self._has_run or bool(self.nodes)
 
+    def is_pending(self, array: Array) -> bool:
+        return array.twin is None and (type(array) is Selection or not self.is_on_host(array.cell.value))
+
     def realized(self, value: Any) -> Any:
         return self.realizer(value)
 
     def value(self, array: Array) -> Any:
-        if is_pending(array):
+        if self.is_pending(array):
             try:
                 self.note_break("it needs the values of an array")
             except StrictError as error:
@@ -273,7 +276,7 @@ class Collector(Recorder):
         return super().run(segment)
 
     def saw_segment(self, segment: Segment) -> None:
-        self.stretches.append(Stretch.of(segment))
+        self.stretches.append(Stretch.of(segment, map(self.memory_of, segment.inputs)))
 
 
 def from_users_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -281,10 +284,6 @@ def from_users_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(function) is Method:
         function, args = getattr(args[0], function.name), args[1:]
     return call_as_user(function, args, kwargs, lambda _: {})
-
-
-def is_pending(array: Array) -> bool:
-    return array.twin is None and (type(array) is Selection or not is_on_host(array))
 
 
 def broadcast_size(*arrays: Any) -> int:

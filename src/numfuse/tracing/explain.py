@@ -157,7 +157,12 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 def _replayed(steps: Sequence[Step], device: Any) -> Report:
     segments = segments_in(steps)
     concrete = {each: each.with_sizes(current, current) for each in {segment.listing for segment in segments}}
-    stretches = [Stretch.of(segment)._replace(listing=concrete[segment.listing]) for segment in segments]
+    stretches = [
+        Stretch.of(segment, [node.attr for node in segment.inputs])._replace(
+            listing=concrete[segment.listing]
+        )
+        for segment in segments
+    ]
     runs: Counter[Listing] = Counter()
     for segment, count in _runs(steps, 1):
         runs[concrete[segment.listing]] += count
@@ -217,9 +222,7 @@ def _report(
     kernels: dict[Any, KernelReport] = {}
     steps, graphs = [], []
     for stretch in sorted(firsts, key=lambda each: order[each.listing])[:_MOST_LISTINGS]:
-        graphs.append(graph := stretch.listing.graph())
-        for node, source in zip(graph.nodes, stretch.sources):
-            node.source = source
+        graphs.append(graph := stretch.listing.graph(stretch.sources))
         for step in _steps(graph, stretch.addresses, device):
             if isinstance(step, Node):
                 steps.append(f"{step.attr.name} at {step.source}")

@@ -12,7 +12,7 @@ import operator
 import types
 import warnings
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,14 +24,13 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import current, view_of, window_on
 from numfuse.autodiff.journal import Journal, Step, TransformError
-from numfuse.backends.gpu.residents import Resident, bounds, may_overlap
+from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node
 from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import I64
-from numfuse.programs import copies
 from numfuse.signals import WeakSet
 from numfuse.tracing import callables
 from numfuse.tracing.lazy_values import Realizer, state_of
@@ -259,10 +258,8 @@ class TransformingRecording(Recording):
         if scopes and not self._is_looking:
             raise self._loss()
         if self._is_looking or (array.scalar and not array.cell.fixed):
-            node = array.cell.value
-            if type(node.attr) is Resident:
-                node.attr = copies.download(node.attr)
-            return window_on(node, Array(self, array.cell, array.layout, array.dtype, array.scalar, False))
+            memory = self.download(array.cell.value)
+            return window_on(memory, Array(self, array.cell, array.layout, array.dtype, array.scalar, False))
         if array.cell in self.journal.borrowers.get(array.cell.value, ()):
             self.journal.detach(array.cell.value)
             self.flush()
@@ -288,10 +285,11 @@ class TransformingRecording(Recording):
             node for node in self._exposed if node in self.journal.used or node in self.journal.borrowers
         ]
         for node in at_risk:
-            if written is None or any(may_overlap(memory, node.attr) for memory in written):
+            memory = self.memory_of(node)
+            if written is None or any(may_overlap(each, memory) for each in written):
                 self._exposed.remove(node)
-                successor = Node("input", node.attr, (), node.dtype, node.layout)
-                node.attr = _duplicate(node)
+                successor = Node("input", memory, (), node.dtype, node.layout)
+                self.move(node, _duplicate(node, memory))
                 for cell in [cell for cell in self._outside_cells if cell.value is node]:
                     cell.value = successor
                     self._exposed.add(successor)
@@ -301,16 +299,21 @@ class TransformingRecording(Recording):
         self._protect()
 
     def before_write(self, cell: Cell) -> None:
-        if cell.fixed and cell.value.kind == "input":
+        if cell.fixed and self.memory_of(cell.value) is not None:
             node = cell.value
             self.journal.used.add(node)  # as the same operation may have read it
-            self._protect([node.attr])
+            self._protect([self.memory_of(node)])
             self._exposed.discard(cell.value)
             self.journal.snapshots[cell.value] = node
         super().before_write(cell)
-        if not cell.fixed and cell.value.kind == "input":  # what was computed at a break is needed again
+        if not cell.fixed and self.memory_of(cell.value) is not None:  # the backward pass needs it
             cell.value = copy(Array(self, cell, cell.value.layout, cell.value.dtype)).cell.value
         self.journal.before_write(cell)
+
+    def drop_history(self, cells: Iterable[Cell]) -> None:
+        for node, memory in self.computed.items():  # the journal knows them by their identity
+            node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+        self.computed.clear()
 
     def add_step(self, node: Node) -> None:
         self._effects.append(Cell(node))
@@ -398,9 +401,9 @@ def _may_have_derivative(value: Any) -> bool:
     return not isinstance(value, int | str)
 
 
-def _duplicate(node: Node) -> Any:
+def _duplicate(node: Node, memory: Any) -> Any:
     """A copy of an input's memory, with the same strides."""
     low, high = bounds(node.layout, node.dtype)
     result = view_of(np.empty(high - low, np.uint8), node.layout._replace(offset=-low), node.dtype, True)
-    result[...] = node.attr
+    result[...] = memory
     return result
