@@ -8,13 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Int, current
 from numfuse.ops.dtypes import DType
 
 # kind, attr, positions of the operands, dtype, layout, region
 Row: TypeAlias = tuple[str, Any, tuple[int, ...], DType, Layout, Layout | None]
 _LARGEST_ITEM = 16
+_INPUT, _CONST = Opcode.INPUT, Opcode.CONST  # Python 3.11 is slow to look up a member
 
 
 class Listing(NamedTuple):
@@ -68,7 +70,7 @@ class Listing(NamedTuple):
 
     def homes(self) -> list[int | None]:
         """For each output, which input it is written into, or None if it needs memory of its own."""
-        inputs = [position for position, row in enumerate(self.rows) if row[0] == "input"]
+        inputs = [position for position, row in enumerate(self.rows) if row[0] == Opcode.INPUT]
         homes = []
         for position in self.outputs:
             while self.rows[position][0] in WRITES:
@@ -106,14 +108,15 @@ def list_segment(nodes: Iterable[Node], outputs: list[Node]) -> Segment:
             position = positions.get(operand)
             if position is None:
                 position = positions[operand] = len(rows)
-                kind = operand.kind if operand.kind in LEAVES else "input"
-                if kind == "input":
+                kind, attr = operand.kind, None
+                if kind not in LEAVES:
+                    kind = _INPUT
                     inputs.append(operand)
-                elif kind == "scalar":
+                elif kind == _CONST:
+                    attr = operand.attr
+                else:
                     scalars.append(operand)
-                rows.append(
-                    (kind, operand.attr if kind == "const" else None, (), operand.dtype, operand.layout, None)
-                )
+                rows.append((kind, attr, (), operand.dtype, operand.layout, None))
             operands.append(position)
         positions[node] = len(rows)
         rows.append((node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region))

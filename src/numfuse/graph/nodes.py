@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
-from numfuse.graph.opcodes import LEAVES, WRITES
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import DType
 
@@ -25,9 +25,12 @@ class Scatter(NamedTuple):
 
 class HostCall(NamedTuple):
     name: str
-    function: Callable[..., Any]  # called as function(result, *operands, *options), all as NumPy arrays
+    function: Callable[..., Any]  # called as function(*results, *operands, *options), on NumPy arrays
     options: tuple[Any, ...] = ()
     raises: bool = False  # on bad data, which makes it an ordered effect
+    is_tuple: bool = (
+        False  # it has several results, and is given a last option: the positions of those needed
+    )
 
 
 class Node:
@@ -68,10 +71,19 @@ class Node:
         return self.region
 
     @property
+    def has_results(self) -> bool:
+        """Whether it has several values, which `result` nodes take. Its own dtype and layout mean nothing."""
+        return bool(self.regions) or (type(self.attr) is HostCall and self.attr.is_tuple)
+
+    @property
+    def has_value(self) -> bool:
+        return self.kind != Opcode.CHECK and not self.has_results
+
+    @property
     def raises(self) -> bool:
         if self.regions:
             return any(node.raises for region in self.regions for node in region.nodes)
-        return self.kind in ("opaque", "check") and self.attr.raises
+        return type(self.attr) is HostCall and self.attr.raises
 
 
 class Region(NamedTuple):

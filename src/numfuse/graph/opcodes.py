@@ -16,7 +16,7 @@
 | gather | source, indices... | | `region`, whose last axes are picked by the indices, which are in range |
 | scatter | old, new, indices... | `Scatter` | `old` with those elements replaced or combined, in C order |
 | search | sorted, values | side | `searchsorted` |
-| opaque | any | `HostCall` | computed by Python code |
+| opaque | any | `HostCall` | computed by Python code; it may have several, all taken in its own subgraph |
 | check | offender | `HostCall` | raises unless its operand is 0; `region.shape` is passed along |
 | loop | count, initial..., captured... | `Loop` | several; see `graph.regions` |
 | if | condition, given..., captured... | | several: the results of its first region, or else its second |
@@ -52,5 +52,7 @@ class Opcode(enum.StrEnum):
 WRITES = frozenset({Opcode.UPDATE, Opcode.SCATTER})
 # These cost nothing, so each graph that uses one has its own copy.
 LEAVES = frozenset({Opcode.SCALAR, Opcode.CONST})
+# These call Python.
+HOST_CALLS = frozenset({Opcode.OPAQUE, Opcode.CHECK})
 # These have regions.
 CONTROL = frozenset({Opcode.LOOP, Opcode.IF})

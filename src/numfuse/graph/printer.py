@@ -33,7 +33,7 @@ class _Printer:
             if operand not in self._names and not operand.operands:
                 yield from self._node(operand)
         words = [node.kind, _attribute(node), self._list(node.operands), node.region and f"at {node.region}"]
-        head = self._names[node] if node.regions else self._typed(node)
+        head = self._names[node] if node.has_results else self._typed(node)
         yield f"{head} = {' '.join(filter(None, words))}"
         for title, region in zip(("body",) if node.kind == Opcode.LOOP else ("then", "else"), node.regions):
             given = [node.attr.index] if node.kind == Opcode.LOOP else []

@@ -5,8 +5,8 @@ from typing import Any
 
 from numfuse.errors import InvalidIR
 from numfuse.graph.layout import broadcast_shapes, span
-from numfuse.graph.nodes import WRITES, Graph, Node, Region
-from numfuse.graph.opcodes import LEAVES, Opcode
+from numfuse.graph.nodes import Graph, Node, Region
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.printer import format_graph, format_program
 from numfuse.graph.regions import captured_by, consumed, is_loop_index, walk
 from numfuse.graph.sizes import Shape, current
@@ -32,28 +32,28 @@ def verify_graph(graph: Graph) -> None:
 
 def _faults(node: Node) -> Iterator[str]:
     operands = node.operands
-    if 0 in node.shape and node.kind not in ("empty", "input"):
+    if 0 in node.shape and node.kind not in (Opcode.EMPTY, Opcode.INPUT):
         yield "there is nothing to compute"
-    if node.kind == "map":
+    if node.kind == Opcode.MAP:
         if node.attr not in OPS:
             yield "unknown operation"
         if not _fit(operands, node.shape):
             yield "the operands do not broadcast to the result"
-    if node.kind == "reduce":
+    if node.kind == Opcode.REDUCE:
         kept = tuple(extent for axis, extent in enumerate(operands[0].shape) if axis not in node.attr[1])
         if kept != node.shape:
             yield "the result does not have the axes that are kept"
     if node.kind in WRITES and (node.layout, node.dtype) != (operands[0].layout, operands[0].dtype):
         yield "a write changes its array's layout or dtype"
-    if node.kind == "update" and not _fit(operands[1:], node.where.shape):
+    if node.kind == Opcode.UPDATE and not _fit(operands[1:], node.where.shape):
         yield "the new values do not fit the region"
-    if node.kind in ("gather", "scatter"):
-        indices = operands[1 if node.kind == "gather" else 2 :]
+    if node.kind in (Opcode.GATHER, Opcode.SCATTER):
+        indices = operands[1 if node.kind == Opcode.GATHER else 2 :]
         if any(index.dtype != I64 for index in indices) or not _fit(
             operands[1:], node.where.shape[: -len(indices)]
         ):
             yield "the indices are not int64, or do not fit the region"
-    if node.kind in ("view", "gather", *WRITES):
+    if node.kind in (Opcode.VIEW, Opcode.GATHER, *WRITES):
         low, high = span(node.where, (operands[1] if node.kind in WRITES else node).dtype.itemsize)
         first, end = span(operands[0].layout, operands[0].dtype.itemsize)
         if low < first or high > end:

@@ -11,9 +11,10 @@ from numfuse.loops.costs import element_cost
 from numfuse.loops.rewriting import keep, rewrite_controls, with_operands, with_regions
 
 # A gather is missing: its indices need be in range only if a round runs.
-_MOVABLE = frozenset(
-    {Opcode.IOTA, Opcode.MAP, Opcode.VIEW, Opcode.REDUCE, Opcode.SCAN, Opcode.SEARCH, Opcode.OPAQUE}
-)
+_MOVABLE = frozenset({Opcode.IOTA, Opcode.MAP, Opcode.VIEW, Opcode.REDUCE, Opcode.SCAN, Opcode.SEARCH}) | {
+    Opcode.OPAQUE,
+    Opcode.RESULT,
+}
 _WORTH_LOADING = 4  # vector instructions
 
 
@@ -38,7 +39,7 @@ def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
     moved = {
         each: copy
         for each, copy in copies.items()
-        if costs[each] >= _WORTH_LOADING and each not in owned and _may_be_stored(each)
+        if costs[each] >= _WORTH_LOADING and each not in owned and each.has_value and _may_be_stored(each)
     }
     if not moved:
         return keep(node, results, nodes)

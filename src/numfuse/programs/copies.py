@@ -11,6 +11,7 @@ from numfuse.backends.gpu.residents import Resident, bounds
 from numfuse.graph.layout import Layout, dense, memory_order
 from numfuse.graph.listing import list_segment
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import DType, native, unsigned
 from numfuse.programs.linking import Piece
 
@@ -116,8 +117,8 @@ def copy_on_device(target: Resident, source: Resident) -> None:
         with gpu.lock, gpu:
             return _move(gpu.driver.copy, target.first, source.first, target)
     bits = unsigned(target.dtype) if target.dtype.itemsize <= 8 else native(target.dtype)
-    old, new = (Node("input", None, (), bits, each.layout) for each in (target, source))
-    update = Node("update", None, (old, new), bits, old.layout, old.layout)
+    old, new = (Node(Opcode.INPUT, None, (), bits, each.layout) for each in (target, source))
+    update = Node(Opcode.UPDATE, None, (old, new), bits, old.layout, old.layout)
     procedure, values = Piece(list_segment([update], [update]).listing, gpu).procedure([])
     routine = procedure.bind(values)
     with gpu.lock, gpu:

@@ -16,6 +16,7 @@ from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.frames import GENERATED
 from numfuse.graph.blocks import Step
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Size, resolve
 from numfuse.ops.dtypes import F32, F64, DType, arithmetic
 from numfuse.programs import copies
@@ -140,7 +141,9 @@ def _compiled(source: str) -> Any:
 def _is_replaced(array: Node, steps: Sequence[Step]) -> bool:
     """Whether all of it is overwritten before anything reads it, so that it need not be uploaded."""
     users = [node for step in steps for node in step.nodes if array in node.operands]
-    return all(u.kind == "update" and u.operands[1] is not array and u.region == array.layout for u in users)
+    return all(
+        u.kind == Opcode.UPDATE and u.operands[1] is not array and u.region == array.layout for u in users
+    )
 
 
 # Scalars

@@ -158,7 +158,7 @@ class Linker:
         for node, home in zip(step.outputs, piece.homes):
             if home is not None:
                 slots[node] = slots.pop(step.inputs[home])
-            elif node.kind != Opcode.CHECK:
+            elif node.has_value:
                 slots[node] = self._free.pop() if self._free else self._new_slot()
                 call.allocated.append((slots[node], node.layout.size * node.dtype.itemsize))
                 call.arrays.append(slots[node])

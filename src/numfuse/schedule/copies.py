@@ -1,9 +1,12 @@
 """Drop the copies that nothing could tell from their source. Otherwise BLAS or a gather has them stored."""
 
-from numfuse.graph.nodes import WRITES, Graph, Node
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.rewriting import rewrite_graph
 
-_COMPUTED = ("map", "reduce", "scan", "gather", "search", "opaque")
+_COMPUTED = frozenset(
+    {Opcode.MAP, Opcode.REDUCE, Opcode.SCAN, Opcode.GATHER, Opcode.SEARCH, Opcode.OPAQUE, Opcode.RESULT}
+)
 
 
 def drop_copies(graph: Graph) -> Graph:
@@ -12,9 +15,9 @@ def drop_copies(graph: Graph) -> Graph:
     taken: set[Node] = set()  # as results, each of which needs memory of its own
 
     def drop(original: Node, node: Node, _: list[Node]) -> Node:
-        source = node.operands[0] if node.kind == "map" and node.attr == "cast" else node
+        source = node.operands[0] if node.kind == Opcode.MAP and node.attr == "cast" else node
         # A step that reads a view reads the memory under it, which may be overwritten by then.
-        is_copy = source.kind != "view" and (source.dtype, source.layout) == (node.dtype, node.layout)
+        is_copy = source.kind != Opcode.VIEW and (source.dtype, source.layout) == (node.dtype, node.layout)
         if is_copy and overwritten.isdisjoint((original, *original.operands)):
             may_be_result = source.kind in _COMPUTED and source not in taken
             node = source if may_be_result or original not in results else node

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
 
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import Node, Scatter
+from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import DType
 from numfuse.ops.reducers import IN_ORDER
@@ -121,9 +121,10 @@ class HostStep:
     """An opaque node or a check."""
 
     node: Node
-    operands: tuple[Operand, ...]  # an opaque node's result comes first
+    operands: tuple[Operand, ...]  # first the results, one for each of `writes`
     reads: set[Buffer]
     writes: set[Buffer]
+    call: HostCall
 
 
 Step: TypeAlias = Nest | HostStep

@@ -18,6 +18,7 @@ import numpy as np
 
 from numfuse.graph.layout import iteration_order
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, ceil_div, larger, product
 from numfuse.ops.dtypes import BOOL, F16, I64, component
 from numfuse.ops.reducers import IN_ORDER, may_overflow
@@ -33,7 +34,7 @@ FactorAt = Callable[[Sequence[Linear]], Expr]  # takes an index along each reduc
 
 
 def is_ordered_product(node: Node) -> bool:
-    return node.kind == "reduce" and may_overflow(node.attr[0], node.dtype)
+    return node.kind == Opcode.REDUCE and may_overflow(node.attr[0], node.dtype)
 
 
 def _memory_order(node: Node) -> list[int]:

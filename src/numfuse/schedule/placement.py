@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from numfuse.graph.layout import IndexMap, index_map, is_contiguous
-from numfuse.graph.nodes import LEAVES, WRITES, Graph, Node
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import HOST_CALLS, LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Shape, product
 from numfuse.ops.dtypes import component
 from numfuse.ops.records import OPS
@@ -22,7 +23,7 @@ _STORE_COST = 32
 _TABLE_COST = 256  # the same for a table of all pairs, whose memory would grow with the square
 _BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
 _PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
-_COSTS = {"gather": GATHER_COST, "search": SEARCH_COST, "empty": 0, "iota": 1}
+_COSTS = {Opcode.GATHER: GATHER_COST, Opcode.SEARCH: SEARCH_COST, Opcode.EMPTY: 0, Opcode.IOTA: 1}
 _MOST_PIECES = 9
 _WIDEST_TABLE = 32  # a column of a table this narrow is written by itself, so that packets run down it
 # Operations that change nothing. On a reduction, they say whether its group stays on chip for its users.
@@ -97,32 +98,35 @@ def _required(graph: Graph) -> Placement:
     placement = Placement()
     stored = placement.stored
     for node in graph.nodes:
-        if node.kind in ("input", "scan", "scatter", "opaque", "check"):
-            stored[node] = (
-                f"it is the result of {node.attr.name if node.kind == 'opaque' else 'a ' + node.kind}"
-            )
-        if node.kind == "map" and node.attr in ALGORITHMS:
+        if node.kind == Opcode.OPAQUE:
+            stored[node] = f"it is the result of {node.attr.name}"
+        elif node.kind == Opcode.RESULT:
+            stored[node] = stored[node.operands[0]]
+        elif node.kind in (Opcode.INPUT, Opcode.SCAN, Opcode.SCATTER, Opcode.CHECK):
+            stored[node] = f"it is the result of a {node.kind}"
+        if node.kind == Opcode.MAP and node.attr in ALGORITHMS:
             placement.persists[node.operands[0]] = ALGORITHMS[node.attr]
-        if node.kind in ("opaque", "check"):
+        if node.kind in HOST_CALLS:
             for operand in node.operands:
                 stored.setdefault(
-                    operand.operands[0] if operand.kind == "view" else operand, f"{node.attr.name} reads it"
+                    operand.operands[0] if operand.kind == Opcode.VIEW else operand,
+                    f"{node.attr.name} reads it",
                 )
-        elif node.kind in ("gather", "scatter", "search"):
+        elif node.kind in (Opcode.GATHER, Opcode.SCATTER, Opcode.SEARCH):
             stored.setdefault(node.operands[0], f"a {node.kind} needs all of it")
-        elif node.kind == "view" and node.operands[0] not in stored and window(node) is None:
+        elif node.kind == Opcode.VIEW and node.operands[0] not in stored and window(node) is None:
             stored[node.operands[0]] = "a view merges its axes or reads its bytes as another type"
-    stored.update((node, "it is a result") for node in graph.outputs if node.kind != "check")
+    stored.update((node, "it is a result") for node in graph.outputs if node.has_value)
     # A result that only reshapes a stored node takes over its memory, unless something else needs that.
     claimed = {*graph.outputs, *(node.operands[0] for node in graph.nodes if node.kind in WRITES)}
     for node in filter(is_whole_reshape, graph.outputs):
-        if (source := node.operands[0]) in stored and source.kind != "update" and source not in claimed:
+        if (source := node.operands[0]) in stored and source.kind != Opcode.UPDATE and source not in claimed:
             stored[source] = stored[node]
             placement.aliases.add(node)
             claimed.add(source)
     pieces: dict[Node, int] = {}
     joined = _joined_results(graph)
-    for node in graph.of_kind("update"):
+    for node in graph.of_kind(Opcode.UPDATE):
         old = node.operands[0]
         pieces[node] = pieces.get(old, 0) + 1
         if (
@@ -143,10 +147,10 @@ def _joined_results(graph: Graph) -> set[Node]:
     joined: set[Node] = set()
     for node in graph.outputs:
         pieces = []
-        while node.kind == "update" and _is_slab(node):
+        while node.kind == Opcode.UPDATE and _is_slab(node):
             pieces.append(node)
             node = node.operands[0]
-        joined.update(pieces if node.kind == "empty" else ())
+        joined.update(pieces if node.kind == Opcode.EMPTY else ())
     return joined
 
 
@@ -171,7 +175,7 @@ def _swap_buffers(graph: Graph, placement: Placement) -> None:
         root = roots[node] = roots.get(node.operands[0], node.operands[0])
         if node in placement.selects or not _overwrites_neighbours(node, placement.stored):
             continue
-        if root.kind != "input":
+        if root.kind != Opcode.INPUT:
             placement.selects.add(node)
         elif root in away:
             placement.selects |= {away.pop(root), node}
@@ -183,9 +187,9 @@ def _swap_buffers(graph: Graph, placement: Placement) -> None:
 def _overwrites_neighbours(update: Node, stored: dict[Node, str]) -> bool:
     """Whether it replaces most of an array with values computed from most of it, at other places."""
     old, new, *_ = update.operands
-    if update.kind != "update" or update.where.size * 2 <= old.layout.size or new in stored:
+    if update.kind != Opcode.UPDATE or update.where.size * 2 <= old.layout.size or new in stored:
         return False
-    views = (node for node in _cone(new, stored) if node.kind == "view" and node not in stored)
+    views = (node for node in _cone(new, stored) if node.kind == Opcode.VIEW and node not in stored)
     regions = [view.where for view in views if _uncopied(view.operands[0], stored) is old]
     shifted = any(region != update.where and region.size * 2 > old.layout.size for region in regions)
     return shifted and box(update) is not None and len(update.where.shape) <= len(update.shape)
@@ -229,9 +233,9 @@ def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dic
 
 
 def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str | None:
-    if node.kind == "view":
+    if node.kind == Opcode.VIEW:
         return None
-    if node.kind == "reduce" and not _is_short(node):
+    if node.kind == Opcode.REDUCE and not _is_short(node):
         (use, *others) = uses
         nested = use.reduced and not use.repeated and not others and _is_pairwise(node, stored)
         return None if nested else "it is a reduction, which ends before its users start"
@@ -286,17 +290,17 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
         each = pending.pop()
         if each.kind in LEAVES or not each.shape:
             continue
-        is_reduced = each.kind == "reduce" and not _is_short(each)
-        is_broadcast = each.kind != "view" and each.layout.size * TINY < node.layout.size
+        is_reduced = each.kind == Opcode.REDUCE and not _is_short(each)
+        is_broadcast = each.kind != Opcode.VIEW and each.layout.size * TINY < node.layout.size
         if each in stored or (each is not node and (is_reduced or is_broadcast)):
             total += 1  # it is loaded, or will be if it is dear
             continue
-        if each.kind == "map":
+        if each.kind == Opcode.MAP:
             is_copy = each.attr == "cast" and each.dtype == each.operands[0].dtype
             total += 0 if is_copy else OPS[each.attr].cost(each.operands[0].dtype)
-        elif each.kind == "view":
+        elif each.kind == Opcode.VIEW:
             total += each.operands[0] in stored  # each view of memory is a load of its own
-        elif each.kind == "gather" and not any(index.shape for index in each.operands[1:]):
+        elif each.kind == Opcode.GATHER and not any(index.shape for index in each.operands[1:]):
             total += 1  # it is a view that starts where the indices say
         else:
             total += _COSTS.get(each.kind, TINY)
@@ -307,12 +311,12 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
 
 def _operand_uses(node: Node, use: _Use, placement: Placement) -> Iterator[tuple[Node, _Use]]:
     use = use._replace(depth=use.depth + 1)
-    if node.kind == "view":
+    if node.kind == Opcode.VIEW:
         repeated = any(
             stride == 0 and extent > TINY for extent, stride in zip(node.shape, node.where.strides)
         )
         yield node.operands[0], use._replace(path=(use.path, node.region), repeated=use.repeated or repeated)
-    elif node.kind == "reduce":
+    elif node.kind == Opcode.REDUCE:
         use = use._replace(path=(use.path, node.attr[1]), reduced=use.reduced or not _is_short(node))
         yield from ((operand, use) for operand in node.operands)
     elif node.kind in WRITES:

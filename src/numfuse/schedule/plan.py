@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int
 from numfuse.schedule.blueprint import Argument, Blueprint, draw_blueprint
 from numfuse.schedule.exprs import Buffer
@@ -53,8 +54,8 @@ class Plan(NamedTuple):
 
 def plan_buffers(graph: Graph, steps: Sequence[Launch | HostStep], buffers: dict[Node, Buffer]) -> Plan:
     """Allocate each temporary just before its first use and release it after its last."""
-    results = [node for node in graph.outputs if node.kind != "check"]
-    parameters = dict.fromkeys(buffers[node] for node in (*graph.of_kind("input"), *results))
+    results = [node for node in graph.outputs if node.has_value]
+    parameters = dict.fromkeys(buffers[node] for node in (*graph.of_kind(Opcode.INPUT), *results))
     used = [
         dict.fromkeys(
             step.buffers if isinstance(step, Launch) else [operand.buffer for operand in step.operands]

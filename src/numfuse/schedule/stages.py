@@ -8,7 +8,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import WRITES, Graph, Node
+from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import HOST_CALLS, WRITES, Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, U16, DType, arithmetic, is_bfloat16, storage
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, Shift
@@ -26,7 +27,7 @@ def build_stages(graph: Graph, placement: Placement, exprs: Exprs) -> tuple[list
     builder = _Stages(graph, placement, exprs)
     steps: list[Step] = []
     for node in graph.nodes:
-        if node in placement.stored and node.kind != "input":
+        if node in placement.stored and node.kind not in (Opcode.INPUT, Opcode.RESULT):
             steps += builder.steps(node)
     return steps, builder.buffers
 
@@ -53,7 +54,7 @@ def _address(layout: Layout, index: Index) -> Linear:
 
 def _shift(node: Node) -> Shift | None:
     """For a gather or scatter whose indices have no axes."""
-    indices = node.operands[1 + (node.kind == "scatter") :]
+    indices = node.operands[1 + (node.kind == Opcode.SCATTER) :]
     if any(index.shape for index in indices):
         return None
     bases, steps = zip(*map(_base_and_step, indices))
@@ -64,11 +65,11 @@ def _shift(node: Node) -> Shift | None:
 
 def _base_and_step(index: Node) -> tuple[Node, int]:
     step = 0
-    while index.kind == "map" and all(operand.dtype == I64 for operand in index.operands):
+    while index.kind == Opcode.MAP and all(operand.dtype == I64 for operand in index.operands):
         first, *others = index.operands
-        if index.attr == "add" and first.kind == "const":
+        if index.attr == "add" and first.kind == Opcode.CONST:
             first, *others = index.operands[::-1]
-        if index.attr in ("add", "subtract") and others[0].kind == "const":
+        if index.attr in ("add", "subtract") and others[0].kind == Opcode.CONST:
             number = int.from_bytes(others[0].attr, "little", signed=True)
             step += number if index.attr == "add" else -number
         elif index.attr != "cast":
@@ -83,15 +84,18 @@ class _Stages:
         self.exprs = exprs
         # Every input from the start, since a check also holds back writes to those first used after it.
         self.buffers = {
-            n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind("input")
+            n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind(Opcode.INPUT)
         }
-        self.scalars = {node: position for position, node in enumerate(graph.of_kind("scalar"))}
+        self.scalars = {node: position for position, node in enumerate(graph.of_kind(Opcode.SCALAR))}
+        self.results = graph.of_kind(Opcode.RESULT)
         self.made: dict[tuple[Node, Index, Expr], Expr] = {}
 
     def steps(self, node: Node) -> list[Step]:
         if node in self.placement.aliases:
             self.buffers[node] = self.buffers[node.operands[0]]
             return []
+        if node.kind in HOST_CALLS:
+            return [self._host_step(node)]
         in_place = node.kind in WRITES and node not in self.placement.selects
         if in_place or node in self.placement.homes:
             buffer = self.buffers[self.placement.homes.get(node, node.operands[0])]
@@ -99,9 +103,7 @@ class _Stages:
             buffer = Buffer(node.layout.size * node.dtype.itemsize)
         steps: list[Step] = []
         self.made = {}
-        if node.kind in ("opaque", "check"):
-            steps = [self._host_step(node, buffer)]
-        elif node.kind != "empty":
+        if node.kind != Opcode.EMPTY:
             *earlier, nest = [self._write(node, buffer)] if in_place else self._fill(node, buffer)
             nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
             reasons, persists = (self.placement.stored[node],), self.placement.persists.get(node)
@@ -112,7 +114,7 @@ class _Stages:
         self.buffers[node] = buffer
         return steps
 
-    def _host_step(self, node: Node, buffer: Buffer) -> HostStep:
+    def _host_step(self, node: Node) -> HostStep:
         operands = [
             Operand(self.buffers[each], each.layout, each.dtype)
             if each in self.buffers
@@ -122,15 +124,19 @@ class _Stages:
         reads = {operand.buffer for operand in operands}
         if node.raises:  # earlier writes to the caller's memory land first, and later ones wait
             reads.update(each for each in self.buffers.values() if each.given)
-        if node.kind == "check":
-            return HostStep(node, tuple(operands), reads, set())
-        return HostStep(node, (Operand(buffer, node.layout, node.dtype), *operands), reads, {buffer})
+        call, values = node.attr, [node] * node.has_value
+        if node.has_results:
+            values = [result for result in self.results if result.operands[0] is node]
+            call = call._replace(options=(*call.options, tuple(result.attr for result in values)))
+        self.buffers.update((each, Buffer(each.layout.size * each.dtype.itemsize)) for each in values)
+        results = [Operand(self.buffers[each], each.layout, each.dtype) for each in values]
+        return HostStep(node, (*results, *operands), reads, {result.buffer for result in results}, call)
 
     def _fill(self, node: Node, buffer: Buffer) -> list[Nest]:
         """The nests that compute all of `node`."""
         axes, index = _domain(node.shape)
         access = Access(buffer, _address(node.layout, index), storage(node.dtype))
-        if node.kind == "scan":
+        if node.kind == Opcode.SCAN:
             op, position = node.attr
             along = tuple(index[position].axes)
             value = self.value(node.operands[0], index, self.exprs.true)
@@ -141,7 +147,7 @@ class _Stages:
             earlier, value = in_blocks(node, axes, factor_at, self.exprs)
             return [*earlier, Nest(tuple(axes), (Store(access, value),))]
         value = self._compute(node, index, self.exprs.true)
-        inner = value.operands[0].attr[1] if node.kind == "reduce" and value.kind == "part" else ()
+        inner = value.operands[0].attr[1] if node.kind == Opcode.REDUCE and value.kind == "part" else ()
         if axes and all(axis.tiny for axis in inner) and not all(axis.tiny for axis in axes):
             inner = ()  # unrolled later, so the nest is element-wise
         return [Nest((*axes, *inner), (Store(access, value),), frozenset(inner))]
@@ -183,25 +189,25 @@ class _Stages:
     def _compute(self, node: Node, index: Index, guard: Expr) -> Expr:
         make, operands = self.exprs.make, node.operands
         match node.kind:
-            case "map":
+            case Opcode.MAP:
                 values = self._broadcast_all(operands, index, guard)
                 return self._apply(node.attr, values, [operand.dtype for operand in operands], node.dtype)
-            case "scalar":  # it is passed as a whole word
+            case Opcode.SCALAR:  # it is passed as a whole word
                 word = make(
                     "scalar", self.scalars[node], (), F64 if arithmetic(node.dtype).kind == "f" else I64
                 )
                 return self._apply("cast", [word], [word.dtype], node.dtype)
-            case "const" | "empty":
+            case Opcode.CONST | Opcode.EMPTY:
                 return make("const", node.attr or bytes(node.dtype.itemsize), (), storage(node.dtype))
-            case "iota":
+            case Opcode.IOTA:
                 return make("index", index[0], (), I64)
-            case "view":
+            case Opcode.VIEW:
                 return self._view(node, index, guard)
-            case "reduce":
+            case Opcode.REDUCE:
                 return self._reduce(node, index, guard)
-            case "update":
+            case Opcode.UPDATE:
                 return self._select(node, index, guard)
-            case "gather":
+            case Opcode.GATHER:
                 picked = self._broadcast_all(operands[1:], index, guard)
                 return self._load(node, operands[0], node.where, index, guard, picked)
         table = operands[0]
@@ -263,6 +269,6 @@ class _Stages:
         if inside is exprs.false:
             return self.value(old, index, guard)
         (value,) = self._broadcast_all([new], tuple(within), exprs.both(guard, inside))
-        if old.kind == "empty":
+        if old.kind == Opcode.EMPTY:
             return value
         return exprs.apply("where", value.dtype, inside, value, self.value(old, index, guard))

@@ -12,6 +12,7 @@ from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.nodes import Graph, Node
+from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.pipeline import schedule
 from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
@@ -85,10 +86,10 @@ def _boxes(report: Report, actions: Sequence[Any], device: Any) -> Iterator[_Box
     for action in actions:
         if isinstance(action, Launch):
             yield _kernel_box(report, action, device)
-        elif isinstance(action, HostStep) and action.node.kind == "opaque":
-            result, *operands = (operand.buffer for operand in action.operands)
+        elif isinstance(action, HostStep) and action.node.kind == Opcode.OPAQUE:
+            buffers, count = [operand.buffer for operand in action.operands], len(action.writes)
             title = f"{action.node.attr.name}, in NumPy"
-            yield _Box(title, _HOST, _quoted([action.node.source]), [], operands, [result])
+            yield _Box(title, _HOST, _quoted([action.node.source]), [], buffers[count:], buffers[:count])
 
 
 def _label(node: Node) -> str:
@@ -98,15 +99,15 @@ def _label(node: Node) -> str:
 def _picture(report: Report, graph: Graph) -> str:
     device = find_device(report.device)
     plan = schedule(graph, device)
-    inputs = graph.of_kind("input")
-    homes = [node for node in graph.outputs if node.kind != "check" and _origin(node).kind != "input"]
+    inputs = graph.of_kind(Opcode.INPUT)
+    homes = [node for node in graph.outputs if node.has_value and _origin(node).kind != Opcode.INPUT]
     labels = {buffer: _label(node) for buffer, node in zip(plan.parameters, [*inputs, *homes])}
     canvas = _Canvas(list(_boxes(report, plan.actions, device)), labels, plan.parameters[: len(inputs)])
     return canvas.svg() if canvas.boxes else ""
 
 
 def _origin(node: Node) -> Node:
-    while node.kind in ("update", "scatter"):
+    while node.kind in WRITES:
         node = node.operands[0]
     return node
 

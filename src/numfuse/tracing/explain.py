@@ -197,7 +197,7 @@ def _how(step: Control, device: Any) -> str:
 def _program_text(steps: Sequence[Step]) -> str:
     made = [node for step in steps for node in (*step.nodes, *step.outputs) if node.operands]
     used = {node for step in steps for node in step.inputs}
-    results = [n for step in steps for n in step.outputs if n not in used and n.kind != Opcode.CHECK]
+    results = [n for step in steps for n in step.outputs if n not in used and n.has_value]
     return format_graph(Graph(list(dict.fromkeys(made)), results))
 
 
@@ -238,7 +238,7 @@ def _steps(graph: Graph, given: Sequence[int], device: Any) -> Iterator[KernelRe
     plan = schedule(graph, device)
     addresses = dict(zip(plan.parameters, given))
     for action in plan.actions:
-        if isinstance(action, HostStep) and action.node.kind == "opaque":
+        if isinstance(action, HostStep) and action.node.kind == Opcode.OPAQUE:
             yield action.node
         elif isinstance(action, Launch) and device:
             yield _on_gpu(action, device)

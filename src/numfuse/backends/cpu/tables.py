@@ -13,6 +13,7 @@ from numfuse import signals
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.graph.layout import Layout, broadcast_to, span
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Tape, product
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.exprs import Buffer
@@ -78,7 +79,7 @@ class Procedure(NamedTuple):
 def write_procedure(plan: Plan, tape: Tape) -> Procedure:
     slots = {buffer: slot for slot, buffer in enumerate(plan.parameters, 1)}
     first_scalar = len(slots) + 1
-    first_temporary = first_scalar + len(plan.graph.of_kind("scalar"))
+    first_temporary = first_scalar + len(plan.graph.of_kind(Opcode.SCALAR))
     temporaries = [action.buffer for action in plan.actions if isinstance(action, Allocate)]
     slots.update((buffer, slot) for slot, buffer in enumerate(temporaries, first_temporary))
 
@@ -114,7 +115,7 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
                         (slots[buffer], layout.offset),
                         *((0, n) for n in (*layout.shape, *layout.strides)),
                     ]
-                is_check = action.node.kind == "check"
+                is_check = action.node.kind == Opcode.CHECK
                 operands += [(0, extent) for extent in (action.node.where.shape if is_check else ())]
                 table.add_call(layouts.HOST, operands, slots[action.operands[0].buffer] if is_check else 0)
     table.add(layouts.END)
@@ -145,7 +146,7 @@ class _HostFunction:
     """Calls an opaque node's function on NumPy views of the buffers whose layouts are in `words`."""
 
     def __init__(self, step: HostStep) -> None:
-        self.call = step.node.attr
+        self.call = step.call
         self.operands = [(len(operand.layout.shape), operand.dtype) for operand in step.operands]
         self.extras = len(step.node.region.shape) if step.node.region else 0
 

@@ -19,6 +19,7 @@ from numfuse.backends.gpu.pool import GRANULE
 from numfuse.backends.gpu.residents import bounds
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, resolve
 from numfuse.ops.dtypes import DType
 from numfuse.schedule.exprs import Buffer
@@ -73,7 +74,7 @@ class _OnHost(NamedTuple):
     gpu: Gpu
     call: HostCall
     operands: list[tuple[Sum, Layout, DType]]
-    has_result: bool
+    results: int  # how many of the operands
     extents: list[int]
 
     @signals.isolated
@@ -84,12 +85,12 @@ class _OnHost(NamedTuple):
             memory = np.empty(high - low, np.uint8)
             copies.append((memory.ctypes.data, frame[position] + number + low, high - low))
             arrays.append(np.ndarray(layout.shape, dtype, memory, int(layout.offset) - low, layout.strides))
-        for copy in copies[self.has_result :]:
+        for copy in copies[self.results :]:
             self.gpu.download(*copy)
-        if self.has_result or arrays[0].any():
+        if self.results or self.call.is_tuple or arrays[0].any():
             with np.errstate(all="ignore"):
                 self.call.function(*arrays, *self.extents, *self.call.options)
-        for host, device, nbytes in copies[: self.has_result]:
+        for host, device, nbytes in copies[: self.results]:
             self.gpu.upload(device, host, nbytes)
 
 
@@ -153,8 +154,10 @@ class GpuProcedure:
                     stages.append(batch)
                 case HostStep(node, operands):
                     bound = [(places[buffer], sized(layout), dtype) for buffer, layout, dtype in operands]
-                    extents = [resolve(n, values) for n in (node.where.shape if node.kind == "check" else ())]
-                    stages.append(_OnHost(gpu, node.attr, bound, node.kind != "check", extents))
+                    extents = [
+                        resolve(n, values) for n in (node.where.shape if node.kind == Opcode.CHECK else ())
+                    ]
+                    stages.append(_OnHost(gpu, action.call, bound, len(action.writes), extents))
         return Routine(gpu, stages, arena.nbytes, self)
 
 
