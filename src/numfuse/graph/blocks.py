@@ -9,6 +9,7 @@ from numfuse.graph.listing import Segment, list_segment
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.regions import consumed, is_control_result, is_unbounded, results_by_node
+from numfuse.graph.traversal import backward_slice
 
 
 class Block(NamedTuple):
@@ -79,12 +80,7 @@ def _split(subgraph: Sequence[Node]) -> list[tuple[list[Node], Node | None]]:
 def _segments(nodes: list[Node], needed: set[Node]) -> list[Segment]:
     outputs = [node for node in nodes if node in needed or node.raises]
     needed.update(outputs)
-    live = []
-    for node in reversed(nodes):
-        if node in needed:
-            needed.update(node.operands)
-            live.append(node)
-    return [list_segment(reversed(live), outputs)] if live else []
+    return [list_segment(backward_slice(nodes, needed), outputs)] if outputs else []
 
 
 def _control(node: Node, outputs: list[Node]) -> Control:

@@ -11,6 +11,7 @@ from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Int, current
+from numfuse.graph.traversal import backward_slice
 from numfuse.ops.dtypes import DType
 
 # kind, attr, positions of the operands, dtype, layout, region
@@ -130,11 +131,6 @@ def list_segments(stretches: Sequence[Sequence[Node]], wanted: Iterable[Node]) -
     segments = []
     for stretch in reversed(stretches):
         outputs = [node for node in stretch if node in needed]
-        live = []
-        for node in reversed(stretch):
-            if node in needed:
-                needed.update(node.operands)
-                live.append(node)
-        if live:
-            segments.append(list_segment(reversed(live), outputs))
+        if outputs:
+            segments.append(list_segment(backward_slice(stretch, needed), outputs))
     return segments[::-1]

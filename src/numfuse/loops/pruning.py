@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import consumed, is_control_result, walk
+from numfuse.graph.traversal import reachable
 from numfuse.loops.rewriting import append_control, rewrite_controls, with_regions
 
 
@@ -20,9 +21,9 @@ def prune(program: Region) -> Region:
 
 def _needed(program: Region) -> set[Node]:
     needs: defaultdict[Node, list[Node]] = defaultdict(list)
-    pending = list(program.results)
+    roots = list(program.results)
     for node in walk(program.nodes):
-        pending += [node] * node.raises
+        roots += [node] * node.raises
         if node.regions:
             exits = node.kind is Opcode.LOOP and node.attr.exits
             needs[node] += [node.operands[0], *node.regions[0].results[-1:] * exits]
@@ -32,12 +33,7 @@ def _needed(program: Region) -> set[Node]:
         else:
             needs[node] += node.operands
             needs[node] += _at(node.operands[0], node.attr) if is_control_result(node) else ()
-    needed: set[Node] = set()
-    while pending:
-        if (node := pending.pop()) not in needed:
-            needed.add(node)
-            pending += needs.get(node, ())
-    return needed
+    return set(reachable(roots, needs.__getitem__))
 
 
 def _at(node: Node, position: int) -> list[Node]:

@@ -2,7 +2,7 @@
 
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import WRITES, Opcode
-from numfuse.graph.rewriting import rewrite_graph
+from numfuse.graph.traversal import rewrite_graph
 
 _COMPUTED = frozenset(
     {Opcode.MAP, Opcode.REDUCE, Opcode.SCAN, Opcode.GATHER, Opcode.SEARCH, Opcode.OPAQUE, Opcode.RESULT}

@@ -17,7 +17,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -213,27 +213,3 @@ def _free_axes(kind: str, attr: Any, operands: tuple[Expr, ...]) -> frozenset[Ax
     if kind == "reduce":
         return axes.difference(attr[1])
     return axes.union(attr[1]) if kind == "scan" else axes
-
-
-def postorder(roots: Iterable[Expr], known: Container[Expr] = ()) -> list[Expr]:
-    """All that `roots` are made of, operands first, stopping at what is `known`."""
-    seen: set[Expr] = set()
-    order = []
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, finished = stack.pop()
-        if finished:
-            order.append(expr)
-        elif expr not in seen and expr not in known:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend([(operand, False) for operand in reversed(expr.operands)])
-    return order
-
-
-def rewrite(roots: Iterable[Expr], change: Callable[[Expr, tuple[Expr, ...]], Expr]) -> dict[Expr, Expr]:
-    """Map each expression under `roots` to `change(expression, its changed operands)`."""
-    changed: dict[Expr, Expr] = {}
-    for expr in postorder(roots):
-        changed[expr] = change(expr, tuple([changed[operand] for operand in expr.operands]))
-    return changed

@@ -6,10 +6,11 @@ import itertools
 from dataclasses import replace
 
 from numfuse.graph.sizes import Int, ceil_div, product, smaller
+from numfuse.graph.traversal import postorder
 from numfuse.kernel.matrices import BFLOAT16, CooperativeMatrixLayout, Use
 from numfuse.ops.dtypes import F16, F32, F64
 from numfuse.schedule.blueprint import Argument, Param, draw_blueprint
-from numfuse.schedule.exprs import Access, Axis, Expr, Exprs, Linear, postorder
+from numfuse.schedule.exprs import Access, Axis, Expr, Exprs, Linear
 from numfuse.schedule.gpu_launches import GpuLaunch, LibraryProduct, TiledProduct, alignments_of
 from numfuse.schedule.gpu_limits import Limits
 from numfuse.schedule.gpu_products import Product, is_in_memory, narrow, replacing

@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from numfuse.graph.layout import Layout, broadcast_to, index_map, is_contiguous
 from numfuse.graph.sizes import Int, ceil_div, larger, product
+from numfuse.graph.traversal import postorder, rewrite
 from numfuse.ops.dtypes import F16, F32, I8, I32, U8, U32
-from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, postorder, rewrite
+from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
 

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from numfuse.graph.nodes import Graph
 from numfuse.graph.sizes import Int, ceil_div, larger
+from numfuse.graph.traversal import postorder
 from numfuse.ops.dtypes import BOOL, F64, DType, arithmetic
-from numfuse.schedule.exprs import Buffer, Expr, Exprs, Linear, postorder
+from numfuse.schedule.exprs import Buffer, Expr, Exprs, Linear
 from numfuse.schedule.gpu_forms import ENOUGH_THREADS, Form, blocks_for, choose_form, count_of, inner_axes
 from numfuse.schedule.gpu_launches import GpuLaunch
 from numfuse.schedule.gpu_limits import Limits

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from numfuse.schedule.exprs import Axis, Buffer, Expr, Exprs, Linear, postorder
+from numfuse.graph.traversal import postorder
+from numfuse.schedule.exprs import Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Step, clash
 
 _LARGEST = 400  # expressions in a kernel; compile time grows faster than that beyond it

@@ -10,20 +10,10 @@ from typing import NamedTuple, TypeAlias
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int
+from numfuse.graph.traversal import postorder, rewrite
 from numfuse.ops.dtypes import DType
 from numfuse.ops.reducers import IN_ORDER
-from numfuse.schedule.exprs import (
-    Access,
-    Axis,
-    Buffer,
-    Expr,
-    Exprs,
-    Linear,
-    bounds,
-    postorder,
-    renamed,
-    rewrite,
-)
+from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, bounds, renamed
 
 
 class Store(NamedTuple):

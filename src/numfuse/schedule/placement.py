@@ -13,6 +13,7 @@ from numfuse.graph.layout import IndexMap, index_map, is_contiguous
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import HOST_CALLS, LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Shape, product
+from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import component
 from numfuse.ops.records import OPS
 from numfuse.schedule.exprs import GATHER_COST, SEARCH_COST, TINY
@@ -274,13 +275,7 @@ def _dwarfs_sources(table: Node, top: Node, stored: dict[Node, str]) -> bool:
 
 def _cone(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
     """`node`, the inline nodes that it is computed from, and the stored ones that those read."""
-    seen, pending = {node}, [node]
-    while pending:
-        each = pending.pop()
-        yield each
-        if each not in stored:
-            pending.extend(operand for operand in each.operands if operand not in seen)
-            seen.update(each.operands)
+    return reachable([node], lambda each: () if each in stored else each.operands)
 
 
 def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:

@@ -9,8 +9,8 @@ from __future__ import annotations
 from numfuse.graph.layout import Layout, broadcast_to, dense, index_map
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.rewriting import rewrite_graph
 from numfuse.graph.sizes import Int, Shape
+from numfuse.graph.traversal import rewrite_graph
 
 
 def sink_reshapes(graph: Graph) -> Graph:
