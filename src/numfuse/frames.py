@@ -40,6 +40,10 @@ def user_frames(outermost: FrameType | None = None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_ours(code: CodeType) -> bool:
+    return code.co_filename.startswith(_PACKAGE)
+
+
 def user_source() -> Source:
     """The innermost line of the user's. Library code runs through the hooks only to be differentiated."""
     for frame in user_frames():

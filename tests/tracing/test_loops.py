@@ -1,4 +1,4 @@
-"""Step loops compile once and run in bounded memory. Loops over single elements stay in NumPy."""
+"""Step loops compile once and run in bounded memory. Recorded loops over elements stay in NumPy."""
 
 import os
 import subprocess
@@ -109,19 +109,29 @@ def python_calls(function, *args):
     return calls
 
 
-@pytest.mark.parametrize("function", [running_sum, tiny_slices, listed, generated])
-def test_a_tiny_loop_runs_in_numpy_from_the_first_call(function):
+@pytest.mark.parametrize("loop", [running_sum, tiny_slices, listed, generated])
+def test_a_recorded_tiny_loop_runs_in_numpy_from_the_first_call(loop):
+    def function(x):
+        print(end="")
+        return loop(x)
+
     jitted = check(function, lambda: (field(20_000),), strict=False)
     report = nf.explain(jitted, field(20_000))
     assert (report.mode, jitted.cache_info().compiles) == ("numpy", 0)
-    assert "single elements or tiny slices" in report.reason
+    assert "single elements or tiny slices" in report.breaks[-1].reason
     short, long = (python_calls(nf.jit(function), field(size)) for size in (20_000, 30_000))
     assert abs(long - short) < 1000
 
 
-def test_the_code_around_a_tiny_loop_is_fused():
+def test_the_code_around_a_recorded_tiny_loop_is_fused():
+    def counted(x):
+        log.append(len(x))
+        return x
+
+    log = []
+
     def f(x):
-        y = x * 2 + 1
+        y = counted(x) * 2 + 1
         running_sum(y[:5_000])
         for k in range(5_000):
             y[k] = y[k + 1]

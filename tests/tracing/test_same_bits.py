@@ -13,7 +13,7 @@ current = None
 
 def total(x):
     sums = x.sum(axis=0)  # NumPy adds these one by one, so its bits differ from a kernel's
-    return sums if sums[0] > 0 else -sums
+    return np.array(sums.tolist(), x.dtype)  # which cannot be replayed
 
 
 class Holder:

@@ -25,7 +25,12 @@ def require(condition: Array, error: type[Exception], message: str) -> None:
     """Raise `error` unless `condition` holds everywhere."""
     if is_empty(condition.layout):
         return
-    check(HostCall("a check", _fail, (error, message, user_source()), raises=True), _anywhere(~condition))
+    check(HostCall("a check", _fail, (error, (message,), user_source()), raises=True), _anywhere(~condition))
+
+
+def raise_if(condition: Array, error: Exception, source: Source) -> None:
+    """Raise an error like the user's own, from that line of theirs, if `condition` holds."""
+    check(HostCall("a check", _fail, (type(error), error.args, source), raises=True), _anywhere(condition))
 
 
 def warn_if(condition: Array, message: str) -> None:
@@ -89,11 +94,11 @@ def checked_index(index: Array, extent: Int, axis: int) -> Array:
     return cast(xp.minimum(wrapped, extent - 1), I64)
 
 
-def _fail(_: Any, kind: type[Exception], message: str, source: Source) -> None:
-    error = kind(message)
+def _fail(_: Any, kind: type[Exception], args: tuple[Any, ...], source: Source) -> None:
+    error = kind(*args)
     error.add_note(f"raised for {source}")  # the user's frame may be gone by now
     raise error
 
 
 def _out_of_bounds(index: Any, extent: int, axis: int, source: Source) -> None:
-    _fail(index, IndexError, f"index {index} is out of bounds for axis {axis} with size {extent}", source)
+    _fail(index, IndexError, (f"index {index} is out of bounds for axis {axis} with size {extent}",), source)

@@ -8,6 +8,7 @@ last = loop(count, initial, body.finish(results), Loop(index))
 from __future__ import annotations
 
 import contextlib
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -48,10 +49,24 @@ class OpenRegion:
                 tracer.nodes, tracer.stretches, tracer.effects, tracer.cells = outer
                 tracer.journal = journal  # one that began here knows only of this region
 
+    @property
+    def nodes(self) -> list[Node]:
+        """Those that were recorded before it was last left."""
+        nodes, stretches = self._state[:2]
+        return [*(node for stretch in stretches for node in stretch), *nodes]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.nodes
+
+    @property
+    def weight(self) -> float:
+        """The number of nodes that unrolling a round would add, or infinity if it has control flow."""
+        return math.inf if any(node.regions for node in self.nodes) else len(self.nodes)
+
     def finish(self, results: Sequence[Node]) -> Region:
         """The region, with copies for the results that it does not own. It must not be entered now."""
-        nodes, stretches = self._state[:2]
-        unclaimed = {*self.arguments, *nodes, *(node for stretch in stretches for node in stretch)}
+        unclaimed = {*self.arguments, *self.nodes}
         owned = []
         with self.entered():
             for node in results:

@@ -9,10 +9,18 @@ scheduler's choices, serves every size for which it would have taken the same pa
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 _Function: TypeAlias = Callable[[int, int], Any]
+_SOURCES: dict[Any, str] = {operator.add: "({} + {})", operator.sub: "({} - {})", operator.mul: "({} * {})"}
+_SOURCES |= {
+    operator.floordiv: "({} // {})",
+    operator.mod: "({} % {})",
+    min: "min({}, {})",
+    max: "max({}, {})",
+}
+_LONGEST_SOURCE = 200
 
 
 class Tape:
@@ -63,6 +71,17 @@ class Tape:
                 self._steps.append((*key, result.slot, None))
             self._known[key] = result
         return result
+
+    def expression(self, slot: int, names: Mapping[int, str]) -> str | None:
+        """Python source for a value, if the inputs that it is made of have `names`."""
+        if slot in self.inputs:
+            return names.get(slot)
+        if slot in self._constants.values():
+            return f"({self.values[slot]})"
+        function, *operands = next((step[:3] for step in self._steps if step[3:] == (slot, None)), (None,))
+        parts = [self.expression(operand, names) or "" for operand in operands]
+        is_short = function in _SOURCES and all(0 < len(part) < _LONGEST_SOURCE for part in parts)
+        return _SOURCES[function].format(*parts) if is_short else None
 
     def _new(self, value: int) -> Size:
         self.values.append(value)

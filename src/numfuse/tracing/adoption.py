@@ -59,6 +59,8 @@ class Adopter(Recorder):
         self.paths: dict[int, str] = {}  # of what the user's code holds, by its id
         self.has_overrides = False  # the user's code holds something as it is that has operators of its own
         self.depth = 0
+        self.size_names: dict[int, str] = {}  # of the inputs of the tape, as the script has them
+        self.sizes: dict[str, Int] = {}  # that symbols stand for, by name
         self.home: Eager | None = None  # the owner of the `nf.Array`s that it has met, and so of the results
         self.lent: dict[Cell, str] = {}  # the paths of those arrays
         self.is_placed = False  # its device was asked for, and does not follow the arrays
@@ -71,8 +73,11 @@ class Adopter(Recorder):
         self._functions: dict[types.CodeType, list[str]] = {}  # the paths of the outside ones
         self._classes: set[int] = set()
 
-    def restart(self, reason: str) -> NoReturn:
-        self.stopped = self.stopped or Restart(reason, user_source())  # a bare `except` cannot undo it
+    def restart(self, reason: str, source: Source | None = None) -> NoReturn:
+        self.stop(Restart(reason, source or user_source()))
+
+    def stop(self, signal: Any) -> NoReturn:
+        self.stopped = self.stopped or signal  # a bare `except` cannot undo it
         raise self.stopped
 
     def adopt(self, value: Any, path: str) -> Any:
@@ -271,6 +276,8 @@ class Adopter(Recorder):
         else:
             strides = tuple(int(stride) if abs(stride) <= 4 * memory.itemsize else stride for stride in given)
         assert tuple(extents) == shape  # which guards that they stay so
+        if type(memory) is np.ndarray:
+            self.size_names |= {extent.slot: f"{path}.shape[{axis}]" for axis, extent in enumerate(extents)}
         array = self.input(memory, Layout(shape, strides, offset_of(memory) or 0))
         self.arrays.append((path, array, array.cell.value))
         return array

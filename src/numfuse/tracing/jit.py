@@ -7,7 +7,7 @@ import sys
 import time
 import types
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from numfuse import signals
@@ -25,6 +25,7 @@ from numfuse.frames import user_source
 from numfuse.tracing.adoption import Restart
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.callables import Inlined, package_of
+from numfuse.tracing.capture.refusals import Retrace
 from numfuse.tracing.footprint import Footprint
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
@@ -111,7 +112,14 @@ class Jitted(Compiled, Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
     ) -> tuple[Draft, Tracer]:
         self._check_devices(args, kwargs)
-        tracer = Tracer(self.package, self.strict, explaining)
+        unrolled: frozenset[Hashable] = frozenset()
+        while True:
+            try:
+                return self._draft(args, kwargs, Tracer(self.package, self.strict, explaining, unrolled))
+            except Retrace as retrace:
+                unrolled |= retrace.loops
+
+    def _draft(self, args: tuple[Any, ...], kwargs: dict[str, Any], tracer: Tracer) -> tuple[Draft, Tracer]:
         tracer.heeds_filters = self.heeds_filters
         tracer.device, tracer.is_placed = find_device(self.device), self.device is not None
         try:

@@ -6,20 +6,21 @@ import enum
 import functools
 import operator
 import types
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method
 from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
+from numfuse.graph.sizes import Int, Size, current
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.adoption import Adopter
 from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of
 from numfuse.tracing.classes import class_attribute, open_bases
 from numfuse.tracing.lazy_values import array_attribute, real_type
-from numfuse.tracing.proxies import Opaque, Proxy
+from numfuse.tracing.proxies import Opaque, Proxy, StandIn
 
 _MISSING = object()
 _CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__", "__init__"}
@@ -40,6 +41,9 @@ class ObjectTracer(Adopter):
     def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         raise NotImplementedError
 
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
+        raise NotImplementedError
+
     def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
 
@@ -53,6 +57,23 @@ class ObjectTracer(Adopter):
         kind = self.type_of(value)
         return self.adopt(kind, self.script.constant(kind)) if open_bases(kind) else kind
 
+    def extent(self, size: Int) -> Any:
+        """As a symbol if it can be one, so that the trace serves other sizes too."""
+        name = (
+            self.tape.expression(size.slot, self.size_names)
+            if type(size) is Size and not self.planner
+            else None
+        )
+        if name is None:
+            return int(size)
+        self.sizes[name] = size
+        return self.symbol(current(size), name)
+
+    def length(self, value: Any) -> Any:
+        if type(value) is Array and value.ndim:
+            return self.extent(value.dims[0])
+        return value.length() if isinstance(value, StandIn) else NotImplemented
+
     def is_mapped(self, value: Any) -> bool:
         """Whether it may be a `np.memmap`, which is traced as an array like any other."""
         return type(value) is Array and value.cell in self.mapped
@@ -63,7 +84,14 @@ class ObjectTracer(Adopter):
         if isinstance(owner, Array):
             if self.is_mapped(owner) and (name == "base" or not hasattr(np.ndarray, name)):
                 self.restart(f"it asks a memory-mapped array for {name}")
+            if type(owner) is Array and name in ("shape", "size"):
+                shape = tuple(map(self.extent, owner.dims))
+                return shape if name == "shape" else functools.reduce(operator.mul, shape or (1,))
             return array_attribute(owner, name)
+        if isinstance(owner, StandIn):
+            if callable(getattr(owner._real, name)):
+                return functools.partial(self.special, owner, name)
+            return self.attribute(owner.concrete(), name)
         if isinstance(owner, Proxy):
             return self._proxy_attribute(owner, name)
         if type(owner) is Symbol:
@@ -180,6 +208,8 @@ class ObjectTracer(Adopter):
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
         """An operator on a proxy, or a method of an outside list or dict."""
         real = proxy._real
+        if isinstance(proxy, StandIn):
+            return proxy.special(name, args)
         if type(real) in (list, dict):
             return self._on_container(proxy, name, args, kwargs)
         if type(real) in INDEX_BUILDERS and name == "__getitem__":
@@ -222,6 +252,8 @@ class ObjectTracer(Adopter):
 
     def opened(self, value: Any) -> Any:
         """The contents if it is an outside list or dict. Those inside it keep their stand-ins."""
+        if isinstance(value, StandIn):
+            return value.concrete()
         return self.contents(value) if type(value) is Proxy and type(value._real) in (list, dict) else value
 
     def contents(self, proxy: Proxy) -> Any:

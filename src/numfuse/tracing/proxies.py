@@ -5,8 +5,8 @@ A proxy shows nothing by itself: every use of it, operators included, goes to th
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn, Protocol
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHERS = """bool len iter next reversed contains getitem setitem delitem call hash repr str format index int
@@ -17,6 +17,8 @@ class Handler(Protocol):
     def attribute(self, owner: Any, name: str) -> Any: ...
 
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any: ...
+
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn: ...
 
 
 class Proxy:
@@ -37,6 +39,26 @@ class Opaque(Proxy):
     """An object that cannot be guarded. It may be passed around, but using it ends the trace."""
 
     __slots__ = ()
+
+
+class StandIn(Proxy):
+    """Stands for something that the trace has made, and that it would rather not have in full."""
+
+    __slots__ = ()
+
+    def concrete(self) -> Any:
+        raise NotImplementedError
+
+    def special(self, name: str, args: Sequence[Any]) -> Any:
+        method = getattr(self.concrete(), name, None)
+        return NotImplemented if method is None else method(*args)
+
+    def length(self) -> Any:
+        return len(self.concrete())
+
+    def source(self, spell: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
+        """An expression for it, as the function's result."""
+        return spell(self.concrete())
 
 
 def _special(name: str) -> Callable[..., Any]:

@@ -34,7 +34,7 @@ from numfuse.programs.linking import resolved
 from numfuse.programs.undoing import UNDONE, Undoing
 from numfuse.signals import reraise_interrupt
 from numfuse.tracing.lazy_values import state_of
-from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.proxies import Proxy, StandIn
 from numfuse.tracing.tracer import Tracer
 
 Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -211,7 +211,7 @@ class _Template:
             return tracer.script.constant(value)
         if id(value) not in self._names:
             with tracer.descending():  # which also ends a cycle
-                expression = self._array(value) if isinstance(value, Array) else self._container(value)
+                expression = self._aliased(value) if isinstance(value, Array) else self._container(value)
             self._names[id(value)] = expression if expression.isidentifier() else f"t{len(self.lines)}"
             self.lines += [] if expression.isidentifier() else [f"{self._names[id(value)]} = {expression}"]
         return self._names[id(value)]
@@ -225,6 +225,18 @@ class _Template:
             self.lines.append(f"{name} = {home}.own({name}, {layout}({name}), {dtype})")
         return name
 
+    def _aliased(self, array: Array) -> str:
+        """The array, or the caller's own where a region has passed on a copy of that."""
+        aliases = self.tracer.capture.regions.aliases
+        if type(array) is not Array or array.cell.fixed or not (others := aliases.of(array.cell)):
+            return self._array(array)
+        origins = aliases.origins(array).values()
+        known = {each.source.cell for each in origins}
+        if any(cell not in known and (cell.fixed or cell in self._memories) for cell in others):
+            self.tracer.refuse("which of its results share memory depends on the data", None)
+        choices = [f"{self.spell(source)} if {self.spell(flag)} else " for source, flag in origins]
+        return "".join(choices) + self._array(array)
+
     def _number(self, node: Node) -> str:
         if id(node) not in self._names:
             scalar = self._array(Array(self.tracer, Cell(node), node.layout, node.dtype, scalar=True))
@@ -236,6 +248,10 @@ class _Template:
         if type(value) is dict:
             items = ", ".join(f"{self.spell(key)}: {self.spell(item)}" for key, item in value.items())
             return f"{{{items}}}"
+        if isinstance(value, StandIn):
+            return value.source(
+                self.spell, lambda part, k: self.rows(part.stacks[k].cell.value, part.length), constant
+            )
         if type(value) is Proxy:
             state = self._container(state_of(value._real))
             return f"{constant(_instance)}({constant(type(value._real))}, {state})"

@@ -6,6 +6,7 @@ It is a whitelist. Whatever is not known to be pure ends the attempt, and the ca
 from __future__ import annotations
 
 import abc
+import contextlib
 import enum
 import functools
 import importlib.util
@@ -25,16 +26,18 @@ from numfuse.arrays import error_modes, padding, varying
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.float_errors import Watch
-from numfuse.arrays.forms import Form, Role, form_of, name_of
+from numfuse.arrays.forms import Form, Role, form_of, name_of, xp
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
 from numfuse.arrays.symbols import NUMBERS, Symbol, is_varying, peek, pin
 from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.residents import may_overlap
+from numfuse.errors import Source
 from numfuse.frames import has_handlers, in_try, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.listing import list_segments
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Size
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.ops.dtypes import I64
@@ -44,6 +47,10 @@ from numfuse.tracing.adoption import INDEX_TRICKS
 from numfuse.tracing.budget import Budget
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.bytecode.instrument import with_hooks
+from numfuse.tracing.capture import iteration
+from numfuse.tracing.capture.capture import Capture
+from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.refusals import Refusal, Retrace
 from numfuse.tracing.classes import overrides
 from numfuse.tracing.lazy_values import LazyMethod
 from numfuse.tracing.objects import ObjectTracer, Super
@@ -57,8 +64,10 @@ _KEEP_THEIR_TYPE = (operator.add, operator.sub, operator.mul, operator.truediv, 
 
 
 class Tracer(ObjectTracer):
-    def __init__(self, package: str, strict: bool, explaining: bool) -> None:
+    def __init__(self, package: str, strict: bool, explaining: bool, unrolled: frozenset[Hashable]) -> None:
         super().__init__(package)
+        self.capture: Capture = Capture(self, unrolled)
+        self.strict = strict
         self.explaining = explaining
         self.stretches: list[list[Node]] = []
         self.effects: list[Node] = []
@@ -69,16 +78,15 @@ class Tracer(ObjectTracer):
         self.warnings: Watch | None = None  # while they may raise
         self.function: Any = None
         self._budget = Budget(strict)
-        self._sizes: dict[str, Int] = {}
         self._values: dict[Node, Any] = {}
         self._cut_loop: Any = None
         self._written_outside: list[Cell] = []  # by the latest operation, if there is a journal
-        self._outermost = sys._getframe(1)
+        self.outermost = sys._getframe(1)
 
     def trace(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The call's result, made of lazy arrays and symbols."""
         script = self.script
-        self._outermost = sys._getframe()
+        self.outermost = sys._getframe()
         self.function, previous = function, current.get()
         try:
             current.set(self)
@@ -87,16 +95,20 @@ class Tracer(ObjectTracer):
             result = self.invoke(self.adopt(function, script.constant(function)), *arguments)
             if self.stopped:
                 raise self.stopped
+            if self.capture.is_used and not self.can_run_regions:
+                self.refuse("it branches on the values of an array", None)
             self.guard_distinct_functions()
             if self.warnings and not self.planner:
                 self.warnings.finish()
                 self.run_checks()
             self.cut()
             return result
+        except Refusal as refusal:
+            self.refuse(refusal.args[0], None)
         except Exception as error:
             self.restart(f"it raises {type(error).__name__}: {error}")
         finally:
-            del self._outermost
+            del self.outermost
             current.set(previous)
 
     def _guard_error_modes(self) -> None:
@@ -178,7 +190,20 @@ class Tracer(ObjectTracer):
             return self._named_tuple(function, args, kwargs)
         if function is types.SimpleNamespace or (is_class and classes.is_plain_class(function, self.package)):
             return self.instantiate(function, args, kwargs)
+        if args and type(args[0]) is GrowingList:
+            return self._on_growing_list(function, args, kwargs)
         return self._library(function, *self.unwrapped((tuple(args), dict(kwargs))))
+
+    def _on_growing_list(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        items, *rest = args
+        if not (form_of(function) or callables.is_pure(function)):
+            self.restart(f"it calls {name_of(function)}")
+        array = items.as_array(function, is_alone=not rest and not kwargs)
+        if type(array) is not Array:
+            return array
+        if function is np.stack and len(rest) <= 1 and kwargs.keys() <= {"axis"}:  # which would go row by row
+            return xp.moveaxis(array, 0, rest[0] if rest else kwargs.get("axis", 0)).copy()
+        return self.invoke(function, (array, *rest), kwargs)
 
     def _twin(self, function: Any) -> Any:
         twin, code = with_hooks(function, HOOKS), function.__code__
@@ -378,6 +403,8 @@ class Tracer(ObjectTracer):
 
     def pin(self, symbol: Symbol) -> Any:
         value, script = symbol.value, self.script
+        if symbol.name in self.sizes and type(value) is int:
+            return int(self.sizes[symbol.name])
         is_ordinary_float = not np.iscomplexobj(value) and value == value and value != 0
         if isinstance(value, int | np.integer) or is_ordinary_float:
             script.require(f"{symbol.name} == {script.constant(value)}")
@@ -385,8 +412,13 @@ class Tracer(ObjectTracer):
             script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
         return value
 
-    def refuse(self, reason: str, loops: frozenset[Hashable]) -> NoReturn:
-        self.restart(reason)
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
+        self.capture.refuse(reason, loops)
+
+    def restart(self, reason: str, source: Source | None = None) -> NoReturn:
+        if loops := self.capture.to_blame(self.strict):
+            self.stop(Retrace(loops, reason))
+        super().restart(reason, source)
 
     def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
         if type(other) is Symbol or other != other:
@@ -398,17 +430,49 @@ class Tracer(ObjectTracer):
             self.script.require(condition)
 
     def size(self, symbol: Symbol) -> Int:
-        if symbol.name not in self._sizes:
+        if symbol.name not in self.sizes:
             if abs(symbol.value) >= 1 << 62 or len(self.indices) >= _MOST_EVALUATIONS:
                 return int(self.pin(symbol))
-            size = self._sizes[symbol.name] = self.tape.input(int(symbol.value))
+            size = self.sizes[symbol.name] = self.tape.input(int(symbol.value))
             self.indices.append(symbol.name)
+            if type(symbol.value) is int:
+                self.size_names[size.slot] = symbol.name
             self.index_slots.append(size.slot)
-        return self._sizes[symbol.name]
+        return self.sizes[symbol.name]
 
     # The graph
 
+    @property
+    def can_run_regions(self) -> bool:
+        return self.planner is None
+
+    def owns(self, node: Node) -> bool:
+        return node in self.nodes or any(node in stretch for stretch in reversed(self.stretches))
+
+    def is_constant(self, array: Array) -> bool:
+        stack, seen = [array.cell.value], set[Node]()
+        while stack:
+            node = stack.pop()
+            is_given = node.kind == Opcode.INPUT and node not in self.constants
+            if is_given or type(node.attr) is Symbol or node.regions or node.kind == Opcode.ARGUMENT:
+                return False
+            stack += [operand for operand in node.operands if operand not in seen]
+            seen.update(node.operands)
+        return not varying.varies(array)
+
+    @contextlib.contextmanager
+    def watching_apart(self) -> Iterator[None]:
+        outer = self.warnings
+        self.warnings = outer and Watch(outer.modes, at_once=False)
+        try:
+            yield
+            if self.warnings:
+                self.warnings.finish()
+        finally:
+            self.warnings = outer
+
     def before_write(self, cell: Cell) -> None:
+        self.capture.regions.before_write(cell)
         self.run_checks()
         if self.journal:
             if cell.fixed:
@@ -423,7 +487,7 @@ class Tracer(ObjectTracer):
             )
 
     def add_step(self, node: Node) -> None:
-        if not only_warns(node) and in_try(self._outermost):
+        if not only_warns(node) and in_try(self.outermost):
             self.restart("an operation that can raise on its data is inside `try` or `with`")
         self.effects.append(node)
 
@@ -520,22 +584,26 @@ class _ErrorState:
             modes = dict.fromkeys(np.geterr(), modes.pop("all")) | modes
         if modes.keys() - np.geterr().keys() or error_modes.needs_numpy(modes):
             tracer.restart("np.errstate asks for floating-point errors, which only NumPy detects")
-        self._watch, self._modes = tracer.warnings, modes
+        self._tracer, self._modes = tracer, modes
 
     def __enter__(self) -> None:
-        if self._watch:
-            self._outer = self._watch.modes
-            self._watch.modes = {**self._outer, **self._modes}
+        if watch := self._tracer.warnings:
+            self._outer, watch.modes = watch.modes, {**watch.modes, **self._modes}
 
     def __exit__(self, *_: Any) -> None:
-        if self._watch:
-            self._watch.modes = self._outer
+        if watch := self._tracer.warnings:
+            watch.modes = self._outer
 
 
 SUBSTITUTES = Substitutes().of(
     {
         isinstance: Tracer.is_instance,
         sum: Tracer.add_up,
+        len: Tracer.length,
+        range: iteration.make_range,
+        zip: lambda tracer, *args, **kwargs: iteration.zipped(*args, **kwargs),
+        enumerate: lambda tracer, *args, **kwargs: iteration.enumerated(*args, **kwargs),
+        reversed: lambda tracer, sequence: iteration.backwards(sequence),
         type: lambda tracer, *args: tracer.class_of(*args) if len(args) == 1 else NotImplemented,
         setattr: Tracer.store_attribute,
         object.__setattr__: functools.partial(Tracer.store_attribute, direct=True),
@@ -563,7 +631,13 @@ def _load_global(value: Any, name: str) -> Any:
 
 def _iterate(iterable: Any) -> Any:
     _tracer().use(iterable, classes.ITERATION)
-    return iterable
+    return iteration.iterate(iterable)
+
+
+def _handle(_: bool) -> None:
+    if not isinstance(error := sys.exception(), Exception | None):  # ours, which the user's code must not see
+        raise error
+    _tracer().restart("an exception is raised inside `try` or `with`")
 
 
 def _manage(manager: Any) -> Any:
@@ -587,5 +661,9 @@ HOOKS = Hooks(
     manage=_manage,
     repeat=lambda site, scope: _tracer().repeat(site),
     load_global=_load_global,
-    handle=lambda _: _tracer().restart("an exception is raised inside `try` or `with`"),
+    handle=_handle,
+    entered=lambda: None,
+    at_loop=lambda key, iterator: _tracer().capture.wants_loop(key, iterator),
+    is_lazy=lambda value: type(value) in (Array, Symbol) and _tracer().capture.wants_branch(value),
+    take_over=lambda flow, state: _tracer().capture.take_over(flow, state),
 )

@@ -227,6 +227,9 @@ class FlowGraph:
         body = self._with_preheaders(head)
         return frozenset(to for site in body for to in self.edges[site] if to not in body)
 
+    def can_return(self, site: int) -> bool:
+        return site in self._post_dominators
+
     def _with_preheaders(self, head: int) -> frozenset[int]:
         return self.loops[head] | {
             -inner for inner in self.loops[head] if inner in self.loops and inner != head

@@ -98,6 +98,9 @@ class Flow:
         """The first sites outside a loop. The code before a `break` or a `return` is outside it."""
         return self._graph.exits(head)
 
+    def only_raises(self, site: int) -> bool:
+        return not self._graph.can_return(site)
+
     def join(self, site: int) -> int | None:
         """Where the ways from a branch, or out of a loop, meet unless they raise. None is the return."""
         return self._graph.join(site)

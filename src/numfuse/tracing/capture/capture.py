@@ -1,0 +1,82 @@
+"""Decides which loops to roll, and which to unroll in a new trace when capture has had to give up."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterator
+from typing import Any, NoReturn
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.symbols import Symbol, is_varying
+from numfuse.errors import Source
+from numfuse.signals import reraise_interrupt
+from numfuse.tracing.bytecode.resumable import Flow, State
+from numfuse.tracing.capture.driver import Driver
+from numfuse.tracing.capture.iteration import Iteration
+from numfuse.tracing.capture.recording import Host, Regions, held_by_callers
+from numfuse.tracing.capture.refusals import Refusal, Retrace
+
+FEWEST_ROUNDS = 8  # of a `for` that is rolled
+
+
+class Capture:
+    def __init__(self, host: Host, unrolled: frozenset[Hashable]) -> None:
+        self.regions = Regions(host)
+        self.is_used = False
+        self.rolled: set[Hashable] = set()
+        self._host, self._unrolled = host, unrolled
+        self._open: list[Hashable] = []
+
+    def wants_loop(self, key: Hashable, iterator: Any) -> bool:
+        if key in self._unrolled or not self._host.can_run_regions:
+            return False
+        if iterator is None:
+            return True
+        if type(iterator) is not Iteration or not iterator.is_counted:
+            return False
+        return type(iterator.count) is Symbol or iterator.count >= FEWEST_ROUNDS  # type: ignore[operator]
+
+    def wants_branch(self, value: Any) -> bool:
+        if type(value) is not Array:
+            return is_varying(value)
+        is_lazy = self._host.can_run_regions and value.layout.size == 1
+        return is_lazy and (bool(self.regions.open) or not self._host.is_constant(value))
+
+    def take_over(self, flow: Flow, state: State) -> Any:
+        """The result of the function that has stopped in `state`."""
+        is_outermost, self.is_used = not self.regions.open and not self._open, True
+        try:
+            return Driver(
+                self.regions, self._rolling, flow, state, held_by_callers(self._host.outermost)
+            ).result()
+        except Refusal as refusal:
+            if not is_outermost:
+                raise
+            self.refuse(refusal.args[0], None, *refusal.args[1:])
+
+    @contextlib.contextmanager
+    def _rolling(self, key: Hashable) -> Iterator[None]:
+        self._open.append(key)
+        self.rolled.add(key)
+        try:
+            yield
+        except Refusal as refusal:
+            self.refuse(refusal.args[0], frozenset({key}))
+        except Exception as error:
+            reraise_interrupt(error)
+            self.refuse(f"it raises {type(error).__name__}: {error}", frozenset({key}))
+        finally:
+            self._open.pop()
+
+    def refuse(
+        self, reason: str, loops: frozenset[Hashable] | None, source: Source | None = None
+    ) -> NoReturn:
+        """Trace again with `loops` unrolled, or all for None. Without any, the call is not replayed."""
+        loops = frozenset(self.rolled if loops is None else loops) - self._unrolled
+        if loops:
+            self._host.stop(Retrace(loops, reason))
+        self._host.restart(reason, source)
+
+    def to_blame(self, is_strict: bool) -> frozenset[Hashable]:
+        """The loops whose unrolling may let a trace go on that has to end here."""
+        return frozenset(self.rolled if is_strict and not self._open else self._open)

@@ -1,0 +1,222 @@
+"""Steps through a function from one loop or branch to the next, and hands each over to be recorded."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, cast
+
+from numfuse.arrays.symbols import Symbol
+from numfuse.graph.regions import UNBOUNDED
+from numfuse.nested import is_named_tuple, map_nested
+from numfuse.tracing.bytecode.resumable import Flow, Kind, Returned, State
+from numfuse.tracing.capture.branches import Arm, Fork
+from numfuse.tracing.capture.heap import Heap, fill
+from numfuse.tracing.capture.lists import GrowingList, growing
+from numfuse.tracing.capture.loops import Course, Roller, Short
+from numfuse.tracing.capture.merging import RETURN, Exit, Paths, Side
+from numfuse.tracing.capture.recording import Regions
+from numfuse.tracing.capture.refusals import Aliased, Grown, Mismatch, Refusal
+
+Rolling = Callable[[Hashable], contextlib.AbstractContextManager[None]]  # around the capture of a loop
+Stops = frozenset[Any]  # sites, and RETURN
+_DEEPEST = 12  # regions inside each other
+_MOST_PEELED = 3  # rounds that are recorded ahead of a loop, until its types and aliases stay as they are
+
+
+class Driver:
+    """For the rest of one call of one function."""
+
+    def __init__(self, regions: Regions, rolling: Rolling, flow: Flow, state: State, held: Heap) -> None:
+        self._regions, self._rolling, self._flow, self._first, self._held = (
+            regions,
+            rolling,
+            flow,
+            state,
+            held,
+        )
+
+    def result(self) -> Any:
+        paths = self._advance(self._first, frozenset({RETURN}))
+        if not paths.exits:
+            raise Refusal("every way through it raises")
+        return paths.exits[RETURN].stack[0]
+
+    def _paths(self, state: State | Returned) -> Paths:
+        if isinstance(state, Returned):
+            return Paths({}, {RETURN: Exit(True, (state.value,), frozenset())})
+        return Paths(state.variables, {state.site: Exit(True, state.stack, frozenset(state.variables))})
+
+    def _state(self, paths: Paths, kind: Kind = Kind.BLOCK) -> State:
+        ((site, only),) = paths.exits.items()
+        return self._first._replace(
+            site=cast(int, site), kind=kind, variables=paths.variables, stack=only.stack
+        )
+
+    def _heap(self, paths: Paths) -> Heap:
+        heap = Heap([*paths.roots(), *self._first.cells.values()])
+        if heap.has_iterator:
+            raise Refusal("a variable holds an iterator")
+        return heap
+
+    def _advance(self, state: State, stops: Stops) -> Paths:
+        """Follow every way from `state` to one of `stops`."""
+        while True:
+            if state.kind is Kind.BLOCK:
+                stopped = self._flow.run(state, stops)
+                if isinstance(stopped, Returned) or stopped.kind is Kind.BLOCK:
+                    return self._paths(stopped)
+                state = stopped
+            inner = stops | {self._flow.join(state.site)}
+            paths = self._branch(state, inner) if state.kind is Kind.BRANCH else self._loop(state)
+            if state.kind is Kind.LOOP:
+                paths = self._proceed(paths, inner if len(paths.exits) > 1 else frozenset(paths.exits))
+            if len(paths.exits) != 1 or stops.issuperset(paths.exits):
+                return self._proceed(paths, stops)
+            state = self._state(paths)
+
+    def _proceed(self, paths: Paths, stops: Stops) -> Paths:
+        """Go on from each exit that is not yet at one of `stops`."""
+        site = next((site for site in paths.exits if site not in stops), RETURN)
+        if site is RETURN:
+            return paths
+        return self._split(paths, site, lambda one: self._advance(self._state(one), stops), stops)
+
+    def _split(self, paths: Paths, site: int, go_on: Callable[[Paths], Paths], stops: Stops) -> Paths:
+        """Take one exit in one way, and the others to `stops`."""
+        if len(paths.exits) == 1:
+            return go_on(paths)
+        others = paths.only(paths.exits.keys() - {site})
+        flag, one = paths.exits[site].flag, paths.only({site})
+        return self._fork(site, flag, paths, lambda: go_on(one), lambda: self._proceed(others, stops))
+
+    def _fork(self, site: int, condition: Any, paths: Paths, *arms: Arm) -> Paths:
+        source = self._regions.host.source = self._flow.source(site)
+        try:
+            if len(self._regions.open) >= _DEEPEST:
+                raise Refusal(f"its branches on values are nested more than {_DEEPEST} deep")
+            fork = Fork(self._regions, condition, self._heap(paths), self._held)
+            merged = fork.record((self._flow.code, site), source, arms)
+        except Refusal as refusal:
+            refusal.args = (*refusal.args, source)[:2]
+            raise
+        return arms[merged]() if isinstance(merged, int) else merged
+
+    def _branch(self, state: State, stops: Stops) -> Paths:
+        condition, *states = self._flow.arms(state)
+        arms = [functools.partial(self._proceed, self._paths(each), stops) for each in states]
+        return self._fork(state.site, condition, self._paths(state), *arms)
+
+    # Loops
+
+    def _loop(self, state: State) -> Paths:
+        """The paths to the loop's exits, or the state as it is if the loop is to be unrolled."""
+        head, iteration = state.site, self._flow.iterator(state)
+        count = iteration.count if iteration else UNBOUNDED
+        key, source, exits = (self._flow.code, head), self._flow.source(head), self._exits(head)
+        with self._rolling(key):
+            try:
+                paths = self._rest(
+                    self._paths(state), Course(key, source, exits, count, type(count) is not Symbol)
+                )
+            except Short:
+                return self._paths(state)
+        if iteration:
+            iteration.use_up()
+        return paths
+
+    def _exits(self, head: int) -> frozenset[int]:
+        """A way out that only raises is a check inside the loop."""
+        return frozenset(site for site in self._flow.exits(head) if not self._flow.only_raises(site))
+
+    def _round(self, paths: Paths, position: Any) -> Paths:
+        state = self._state(paths)
+        if iteration := self._flow.iterator(state):
+            iteration.go_to(position)
+        return self._advance(state, self._exits(state.site) | {state.site, RETURN})
+
+    def _rest(self, paths: Paths, course: Course, done: int = 0) -> Paths:
+        """The rounds after the first `done`. Those that differ from the later ones are recorded ahead."""
+        head, start = course.key[1], Side(paths, self._heap(paths))
+        try:
+            return self._left(self._roll(start, course, lambda k: [k + done if done else k]), head)
+        except Grown as grown:
+            paths = self._with_stand_ins(start, grown, course)
+            return self._rest(paths, course._replace(may_unroll=False), done)
+        except Mismatch as mismatch:
+            if type(mismatch) is Aliased and (swapped := self._in_pairs(start, course, done)):
+                return swapped
+            if done >= _MOST_PEELED:
+                raise
+        if not course.has_a_round:
+            return self._fork(
+                head,
+                course.count > 0,
+                paths,
+                lambda: self._rest(paths, course._replace(has_a_round=True), done),
+                lambda: self._left(paths, head),
+            )
+        peeled = self._round(paths, done)
+        if head not in peeled.exits:
+            return peeled
+        count = course.count if course.count is UNBOUNDED else course.count - 1
+        rest = course._replace(count=count, has_a_round=type(count) is not Symbol, may_unroll=False)
+        return self._split(peeled, head, lambda again: self._rest(again, rest, done + 1), course.exits)
+
+    def _roll(self, start: Side, course: Course, positions: Callable[[Any], list[Any]]) -> Paths:
+        roller = Roller(self._regions, course, start, self._held)
+        return roller.record(lambda begin, index: functools.reduce(self._round, positions(index), begin))
+
+    def _in_pairs(self, start: Side, course: Course, done: int) -> Paths | None:
+        """Two buffers that change places in each round are back where they were after two."""
+        if course.count is UNBOUNDED or type(course.count) is Symbol or len(course.exits) > 1:
+            return None
+        halved = course._replace(count=course.count // 2, may_unroll=False)
+        try:
+            paths = self._roll(start, halved, lambda k: [2 * k + done, 2 * k + (done + 1)])
+        except Mismatch:
+            return None
+        if course.count % 2:
+            paths = self._round(paths, self._regions.host.extent(course.count + (done - 1)))
+        return self._left(paths, course.key[1])
+
+    def _with_stand_ins(self, start: Side, grown: Grown, course: Course) -> Paths:
+        """The paths, and all within their reach, with growing lists in place of these."""
+        lists = grown.lists
+        is_known = any(type(each) is GrowingList and course.key in each.past.loops for each in lists)
+        if is_known or any(id(each) not in start.heap.objects for each in lists):
+            raise Refusal(*grown.args)
+        if any(id(each) in self._held.values for each in lists):
+            raise Refusal("the loop appends to a list that its caller holds")
+        stand_ins = {id(each): growing(self._regions.host, each, course.key) for each in lists}
+        for each in stand_ins.values():
+            self._held.cells |= Heap([part for part in each.parts if type(part) is list]).cells
+
+        def replaced(value: Any) -> Any:
+            if type(value) is tuple or is_named_tuple(value):
+                return map_nested(value, replaced, known=lambda part: stand_ins.get(id(part), part))
+            return stand_ins.get(id(value), value)
+
+        for value, slots in start.heap.objects.values():
+            fill(value, {key: replaced(item) for key, item in slots.items()})
+        paths = Paths(
+            {name: replaced(value) for name, value in start.paths.variables.items()}, start.paths.exits
+        )
+        if any(type(each) is list and id(each) in self._heap(paths).values for each in lists):
+            raise Refusal("the loop appends to a list through a method that a variable holds")
+        return paths
+
+    def _left(self, paths: Paths, head: int) -> Paths:
+        """After the last round, the way back to the head is the way out of a `for`."""
+        others = paths.only(paths.exits.keys() - {head})
+        state = self._state(paths.only({head}))
+        if self._flow.iterator(state) is None:
+            return others
+        ((site, ended),) = self._paths(self._flow.exhausted(state)).exits.items()
+        if site in others.exits:
+            raise Refusal("a loop is left to one place in two ways")
+        exits = {key: paths.exits[key] for key in others.exits} | {
+            site: ended._replace(flag=paths.exits[head].flag)
+        }
+        return Paths(paths.variables, exits).only(exits)

@@ -1,0 +1,175 @@
+"""The iterators of a trace. One that knows its length and its items by position can be rolled."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays import varying
+from numfuse.arrays.array import Array
+from numfuse.arrays.operands import as_size
+from numfuse.arrays.symbols import Symbol, derive, is_varying, peek, pin
+from numfuse.graph.sizes import Int, larger, smaller
+from numfuse.tracing.capture.refusals import Refusal
+from numfuse.tracing.proxies import Handler, StandIn
+
+
+class Iteration:
+    """An iterator. Nothing is read from its source, and no size is specialised, until it is advanced."""
+
+    def __init__(
+        self,
+        start: Callable[[], Iterator[Any]],
+        count: Int | Symbol | None = None,
+        item: Callable[[Any], Any] | None = None,
+        sources: Sequence[Iteration] = (),
+    ) -> None:
+        self._start, self._iterator = start, start() if count is None else None
+        self.count, self._item, self._sources = count, item, sources
+        self.position = 0  # as one way through the code has it
+        self._reached = 0  # by any of them
+        self._next: list[Any] = []
+
+    @property
+    def is_counted(self) -> bool:
+        return self.count is not None and self._iterator is None and not self._reached
+
+    def item(self, position: Any) -> Any:
+        assert self._item
+        return self._item(position)
+
+    def go_to(self, position: Any) -> None:
+        """Give that item next."""
+        self._next = [position]
+
+    def use_up(self) -> None:
+        """A rolled loop has taken some of its items."""
+        self._reached = -1
+        for source in self._sources:
+            source.use_up()
+
+    def __iter__(self) -> Iteration:
+        return self
+
+    def __next__(self) -> Any:
+        if self._next:
+            return self.item(self._next.pop())
+        if self.position != self._reached:
+            raise Refusal("an iterator is advanced by a number of items that depends on the data")
+        self._iterator = self._iterator or self._start()
+        self.position = self._reached = self.position + 1
+        return next(self._iterator)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._iterator, name)  # `yield from` looks for `send`, `throw` and `close`
+
+
+class Range(StandIn):
+    """A range whose bounds are symbols. Any use but a loop's specialises them."""
+
+    __slots__ = ("bounds",)
+
+    def __init__(self, handler: Handler, bounds: Sequence[Any]) -> None:
+        super().__init__(handler, range(0), None)
+        self.bounds = bounds
+
+    def concrete(self) -> range:
+        return range(*map(pin, self.bounds))
+
+
+def make_range(handler: Handler, *bounds: Any) -> Any:
+    is_lazy = any(type(bound) in (Symbol, Array) for bound in bounds)
+    if not is_lazy or not 1 <= len(bounds) <= 3 or not all(map(_is_integer, bounds)):
+        return NotImplemented
+    start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    step = int(step)
+    return Range(handler, (_as_int(start), _as_int(stop), step)) if step else NotImplemented
+
+
+def _is_integer(value: Any) -> bool:
+    if type(value) is Array:
+        return value.scalar and value.dtype.kind in "iu" and varying.varies(value)
+    return type(peek(value)) is int or isinstance(peek(value), np.integer)
+
+
+def _as_int(value: Any) -> Any:
+    return (
+        varying.evaluate(int, [value], {})
+        if type(value) is Array
+        else value
+        if type(peek(value)) is int
+        else derive(int, value)
+    )
+
+
+def counted(iterable: Any) -> Iteration | None:
+    """An iteration that can be rolled, if it is a range, an array or made of them."""
+    if type(iterable) is Iteration:
+        return iterable if iterable.is_counted else None
+    if type(iterable) is Array and iterable.ndim:
+        return Iteration(functools.partial(iter, iterable), iterable.dims[0], iterable.__getitem__)
+    if type(iterable) is range and abs(iterable.start) + abs(iterable.stop) < 1 << 62:
+        start, step = iterable.start, iterable.step
+        return Iteration(iterable.__iter__, len(iterable), lambda position: _nth(start, step, position))
+    if type(iterable) is Range:
+        start, stop, step = iterable.bounds
+        length = _ceil_div(stop - start if step > 0 else start - stop, abs(step))
+        count = varying.evaluate(max, [length, 0], {}) if is_varying(length) else larger(as_size(length), 0)
+        return Iteration(
+            lambda: iter(iterable.concrete()), count, lambda position: _nth(start, step, position)
+        )
+    return None
+
+
+def _nth(start: Any, step: int, position: Any) -> Any:
+    offset = position if step == 1 else position * step
+    return offset if type(start) is int and not start else offset + start
+
+
+def _ceil_div(length: Any, step: int) -> Any:
+    return length if step == 1 else (length + (step - 1)) // step
+
+
+def iterate(iterable: Any) -> Iteration:
+    if type(iterable) is Iteration:
+        return iterable
+    return counted(iterable) or Iteration(functools.partial(iter, iterable))
+
+
+def _sources(iterables: Sequence[Any]) -> list[Iteration] | None:
+    """Their iterations, if all are counted by sizes. An iterator given twice is advanced twice in a round."""
+    found = [each for each in map(counted, iterables) if each and type(each.count) is not Symbol]
+    return found if found and len(set(found)) == len(iterables) else None
+
+
+def zipped(*iterables: Any, **options: Any) -> Any:
+    if options or not (sources := _sources(iterables)):
+        return NotImplemented
+    count = functools.reduce(smaller, [source.count for source in sources])  # type: ignore[arg-type]
+    return Iteration(lambda: zip(*sources), count, lambda k: tuple(each.item(k) for each in sources), sources)
+
+
+def enumerated(iterable: Any, start: Any = 0) -> Any:
+    if type(peek(start)) is not int or not (source := counted(iterable)):
+        return NotImplemented
+    return Iteration(
+        lambda: enumerate(source, start),
+        source.count,
+        lambda k: (_nth(start, 1, k), source.item(k)),
+        [source],
+    )
+
+
+def backwards(sequence: Any) -> Any:
+    if type(sequence) is Array and sequence.ndim:
+        return counted(sequence[::-1])
+    if type(sequence) is range:
+        return counted(sequence[::-1]) or NotImplemented
+    if type(sequence) is not Range:
+        return NotImplemented
+    start, stop, step = sequence.bounds
+    last = stop - step if abs(step) == 1 else start + (stop - start - (1 if step > 0 else -1)) // step * step
+    return counted(Range(sequence._handler, (last, start - (1 if step > 0 else -1), -step)))

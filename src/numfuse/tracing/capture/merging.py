@@ -1,0 +1,184 @@
+"""Makes one state of a frame from two: those after the arms of a branch, or before and after a round."""
+
+from __future__ import annotations
+
+import types
+from collections import Counter
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.symbols import Symbol, peek
+from numfuse.graph.sizes import Size
+from numfuse.nested import PLAIN
+from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
+from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.refusals import Grown, Mismatch
+from numfuse.tracing.proxies import Proxy
+
+MISSING: Any = object()  # a value that is not needed on that side
+RETURN = None  # as a site
+
+
+class Exit(NamedTuple):
+    """One place at which the code may have stopped."""
+
+    flag: Any  # whether it has: a bool, or a symbol for one
+    stack: tuple[Any, ...]
+    names: frozenset[str]  # the variables that are needed there
+
+
+class Paths(NamedTuple):
+    """All the ways through some code, merged. It has no exits if each of them raises."""
+
+    variables: dict[str, Any]
+    exits: dict[int | None, Exit]
+
+    def roots(self) -> list[Any]:
+        return [*self.variables.values(), *[each[:2] for each in self.exits.values()]]
+
+    def only(self, sites: Container[int | None]) -> Paths:
+        exits = {site: each for site, each in self.exits.items() if site in sites}
+        names = frozenset().union(*[each.names for each in exits.values()])
+        if len(exits) == 1:
+            exits = {site: each._replace(flag=True) for site, each in exits.items()}
+        return Paths({name: value for name, value in self.variables.items() if name in names}, exits)
+
+
+class Side(NamedTuple):
+    paths: Paths
+    heap: Heap
+
+
+def is_datum(value: Any) -> bool:
+    """Whether it can be held by a node."""
+    return type(value) in (Array, Symbol, Size, bool, int, float, complex) or isinstance(
+        value, np.number | np.bool_
+    )
+
+
+def _are_same(one: Any, other: Any) -> bool:
+    if one is other or type(one) is not type(other):
+        return one is other
+    if type(one) is Array:
+        same_view = (one.layout, one.dtype, one.scalar) == (other.layout, other.dtype, other.scalar)
+        return one.cell is other.cell and same_view and one.writeable == other.writeable
+    if type(one) in PLAIN or isinstance(one, np.generic):
+        return one == other and repr(one) == repr(other)
+    return type(one) in (slice, np.dtype) and one == other
+
+
+class Merger:
+    """Walks two sides together. `phi` gives what stands for two data that differ, once for each such pair."""
+
+    def __init__(
+        self,
+        one: Side,
+        other: Side,
+        kept: Heap,
+        phi: Callable[[Any, Any], Any],
+        may_differ: Callable[[Any, Side], bool] = lambda value, side: False,
+    ) -> None:
+        """`may_differ` says whether a growing list may lack slots on that side."""
+        self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
+        self._done: dict[tuple[int, int], Any] = {}
+        self.replaced: list[tuple[Any, Any]] = []  # the pairs of objects that a new one stands for
+        self.uses: tuple[Counter[Any], ...] = (
+            Counter(),
+            Counter(),
+        )  # of each cell or object, by distinct pairs
+
+    def merge(self) -> Paths:
+        """The merged variables. The objects that were there before get their merged contents."""
+        one, other = (side.paths for side in self._sides)
+        variables = self._slots(one.variables, other.variables)
+        exits = {}
+        for site in one.exits | other.exits:
+            ours, theirs = one.exits.get(site), other.exits.get(site)
+            if ours and theirs and ours.names != theirs.names:
+                raise Mismatch(f"{min(ours.names ^ theirs.names)} may be unbound")
+            flag = self.value(
+                *[
+                    x.flag if x else False if side.exits else MISSING
+                    for x, side in ((ours, one), (theirs, other))
+                ]
+            )
+            stack = self.value(ours.stack if ours else MISSING, theirs.stack if theirs else MISSING)
+            exits[site] = Exit(flag, stack, (ours or theirs).names)  # type: ignore[union-attr]
+        for value, _ in self._kept.objects.values():
+            self.value(*(value if side.paths.exits else MISSING for side in self._sides))
+        paths = Paths(variables, exits)
+        return paths.only(exits)
+
+    def _slots(self, one: Contents, other: Contents) -> Contents:
+        return {key: self.value(one.get(key, MISSING), other.get(key, MISSING)) for key in one | other}
+
+    def value(self, one: Any, other: Any) -> Any:
+        key = id(one), id(other)
+        if key not in self._done:
+            for uses, value in zip(self.uses, (one, other)):
+                uses[value.cell if type(value) is Array else id(value)] += 1
+            self._done[key] = self._merged(one, other, key), one, other  # which keeps the ids taken
+        return self._done[key][0]
+
+    def _merged(self, one: Any, other: Any, key: tuple[int, int]) -> Any:
+        given = [value for value in (one, other) if value is not MISSING]
+        if not given:
+            return MISSING
+        first = given[0]
+        if all(map(is_datum, given)):
+            return first if len(given) == 2 and _are_same(one, other) else self._phi(one, other)
+        if len({type(value) for value in given}) == 1:
+            if isinstance(first, tuple):
+                return self._tuple(one, other, given)
+            if id(first) in self._sides[one is MISSING].heap.objects:
+                return self._object(one, other, key)
+        is_old = id(first) in self._kept.values or not self._is_made(first)
+        if _are_same(one, other) or (len(given) == 1 and is_old):
+            return first
+        raise Mismatch(f"a variable holds {' or '.join(map(describe, given))}, depending on the data")
+
+    @staticmethod
+    def _is_made(value: Any) -> bool:
+        """Whether it may hold values of the region that it was made in."""
+        return len(Heap([value]).values) > 1 or Heap([value]).has_iterator
+
+    def _tuple(self, one: Any, other: Any, given: list[Any]) -> Any:
+        first = given[0]
+        if len(first) != len(given[-1]):
+            raise Mismatch("a tuple's length depends on the data")
+        columns = [
+            [MISSING] * len(first) if each is MISSING else tuple.__iter__(each) for each in (one, other)
+        ]
+        items = list(map(self.value, *columns))
+        is_kept = all(new is old for new, old in zip(items, tuple.__iter__(first)))
+        return first if is_kept else tuple.__new__(type(first), items)
+
+    def _object(self, one: Any, other: Any, key: tuple[int, int]) -> Any:
+        given = [(value, side) for value, side in zip((one, other), self._sides) if value is not MISSING]
+        slots = [side.heap.objects[id(value)][1] for value, side in given]
+        target = given[0][0]
+        if target is not given[-1][0]:
+            self.replaced.append((one, other))
+            target = blank_like(target)
+            if target is None or (type(one) is Proxy and type(one._real) is not type(other._real)):
+                raise Mismatch(f"which {describe(one)} a variable holds depends on the data")
+        shorter = given[len(slots[-1]) < len(slots[0])][1]
+        may_differ = type(target) is types.CellType or self._may_differ(target, shorter)
+        if list(slots[0]) != list(slots[-1]) and not may_differ:
+            if one is other and (type(one) is list or (type(one) is GrowingList and not one.past.exits)):
+                raise Grown([one])
+            raise Mismatch(f"what a {describe(target)} holds depends on the data")
+        self._done[key] = target, one, other  # it may hold itself
+        fill(target, self._slots(*([{}] * (one is MISSING)), *slots, *([{}] * (other is MISSING))))
+        return target
+
+
+def describe(value: Any) -> str:
+    if type(value) is Array:
+        return f"{value.dtype}" + f"{list(value.dims)}" * (not value.scalar)
+    return (
+        "None" if value is None else type(value._real if isinstance(value, Proxy) else peek(value)).__name__
+    )

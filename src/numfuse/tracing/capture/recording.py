@@ -1,0 +1,125 @@
+"""Records the code of a region, and leaves all as it was before."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NoReturn, Protocol, TypeVar
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.control import OpenRegion
+from numfuse.errors import Source
+from numfuse.frames import user_frames
+from numfuse.graph.nodes import Node
+from numfuse.graph.sizes import Int
+from numfuse.tracing.capture.aliases import Aliases
+from numfuse.tracing.capture.heap import Heap
+from numfuse.tracing.capture.merging import Paths, Side
+from numfuse.tracing.capture.refusals import Aliased, FirstWrite
+
+T = TypeVar("T")
+
+
+class Host(Protocol):
+    """What capture needs of the tracer."""
+
+    outermost: Any  # the frame in which the trace began
+    source: Source
+
+    @property
+    def can_run_regions(self) -> bool: ...
+
+    def restart(self, reason: str, source: Source | None = None) -> NoReturn: ...
+
+    def stop(self, signal: BaseException) -> NoReturn: ...
+
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn: ...
+
+    def run_checks(self) -> None: ...
+
+    def extent(self, size: Int) -> Any: ...
+
+    def is_constant(self, array: Array) -> bool: ...
+
+    def watching_apart(self) -> contextlib.AbstractContextManager[None]:
+        """Keeps the tests for floating-point errors in the region that they belong to."""
+
+    def before_write(self, cell: Cell) -> None: ...
+
+    def owns(self, node: Node) -> bool:
+        """Whether it was recorded in the innermost open region."""
+
+
+class Body:
+    """One region, which is given the cells from outside that it writes."""
+
+    def __init__(self, regions: Regions, written: Sequence[Cell]) -> None:
+        self._regions, self.written = regions, written
+        self.region = OpenRegion([cell.value for cell in written])
+        self._values = list(self.region.arguments)  # of those cells, inside it
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        outside = [cell.value for cell in self.written]
+        host = self._regions.host
+        with host.watching_apart(), self.region.entered():
+            self._regions.open.append(self)
+            for cell, value in zip(self.written, self._values):
+                cell.value = value
+            try:
+                with host.watching_apart():
+                    yield
+            finally:
+                self._regions.open.pop()
+                self._values = [cell.value for cell in self.written]
+                for cell, value in zip(self.written, outside):
+                    cell.value = value
+
+    def record(self, before: Heap, code: Callable[[], Paths]) -> Side:
+        try:
+            with self.entered():
+                paths = code()
+            return Side(paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())]))
+        finally:
+            before.restore()
+
+    @property
+    def memory(self) -> list[Node]:
+        """The last values of the written cells, which are the region's first results."""
+        return self._values
+
+
+class Regions:
+    """The regions that are open, and what is known of the arrays that have passed through any."""
+
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.open: list[Body] = []
+        self.aliases = Aliases()
+        self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
+
+    def before_write(self, cell: Cell) -> None:
+        if self.aliases.of(cell):
+            raise Aliased("it writes an array that shares memory with another or not, depending on the data")
+        if self.open and cell.value not in self.open[-1].region.arguments and not self.host.owns(cell.value):
+            raise FirstWrite(cell)
+
+    def with_writes(self, site: Hashable, before: Heap, attempt: Callable[[list[Cell]], T]) -> T:
+        """Repeat `attempt` until it is given all the cells that it writes."""
+        written = [cell for cell in self._written.get(site, ()) if cell.fixed or cell in before.cells]
+        aliases, known = self.aliases, 0
+        while True:
+            self._written[site], self.aliases = written, aliases.copy()
+            for cell in written[known:]:
+                self.host.before_write(cell)
+            try:
+                return attempt(written)
+            except FirstWrite as write:
+                known, written = len(written), [*written, write.cell]
+
+
+def held_by_callers(outermost: Any) -> Heap:
+    """What the callers of the user's current function can reach."""
+    frames = user_frames(outermost)
+    next(frames)
+    return Heap([value for frame in frames for value in frame.f_locals.values()])
