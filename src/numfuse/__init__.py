@@ -12,12 +12,15 @@ from numfuse.autodiff.journal import TransformError
 from numfuse.backends.cpu.device import get_num_threads, set_num_threads
 from numfuse.backends.gpu.discovery import devices
 from numfuse.backends.gpu.errors import DeviceError
-from numfuse.backends.gpu.transfers import MemcpyDirection, track_transfers
-from numfuse.errors import StrictError
+from numfuse.backends.gpu.pool import MemoryStats
+from numfuse.backends.gpu.transfers import MemcpyDirection, Traffic, Transfers, track_transfers
+from numfuse.errors import Source, StrictError
+from numfuse.pickling import publish as _publish
 from numfuse.schedule.gpu_limits import CooperativeMatrixLayout
-from numfuse.tracing.explain import Report, explain
-from numfuse.tracing.jit import Jitted, jit
+from numfuse.tracing.explain import Break, KernelReport, RegionReport, Report, explain
+from numfuse.tracing.jit import CacheInfo, Jitted, jit
 from numfuse.tracing.transforms import (
+    Transformed,
     custom_vjp,
     grad,
     hessian,
@@ -37,7 +40,13 @@ if TYPE_CHECKING:
 # These are imported when they are first used, which keeps `import numfuse` quick.
 _MODULES = ("nn", "random")
 _HOMES = dict.fromkeys(("PreparedDataset", "StreamingError", "prepare"), "datasets")
-_HOMES |= dict.fromkeys(("NormAlgo", "NormMode"), "nn.options")
+_HOMES |= dict.fromkeys(("NormAlgo", "NormMode"), "nn")
+
+# The types of results and errors. Programs have no need to name them, but pickles do.
+_HOMES |= dict.fromkeys(("ColumnStats", "DatasetStats", "WorkerStats"), "datasets")
+_HOMES |= dict.fromkeys(("FileError", "MissingColumn"), "datasets")
+_publish(__name__, [Break, KernelReport, RegionReport, Source])
+_publish(__name__, [CacheInfo, MemoryStats, Traffic, Transfers, Transformed])
 
 
 def __getattr__(name: str) -> Any:
@@ -91,3 +100,4 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+_publish(__name__, map(globals().get, __all__))

@@ -5,5 +5,7 @@ the same numbers.
 """
 
 from numfuse.nn.random import exponential, gamma, integers, normal, poisson, uniform
+from numfuse.pickling import publish as _publish
 
 __all__ = ["exponential", "gamma", "integers", "normal", "poisson", "uniform"]
+_publish(__name__, map(globals().get, __all__))

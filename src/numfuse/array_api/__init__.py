@@ -92,7 +92,7 @@ from numfuse.array_api._elementwise import (
     tanh,
     trunc,
 )
-from numfuse.array_api._inspection import __array_namespace_info__
+from numfuse.array_api._inspection import Info, __array_namespace_info__
 from numfuse.array_api._manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -144,6 +144,7 @@ from numfuse.array_api._statistics import (
 )
 from numfuse.arrays.array import API_VERSIONS as _API_VERSIONS
 from numfuse.arrays.dlpack import from_dlpack
+from numfuse.pickling import publish as _publish
 
 __array_api_version__ = _API_VERSIONS[-1]
 newaxis = None
@@ -323,3 +324,4 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+_publish(__name__, [Info, *map(globals().get, __all__)])

@@ -180,8 +180,7 @@ class Array:
         return _sharing().cuda_array_interface(self)
 
     def __reduce__(self) -> Any:
-        real = self.owner.real(self)
-        return real.__reduce__() if self.owner.is_hidden else (_on_device, (real, self.device, self.scalar))
+        return self.owner.real(self).__reduce__()  # outside a jitted function, see `numfuse.pickling`
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.owner.real(self).copy("K") if self.owner.is_hidden else self.__copy__()

@@ -22,6 +22,7 @@ from numfuse.nn.options import NormAlgo, NormMode
 from numfuse.nn.patches import column_to_patch, conv2d, patch_to_column
 from numfuse.nn.pooling import avg_pool, channel_pool, max_pool, upsample_nearest
 from numfuse.nn.random import dropout
+from numfuse.pickling import publish as _publish
 
 __all__ = [
     "NormAlgo",
@@ -54,3 +55,4 @@ __all__ = [
     "tanh",
     "upsample_nearest",
 ]
+_publish(__name__, map(globals().get, __all__))

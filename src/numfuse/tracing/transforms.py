@@ -18,7 +18,7 @@ from numfuse.backends.gpu.discovery import find_device
 from numfuse.caches import Cache
 from numfuse.nested import map_nested
 from numfuse.tracing.callables import Inlined, package_of
-from numfuse.tracing.jit import CacheInfo, Compiled, Jitted
+from numfuse.tracing.jit import CacheInfo, Compiled, Jitted, jit
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.substitutes import SHARED
 from numfuse.tracing.tracer import Tracer
@@ -81,7 +81,14 @@ class Transformed(Compiled):
         return inspect.signature(self.function)
 
     def __reduce__(self) -> Any:
-        return Transformed, (self.transformation, self.function, self.strict, self.device)
+        """As the public calls that make it."""
+        if (self.strict, self.device) != (inherited := _options_of(self.function)):
+            with_options = functools.partial(jit, strict=self.strict, device=self.device)
+            return with_options, (self.with_options(*inherited),)
+        public = {each.__name__: each for each in (grad, value_and_grad, jacobian, vmap)}
+        if make := public.get(self.transformation.__name__):
+            return functools.partial(make, **self.transformation.options), (self.function,)
+        return Transformed, (self.transformation, self.function, *inherited)  # a pullback can only be copied
 
     def __repr__(self) -> str:
         return f"numfuse.{self.transformation.__name__}({self.function!r})"
@@ -124,8 +131,11 @@ def _transformed(rule: Function, function: Any, **options: Any) -> Any:
         return functools.partial(transformation, function)
     if not callable(function) and rule is not transformations.pull_back:
         raise TypeError(f"{rule.__name__} takes a function, not a {type(function).__name__}")
-    settings = (function.strict, function.device) if isinstance(function, Compiled) else (False, None)
-    return Transformed(transformation, function, *settings)
+    return Transformed(transformation, function, *_options_of(function))
+
+
+def _options_of(function: Any) -> tuple[bool, str | None]:
+    return (function.strict, function.device) if isinstance(function, Compiled) else (False, None)
 
 
 def _call(function: Any, *args: Any) -> Any:
@@ -211,6 +221,16 @@ class custom_vjp(Inlined):  # a class under a function's name, as in JAX
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fun(*args, **kwargs)
+
+    def __reduce__(self) -> Any:
+        _, *rules = self.__wrapped__.args[0]
+        return custom_vjp, (self.fun, self._rule.options["nondiff_argnums"]), rules
+
+    def __setstate__(self, state: Any) -> None:
+        if isinstance(state, dict):  # an old pickle
+            vars(self).update(state)
+        else:
+            self.defvjp(*state)
 
     def can_join(self, recorder: Any) -> bool:
         return True
