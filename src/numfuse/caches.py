@@ -19,10 +19,11 @@ class Cache(Generic[T]):
         return len(self._entries)
 
     def get(self, key: Hashable) -> T | None:
-        try:
-            self._entries.move_to_end(key)
-        except KeyError:
-            return None
+        if len(self._entries) * 2 > self._capacity:  # until then the order is not worth hashing a graph twice
+            try:
+                self._entries.move_to_end(key)
+            except KeyError:
+                return None
         return self._entries.get(key)
 
     def put(self, key: Hashable, value: T) -> T:

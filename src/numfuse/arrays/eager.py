@@ -22,6 +22,7 @@ from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import INPUT
 from numfuse.nested import call_converted, leaves
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.programs import copies
@@ -118,7 +119,7 @@ class Eager(Recorder):
     def _upload(self, given: dict[int, Array]) -> None:
         """Copy the NumPy operands of a call now, so that it can stay pending whatever happens to them."""
         assert self.device
-        if all(array.cell.value.kind == "input" for array in given.values()):
+        if all(array.cell.value.kind == INPUT for array in given.values()):
             for array in given.values():
                 self.move(array.cell.value, copies.mirror(self.device, array.twin))
                 array.twin = None
@@ -163,7 +164,7 @@ class Eager(Recorder):
 
     def own(self, memory: Any, layout: Layout, dtype: Any, scalar: bool = False) -> Array:
         """An array on memory of this device."""
-        return Array(self, Cell(Node("input", memory, (), dtype, layout), True), layout, dtype, scalar)
+        return Array(self, Cell(Node(INPUT, memory, (), dtype, layout), True), layout, dtype, scalar)
 
     def lend(self, array: Array) -> Any:
         """The array's own memory, computed: an `ndarray` or a `Resident`. The borrower must not keep it."""
@@ -217,7 +218,7 @@ class Eager(Recorder):
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
-    if node.kind != "input" or type(node.attr) is Lost:
+    if node.kind != INPUT or type(node.attr) is Lost:
         return False
     if type(node.attr) is Resident:
         return node.attr.allocation.is_shared

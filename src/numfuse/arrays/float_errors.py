@@ -24,7 +24,8 @@ from numfuse.arrays.symbols import derive
 from numfuse.backends.gpu.residents import Resident
 from numfuse.graph.layout import SCALAR, is_empty
 from numfuse.graph.listing import list_segments
-from numfuse.graph.nodes import WRITES, HostCall, Node
+from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, I64
 from numfuse.programs import copies, run_segment
 
@@ -85,7 +86,7 @@ class Watch:
         kinds = {kind for kind, mode in self.modes.items() if mode == "warn"}
         for node in recorder.nodes[self._seen if recorder.nodes is self._nodes else 0 :]:
             for test in _tests(node, kinds, self._function in _CHECKED_OPERATORS):
-                is_masked = self._mask is not None and node.kind == "map" and _fits(self._mask, test)
+                is_masked = self._mask is not None and node.kind == Opcode.MAP and _fits(self._mask, test)
                 self._add(test & self._mask if is_masked else test)
         verdict = self._verdict() if self._at_once else None
         self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
@@ -157,7 +158,7 @@ def _any(tests: Sequence[Array]) -> Array:
 
 def _tests(node: Node, kinds: set[str], checks_integers: bool) -> Iterator[Array]:
     """Masks that are true wherever NumPy might signal one of `kinds` in computing `node`."""
-    if node.kind == "map":
+    if node.kind == Opcode.MAP:
         if "over" in kinds and any(map(_overflows, node.operands)):
             yield constant(True, BOOL)
         if kinds:
@@ -168,16 +169,22 @@ def _tests(node: Node, kinds: set[str], checks_integers: bool) -> Iterator[Array
 
 def _accumulates(node: Node, kinds: set[str]) -> bool:
     """Whether it can signal, which then leaves an infinity or a NaN in its result."""
-    if node.kind == "opaque":  # whatever the modes are, nanmedian has warnings of its own
+    if node.kind == Opcode.OPAQUE:  # whatever the modes are, nanmedian has warnings of its own
         return node.attr.name not in _SORTS
-    if node.kind not in ("reduce", "scan", "scatter") or kinds.isdisjoint(("over", "invalid", "divide")):
+    if node.kind not in (Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER) or kinds.isdisjoint(
+        ("over", "invalid", "divide")
+    ):
         return False
     return node.attr[0] is not None and node.attr[0] not in _SILENT
 
 
 def _overflows(node: Node) -> bool:
     """Whether it is a finite number that becomes infinite in its dtype."""
-    return node.kind == "scalar" and node.dtype in _EXCEEDS and bool(derive(_EXCEEDS[node.dtype], node.attr))
+    return (
+        node.kind == Opcode.SCALAR
+        and node.dtype in _EXCEEDS
+        and bool(derive(_EXCEEDS[node.dtype], node.attr))
+    )
 
 
 def _exceeds(largest: float, number: float) -> bool:

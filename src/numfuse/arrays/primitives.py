@@ -13,6 +13,7 @@ from numfuse.graph import layout as layouts
 from numfuse.graph.indices import Offset
 from numfuse.graph.layout import SCALAR, Layout, dense, is_empty
 from numfuse.graph.nodes import HostCall, Node, Scatter
+from numfuse.graph.opcodes import MAP, Opcode
 from numfuse.graph.sizes import Int, Shape
 from numfuse.ops.dtypes import I64, DType, is_bfloat16, native
 
@@ -20,7 +21,7 @@ _MOST_AXES = 32  # some of NumPy's functions raise beyond this, and all of them 
 
 
 def record(
-    kind: str,
+    kind: Opcode,
     attr: Any,
     operands: tuple[Node, ...],
     dtype: DType,
@@ -34,7 +35,7 @@ def record(
 
 
 def new(
-    kind: str,
+    kind: Opcode,
     attr: Any,
     operands: tuple[Node, ...],
     dtype: DType,
@@ -48,7 +49,7 @@ def new(
     if len(layout.shape) > _MOST_AXES:
         raise Unsupported(f"it is compiled for up to {_MOST_AXES} axes")
     if is_empty(layout):
-        kind, attr, operands, region = "empty", None, (), None
+        kind, attr, operands, region = Opcode.EMPTY, None, (), None
         layout = Layout(layout.shape, (0,) * len(layout.shape))
     recorder = current.get()
     node = Node(kind, attr, operands, dtype, layout, region, recorder.source)
@@ -59,15 +60,15 @@ def new(
 
 
 def compute(op: str, operands: tuple[Node, ...], dtype: DType, layout: Layout, scalar: bool = False) -> Array:
-    return new("map", op, operands, dtype, layout, None, scalar)
+    return new(MAP, op, operands, dtype, layout, None, scalar)
 
 
 def empty(shape: Shape, dtype: DType, order: tuple[int, ...] | None = None) -> Array:
-    return new("empty", None, (), dtype, dense(shape, dtype.itemsize, order))
+    return new(Opcode.EMPTY, None, (), dtype, dense(shape, dtype.itemsize, order))
 
 
 def iota(length: Int) -> Array:
-    return new("iota", None, (), I64, dense((length,), I64.itemsize))
+    return new(Opcode.IOTA, None, (), I64, dense((length,), I64.itemsize))
 
 
 def read(array: Array) -> Node:
@@ -78,8 +79,8 @@ def read(array: Array) -> Node:
     packed = layouts.elementwise(dtype.itemsize, layout)
     if isinstance(layout.offset, Offset):
         return _gather(array, [], packed).cell.value
-    node = record("view", None, (node,), native(dtype), packed, layout)
-    return node if dtype.isnative else record("map", "byteswap", (node,), node.dtype, packed)
+    node = record(Opcode.VIEW, None, (node,), native(dtype), packed, layout)
+    return node if dtype.isnative else record(Opcode.MAP, "byteswap", (node,), node.dtype, packed)
 
 
 def scalar_on(node: Node) -> Array:
@@ -140,9 +141,9 @@ def assign(target: Array, values: Array) -> None:
         values = cast(values, native(target.dtype))
     if _prepare_write(target):
         if not cell.fixed and target.layout == whole.layout and target.dtype == whole.dtype:
-            cell.value = record("map", "cast", (read(values),), whole.dtype, whole.layout)
+            cell.value = record(Opcode.MAP, "cast", (read(values),), whole.dtype, whole.layout)
         else:
-            _write(cell, "update", None, (read(values),), target.layout)
+            _write(cell, Opcode.UPDATE, None, (read(values),), target.layout)
 
 
 def _check_writeable(target: Array) -> None:
@@ -165,7 +166,7 @@ def _prepare_write(target: Array) -> bool:
     return True
 
 
-def _write(cell: Cell, kind: str, attr: Any, operands: tuple[Node, ...], region: Layout) -> None:
+def _write(cell: Cell, kind: Opcode, attr: Any, operands: tuple[Node, ...], region: Layout) -> None:
     old = cell.value
     cell.value = record(kind, attr, (old, *operands), old.dtype, old.layout, region)
 
@@ -186,7 +187,7 @@ def reduce(reducer: str, array: Array, axes: tuple[int, ...], indices: Array | N
     layout = dense(
         tuple(array.dims[a] for a in kept), dtype.itemsize, tuple(order) if indices is None else None
     )
-    return new("reduce", (reducer, axes), operands, dtype, layout, scalar=not kept)
+    return new(Opcode.REDUCE, (reducer, axes), operands, dtype, layout, scalar=not kept)
 
 
 def scan(op: str, array: Array, axis: int) -> Array:
@@ -195,7 +196,7 @@ def scan(op: str, array: Array, axis: int) -> Array:
     layout = layouts.elementwise(array.itemsize, array.layout)
     if array.dims[axis] == 1:
         return compute("cast", (node,), node.dtype, layout)
-    return new("scan", (op, axis), (node,), node.dtype, layout)
+    return new(Opcode.SCAN, (op, axis), (node,), node.dtype, layout)
 
 
 def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | None = None) -> Array:
@@ -206,7 +207,7 @@ def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | Non
 def _gather(source: Array, indices: Sequence[Array], layout: Layout) -> Array:
     window, positions = as_window(source.layout)
     operands = (source.cell.value, *map(read, indices), *positions)
-    return new("gather", None, operands, source.dtype, layout, window)
+    return new(Opcode.GATHER, None, operands, source.dtype, layout, window)
 
 
 def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Array, how: Scatter) -> None:
@@ -217,20 +218,20 @@ def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Arr
         _refuse_bfloat16(target)
     operands = [cast(values, target.dtype), *map(copy, indices)]
     if _prepare_write(target) and not is_empty(window):
-        _write(target.cell, "scatter", how, (*map(read, operands), *positions), window)
+        _write(target.cell, Opcode.SCATTER, how, (*map(read, operands), *positions), window)
 
 
 def search(table: Array, values: Array, side: str) -> Array:
     _refuse_bfloat16(table)
     operands = (read(copy(table)), read(values))
-    return new("search", side, operands, I64, dense(values.dims, I64.itemsize), scalar=not values.dims)
+    return new(Opcode.SEARCH, side, operands, I64, dense(values.dims, I64.itemsize), scalar=not values.dims)
 
 
 def opaque(call: HostCall, operands: Sequence[Array], dtype: DType, layout: Layout) -> Array:
     _refuse_bfloat16(*operands)
     if any(is_empty(operand.layout) for operand in operands):
         raise Unsupported("an operand is empty")
-    result = new("opaque", call, tuple(map(read, operands)), dtype, layout, scalar=not layout.shape)
+    result = new(Opcode.OPAQUE, call, tuple(map(read, operands)), dtype, layout, scalar=not layout.shape)
     if call.raises:
         current.get().add_step(result.cell.value)
     return result

@@ -30,6 +30,7 @@ from numfuse.arrays.ufuncs import apply, in_place, store
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense, iteration_order
 from numfuse.graph.nodes import HostCall
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Shape, product
 from numfuse.ops.dtypes import F16, F32, F64, I32, DType, component, is_bfloat16, native, signed
 
@@ -69,7 +70,7 @@ def _is_plain_and_wide(matrix: Array, dtype: DType) -> bool:
     """Whether a vector's product with it has nothing to gain from fusion. BLAS then streams it as quickly,
     and does not lose a core to its own threads, which spin for a while after each use."""
     recorder = current.get()
-    if recorder.device or recorder.journal or matrix.cell.value.kind != "input" or matrix.dtype != dtype:
+    if recorder.device or recorder.journal or matrix.cell.value.kind != Opcode.INPUT or matrix.dtype != dtype:
         return False
     return dtype in (F32, F64) and all(extent >= _WIDE for extent in matrix.dims[-2:])
 
@@ -93,7 +94,7 @@ def _let_zero_win(result: Any, a: Any, b: Any) -> None:
 def _largest(integers: Array) -> int:
     """A bound on their magnitude, from their type or the one that they were widened from."""
     node, dtype = integers.cell.value, integers.dtype
-    if node.kind == "map" and node.attr == "cast" and node.dtype == dtype:
+    if node.kind == Opcode.MAP and node.attr == "cast" and node.dtype == dtype:
         source = node.operands[0].dtype
         dtype = source if source.kind in "biu" and np.can_cast(source, dtype) else dtype
     return 1 if dtype.kind == "b" else 1 << 8 * dtype.itemsize - (dtype.kind == "i")

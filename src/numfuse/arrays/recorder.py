@@ -19,7 +19,8 @@ from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import NOWHERE, Unsupported
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import WRITES, HostCall, Node
+from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.opcodes import INPUT, WRITES
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
 from numfuse.programs import Run, copies
@@ -119,7 +120,7 @@ class Recorder:
     def input(self, memory: Any, layout: Layout) -> Array:
         """A lazy array on host or device memory."""
         dtype = self.checked_dtype(memory.dtype)
-        cell = Cell(Node("input", memory, (), dtype, layout), fixed=True)
+        cell = Cell(Node(INPUT, memory, (), dtype, layout), fixed=True)
         writeable = type(memory) is Resident or _is_writeable(memory)
         array = Array(self, cell, layout, dtype, writeable=writeable)
         array.twin = memory
@@ -173,11 +174,11 @@ class Recorder:
 
     def memory_of(self, node: Node) -> Any:
         """An `ndarray`, a `Resident` or `Lost`. None while the node is pending."""
-        return node.attr if node.kind == "input" else self.computed.get(node)
+        return node.attr if node.kind == INPUT else self.computed.get(node)
 
     def move(self, node: Node, memory: Any) -> None:
         """From now on, the node's values are in other memory."""
-        if node.kind == "input":
+        if node.kind == INPUT:
             node.attr = memory
         else:
             self.computed[node] = memory
@@ -202,7 +203,7 @@ class Recorder:
         for cell in cells:
             node = cell.value
             if node in computed:
-                cell.value = Node("input", computed[node], (), node.dtype, node.layout)
+                cell.value = Node(INPUT, computed[node], (), node.dtype, node.layout)
         computed.clear()
 
     # Values

@@ -10,6 +10,7 @@ from numfuse.arrays.primitives import cast, copy, read, view
 from numfuse.arrays.recorder import current
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 
 _DEEPEST_COMPARISON = 6
 
@@ -57,19 +58,23 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
     left, right = _original(left), _original(right)
     if left is right:
         return True
-    if not depth or left.kind not in ("map", "view", "scalar", "const") or left.kind != right.kind:
+    if (
+        not depth
+        or left.kind not in (Opcode.MAP, Opcode.VIEW, Opcode.SCALAR, Opcode.CONST)
+        or left.kind != right.kind
+    ):
         return False
     is_plain = type(left.attr) in (str, bytes, int, float) and type(right.attr) is type(left.attr)
     if left.attr is not right.attr and not (is_plain and repr(left.attr) == repr(right.attr)):  # -0.0 == 0.0
         return False
-    if left.kind == "view" and left.operands[0].layout != right.operands[0].layout:
+    if left.kind == Opcode.VIEW and left.operands[0].layout != right.operands[0].layout:
         return False
     alike = (left.dtype, left.shape, left.region) == (right.dtype, right.shape, right.region)
     return alike and all(_same(a, b, depth - 1) for a, b in zip(left.operands, right.operands))
 
 
 def _original(node: Node) -> Node:
-    while node.kind == "map" and node.attr == "cast":
+    while node.kind == Opcode.MAP and node.attr == "cast":
         (source,) = node.operands
         if (source.dtype, source.shape) != (node.dtype, node.shape):
             break

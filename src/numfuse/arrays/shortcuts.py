@@ -13,6 +13,7 @@ from numfuse.arrays.operands import scalar_node
 from numfuse.arrays.primitives import compute
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import DType
 from numfuse.ops.records import OPS
 
@@ -59,7 +60,7 @@ def key_of(owner: Any, function: Any, args: Sequence[Any]) -> Any:
 
 def learn(key: Any, args: Sequence[Any], result: Any, recorded: Sequence[Node]) -> None:
     """Remember a call whose form recorded one node, straight on the operands."""
-    if type(result) is not Array or list(recorded) != [node := result.cell.value] or node.kind != "map":
+    if type(result) is not Array or list(recorded) != [node := result.cell.value] or node.kind != Opcode.MAP:
         return
     is_direct = len(args) == len(node.operands) and all(
         operand is x.cell.value if type(x) is Array else operand.dtype.kind == "f"  # any number fits a float

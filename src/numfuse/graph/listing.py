@@ -9,15 +9,14 @@ from typing import Any, NamedTuple, TypeAlias
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Graph, Node
-from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
+from numfuse.graph.opcodes import CONST, INPUT, LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Int, current
 from numfuse.graph.traversal import backward_slice
 from numfuse.ops.dtypes import DType
 
 # kind, attr, positions of the operands, dtype, layout, region
-Row: TypeAlias = tuple[str, Any, tuple[int, ...], DType, Layout, Layout | None]
+Row: TypeAlias = tuple[Opcode, Any, tuple[int, ...], DType, Layout, Layout | None]
 _LARGEST_ITEM = 16
-_INPUT, _CONST = Opcode.INPUT, Opcode.CONST  # Python 3.11 is slow to look up a member
 
 
 class Listing(NamedTuple):
@@ -71,7 +70,7 @@ class Listing(NamedTuple):
 
     def homes(self) -> list[int | None]:
         """For each output, which input it is written into, or None if it needs memory of its own."""
-        inputs = [position for position, row in enumerate(self.rows) if row[0] == Opcode.INPUT]
+        inputs = [position for position, row in enumerate(self.rows) if row[0] == INPUT]
         homes = []
         for position in self.outputs:
             while self.rows[position][0] in WRITES:
@@ -111,9 +110,9 @@ def list_segment(nodes: Iterable[Node], outputs: list[Node]) -> Segment:
                 position = positions[operand] = len(rows)
                 kind, attr = operand.kind, None
                 if kind not in LEAVES:
-                    kind = _INPUT
+                    kind = INPUT
                     inputs.append(operand)
-                elif kind == _CONST:
+                elif kind == CONST:
                     attr = operand.attr
                 else:
                     scalars.append(operand)

@@ -48,6 +48,9 @@ class Opcode(enum.StrEnum):
     RESULT = enum.auto()
 
 
+# For the paths that every recorded operation takes: Python 3.11 is slow to look up a member.
+INPUT, CONST, MAP = Opcode.INPUT, Opcode.CONST, Opcode.MAP
+
 # These consume their first operand: nothing uses it afterwards, so they can reuse its memory.
 WRITES = frozenset({Opcode.UPDATE, Opcode.SCATTER})
 # These cost nothing, so each graph that uses one has its own copy.

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from numfuse.graph.layout import Layout, cached
 from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import current
 from numfuse.ops import reducers
 from numfuse.ops.records import OPS
@@ -50,7 +51,7 @@ class Budget:
         if self.nodes <= _FREE_NODES:
             return None
         self._regions.update([node.region for node in stretch])
-        self._elements += sum([_magnitude(n.where if n.kind == "update" else n.layout) for n in stretch])
+        self._elements += sum([_magnitude(n.where if n.kind == Opcode.UPDATE else n.layout) for n in stretch])
         numpy = self.nodes * _NUMPY_CALL + self._elements // _ELEMENTS_A_NANOSECOND
         ours = self.nodes * _TRACING_A_NODE + len(self._regions) * _PLANNING_A_REGION
         if self.nodes <= _MOST_NODES and (
@@ -142,17 +143,17 @@ def _appraised(listing: Listing) -> _Appraisal:
 
 def _saving(node: Node) -> int:
     """NumPy makes a pass through memory for each operation, and a math function takes it several."""
-    cost = OPS[node.attr].cost(node.operands[0].dtype) if node.kind == "map" else 1
-    is_free = node.kind == "view" or (node.attr == "cast" and node.dtype == node.operands[0].dtype)
+    cost = OPS[node.attr].cost(node.operands[0].dtype) if node.kind == Opcode.MAP else 1
+    is_free = node.kind == Opcode.VIEW or (node.attr == "cast" and node.dtype == node.operands[0].dtype)
     passes = 0 if is_free else 1 + cost // _COST_OF_A_PASS
-    walked = node.operands[0].layout if node.kind == "reduce" else node.region or node.layout
+    walked = node.operands[0].layout if node.kind == Opcode.REDUCE else node.region or node.layout
     speed = _SAVED_ELEMENTS_A_NANOSECOND * (2 if node.dtype.kind == "b" else 1)  # a mask is quickly written
     return int(walked.size) * passes // speed
 
 
 def _is_exact(node: Node) -> bool:
-    if node.kind == "map":  # a square or a root may be part of a power, which NumPy computes otherwise
+    if node.kind == Opcode.MAP:  # a square or a root may be part of a power, which NumPy computes otherwise
         return OPS[node.attr].exact(node.operands[0].dtype) and node.attr not in ("square", "sqrt")
-    if node.kind == "reduce":
+    if node.kind == Opcode.REDUCE:
         return not reducers.rounds(node.attr[0], node.dtype)
-    return node.kind in ("view", "update", "gather", "search")
+    return node.kind in (Opcode.VIEW, Opcode.UPDATE, Opcode.GATHER, Opcode.SEARCH)

@@ -26,6 +26,7 @@ from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
 from numfuse.graph.listing import Listing, Segment
+from numfuse.graph.opcodes import MAP
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested, refilled
 from numfuse.ops.dtypes import F32, F64, SUPPORTED
 from numfuse.tracing import callables
@@ -166,7 +167,7 @@ class Collector(Recorder):
         else:
             return None
         result = new(
-            "map", op, (node, other), dtype, elementwise(dtype.itemsize, layout), None, not layout.shape
+            MAP, op, (node, other), dtype, elementwise(dtype.itemsize, layout), None, not layout.shape
         )
         if len(self.nodes) > LONGEST_STRETCH:
             self.flush()

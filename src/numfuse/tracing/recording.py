@@ -21,6 +21,7 @@ from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
 from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
+from numfuse.graph.opcodes import INPUT
 from numfuse.nested import PLAIN, leaves
 from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
@@ -529,7 +530,7 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
         if kind in SCALARS and other in SCALARS:
             return function(left, right)
         recording = _active.get()
-        is_pending = kind is Array and left.owner is recording and left.cell.value.kind != "input"
+        is_pending = kind is Array and left.owner is recording and left.cell.value.kind != INPUT
         if op and is_pending and not (recording.plain or recording.explaining):
             result = recording.combine(op, left, right)
             if result is not None:

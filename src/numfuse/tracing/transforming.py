@@ -29,6 +29,7 @@ from numfuse.errors import Unsupported
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.signals import WeakSet
@@ -288,7 +289,7 @@ class TransformingRecording(Recording):
             memory = self.memory_of(node)
             if written is None or any(may_overlap(each, memory) for each in written):
                 self._exposed.remove(node)
-                successor = Node("input", memory, (), node.dtype, node.layout)
+                successor = Node(Opcode.INPUT, memory, (), node.dtype, node.layout)
                 self.move(node, _duplicate(node, memory))
                 for cell in [cell for cell in self._outside_cells if cell.value is node]:
                     cell.value = successor
@@ -312,7 +313,7 @@ class TransformingRecording(Recording):
 
     def drop_history(self, cells: Iterable[Cell]) -> None:
         for node, memory in self.computed.items():  # the journal knows them by their identity
-            node.kind, node.attr, node.operands, node.region = "input", memory, (), None
+            node.kind, node.attr, node.operands, node.region = Opcode.INPUT, memory, (), None
         self.computed.clear()
 
     def add_step(self, node: Node) -> None:
@@ -323,7 +324,7 @@ class TransformingRecording(Recording):
         journal, written = self.journal, self._written
         journal.catch_up()
         for call, offender, sizes in self.checks:
-            node = Node("check", call, (offender.cell.value,), I64, SCALAR)
+            node = Node(Opcode.CHECK, call, (offender.cell.value,), I64, SCALAR)
             journal.note(Step(node, node.kind, call, node.operands, Layout(sizes, (0,) * len(sizes))))
         if journal.scopes_of([cell.value for cell in written]):
             self.forget()
