@@ -62,13 +62,13 @@ class Eager(Recorder):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with self._lock:
-            is_special = kwargs or self.in_form or len(self.nodes) >= LOOP_STRETCH or watcher.get()
+            is_special = kwargs or self.in_form or len(self.graph.nodes) >= LOOP_STRETCH or watcher.get()
             key = None if is_special else key_of(self, function, args)
             if key and (shortcut := shortcuts.get(key)):
                 return self._follow(shortcut, args)
-            pending, known = self.nodes, len(self.nodes)
+            pending, known = self.graph.nodes, len(self.graph.nodes)
             result = self.run_form(function, form_of(function), args, kwargs)
-            if key and self.nodes is pending:
+            if key and self.graph.nodes is pending:
                 learn(key, args, result, pending[known:])
             return result
 
@@ -94,14 +94,14 @@ class Eager(Recorder):
         with self._lock:
             if self.in_form:
                 return super().call(function, args, kwargs)
-            if len(self.nodes) >= LOOP_STRETCH and self._loop_repeats():
+            if len(self.graph.nodes) >= LOOP_STRETCH and self._loop_repeats():
                 self.flush()
             if form and form.role is Role.OPAQUE and not self.device:
                 form = None  # NumPy would compute it anyway
             self.watch = watch
             if watcher.get():
-                self.source = user_source()
-            previous, pending, known = current.get(), self.nodes, len(self.nodes)
+                self.graph.source = user_source()
+            previous, pending, known = current.get(), self.graph.nodes, len(self.graph.nodes)
             try:
                 current.set(self)
                 result = self.enter(function, form, args, kwargs)
@@ -111,7 +111,7 @@ class Eager(Recorder):
             if self.device and given:
                 self._upload(given)
             del given
-            recorded = self.nodes[known if self.nodes is pending else 0 :]
+            recorded = self.graph.nodes[known if self.graph.nodes is pending else 0 :]
             if self.checks or any(_is_shared(operand) for node in recorded for operand in node.operands):
                 self.flush()
             return result
@@ -127,7 +127,7 @@ class Eager(Recorder):
     def _loop_repeats(self) -> bool:
         """Whether to cut here. Always cutting at one line makes the stretches of a loop alike."""
         source = user_source()
-        if self._anchor is None or len(self.nodes) > LONGEST_STRETCH:
+        if self._anchor is None or len(self.graph.nodes) > LONGEST_STRETCH:
             self._anchor = source
         return source == self._anchor
 
@@ -168,7 +168,7 @@ class Eager(Recorder):
 
     def lend(self, array: Array) -> Any:
         """The array's own memory, computed: an `ndarray` or a `Resident`. The borrower must not keep it."""
-        if self.nodes:
+        if self.graph.nodes:
             self.flush()
         node = array.cell.value
         memory = self.memory_of(node)

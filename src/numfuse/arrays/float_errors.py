@@ -69,7 +69,7 @@ class Watch:
         """Apply the rule of `function`, and test its nodes."""
         if self._at_once and getattr(function, "__name__", None) == "at":
             raise PastForm(Suspected())  # it can be tested only when it has written
-        self._mask, self._nodes = _mask_of(function, args, kwargs), current.get().nodes
+        self._mask, self._nodes = _mask_of(function, args, kwargs), current.get().graph.nodes
         try:
             self._function, self._seen = function, len(self._nodes)
             result = rule(*args, **kwargs)
@@ -84,12 +84,12 @@ class Watch:
             return
         recorder = current.get()
         kinds = {kind for kind, mode in self.modes.items() if mode == "warn"}
-        for node in recorder.nodes[self._seen if recorder.nodes is self._nodes else 0 :]:
+        for node in recorder.graph.nodes[self._seen if recorder.graph.nodes is self._nodes else 0 :]:
             for test in _tests(node, kinds, self._function in _CHECKED_OPERATORS):
                 is_masked = self._mask is not None and node.kind == Opcode.MAP and _fits(self._mask, test)
                 self._add(test & self._mask if is_masked else test)
         verdict = self._verdict() if self._at_once else None
-        self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
+        self._nodes, self._seen = recorder.graph.nodes, len(recorder.graph.nodes)
         if verdict is not None and self._evaluate(verdict):
             raise PastForm(Suspected())
 
@@ -97,7 +97,7 @@ class Watch:
         recorder = current.get()
         # The masks in `a[a > 0] = a[a > 0] * 2` are known to be equal only while they are pending.
         if self._mask is not None:
-            for segment in list_segments([recorder.nodes], [verdict.cell.value]):
+            for segment in list_segments([recorder.graph.nodes], [verdict.cell.value]):
                 if not any(node.kind in WRITES for node in segment.nodes):
                     (found,) = run_segment(
                         segment, [*map(recorder.memory_of, segment.inputs)], recorder.device

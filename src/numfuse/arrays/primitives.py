@@ -28,10 +28,7 @@ def record(
     layout: Layout,
     region: Layout | None = None,
 ) -> Node:
-    recorder = current.get()
-    node = Node(kind, attr, operands, dtype, layout, region, recorder.source)
-    recorder.nodes.append(node)
-    return node
+    return current.get().graph.add(kind, attr, operands, dtype, layout, region)
 
 
 def new(
@@ -52,9 +49,7 @@ def new(
         kind, attr, operands, region = Opcode.EMPTY, None, (), None
         layout = Layout(layout.shape, (0,) * len(layout.shape))
     recorder = current.get()
-    node = Node(kind, attr, operands, dtype, layout, region, recorder.source)
-    cell = Cell(node)
-    recorder.nodes.append(node)
+    cell = Cell(recorder.graph.add(kind, attr, operands, dtype, layout, region))
     recorder.cells.append(weakref.ref(cell))
     return Array(recorder, cell, layout, dtype, scalar)
 

@@ -16,7 +16,8 @@ from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.error_modes import special_errors_matter
 from numfuse.arrays.forms import Form, form_of, name_of
 from numfuse.backends.gpu.residents import Resident, may_overlap
-from numfuse.errors import NOWHERE, Unsupported
+from numfuse.errors import Unsupported
+from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import Layout
 from numfuse.graph.listing import Segment, list_segments
 from numfuse.graph.nodes import HostCall, Node
@@ -48,8 +49,8 @@ class Recorder:
 
     def __init__(self) -> None:
         self._run: Run | None = None  # that a flush is busy with
-        self.nodes: list[Node] = []
-        self.cells: list[weakref.ref[Cell]] = []  # whose values may be among those nodes
+        self.graph = GraphBuilder()
+        self.cells: list[weakref.ref[Cell]] = []  # whose values may be among its nodes
         self.computed: dict[Node, Any] = {}  # the memory of nodes that have run, and are still referred to
         self.checks: list[Check] = []
         self.scalars: dict[tuple[int, DType], Node] = {}
@@ -57,7 +58,22 @@ class Recorder:
         self.wrote_outside = False
         self._written: list[Cell] = []  # on host memory: their writes must land even if no array is left
         self.in_form = False
-        self.source = NOWHERE
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.graph.nodes
+
+    @nodes.setter
+    def nodes(self, nodes: list[Node]) -> None:
+        self.graph.nodes = nodes
+
+    @property
+    def source(self) -> Any:
+        return self.graph.source
+
+    @source.setter
+    def source(self, source: Any) -> None:
+        self.graph.source = source
 
     # Calls
 
@@ -139,7 +155,9 @@ class Recorder:
         """Whether pending work may read `memory`."""
         if memory is None:
             return False
-        operands = {operand for node in self.nodes for operand in node.operands}.difference(self.nodes)
+        operands = {operand for node in self.graph.nodes for operand in node.operands}.difference(
+            self.graph.nodes
+        )
         used = [self.memory_of(node) for node in operands if node is not besides]
         return any(each is not None and may_overlap(memory, each) for each in used)
 
@@ -210,13 +228,13 @@ class Recorder:
 
     def flush(self) -> None:
         """Compute every array that is still alive, and raise what the checks find."""
-        if self.nodes:
+        if self.graph.nodes:
             alive = [cell for reference in self.cells if (cell := reference())]
             try:
-                for segment in list_segments([self.nodes], [cell.value for cell in alive]):
+                for segment in list_segments([self.graph.nodes], [cell.value for cell in alive]):
                     self.computed.update(zip(segment.outputs, self.run(segment)))
                 self.drop_history(alive)
-                self.nodes = []
+                self.graph.nodes = []
             except BaseException as error:
                 self._salvage(error, alive)
                 raise
@@ -245,11 +263,11 @@ class Recorder:
 
     def _salvage(self, error: BaseException, alive: list[Cell]) -> None:
         """After a failed flush, see to it that no write is made twice, and no failure is met again."""
-        run, nodes = self._run, self.nodes
+        run, nodes = self._run, self.graph.nodes
         if run and run.is_done:
             self.computed.update(zip(run.segment.outputs, run.outputs()))
             self.drop_history(alive)
-            self.nodes = []
+            self.graph.nodes = []
             return
         # A GPU has compiled and allocated all that it needs before it writes anything.
         has_begun = run and not (self.device and isinstance(error, MemoryError | TypeError))
@@ -270,7 +288,7 @@ class Recorder:
         self.drop_history(alive)
 
     def forget(self) -> None:
-        self.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
+        self.graph.nodes, self.cells, self.checks, self.scalars, self.inputs = [], [], [], {}, {}
         self.wrote_outside, self._written = False, []
 
     def real(self, array: Array) -> Any:

@@ -133,14 +133,14 @@ class Collector(Recorder):
     ) -> Any:
         """Run the lazy form, and then whatever cannot wait."""
         if self.explaining or self.journal:
-            self.source = user_source()
+            self.graph.source = user_source()
         try:
             self.watch = self.new_watch()
             return Recorder.enter(self, function, form, args, kwargs)
         except Suspected:
             pass
         finally:  # even after an interrupt, which the user's code may catch, real arrays are up to date
-            if self.wrote_outside or self.checks or len(self.nodes) > LONGEST_STRETCH:
+            if self.wrote_outside or self.checks or len(self.graph.nodes) > LONGEST_STRETCH:
                 self.flush()
         args, kwargs = self.realized((tuple(args), dict(kwargs)))
         self.flush()
@@ -169,7 +169,7 @@ class Collector(Recorder):
         result = new(
             MAP, op, (node, other), dtype, elementwise(dtype.itemsize, layout), None, not layout.shape
         )
-        if len(self.nodes) > LONGEST_STRETCH:
+        if len(self.graph.nodes) > LONGEST_STRETCH:
             self.flush()
         return result
 
@@ -191,7 +191,7 @@ class Collector(Recorder):
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reals: list[Any]
     ) -> Any:
         """Run one of NumPy's own functions on real arrays, any of which it may write."""
-        if self.nodes and function not in READS:
+        if self.graph.nodes and function not in READS:
             form = form_of(function)
             only_views = form is not None and form.role is Role.VIEWS
             written = reals[:1] if function in STORES else [] if only_views else reals
@@ -244,7 +244,7 @@ class Collector(Recorder):
 
     @property
     def has_lazy_arrays(self) -> bool:
-        return self._has_run or bool(self.nodes)
+        return self._has_run or bool(self.graph.nodes)
 
     def is_pending(self, array: Array) -> bool:
         return array.twin is None and (type(array) is Selection or not self.is_on_host(array.cell.value))
@@ -266,7 +266,7 @@ class Collector(Recorder):
         return super().handed_out(array)
 
     def flush(self) -> None:
-        if self.nodes or self.inputs or self.checks:
+        if self.graph.nodes or self.inputs or self.checks:
             self._has_run = True
             super().flush()
 

@@ -165,7 +165,7 @@ class Recording(Collector):
             self._depth -= 1
 
     def _joins(self, jitted: Any) -> bool:
-        may_fuse = self.nodes and getattr(jitted, "package", None) != "numfuse"  # ours always replay
+        may_fuse = self.graph.nodes and getattr(jitted, "package", None) != "numfuse"  # ours always replay
         recurses = id(jitted.__wrapped__) in self._entries
         if jitted.can_join(self) and (self.explaining or self.strict or self.journal or may_fuse or recurses):
             self.ledger.exact = False  # by itself it would compile its small operations too
@@ -394,7 +394,7 @@ class Recording(Collector):
         if self.plain:  # foreign code drains a generator, or `np.errstate` has NumPy do everything
             return frame.f_code.co_name == "<genexpr>" and not self.has_lazy_arrays
         may_drop = self.ledger.charge_round() and scope is not None and self.small > 0
-        if may_drop or len(self.nodes) >= LOOP_STRETCH:
+        if may_drop or len(self.graph.nodes) >= LOOP_STRETCH:
             self.flush()
         if not may_drop or not self.ledger.write_off():
             return False

@@ -332,7 +332,7 @@ class TransformingRecording(Recording):
                 f"{user_source()}: a transformed value is written into an array from outside the function. "
                 "Make that array inside the function, or write into a copy of it."
             )
-        if self.nodes:
+        if self.graph.nodes:
             journal.end_stretch()
         was_looking, self._is_looking, self._is_checking = self._is_looking, True, True
         try:

@@ -1,0 +1,64 @@
+"""Adds nodes to a program, in order."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from numfuse.errors import NOWHERE
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.ops.dtypes import DType
+
+
+class GraphBuilder:
+    """A program or a region that is still growing. Inputs and leaves are not listed: nodes just use them."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []  # of the subgraph that is open
+        self.subgraphs: list[list[Node]] = []  # the earlier ones; each is scheduled by itself
+        self.effects: list[Node] = []  # the nodes that can raise
+        self.source = NOWHERE  # the user's line, which new nodes are given
+
+    def add(
+        self,
+        kind: Opcode,
+        attr: Any,
+        operands: tuple[Node, ...],
+        dtype: DType,
+        layout: Layout,
+        region: Layout | None = None,
+        regions: tuple[Region, ...] = (),
+    ) -> Node:
+        node = Node(kind, attr, operands, dtype, layout, region, self.source, regions)
+        self.nodes.append(node)
+        return node
+
+    def end_subgraph(self) -> None:
+        if self.nodes:
+            self.subgraphs.append(self.nodes)
+        self.nodes = []
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        return [node for subgraph in (*self.subgraphs, self.nodes) for node in subgraph]
+
+    def __contains__(self, node: Node) -> bool:
+        return node in self.nodes or any(node in subgraph for subgraph in reversed(self.subgraphs))
+
+    @contextlib.contextmanager
+    def inside(self, region: GraphBuilder) -> Iterator[None]:
+        """Meanwhile it stands for `region`, and what is added goes there."""
+        outer = self.nodes, self.subgraphs, self.effects
+        try:
+            self.nodes, self.subgraphs, self.effects = region.nodes, region.subgraphs, region.effects
+            yield
+        finally:
+            region.nodes = self.nodes
+            self.nodes, self.subgraphs, self.effects = outer
+
+    def finish(self, arguments: Iterable[Node], results: Iterable[Node]) -> Region:
+        subgraphs = tuple(tuple(each) for each in (*self.subgraphs, self.nodes) if each)
+        return Region(tuple(arguments), subgraphs, tuple(results))
