@@ -26,6 +26,8 @@ _BROADCAST_COST = 4  # the most that is worth repeating for every element of a b
 _PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
 _COSTS = {Opcode.GATHER: GATHER_COST, Opcode.SEARCH: SEARCH_COST, Opcode.EMPTY: 0, Opcode.IOTA: 1}
 _MOST_PIECES = 9
+_FIRST_CACHE = 32 << 10  # bytes
+_MANY_ROWS = 16
 _WIDEST_TABLE = 32  # a column of a table this narrow is written by itself, so that packets run down it
 # Operations that change nothing. On a reduction, they say whether its group stays on chip for its users.
 ALGORITHMS = {"persist": True, "standard": False}
@@ -206,11 +208,20 @@ def _selectable(update: Node, stored: dict[Node, str]) -> bool:
     """Whether computing the new values everywhere, and keeping those in the region, wastes little."""
     if box(update) is None or len(update.where.shape) > len(update.shape):
         return False
-    if _is_column(update):
+    if _is_column(update) or _is_inside_small_copy(update, stored):
         return False
     if update.where.size * TINY >= update.layout.size:
         return True
     return _cost(update.operands[1], stored, _PIECE_COST) <= _PIECE_COST
+
+
+def _is_inside_small_copy(update: Node, stored: dict[Node, str]) -> bool:
+    """Masking both ends of many short rows takes longer than copying a grid that stays in the first cache."""
+    old, (shape, region) = update.operands[0], (update.shape, update.where.shape)
+    if len(shape) < 2 or len(region) != len(shape) or _uncopied(old, stored).kind != "input":
+        return False
+    is_small = update.layout.size * update.dtype.itemsize <= _FIRST_CACHE
+    return is_small and shape[-2] >= _MANY_ROWS and TINY < region[-1] < shape[-1]
 
 
 def _is_column(update: Node) -> bool:
