@@ -147,7 +147,7 @@ def scalar_node(value: Any, dtype: DType) -> Node:
 
 def _converted(number: Symbol, array: Array, dtype: DType) -> Node:
     """A varying number in `dtype`. What NumPy does with one that does not fit is left to NumPy."""
-    if array.dtype == dtype:
+    if np.dtype(type(number.value)) == dtype:
         return read(array)
     if dtype.kind in "iu" and array.dtype.kind != "c":
         low, high = int(np.iinfo(dtype).min), min(int(np.iinfo(dtype).max), (1 << 63) - 1)

@@ -23,6 +23,7 @@ from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
 from numfuse.arrays.selections import spread
 from numfuse.arrays.symbols import Symbol
+from numfuse.arrays.ufuncs import IN_PLACE
 from numfuse.arrays.varying import as_varying, index_of
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Int, larger, smaller
@@ -134,7 +135,7 @@ def _mask(values: Array, spans: Sequence[Span | None]) -> Array:
     mask = constant(True, np.dtype(bool))
     for axis, span in enumerate(spans):
         if span:
-            if not span.is_tight and values.layout.size > _CHEAP:
+            if not span.is_tight and values.layout.size > _CHEAP and current.get().is_in_loop():
                 raise Unsupported("a slice of a large array has bounds that depend on the data")
             positions = spread(iota(values.dims[axis]), values.ndim - axis)
             mask = mask & (positions >= span.start) & (positions < span.stop)
@@ -291,17 +292,13 @@ def _shape(_: Any, array: Padded) -> tuple[Any, ...]:
     return tuple(span.length if span else int(n) for span, n in zip(array.spans, array.values.dims))
 
 
-_rule(len)(lambda _, array: array.spans[0].length if array.spans[0] else len(array.values))
 _rule(Attribute("T"), np.transpose)(lambda _, array: Padded(array.values.T, array.spans[::-1]))
 
 
 # Element by element
 
-_ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()  # noqa: SIM905
-_IN_PLACE = {getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__") for name in _ARITHMETIC}
 
-
-@_rule(*_IN_PLACE.values(), abs, np.where, np.clip)
+@_rule(*IN_PLACE.values(), abs, np.where, np.clip)
 @_rule(*(getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert")))
 def _elementwise(function: Any, *args: Any) -> Any:
     if len(args) != getattr(function, "nin", 3 if function in (np.where, np.clip) else len(args)):
@@ -315,9 +312,9 @@ def _elementwise(function: Any, *args: Any) -> Any:
     return tuple(Padded(each, spans) for each in result) if type(result) is tuple else Padded(result, spans)
 
 
-@_rule(*_IN_PLACE)
+@_rule(*IN_PLACE)
 def _in_place(function: Any, target: Any, other: Any) -> Any:
-    result = _elementwise(_IN_PLACE[function], target, other)
+    result = _elementwise(IN_PLACE[function], target, other)
     if not isinstance(target, Array) or target.scalar:
         return result
     if not np.can_cast(result.dtype, target.dtype, "same_kind"):

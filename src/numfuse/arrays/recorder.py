@@ -170,6 +170,14 @@ class Recorder:
         """The value of a setting on which the recorded work depends."""
         return setting()
 
+    def defers(self, array: Array) -> bool:
+        """Whether the array stays a node even where a Python number or a subscript is made of it."""
+        return False
+
+    def is_in_loop(self) -> bool:
+        """Whether what is recorded now will be repeated."""
+        return False
+
     def add_step(self, node: Node) -> None:
         """Take note of an opaque node that can raise. Only a trace has such nodes."""
         raise Unsupported("it can raise")

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
+from numfuse.errors import Unsupported
 from numfuse.graph.indices import Index
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, Size
@@ -62,7 +63,7 @@ _equal = _binary(operator.eq)
 
 
 class Symbol:
-    __slots__ = ("_name", "evaluator", "index", "loops", "node", "value")
+    __slots__ = ("_name", "_value", "evaluator", "index", "loops", "node", "options", "tag")
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to us
 
     def __init__(
@@ -76,10 +77,18 @@ class Symbol:
     ) -> None:
         self.evaluator = evaluator
         self._name = name
-        self.value = value
+        self._value = value
         self.node = node  # if it is varying
         self.loops = loops  # that make it so
         self.index = index  # of a varying int or bool
+        self.options: Mapping[type, Any] | None = None  # of a union, by type
+        self.tag: Any = None  # which of them it is
+
+    @property
+    def value(self) -> Any:
+        if self.options:
+            raise Unsupported("the type of a scalar depends on the data")
+        return self._value
 
     @property
     def name(self) -> str:
@@ -107,7 +116,7 @@ class Symbol:
 
     def __eq__(self, other: Any) -> Any:
         if other is not self and all(
-            isinstance(peek(x), float | complex | np.inexact) and not is_varying(x) for x in (self, other)
+            not is_varying(x) and isinstance(peek(x), float | complex | np.inexact) for x in (self, other)
         ):
             self.evaluator.guard_nan_identity(self, other)
         return _equal(self, other)
@@ -135,6 +144,11 @@ NUMBERS = (Symbol, int, float, complex, np.number, np.bool_)
 
 def is_varying(value: Any) -> bool:
     return type(value) is Symbol and value.node is not None
+
+
+def is_union(value: Any) -> bool:
+    """Whether even its type is known only at run time: see `arrays.unions`."""
+    return type(value) is Symbol and value.options is not None
 
 
 def pin(value: Any) -> Any:

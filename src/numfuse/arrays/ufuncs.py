@@ -236,6 +236,7 @@ _ARITHMETIC: dict[str, Any] = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
 }
+IN_PLACE = {getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__") for name in _ARITHMETIC}
 for _name, _ufunc in _ARITHMETIC.items():
     _plain: Callable[..., Array] = _raise_to if _ufunc is np.power else functools.partial(call_ufunc, _ufunc)
     _plain = _operator(_plain) if _ufunc is np.multiply else _plain

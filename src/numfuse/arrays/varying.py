@@ -25,14 +25,13 @@ from numfuse.arrays.forms import Form, Method, Role, form_of, name_of, xp
 from numfuse.arrays.operands import as_array, as_size, as_typed, constant, scalar_node
 from numfuse.arrays.primitives import as_scalar, compute, read, scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import Evaluator, Symbol, is_varying, peek, pin
+from numfuse.arrays.symbols import Evaluator, Symbol, is_union, is_varying, peek, pin
 from numfuse.arrays.ufuncs import apply
 from numfuse.errors import Unsupported
-from numfuse.graph.indices import Index, Offset
+from numfuse.graph.indices import Index
 from numfuse.graph.layout import SCALAR
 from numfuse.graph.nodes import Node
-from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import UNBOUNDED, is_loop_index
+from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Size, larger, smaller
 from numfuse.nested import leaves
 from numfuse.ops.dtypes import BOOL, C128, F64, I64, U64, DType
@@ -90,6 +89,7 @@ def merged(result: Node, one: Any, other: Any) -> Symbol:
 
 
 def truth(value: Any) -> Node:
+    value = value.evaluator.evaluate(bool, value) if is_union(value) else value
     with composing():
         array = as_array(value)
         if array.layout.size != 1:
@@ -100,9 +100,11 @@ def truth(value: Any) -> Node:
 def _either(one: Any, other: Any) -> Index:
     """It stays relative to `one`, so that a counter which only some rounds advance still has a small step."""
     first, second = index_of(one), index_of(other)
+    lows, highs = [Index(smaller(first.low, second.low))], [Index(larger(first.high, second.high))]
     if first.terms.keys() & second.terms.keys():
-        return first + Index.spanning(0, *(second - first).ends)
-    return Index.spanning(*first.ends, *second.ends)
+        low, high = (second - first).ends
+        lows, highs = [*lows, first + Index(smaller(low, 0))], [*highs, first + Index(larger(high, 0))]
+    return Index.unknown(lows, highs)
 
 
 # Calls
@@ -124,7 +126,7 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
 
 
 def takes(function: Any, args: Sequence[Any]) -> bool:
-    """Whether it is a call such as `float(x)`, of NumPy scalars that a loop or a branch computes."""
+    """Whether it is a call such as `float(x)`, of NumPy scalars that stay nodes."""
     arrays = [x for x in args if isinstance(x, Array)]
     if not arrays or function not in _RULES or _is_numpys(function, args):
         return False
@@ -132,18 +134,8 @@ def takes(function: Any, args: Sequence[Any]) -> bool:
 
 
 def varies(value: Any) -> bool:
-    """Whether a number or an array comes from a loop or a branch."""
-    if type(value) is not Array:
-        return is_varying(value)
-    seen: set[Node] = set()
-    stack = [value.cell.value]
-    while stack:
-        node = stack.pop()
-        if node.kind in (Opcode.ARGUMENT, Opcode.RESULT) or is_loop_index(node):
-            return True
-        stack += [operand for operand in node.operands if operand not in seen]
-        seen.update(node.operands)
-    return isinstance(value.layout.offset, Offset)
+    """Whether it is a varying number, or an array that would give one."""
+    return current.get().defers(value) if type(value) is Array else is_varying(value)
 
 
 def _takes_numbers(function: Any) -> bool:
@@ -155,7 +147,9 @@ def _takes_numbers(function: Any) -> bool:
 
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is an operator, which a NumPy scalar among its operands takes over."""
-    return form_of(function) is not None and any(isinstance(peek(x), Array | np.generic) for x in args)
+    return form_of(function) is not None and any(
+        is_union(x) or isinstance(peek(x), Array | np.generic) for x in args
+    )
 
 
 @contextlib.contextmanager
@@ -169,7 +163,8 @@ def composing(operands: Iterable[Any] = ()) -> Iterator[None]:
         cast(Evaluator, recorder).refuse(str(refusal), loops_of(operands))
     finally:
         recorder.in_form = was_in_form
-    recorder.run_checks()
+    if not was_in_form:
+        recorder.run_checks()
 
 
 @functools.cache

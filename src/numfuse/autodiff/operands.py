@@ -8,7 +8,8 @@ from typing import Any
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.operands import REAL_ARRAYS, as_array
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import NUMBERS
+from numfuse.arrays.symbols import NUMBERS, is_union
+from numfuse.arrays.unions import promoted
 from numfuse.autodiff.cotangents import converted
 from numfuse.autodiff.journal import TransformError, copy_natively, is_inexact, journal_now
 from numfuse.autodiff.trees import matched
@@ -29,6 +30,8 @@ def lifted(value: Any, what: str) -> Array:
     """A leaf as a new lazy array."""
     if isinstance(value, Selection):
         value = value[...]  # which packs it
+    if is_union(value):
+        value = promoted(value)
     if not isinstance(value, (Array, *REAL_ARRAYS, *NUMBERS)):
         kind = interpreter().type_of(value).__name__
         raise TransformError(

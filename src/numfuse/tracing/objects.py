@@ -13,6 +13,7 @@ import numpy as np
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method
+from numfuse.arrays.padding import Padded
 from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
 from numfuse.graph.sizes import Int, Size, current
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
@@ -72,6 +73,8 @@ class ObjectTracer(Adopter):
     def length(self, value: Any) -> Any:
         if type(value) is Array and value.ndim:
             return self.extent(value.dims[0])
+        if type(value) is Padded:
+            return value.shape[0]
         return value.length() if isinstance(value, StandIn) else NotImplemented
 
     def is_mapped(self, value: Any) -> bool:
@@ -275,8 +278,8 @@ class ObjectTracer(Adopter):
         return map_nested(value, unwrap)
 
     def same(self, left: Any, right: Any) -> bool:
-        if left is right:
-            return True
+        if left is right or left is None or right is None:
+            return left is right
         if self.type_of(left) is self.type_of(right) in (bool, np.bool_):  # which have only two instances
             return bool(left) == bool(right)
         if (is_varying(left) or is_varying(right)) and self.type_of(left) is not self.type_of(right):

@@ -16,7 +16,8 @@ from numfuse.arrays.checks import can_give_up
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.primitives import as_window
 from numfuse.arrays.recorder import view_of
-from numfuse.arrays.symbols import Symbol
+from numfuse.arrays.symbols import Symbol, is_union
+from numfuse.arrays.unions import KINDS
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident, offset_of
 from numfuse.caches import Cache
@@ -203,6 +204,9 @@ class _Template:
 
     def spell(self, value: Any) -> str:
         tracer = self.tracer
+        if is_union(value):
+            options = "".join(f"{KINDS.index(kind)}: {self.spell(x)}, " for kind, x in value.options.items())
+            return f"{{{options}}}[{self.spell(value.tag)}]"
         if type(value) is Symbol:
             return self._number(value.node) if value.node else value.name
         if id(value) in tracer.paths:

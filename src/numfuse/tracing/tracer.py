@@ -22,23 +22,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numfuse.arrays import error_modes, padding, varying
+from numfuse.arrays import error_modes, padding, unions, varying
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.float_errors import Watch
 from numfuse.arrays.forms import Form, Role, form_of, name_of, xp
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, current, view_of
-from numfuse.arrays.symbols import NUMBERS, Symbol, is_varying, peek, pin
+from numfuse.arrays.symbols import NUMBERS, Symbol, is_union, is_varying, peek, pin
 from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.residents import may_overlap
 from numfuse.errors import Source
 from numfuse.frames import has_handlers, in_try, user_source
+from numfuse.graph.indices import Offset
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.listing import list_segments
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import is_loop_index
 from numfuse.graph.sizes import Int, Size
+from numfuse.graph.traversal import reachable
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.programs import run_segment
@@ -180,7 +183,7 @@ class Tracer(ObjectTracer):
         if function in callables.ON_NUMBERS and args and all(isinstance(x, NUMBERS) for x in args):
             return self.evaluate(function, *args, **kwargs)
         if function in callables.ON_NUMBERS and not kwargs and varying.takes(function, args):
-            return varying.evaluate(function, args, kwargs)
+            return unions.evaluate(function, args, kwargs)
         is_class = isinstance(function, type)
         if callables.is_transparent(function):
             return self._transparent(function, args, kwargs)
@@ -333,6 +336,8 @@ class Tracer(ObjectTracer):
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         """NumPy can still run it now, if its arrays are made of constants."""
+        if any(map(is_union, leaves(tuple(args)))):
+            return unions.evaluate(function, args, kwargs)
         if padding.takes(function, args):
             return padding.call(function, args, kwargs)
         if numbers := [*filter(is_varying, leaves((tuple(args), dict(kwargs))))]:
@@ -370,7 +375,7 @@ class Tracer(ObjectTracer):
         """Call a pure function now, and again in the script if it is given symbols."""
         symbols = [x for x in leaves((args, kwargs)) if type(x) is Symbol]
         if any(map(is_varying, symbols)):
-            return varying.evaluate(function, args, kwargs)
+            return unions.evaluate(function, args, kwargs)
         try:
             result = self._run_pure(function, *map_nested((args, kwargs), peek))
         except Exception:
@@ -450,15 +455,19 @@ class Tracer(ObjectTracer):
         return node in self.nodes or any(node in stretch for stretch in reversed(self.stretches))
 
     def is_constant(self, array: Array) -> bool:
-        stack, seen = [array.cell.value], set[Node]()
-        while stack:
-            node = stack.pop()
+        def is_unknown(node: Node) -> bool:
             is_given = node.kind == Opcode.INPUT and node not in self.constants
-            if is_given or type(node.attr) is Symbol or node.regions or node.kind == Opcode.ARGUMENT:
-                return False
-            stack += [operand for operand in node.operands if operand not in seen]
-            seen.update(node.operands)
-        return not varying.varies(array)
+            is_inner = node.kind == Opcode.ARGUMENT or is_loop_index(node)
+            return is_given or is_inner or type(node.attr) is Symbol or bool(node.regions)
+
+        nodes = reachable([array.cell.value], lambda node: node.operands)
+        return not isinstance(array.layout.offset, Offset) and not any(map(is_unknown, nodes))
+
+    def defers(self, array: Array) -> bool:
+        return self.capture.is_used and type(array) is Array and not self.is_constant(array)
+
+    def is_in_loop(self) -> bool:
+        return bool(self.capture.to_blame(is_strict=False))
 
     @contextlib.contextmanager
     def watching_apart(self) -> Iterator[None]:
@@ -526,7 +535,7 @@ class Tracer(ObjectTracer):
         """The values of an array that is made of constants alone, read-only."""
         if isinstance(array, Selection):
             return self._known(array.values, reason)[self._known(array.mask, reason)]
-        if varying.varies(array) or (self.journal and self.journal.scopes_of([array.cell.value])):
+        if self.defers(array) or (self.journal and self.journal.scopes_of([array.cell.value])):
             self.restart(reason)
         node, layout = _element_of(array)
         if node not in self._values:

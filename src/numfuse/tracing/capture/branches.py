@@ -64,7 +64,7 @@ class Fork:
         return record(Opcode.MAP, "logical_not", (self._condition,), BOOL, SCALAR)
 
     def _merge(self, bodies: list[Body], sides: list[Side]) -> Paths:
-        survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop)
+        survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop, makes_unions=True)
         survey.merge()
         for pair in survey.replaced:
             if any(
@@ -73,7 +73,9 @@ class Fork:
                 raise Mismatch("which of two containers a variable holds depends on the data")
         self._results = dict(zip(self._pairs, self._emit(bodies)))
         self._uses = survey.uses
-        return Merger(sides[0], sides[1], self._before, self._result, self._leaves_loop).merge()
+        return Merger(
+            sides[0], sides[1], self._before, self._result, self._leaves_loop, makes_unions=True
+        ).merge()
 
     def _leaves_loop(self, value: Any, side: Side) -> bool:
         """Whether it is a growing list, and the side leaves its loop. Then that may append less."""

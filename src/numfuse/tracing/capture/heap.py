@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.callables import contents_of
 from numfuse.tracing.capture.iteration import Iteration
@@ -85,6 +86,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.func, value.args, value.keywords
     if issubclass(kind, Array):  # a selection or a slice of varying length
         return [getattr(value, name) for name in kind.__slots__]
+    if is_union(value):
+        return value.tag, *value.options.values()
     if kind is LazyMethod:
         return (value.__self__,)
     return gc.get_referents(value) if kind in _BUILTIN_HOLDERS else ()

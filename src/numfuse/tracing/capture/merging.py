@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numfuse.arrays import unions
 from numfuse.arrays.array import Array
-from numfuse.arrays.symbols import Symbol, peek
+from numfuse.arrays.symbols import Symbol, is_union, peek
 from numfuse.graph.sizes import Size
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
@@ -80,8 +81,10 @@ class Merger:
         kept: Heap,
         phi: Callable[[Any, Any], Any],
         may_differ: Callable[[Any, Side], bool] = lambda value, side: False,
+        makes_unions: bool = False,
     ) -> None:
         """`may_differ` says whether a growing list may lack slots on that side."""
+        self._makes_unions = makes_unions  # of scalars whose types differ, where a loop would peel a round
         self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
         self._done: dict[tuple[int, int], Any] = {}
         self.replaced: list[tuple[Any, Any]] = []  # the pairs of objects that a new one stands for
@@ -129,6 +132,8 @@ class Merger:
             return MISSING
         first = given[0]
         if all(map(is_datum, given)):
+            if (self._makes_unions or any(map(is_union, given))) and unions.can_hold(*given):
+                return self._union(one, other)
             return first if len(given) == 2 and _are_same(one, other) else self._phi(one, other)
         if len({type(value) for value in given}) == 1:
             if isinstance(first, tuple):
@@ -144,6 +149,22 @@ class Merger:
     def _is_made(value: Any) -> bool:
         """Whether it may hold values of the region that it was made in."""
         return len(Heap([value]).values) > 1 or Heap([value]).has_iterator
+
+    def _union(self, one: Any, other: Any) -> Any:
+        if one is other:
+            return one
+        if one is MISSING or other is MISSING:
+            given = other if one is MISSING else one
+            parts = [given.tag, *given.options.values()]
+            tag, *options = (
+                self.value(*(x if x is MISSING else part for x in (one, other))) for part in parts
+            )
+            return unions.union(tag, dict(zip(given.options, options)))
+        tag = self.value(unions.tag_of(one), unions.tag_of(other))
+        # A loop has to notice a new option, even one that is a constant.
+        known = unions.KINDS if self._makes_unions else unions.options_of(one)
+        pairs = unions.pairs_of(one, other).items()
+        return unions.union(tag, {k: (self.value if k in known else self._phi)(*pair) for k, pair in pairs})
 
     def _tuple(self, one: Any, other: Any, given: list[Any]) -> Any:
         first = given[0]
@@ -179,6 +200,8 @@ class Merger:
 def describe(value: Any) -> str:
     if type(value) is Array:
         return f"{value.dtype}" + f"{list(value.dims)}" * (not value.scalar)
+    if is_union(value):
+        return " or ".join(kind.__name__ for kind in value.options)
     return (
         "None" if value is None else type(value._real if isinstance(value, Proxy) else peek(value)).__name__
     )

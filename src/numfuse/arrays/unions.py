@@ -1,0 +1,189 @@
+"""Scalars whose type depends on the data, as that of `max(0, x[i])` does.
+
+A union is a varying symbol whose node says which of its options it is. An operation is applied to each,
+and its checks count only for the one that is taken. Results of one type make an ordinary scalar again.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from numfuse.arrays import indexing, varying
+from numfuse.arrays.array import NO_KEYWORDS, Array
+from numfuse.arrays.checks import expect
+from numfuse.arrays.forms import form_of, name_of, xp
+from numfuse.arrays.operands import as_array, as_target, as_typed, result_type
+from numfuse.arrays.primitives import as_scalar, read, scalar_on
+from numfuse.arrays.recorder import current
+from numfuse.arrays.symbols import NUMBERS, Evaluator, Symbol, is_union, is_varying, peek
+from numfuse.arrays.ufuncs import IN_PLACE
+from numfuse.errors import Unsupported
+from numfuse.graph.sizes import Size
+from numfuse.nested import leaves, map_nested
+from numfuse.ops.dtypes import BOOL, I64, SUPPORTED
+
+# A type's position is its tag.
+KINDS: tuple[type, ...] = (bool, int, float, complex, *(dtype.type for dtype in sorted(SUPPORTED, key=str)))
+_ZEROS = {kind: kind(0) for kind in KINDS}
+_MOST_CASES = 16
+
+
+def _kind(value: Any) -> type:
+    if isinstance(value, Array):
+        return cast(type, value.dtype.type) if value.scalar else np.ndarray
+    return int if type(value) is Size else type(peek(value))
+
+
+def options_of(value: Any) -> Mapping[type, Any]:
+    return cast(Mapping[type, Any], value.options) if is_union(value) else {_kind(value): value}
+
+
+def tag_of(value: Any) -> Any:
+    return value.tag if is_union(value) else KINDS.index(_kind(value))
+
+
+def can_hold(*values: Any) -> bool:
+    """Whether they are scalars of more than one type."""
+    kinds = {kind for value in values for kind in options_of(value)}
+    return len(kinds) > 1 and kinds <= _ZEROS.keys()
+
+
+def pairs_of(one: Any, other: Any) -> dict[type, tuple[Any, Any]]:
+    """Their options side by side. One that is absent is never looked at, so a constant may stand for both."""
+    sides = options_of(one), options_of(other)
+    found = sides[0] | sides[1]  # type: ignore[operator]
+    spare = {k: _ZEROS[k] if is_varying(x) or isinstance(x, Array) else x for k, x in found.items()}
+    return {kind: (sides[0].get(kind, spare[kind]), sides[1].get(kind, spare[kind])) for kind in found}
+
+
+def union(tag: Any, options: Mapping[type, Any]) -> Any:
+    if not is_varying(tag):
+        return options[KINDS[tag]]
+    made = Symbol(
+        cast(Evaluator, current.get()), None, None, tag.node, varying.loops_of([tag, *options.values()])
+    )
+    made.tag, made.options = tag, options
+    return made
+
+
+def choose(condition: Array, one: Any, other: Any) -> Any:
+    """`one if condition else other`."""
+    if can_hold(one, other):
+        options = {kind: choose(condition, *pair) for kind, pair in pairs_of(one, other).items()}
+        return union(choose(condition, tag_of(one), tag_of(other)), options)
+    if one is other:
+        return one
+    if _kind(one) is not _kind(other) or not isinstance(one, (*NUMBERS, Size, Array)):
+        raise Unsupported("the result's type depends on the data")
+    if _kind(one) in KINDS[:4]:
+        return varying.merged(
+            read(xp.where(condition, *(scalar_on(varying.node_of(x)) for x in (one, other)))), one, other
+        )
+    x, y = as_array(one), as_array(other)
+    if (x.dtype, x.dims) != (y.dtype, y.dims):
+        raise Unsupported("the result's dtype depends on the data")
+    return as_scalar(xp.where(condition, x, y))
+
+
+def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A call that is given a union, or a varying number."""
+    picks = function in (min, max) and len(args) > 1 and not kwargs and can_hold(*args)
+    if not picks and not any(map(is_union, leaves((tuple(args), dict(kwargs))))):
+        return varying.evaluate(function, args, kwargs)
+    rule, watch = functools.partial(_extreme if picks else _call, function), current.get().watch
+    with varying.composing(leaves(tuple(args))):
+        return watch.run(function, rule, args, kwargs) if watch else rule(*args, **kwargs)
+
+
+def promoted(value: Symbol) -> Array:
+    """A union as a scalar of the dtype that all its options fit."""
+    with varying.composing([value]):
+        dtype = result_type(*options_of(value).values())
+        return cast(Array, _convert(value, lambda x: as_scalar(as_typed(x, dtype))))
+
+
+def _extreme(function: Any, best: Any, *others: Any) -> Any:
+    for other in others:
+        wins = _call(operator.lt if function is min else operator.gt, other, best)
+        best = choose(as_typed(_call(bool, wins), BOOL), other, best)
+    return best
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    form = form_of(function)
+    if function in (operator.getitem, operator.setitem):
+        target, key = as_target(args[0]), map_nested(args[1], lambda x: _convert(x, _as_index))
+        values = [_convert(x, lambda y: as_scalar(indexing.stored_values(y, target, 0))) for x in args[2:]]
+        return _apply(function, (target, key, *values))
+    if function in (np.array, np.asarray, np.full):  # to which a float is a float64
+        args, kwargs = map_nested((args, kwargs), lambda x: _convert(x, as_array))
+        return current.get().call(function, args, kwargs)
+    is_elementwise = isinstance(function, np.ufunc) and len(args) == function.nin
+    if kwargs or not (
+        is_elementwise
+        or function in (np.where, np.clip)
+        or not form
+        or function.__module__ in ("_operator", "builtins")
+    ):
+        raise Unsupported(f"{name_of(function)} is given a scalar whose type depends on the data")
+    arrays = [x for x in args if isinstance(x, Array) and not x.scalar]
+    if arrays and len(args) == 2 and getattr(function, "signature", None) is None:
+        (scalar,) = filter(is_union, args)
+        dtype, *others = {result_type(*arrays, option) for option in scalar.options.values()}
+        if not others:  # then the work on the array is done only once
+            typed = _convert(scalar, lambda x: as_scalar(as_typed(x, dtype)))
+            return _apply(function, [typed if x is scalar else x for x in args])
+    if arrays and args[0] is arrays[0] and function in IN_PLACE:
+        raise Unsupported("an array is updated by a scalar whose type depends on the data")
+    return _for_each_case(lambda *case: _apply(function, case), args)
+
+
+def _convert(value: Any, conversion: Callable[[Any], Any]) -> Any:
+    return _for_each_case(conversion, [value]) if is_union(value) else value
+
+
+def _as_index(number: Any) -> Symbol:
+    return varying.as_varying(indexing.as_index(number))
+
+
+def _apply(function: Any, args: Sequence[Any]) -> Any:
+    """NumPy would warn of a constant option, even one that is never taken. A kernel does not."""
+    is_numpys = isinstance(function, np.ufunc) or (
+        form_of(function) and any(_kind(x) not in KINDS[:4] for x in args)
+    )
+    if is_numpys or any(isinstance(x, Array) for x in args):
+        return varying.evaluate(function, args, NO_KEYWORDS)
+    return cast(Evaluator, current.get()).evaluate(function, *args)
+
+
+def _for_each_case(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    unions = list({id(x): x for x in args if is_union(x)}.values())
+    if not unions:
+        return function(*args)
+    cases, checks, results = list(itertools.product(*(x.options for x in unions))), current.get().checks, []
+    if len(cases) > _MOST_CASES:
+        raise Unsupported("too many types depend on the data")
+    for kinds in cases:
+        taken = {id(x): x.options[kind] for x, kind in zip(unions, kinds)}
+        holds = functools.reduce(
+            operator.and_, [as_array(x.tag) == KINDS.index(k) for x, k in zip(unions, kinds)]
+        )
+        known = len(checks)
+        try:
+            results.append((holds, function(*(taken.get(id(x), x) for x in args))))
+        except (ArithmeticError, TypeError, ValueError):  # such as for 1 / 0, which may never be reached
+            del checks[known:]
+            expect(~holds)
+        else:
+            checks[known:] = [
+                each._replace(offender=as_typed(each.offender * holds, I64)) for each in checks[known:]
+            ]
+    if not results:
+        raise Unsupported("it raises")
+    return functools.reduce(lambda rest, case: choose(case[0], case[1], rest), results[1:], results[0][1])

@@ -1,0 +1,148 @@
+"""Subscripts that depend on a loop's index: elements, rows, windows, and slices of varying length."""
+
+import numpy as np
+import pytest
+from oracle import assert_same, check
+
+import numfuse as nf
+
+SIZE = 40
+
+
+def arguments(size=SIZE):
+    rng = np.random.default_rng(0)
+    return [rng.standard_normal((size, size)) + size * np.eye(size), rng.standard_normal(size)]
+
+
+def neighbours(a, x):
+    n = len(x)
+    for t in range(n - 1):
+        x[t + 1] += 0.5 * x[t - 1] - x[n - 1 - t] * a[t % 3, t]
+
+
+def rows_are_views(a, x):
+    for t in range(1, len(x)):
+        row = a[t]
+        row[1:-1] += 0.25 * a[t - 1, 2:]
+        row[t] = x[t]
+        x[t] = a[t, 3]
+
+
+def picked_columns(a, x):
+    picks, total = (x * 3).astype(int), np.zeros(len(x))
+    for t in range(len(x)):
+        total = 0.5 * total + a[:, picks[t]]
+    return total
+
+
+def windows(a, x):
+    for t in range(len(x) - 3):
+        x[t : t + 3] += 0.1 * a[0, t + 3 : t : -1]
+
+
+def short_windows_at_the_ends(a, x):
+    for t in range(len(x)):
+        a[0, t] = x[max(0, t - 4) : t].sum() + x[t : t + 3].max()
+
+
+def runs_off_the_end(a, x):
+    for t in range(len(x)):
+        x[t] = a[2 * t, 0]
+
+
+def substitution(a, x):
+    for i in range(len(x)):
+        x[i] = (x[i] - a[i, :i] @ x[:i]) / a[i, i]
+    for i in reversed(range(len(x))):
+        x[i] = (x[i] - np.dot(a[i, i + 1 :], x[i + 1 :])) / a[i, i]
+    return x
+
+
+def elimination(a, x):
+    for k in range(len(x)):
+        x[k] = k + np.argmax(abs(a[k:, k]))
+        a[k + 1 :, k] /= a[k, k]
+        a[k + 1 :, k + 1 :] -= np.outer(a[k + 1 :, k], a[k, k + 1 :])
+
+
+def reflections(a, x):
+    for k in range(len(x) - 1):
+        v = a[k:, k].copy()
+        v[0] += np.linalg.norm(v)
+        v /= np.linalg.norm(v)
+        a[k:, k:] -= 2 * np.outer(v, v @ a[k:, k:])
+
+
+def correlations(a, x):
+    n, out = len(x), np.zeros(len(x))
+    for k in range(n):
+        out[k] = (x[: n - k] * x[k:]).mean() + x[:k] @ x[:k][::-1] + np.sqrt(a.diagonal()[:k]).sum()
+        out[k] += len(x[k:])
+    return out
+
+
+def maximum_of_nothing(a, x):
+    for t in range(len(x)):
+        x[t] = a[0, t : len(x) - 5].max()
+
+
+def lengths_differ(a, x):
+    for t in range(2, len(x)):
+        x[:t] += a[0, : min(t, 30)]
+
+
+def filled_part(a, x):
+    count = 0
+    for value in a[0]:
+        if value > 0:
+            x[count] = value
+            count += 1
+    return x[:count], a[count], x[:count].sum()
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        neighbours,
+        rows_are_views,
+        picked_columns,
+        windows,
+        short_windows_at_the_ends,
+        runs_off_the_end,
+        substitution,
+        elimination,
+        reflections,
+        correlations,
+        maximum_of_nothing,
+        lengths_differ,
+        filled_part,
+    ],
+)
+def test_subscripts(function, device):
+    report = nf.explain(check(function, arguments, device, atol=1e-12), *arguments())
+    assert report.mode == "replay", report.reason
+    assert "loop" in report.program
+
+
+@pytest.mark.parametrize("function", [neighbours, rows_are_views, substitution, elimination])
+def test_one_trace_serves_every_count(function):
+    jitted = check(function, arguments, atol=1e-12)
+    ours, theirs = arguments(50), arguments(50)
+    assert_same([jitted(*ours), ours], [function(*theirs), theirs], atol=1e-12)
+    assert jitted.cache_info().traces == 1
+
+
+@pytest.mark.parametrize(
+    "function", [neighbours, rows_are_views, windows, short_windows_at_the_ends, substitution, reflections]
+)
+def test_gradients(function):
+    def loss(a, x):
+        a, x = a.copy(), x.copy()
+        function(a, x)
+        return np.sin(a).sum() + np.sin(x).sum()
+
+    a, x = arguments()
+    da, dx = (np.random.default_rng(1).standard_normal(each.shape) * 1e-6 for each in (a, x))
+    by_a, by_x = nf.grad(loss, (0, 1))(a, x)
+    slope = (loss(a + da, x + dx) - loss(a - da, x - dx)) / 2
+    assert (by_a * da).sum() + by_x @ dx == pytest.approx(slope, rel=1e-5)
