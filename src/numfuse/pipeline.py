@@ -15,8 +15,10 @@ from numfuse.graph.listing import Listing
 from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.sizes import Tape
 from numfuse.graph.verifier import verify_regions
+from numfuse.loops.copies import elide_copies
 from numfuse.loops.hoisting import hoist_invariants
 from numfuse.loops.pruning import prune
+from numfuse.loops.saving import add_saved_results
 from numfuse.loops.stacks import carry_stacks
 from numfuse.loops.unrolling import unroll_loops
 from numfuse.schedule.copies import drop_copies
@@ -42,7 +44,7 @@ def transform_loops(program: Region) -> Region:
     """The passes over a whole program. Those of `schedule` follow, for each subgraph in it."""
     if not any(node.regions for node in program.nodes):
         return program
-    program = prune(carry_stacks(program))
+    program = elide_copies(prune(carry_stacks(add_saved_results(program))))
     program = prune(hoist_invariants(program))
     program = unroll_loops(program)
     verify_regions(program)

@@ -339,7 +339,11 @@ def test_stop_gradient(mode):
         (lambda: nf.vmap(np.add)(X, X[1:]), ValueError, r"one size, but have \[3, 2\]"),
         (lambda: nf.vmap(np.add)(X, 1.0), ValueError, "has no axis 0"),
         (lambda: nf.vmap(np.sin, out_axes=None)(X), ValueError, "out_axes is None"),
-        (lambda: nf.vmap(lambda x: x if x > 0 else -x)(X), TypeError, r"test_gradients.py:\d+: .* vmap"),
+        (
+            lambda: nf.vmap(lambda x: print(end="") or (x if x > 0 else -x))(X),
+            TypeError,
+            r"test_gradients.py:\d+: .* vmap",
+        ),
         (lambda: nf.vmap(lambda k: X[k])(np.array([0, 3])), IndexError, "index 3 is out of bounds"),
         (lambda: nf.vmap(lambda k: print(end="") or X[k])(np.array([0, 3])), IndexError, "index 3"),
         (

@@ -111,6 +111,8 @@ def branch(condition: Node, given: Sequence[Node], then: Region, otherwise: Regi
 def _control(opcode: Opcode, attr: Any, operands: tuple[Node, ...], regions: tuple[Region, ...]) -> Node:
     recorder = current.get()
     recorder.run_checks()
+    for given in operands[1 : 1 + len(regions[0].arguments)] if recorder.journal else ():
+        recorder.journal.before_write(Cell(given))
     node = Node(opcode, attr, operands, BOOL, SCALAR, None, recorder.source, regions)
     recorder.nodes.append(node)
     if node.raises:

@@ -27,10 +27,11 @@ from numfuse.arrays.products import matrix_product
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.cotangents import summed
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out, unroll
+from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out
 from numfuse.autodiff.movement import write_at
 from numfuse.graph.layout import Layout, dense
 from numfuse.graph.nodes import WRITES, Node
+from numfuse.graph.regions import is_control_result
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64, U64, native
 
@@ -38,7 +39,11 @@ _Function = Callable[[list[Array]], Sequence[Array | None]]
 
 
 def map_over(
-    function: _Function, batches: Sequence[Array], size: Int, known: Mapping[Node, Array] | None = None
+    kind: type[Batcher],
+    function: _Function,
+    batches: Sequence[Array],
+    size: Int,
+    known: Mapping[Node, Array] | None = None,
 ) -> tuple[list[Array | None], list[bool]]:
     """`function` for each entry along the first axis of `batches`, and whether each result varies.
 
@@ -53,7 +58,7 @@ def map_over(
         with journal.composing():
             outputs = [result if result is None else journal.marked(result) for result in results]
     del examples, results
-    batcher = _Batcher(journal, size, given)
+    batcher = kind(journal, size, given)
     batcher.run(scope, [node for node in outputs if node])
     with journal.composing():
         mapped = [laid_out(batcher.full(node), batcher.stacked(node)) if node else None for node in outputs]
@@ -68,7 +73,7 @@ def _first_of(batch: Array) -> Array:
     return example
 
 
-class _Batcher:
+class Batcher:
     def __init__(self, journal: Journal, size: Int, batches: dict[Node, Array]) -> None:
         self.journal, self.size = journal, size
         self.batches: dict[Node, Any] = batches  # for a packed node, a tuple of them
@@ -77,8 +82,6 @@ class _Batcher:
     def run(self, scope: Scope, outputs: list[Node]) -> None:
         needed, last_uses, recorder = set(outputs), {}, self.journal.recorder
         for step in reversed(scope.steps):
-            if step.node.regions:
-                unroll("a loop or branch is mapped")
             if step.node in needed or step.node in self.journal.customs or _is_effect(step):
                 custom = self.journal.customs.get(step.node)
                 uses = [*step.operands, *(custom.inputs + custom.residuals if custom else ())]
@@ -89,11 +92,17 @@ class _Batcher:
                 recorder.cut()
             if step.node in last_uses:
                 with self.journal.composing(step.node.source):
-                    self.batches[step.node] = self._marked(step.node, _RULES[step.kind](self, step))
+                    self.apply(step)
                 for node in last_uses[step.node]:  # record mode computes all that is still held
                     self.batches.pop(node, None)
                 if step.kind == "check":
                     recorder.run_checks()
+
+    def apply(self, step: Step) -> None:
+        self.batches[step.node] = self._marked(step.node, self.rule(step))
+
+    def rule(self, step: Step) -> Any:
+        return _RULES[step.kind](self, step)
 
     # Operands
 
@@ -116,7 +125,7 @@ class _Batcher:
         """The node's batch, in the layout that regions refer to."""
         batch, layout = self.batches.get(node), self.stacked(node)
         is_ready = batch is not None and batch.layout == batch.cell.value.layout == layout
-        is_ours = self.journal.steps[node].kind in WRITES if node in self.journal.steps else False
+        is_ours = self.journal.steps.get(node, node).kind in (*WRITES, "argument") or is_control_result(node)
         if is_ready and (is_ours or not to_write):
             return batch  # type: ignore[return-value]
         return laid_out(self.full(node), layout)
@@ -237,17 +246,22 @@ class _Batcher:
         }
         is_batched = [node in self.batches for node in custom.inputs]
         inputs = [read(self.batches[node]) if node in self.batches else node for node in custom.inputs]
-        backward = functools.partial(_batched_backward, custom, residuals, is_batched, self.size)
+        backward = functools.partial(_batched_backward, type(self), custom, residuals, is_batched, self.size)
         return Custom(custom.scope, inputs, [], [residuals.get(n, n) for n in custom.residuals], backward)
 
 
 def _batched_backward(
-    custom: Custom, residuals: dict[Node, Node], is_batched: list[bool], size: Int, cotangents: list[Array]
+    kind: type[Batcher],
+    custom: Custom,
+    residuals: dict[Node, Node],
+    is_batched: list[bool],
+    size: Int,
+    cotangents: list[Array],
 ) -> list[Array | None]:
     journal = journal_now()
     with journal.composing():
         known = {node: journal.private(batch, scalar=False) for node, batch in residuals.items()}
-    results, _ = map_over(custom.backward, cotangents, size, known)
+    results, _ = map_over(kind, custom.backward, cotangents, size, known)
     with journal.composing():
         return [
             result if result is None or stays else copy(summed(result, (0,))[0, ...])
@@ -256,18 +270,18 @@ def _batched_backward(
 
 
 def _is_effect(step: Step) -> bool:
-    return step.kind in ("opaque", "check") and step.attr.raises
+    return step.node.raises if step.node.regions else step.kind in ("opaque", "check") and step.attr.raises
 
 
-_RULES: dict[str, Callable[[_Batcher, Step], Any]] = {
-    "map": _Batcher._map,
-    "view": _Batcher._view,
-    "reduce": _Batcher._reduce,
-    "scan": _Batcher._scan,
-    "update": _Batcher._write,
-    "scatter": _Batcher._write,
-    "gather": _Batcher._gather,
-    "search": _Batcher._search,
-    "check": _Batcher._check,
-    "opaque": _Batcher._opaque,
+_RULES: dict[str, Callable[[Batcher, Step], Any]] = {
+    "map": Batcher._map,
+    "view": Batcher._view,
+    "reduce": Batcher._reduce,
+    "scan": Batcher._scan,
+    "update": Batcher._write,
+    "scatter": Batcher._write,
+    "gather": Batcher._gather,
+    "search": Batcher._search,
+    "check": Batcher._check,
+    "opaque": Batcher._opaque,
 }

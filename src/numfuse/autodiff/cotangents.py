@@ -90,6 +90,7 @@ class Sums:
         self.parts: dict[Node, dict[bool, Array]] = {}  # of a packed node, by whether it is the first
         self.of_customs: dict[Node, Array] = {}  # kept until all outputs of the call have theirs
         self.of_squares: dict[Node, list[Cotangent]] = {}  # of the squares of lengths
+        self.results: dict[Node, list[Node]] = {}  # of each loop and branch, those that have a cotangent
         self.lengths: dict[Node, tuple[Step, int] | None] = {}
         self.sums_of_squares: set[Node] = set()
         self._cotangents: dict[Node, Cotangent] = {}
@@ -107,6 +108,18 @@ class Sums:
         """The node's cotangent so far, as a new array."""
         cotangent = self._cotangents.get(node)
         return like(node, constant(0, node.dtype) if cotangent is None else cotangent.total())
+
+    def peek(self, node: Node) -> list[Array]:
+        """What its cotangent is the product of."""
+        return [each for each in self._cotangents.get(node, ())[:2] if isinstance(each, Array)]
+
+    def take(self, node: Node) -> Node:
+        """Remove the node's cotangent, and give it as a node that may be consumed."""
+        cotangent = self._cotangents.get(node)
+        is_ready = cotangent and cotangent.is_owned and cotangent.factor is None
+        array = cotangent.value if cotangent and is_ready else self.whole(node)
+        self.pop(node)
+        return array.cell.value
 
     def add(self, node: Node, new: Cotangent) -> None:
         new = new._replace(value=converted(new.value, node.dtype))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import copy as shallow
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.primitives import cast, compute, copy, read, record
 from numfuse.arrays.recorder import PastForm, Recorder, current
 from numfuse.errors import Source
-from numfuse.graph.dataflow import deciders, sources_of
-from numfuse.graph.layout import Layout, dense, is_contiguous, memory_order
-from numfuse.graph.nodes import LEAVES, WRITES, Node
-from numfuse.graph.regions import consumed, is_control_result
+from numfuse.graph.dataflow import deciders, is_dense, is_saved, packed_layout, sources_of
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import LEAVES, WRITES, Node, Region
+from numfuse.graph.regions import consumed, is_control_result, is_unbounded
 from numfuse.ops.derivatives import FLAT
 from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
 from numfuse.signals import WeakKeys, WeakSet
@@ -73,27 +74,36 @@ class Scope:
         self.steps: list[Step] = []
         self.cuts: set[int] = set()  # the positions among the steps where a new stretch began
         self.is_probe = False  # its sources are stand-ins, and what depends on them is only transposed
+        self.whole = self  # of which it is the part in one region
+
+    def within(self, region: Region, saved: Iterable[Node], everything: bool = False) -> Scope:
+        """Its part in a region, of whose nodes `saved` are asked for."""
+        asked = [node for node in saved if is_saved(node) and node not in region.nodes]
+        self.dependent.update(filter(self.reaches, asked))
+        part = shallow.copy(self)
+        part.steps, part.cuts = [], set()
+        for nodes in (*region.subgraphs, asked):
+            part.cuts.update([len(part.steps)] if part.steps and nodes is not asked else [])
+            part.steps += [step_of(node) for node in nodes if everything or node in self.dependent]
+        return part
+
+    def reaches(self, result: Node) -> bool:
+        """Whether a result of a loop or branch depends."""
+        nodes = (*sources_of(result), *(deciders(result.operands[0]) if self.is_batch else ()))
+        return any(node in self.dependent or (is_saved(node) and self.reaches(node)) for node in nodes)
+
+
+class Reader(Protocol):
+    """Has the values of the nodes of a region, while another is recorded from it."""
+
+    def knows(self, node: Node) -> bool: ...
+
+    def find(self, node: Node) -> Node:
+        """The node that has its value here, which for one that it does not know is the same."""
 
 
 def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc" or is_bfloat16(dtype)
-
-
-def _packed(node: Node) -> Layout:
-    itemsize = node.dtype.itemsize
-    is_ours = node.kind not in ("input", *WRITES)
-    return (
-        node.layout
-        if is_ours or is_dense(node)
-        else dense(node.shape, itemsize, memory_order(node.layout, itemsize))
-    )
-
-
-def is_dense(node: Node) -> bool:
-    """Whether its elements fill its memory. Only an outside array can have gaps."""
-    shape, strides, offset = node.layout
-    axes = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-    return offset == 0 and is_contiguous(node.layout.take_axes(axes), node.dtype.itemsize)
 
 
 def _carries_derivatives(step: Step) -> bool:
@@ -121,6 +131,8 @@ class Journal:
         self._pending: set[Node] = set()
         self._remade: dict[Node, Node] = {}
         self._kept: list[Cell] = []
+        self.reader: Reader | None = None
+        self._asked: set[Node] = set()
         self._region: object = None  # that is being recorded
         self._region_of: dict[Node, object] = {}
         self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
@@ -132,8 +144,9 @@ class Journal:
         if nodes is not self._nodes:
             self._nodes, self._seen = nodes, 0
         for node in nodes[self._seen :]:
-            self._pending.add(node)
-            self.note(step_of(node))
+            if self._region is None or node not in self._region_of:  # a region may be entered again
+                self._pending.add(node)
+                self.note(step_of(node))
         self._seen = len(nodes)
 
     def note(self, step: Step) -> None:
@@ -151,8 +164,7 @@ class Journal:
         if step.node.regions:
             return self._follow(step.node, scope)
         if step.kind == "result" and is_control_result(step.node):
-            chosen_by = deciders(step.operands[0]) if scope.is_batch else ()
-            return not scope.dependent.isdisjoint((*sources_of(step.node), *chosen_by))
+            return scope.reaches(step.node)
         custom = self.customs.get(step.node)
         if custom and (
             custom.scope is scope or (scope.is_batch and scope.dependent.intersection(custom.inputs))
@@ -172,11 +184,13 @@ class Journal:
         while True:
             dependent.update(new)
             for node in (node for region in regions for node in region.nodes):
-                if self._depends(step_of(node), scope):
+                if self._depends(self.steps.setdefault(node, step_of(node)), scope):
                     dependent.add(node)
             diverges = scope.is_batch and not dependent.isdisjoint(deciders(control))
             carried = zip(regions[0].arguments, regions[0].results) if control.kind == "loop" else ()
-            new = [a for a, result in carried if a not in dependent and (diverges or result in dependent)]
+            new = [argument for argument, result in carried if result in dependent]
+            new += [argument for region in regions for argument in region.arguments] * diverges
+            new = [argument for argument in new if argument not in dependent]
             if not new:
                 break
         for custom in filter(None, map(self.customs.get, own)):
@@ -191,13 +205,31 @@ class Journal:
         self.catch_up()
         outer = self._region, self._nodes, self._seen
         self._region = arguments
-        self._region_of.update(dict.fromkeys(arguments, arguments))
+        new = [node for node in arguments if node not in self._region_of]
+        self._region_of.update(dict.fromkeys(new, arguments))
         for scope in self.scopes:
-            scope.dependent.update(node for node in arguments if scope.is_batch or is_inexact(node.dtype))
+            scope.dependent.update(node for node in new if scope.is_batch or is_inexact(node.dtype))
         try:
             yield
         finally:
             self._region, self._nodes, self._seen = outer
+
+    @contextlib.contextmanager
+    def reading(self, reader: Reader) -> Iterator[None]:
+        outer, self.reader = self.reader, reader
+        try:
+            yield
+        finally:
+            self.reader = outer
+
+    def ask_for(self, saved: Node) -> None:
+        """Record a result that a loop or branch did not have."""
+        self.catch_up()
+        if saved not in self._asked:
+            if self._region_of.get(saved.operands[0]) is not self._region:
+                unroll("a loop or branch is differentiated inside another, which it is not part of")
+            self._asked.add(saved)
+            self.recorder.nodes.append(saved)
 
     def end_stretch(self) -> None:
         self.catch_up()
@@ -216,7 +248,7 @@ class Journal:
         self.detach(cell.value)
         node = cell.value
         if node not in self.snapshots:
-            self.snapshots[node] = record("map", "cast", (node,), node.dtype, _packed(node))
+            self.snapshots[node] = record("map", "cast", (node,), node.dtype, packed_layout(node))
 
     def detach(self, node: Node) -> None:
         """Give each cell that has borrowed `node` a copy of its own."""
@@ -305,6 +337,9 @@ class Journal:
 
     def value(self, node: Node) -> Array:
         """A read-only array with the values that `node` had. It lasts until the stretch ends."""
+        node = self.reader.find(node) if self.reader else node
+        if is_saved(node):
+            self.ask_for(node)
         self.catch_up()
         found = self._available(node) or self._remake(node)
         return Array(self.recorder, Cell(found), found.layout, found.dtype, writeable=False)
@@ -348,4 +383,6 @@ def copy_natively(array: Array) -> Array:
 
 def laid_out(array: Array, layout: Layout) -> Array:
     """A new array with `array` broadcast over it, which lies in memory as the dense `layout` says."""
+    if is_unbounded(node := array.cell.value) and array.layout == node.layout == layout:
+        return array  # a stack of unknown length, which is never written
     return compute("cast", (read(array),), array.dtype, layout)

@@ -222,10 +222,11 @@ def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
         return whole
 
     written = picked(write.value)
-    if how is None:  # of several writes to one element, the last counts
-        numbers = _offsets(written.dims, dense(written.dims, 1).strides)
-        is_last = picked(scattered(like(write.memory, constant(0, I64)), numbers)) == numbers
-        written = xp.where(is_last, written, 0)
+    if how is None:
+        if any(pick.shape for pick in picks):  # of several writes to one element, the last counts
+            numbers = _offsets(written.dims, dense(written.dims, 1).strides)
+            is_last = picked(scattered(like(write.memory, constant(0, I64)), numbers)) == numbers
+            written = xp.where(is_last, written, 0)
         scattered(write.value, constant(0, write.value.dtype))
     elif how in ("maximum", "minimum"):  # the winners share
         result = like(old, value(step.node))

@@ -10,10 +10,12 @@ from numfuse.arrays.operands import constant
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.autodiff.algebra import backward_opaque, backward_packed
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
+from numfuse.autodiff.control import Active, backward_control
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, unroll
+from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now
 from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
+from numfuse.autodiff.tangents import is_only_transposed, stand_in
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import is_control_result
 
@@ -43,17 +45,12 @@ class Derivative(NamedTuple):
         """The inputs' cotangents, from the outputs'."""
         journal = journal_now()
         journal.learn(self.journal)
-        sums, recorder = Sums(journal, self.scope), journal.recorder
-        find_lengths(sums)
+        sums = Sums(journal, self.scope)
         with journal.composing():
             for node, cotangent in zip(self.outputs, cotangents):
                 if cotangent is not None and sums.wants(node):
                     sums.add(node, Cotangent(cotangent))
-        for position in reversed(range(len(self.scope.steps))):
-            _step_back(sums, self.scope.steps[position])
-            # Cutting where the forward pass did makes the stretches of a loop alike.
-            if len(recorder.nodes) > (LOOP_STRETCH if position in self.scope.cuts else _LONGEST_STRETCH):
-                recorder.cut()
+        _run_back(sums)
         with journal.composing():
             return [sums.whole(node) for node in self.inputs]
 
@@ -69,11 +66,34 @@ class Derivative(NamedTuple):
         return Derivative(journal, scope, sources, results)
 
 
+def _run_back(sums: Sums) -> None:
+    scope, recorder = sums.scope, sums.journal.recorder
+    find_lengths(sums)
+    for position, step in reversed(list(enumerate(scope.steps))):
+        if is_control_result(step.node):
+            if sums.has(step.node):
+                sums.results.setdefault(step.operands[0], []).append(step.node)
+        elif results := sums.results.pop(step.node, None):
+            if is_only_transposed(sums, results):
+                stand_in(sums, Active(sums, step.node, results), _push)
+            else:
+                backward_control(sums, Active(sums, step.node, results), _run_back)
+        else:
+            _step_back(sums, step)
+        # Cutting where the forward pass did makes the stretches of a loop alike.
+        if len(recorder.nodes) > (LOOP_STRETCH if position in scope.cuts else _LONGEST_STRETCH):
+            recorder.cut()
+
+
+def _push(
+    scope: Scope, inputs: list[Node], outputs: list[Node], tangents: Sequence[Array | None]
+) -> list[Array]:
+    return Derivative(journal_now(), scope, inputs, outputs).transposed().pull(tangents)
+
+
 def _step_back(sums: Sums, step: Step) -> None:
-    if is_control_result(step.node) and sums.has(step.node):
-        unroll("a loop or branch is differentiated")
     custom = sums.journal.customs.get(step.node)
-    if custom and custom.scope is sums.scope:
+    if custom and custom.scope is sums.scope.whole:
         if sums.has(step.node):
             with sums.journal.composing():
                 sums.of_customs[step.node] = sums.whole(step.node)

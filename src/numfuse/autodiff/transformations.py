@@ -14,6 +14,7 @@ from numfuse.arrays.primitives import cast, copy, iota
 from numfuse.arrays.shapes import c_order, expand_dims, reshape
 from numfuse.autodiff.batching import map_over
 from numfuse.autodiff.journal import TransformError, is_inexact, journal_now
+from numfuse.autodiff.masking import ControlBatcher
 from numfuse.autodiff.operands import (
     Args,
     Keywords,
@@ -206,7 +207,7 @@ def _rows(derivative: Derivative, position: int) -> list[Array]:
             [examples[0] if k == position else None for k in range(len(derivative.outputs))]
         )
 
-    blocks: list[Any] = map_over(pull, [basis], size)[0]
+    blocks: list[Any] = map_over(ControlBatcher, pull, [basis], size)[0]
     with journal.composing():
         return [reshape(block, (*output.shape, *block.dims[1:])) for block in blocks]
 
@@ -243,7 +244,7 @@ def vmap(function: Any, args: Args, kwargs: Keywords, in_axes: Any, out_axes: An
         returned.append(rebuild(result, [0] * len(flatten(result))))
         return [lifted(leaf, "vmap: the result") for leaf in flatten(result)]
 
-    results, vary = map_over(run, batches, sizes[0])
+    results, vary = map_over(ControlBatcher, run, batches, sizes[0])
     destinations = matched(out_axes, returned[0], "vmap: out_axes", True)
     with journal.composing():
         return rebuild(returned[0], list(map(_placed, results, destinations, vary)))

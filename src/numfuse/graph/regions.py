@@ -103,7 +103,9 @@ def home_of(node: Node) -> Node:
     while True:
         if node.kind in WRITES:
             node = node.operands[0]
-        elif node.kind is Opcode.RESULT and is_in_place(node.operands[0], node.attr):
+        elif (
+            node.kind is Opcode.RESULT and type(node.attr) is int and is_in_place(node.operands[0], node.attr)
+        ):
             node = node.operands[0].operands[1 + node.attr]
         else:
             return node

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from numfuse.graph.layout import Layout
+from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import captured_by, is_control_result, results_by_node
-from numfuse.ops.dtypes import DType
+from numfuse.graph.sizes import Int
+from numfuse.ops.dtypes import I64, DType
 
 # Given a node with regions, the nodes that take its results, and the subgraph so far. It appends what
 # replaces them to that, and returns the new value of each result, by position.
@@ -69,3 +70,15 @@ def with_regions(node: Node, own: Sequence[Node], regions: Sequence[Region], att
     attr = attr or node.attr
     operands = (*own, *captured_by(regions, attr.index if attr else None))
     return Node(node.kind, attr, operands, node.dtype, node.layout, None, node.source, tuple(regions))
+
+
+def scalar(number: Int) -> Node:
+    return Node(Opcode.SCALAR, number, (), I64, SCALAR)
+
+
+def constant(number: int) -> Node:
+    return Node(Opcode.CONST, I64.type(number).tobytes(), (), I64, SCALAR)
+
+
+def integer(op: str, *operands: Node) -> Node:
+    return Node(Opcode.MAP, op, operands, I64, SCALAR)

@@ -27,9 +27,7 @@ def _carry(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
     stacks = [by_position[carried + k] for k in range(loop.stacked)]
     initial = [Node(Opcode.EMPTY, None, (), each.dtype, each.layout, None, node.source) for each in stacks]
     arguments = [argument_like(stack) for stack in stacks]
-    filled = {
-        row: _write_row(stack, row, loop.index) for stack, row in zip(arguments, body.results[carried:])
-    }
+    filled = {row: write_row(stack, row, loop.index) for stack, row in zip(arguments, body.results[carried:])}
 
     # Each write follows its row, so that the row needs no memory of its own.
     subgraphs = [
@@ -43,7 +41,7 @@ def _carry(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
     return keep(with_regions(node, own, [body], loop._replace(stacked=0)), results, nodes)
 
 
-def _write_row(stack: Node, row: Node, index: Node) -> Node:
+def write_row(stack: Node, row: Node, index: Node) -> Node:
     if 0 in row.shape:
         return stack
     shape, strides, _ = stack.layout

@@ -8,14 +8,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numfuse.graph.layout import SCALAR
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import Loop, argument_like, consumed, is_unbounded, known_count, loop_index
 from numfuse.graph.sizes import Int, Size, larger
 from numfuse.loops.costs import element_cost
-from numfuse.loops.rewriting import append_control, keep, rewrite_controls, with_operands, with_regions
-from numfuse.ops.dtypes import I64
+from numfuse.loops.rewriting import (
+    append_control,
+    constant,
+    integer,
+    keep,
+    rewrite_controls,
+    scalar,
+    with_operands,
+    with_regions,
+)
 
 _LARGE = 256  # elements
 _WHOLE = (Opcode.MAP, Opcode.UPDATE)  # what a round makes a carried array with, if it walks all of it
@@ -40,7 +47,7 @@ def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int,
         repeats, index = (count - done) // rounds, loop_index()
         if isinstance(repeats, Size) or repeats:
             body = _repeated(node.regions[0], node.attr.index, index, done, rounds)
-            loop = with_regions(node, [_scalar(repeats), *values], [body], Loop(index))
+            loop = with_regions(node, [scalar(repeats), *values], [body], Loop(index))
             values = list(append_control(loop, types, nodes).values())
         done, rounds = done + repeats * rounds, rounds // 2
     return dict(enumerate(values)) if isinstance(count, Size) or count else keep(node, results, nodes)
@@ -66,27 +73,15 @@ def _rounds_at_once(body: Region) -> int:
 
 def _repeated(body: Region, old_index: Node, index: Node, start: Int, rounds: int) -> Region:
     """A body that does `rounds` rounds of `body`, from `start + index * rounds` on."""
-    scaled = _integer("multiply", index, _constant(rounds))
-    first = _integer("add", scaled, _scalar(start))
+    scaled = integer("multiply", index, constant(rounds))
+    first = integer("add", scaled, scalar(start))
     nodes = [scaled, first]
     values = arguments = tuple(map(argument_like, body.arguments))
     for step in range(rounds):
-        nodes.append(_integer("add", first, _constant(step)))
+        nodes.append(integer("add", first, constant(step)))
         copies = {old_index: nodes[-1], **dict(zip(body.arguments, values))}
         for node in body.nodes:
             copies[node] = with_operands(node, [copies.get(operand, operand) for operand in node.operands])
             nodes.append(copies[node])
         values = tuple(copies[result] for result in body.results)
     return Region(arguments, (tuple(nodes),), values)
-
-
-def _scalar(number: Int) -> Node:
-    return Node(Opcode.SCALAR, number, (), I64, SCALAR)
-
-
-def _constant(number: int) -> Node:
-    return Node(Opcode.CONST, I64.type(number).tobytes(), (), I64, SCALAR)
-
-
-def _integer(op: str, *operands: Node) -> Node:
-    return Node(Opcode.MAP, op, operands, I64, SCALAR)

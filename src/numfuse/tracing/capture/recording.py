@@ -11,6 +11,7 @@ from numfuse.arrays.control import OpenRegion
 from numfuse.errors import Source
 from numfuse.frames import user_frames
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
@@ -101,7 +102,12 @@ class Regions:
     def before_write(self, cell: Cell) -> None:
         if self.aliases.of(cell):
             raise Aliased("it writes an array that shares memory with another or not, depending on the data")
-        if self.open and cell.value not in self.open[-1].region.arguments and not self.host.owns(cell.value):
+        node = cell.value
+        if node.kind is Opcode.ARGUMENT:  # of one of ours, or of a region that a derivative is recording
+            is_outside = any(node in body.region.arguments for body in self.open[:-1])
+        else:
+            is_outside = bool(self.open) and not self.host.owns(node)
+        if is_outside:
             raise FirstWrite(cell)
 
     def with_writes(self, site: Hashable, before: Heap, attempt: Callable[[list[Cell]], T]) -> T:

@@ -1,0 +1,149 @@
+"""Gives a backward region the values of the forward one. Each is either saved, or computed again."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from numfuse.arrays.control import OpenRegion
+from numfuse.autodiff.copying import Copier, is_relaid, remade, row_of
+from numfuse.autodiff.journal import Journal
+from numfuse.graph.dataflow import is_saved, saved_result
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import WRITES, Opcode
+from numfuse.graph.regions import consumed, is_control_result, is_in_place, is_unbounded
+
+_SMALL_SHARE = 8  # a view of less than this fraction of an array is saved instead of the array
+_WORTH_SAVING = 64  # elements that a product or a sum takes in
+
+
+class Residuals:
+    """A `journal.Reader` for one region of `control`, and the region that is recorded with it."""
+
+    def __init__(self, journal: Journal, control: Node, region: Region, like: Sequence[Node]) -> None:
+        self.open = OpenRegion(like)
+        self.stacks: dict[Node, Node] = {}  # that are read, each with the node whose values it has
+        self._journal, self._control, self._outer = journal, control, journal.reader
+        self._given = dict(zip(region.arguments, consumed(control)))
+        self._own = {*region.arguments, *region.nodes}
+        self._found: dict[Node, Node] = {}
+        self._reruns: dict[Node, Copier] = {}
+        self._context = contextlib.ExitStack()
+        # Arrays that are carried in place. What is read from them is saved, so that they need not be.
+        self._memory: set[Node] = set(self._outer._memory) if isinstance(self._outer, Residuals) else set()
+        for position, argument in enumerate(region.arguments):
+            is_written = is_in_place(control, position) and region.results[position] is not argument
+            if is_written or self._given[argument] in self._memory:
+                self._memory.add(argument)
+        self._varying = set(region.arguments)
+        if control.kind is Opcode.LOOP:
+            self._own.add(control.attr.index)
+            self._varying.add(control.attr.index)
+        for node in region.nodes:
+            if _overwritten_by(node) in self._memory:
+                self._memory.add(node)
+            if not self._varying.isdisjoint(node.operands):
+                self._varying.add(node)
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[list[Node]]:
+        with self._context:
+            self._enter()
+            yield self.open.arguments
+
+    def at_round(self, index: Node, row: Node, stack_of: Callable[[Node], Node]) -> None:
+        """The round that a loop is at, and where its values are."""
+        self._found[self._control.attr.index] = index
+        self._row, self._stack_of = row, stack_of
+
+    def knows(self, node: Node) -> bool:
+        return self._owns(node) or bool(self._outer and self._outer.knows(node))
+
+    def find(self, wanted: Node) -> Node:
+        if not self.knows(wanted):
+            return wanted
+        pending = [wanted]
+        while pending:
+            node = pending.pop()
+            if node in self._found:
+                continue
+            if not self._owns(node):
+                self._found[node] = self._outside(lambda: node)  # noqa: B023
+            elif self._is_saved(node):
+                self._found[node] = self._saved(node)
+            elif is_control_result(node):
+                self._found[node] = self._rerun(node)
+            elif missing := [each for each in node.operands if self._owns(each) and each not in self._found]:
+                pending += [node, *missing]
+            else:
+                self._found[node] = self._recomputed(node)
+        return self._found[wanted]
+
+    def _owns(self, node: Node) -> bool:
+        return node in self._own or (is_saved(node) and node.operands[0] in self._own)
+
+    def _is_saved(self, node: Node) -> bool:
+        if is_unbounded(node) or not node.has_value:
+            return False
+        custom = self._journal.customs.get(node)
+        if node in self._given or node in self._memory or (custom and custom.scope in self._journal.scopes):
+            return True
+        if is_control_result(node):
+            return not _is_stack(node) or not self._memory.isdisjoint(node.operands[0].operands)
+        if node.kind in (Opcode.VIEW, Opcode.GATHER) and node.operands[0] in self._memory:
+            share = _SMALL_SHARE if node.kind == Opcode.VIEW else 1
+            return node.layout.size * share <= node.operands[0].layout.size
+        if node.kind in (Opcode.OPAQUE, Opcode.REDUCE) and node in self._varying:
+            sizes = [operand.layout.size for operand in node.operands]
+            return any(size > _WORTH_SAVING and size >= node.layout.size for size in sizes)
+        return False
+
+    def _saved(self, node: Node) -> Node:
+        if self._control.kind is Opcode.IF:
+            return self._outside(lambda: self._given.get(node) or saved_result(self._control, node))
+        stack = self._outside(lambda: self._stack_of(node))
+        self.stacks[stack] = node
+        return row_of(stack, self._row)
+
+    def _recomputed(self, node: Node) -> Node:
+        operands = [self._journal.value(operand).cell.value for operand in node.operands]
+        if operands and is_relaid(node, operands[0]):
+            return self._saved(node)
+        if node.kind in WRITES:
+            operands[0] = self._journal.private(operands[0], scalar=False).cell.value
+        return remade(self._journal, node, operands)
+
+    def _rerun(self, result: Node) -> Node:
+        (control,) = result.operands
+        if control not in self._reruns:
+            copier = self._reruns[control] = Copier(self._journal, control)
+            copier.control(control, [copier.initial(node) for node in consumed(control)])
+        self._reruns[control].node(result)
+        return self._reruns[control].renamed(result)
+
+    def _enter(self) -> None:
+        self._context.enter_context(self.open.entered())
+        self._context.enter_context(self._journal.reading(self))
+
+    def _outside(self, node: Callable[[], Node]) -> Node:
+        """Its value in the region around this one."""
+        reader = self._journal.reader
+        self._context.close()
+        try:
+            return self._journal.value(node()).cell.value
+        finally:
+            self._enter()
+            self._journal.reader = reader
+
+
+def _overwritten_by(node: Node) -> Node | None:
+    if is_control_result(node) and not is_saved(node) and is_in_place(node.operands[0], node.attr):
+        return consumed(node.operands[0])[node.attr]
+    return node.operands[0] if node.kind in WRITES else None
+
+
+def _is_stack(result: Node) -> bool:
+    (control,) = result.operands
+    if control.kind is Opcode.LOOP:
+        return bool(result.attr.node) if is_saved(result) else result.attr >= len(consumed(control))
+    return is_saved(result) and is_control_result(result.attr.node) and _is_stack(result.attr.node)

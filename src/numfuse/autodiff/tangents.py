@@ -1,0 +1,105 @@
+"""Forward mode through loops and branches, in which nothing is saved from round to round.
+
+Forward mode transposes a backward pass that never runs. In that pass a loop is only a stand-in, whose own
+backward rule is the loop that carries tangents beside the values.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.control import array_on, branch, loop, open_region
+from numfuse.arrays.operands import constant
+from numfuse.autodiff.control import Active
+from numfuse.autodiff.copying import Copier
+from numfuse.autodiff.cotangents import Cotangent, Sums, like
+from numfuse.autodiff.journal import Custom, Scope
+from numfuse.autodiff.residuals import Residuals
+from numfuse.graph.dataflow import saved_result
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import Loop, consumed, is_unbounded, loop_index
+
+# From a scope, its inputs, its outputs and the inputs' tangents, to the outputs' tangents.
+Push = Callable[[Scope, list[Node], list[Node], Sequence[Array | None]], list[Array]]
+
+
+def is_only_transposed(sums: Sums, results: Sequence[Node]) -> bool:
+    scopes = sums.journal.scopes
+    cotangents = [array.cell.value for node in results for array in sums.peek(node)]
+    return bool(scopes) and scopes[-1].is_probe and scopes[-1] in sums.journal.scopes_of(cotangents)
+
+
+def stand_in(sums: Sums, active: Active, push: Push) -> None:
+    journal, given = sums.journal, consumed(active.control)
+    results = [*(node for k, node in active.results.items() if k in active.passed), *active.exposed]
+    operands = [*filter(sums.wants, (given[k] for k in active.carried)), *active.captured]
+
+    def backward(tangents: list[Array]) -> list[Array | None]:
+        found = _Tangents(active, dict(zip(operands, tangents)), push).of_results()
+        return [array_on(found[node]) for node in results]
+
+    with journal.composing(active.control.source):
+        custom = Custom(journal.scopes[-1], [sums.take(node) for node in results], [], [], backward)
+        for node in operands:
+            custom.outputs.append(journal.marked(like(node, constant(0, node.dtype))))
+            journal.customs[custom.outputs[-1]] = custom
+        for node, output in zip(operands, custom.outputs):
+            sums.add(node, Cotangent(journal.value(output)))
+
+
+class _Tangents:
+    def __init__(self, active: Active, given: dict[Node, Array], push: Push) -> None:
+        self._active, self._push = active, push
+        self._given = {node: tangent for node, tangent in given.items() if not _is_zero_stack(tangent)}
+        self._rows: dict[Node, Node] = {}  # for each exposed result, the tangent of what it is made of
+
+    def of_results(self) -> dict[Node, Node]:
+        active, control, journal = self._active, self._active.control, self._active.journal
+        with journal.composing(control.source):
+            nodes = [consumed(control)[k] for k in active.carried]
+            initial = [like(x, self._given.get(x, constant(0, x.dtype))).cell.value for x in nodes]
+        results = self._loop(initial) if control.kind is Opcode.LOOP else self._branch(initial)
+        found = {active.results[k]: x for k, x in zip(active.passed, results) if k in active.results}
+        for node, row in self._rows.items():
+            saved = saved_result(results[0].operands[0], row, node.shape[0] if node.shape else 0)
+            found[node] = journal.value(saved).cell.value
+        return found
+
+    def _loop(self, initial: list[Node]) -> list[Node]:
+        control, journal = self._active.control, self._active.journal
+        (region,), copier, count = control.regions, Copier(journal, control), len(initial)
+        initial = [*initial, *map(copier.initial, consumed(control))]
+        index = copier.copies[control.attr.index] = loop_index()
+        with open_region(initial) as body, journal.reading(copier):
+            values = copier.region(region, body.arguments[count:])
+            tangents = self._through(region, body.arguments[:count])
+        results = [*tangents, *values[: len(initial) - count], *values[-1:] * control.attr.exits]
+        how = Loop(index, exits=control.attr.exits)
+        return loop(copier.renamed(control.operands[0]), initial, body.finish(results), how)
+
+    def _branch(self, initial: list[Node]) -> list[Node]:
+        control, journal, arms = self._active.control, self._active.journal, []
+        condition = journal.value(control.operands[0]).cell.value
+        for region in control.regions:
+            residuals = Residuals(journal, control, region, initial)
+            with residuals.entered() as arguments:
+                tangents = self._through(region, arguments)
+            arms.append(residuals.open.finish(tangents or [condition]))  # its node is found by a result
+        return branch(condition, initial, *arms)
+
+    def _through(self, region: Region, tangents: Sequence[Node]) -> list[Node]:
+        active, sources = self._active, self._active.sources(region)
+        inputs = [*(region.arguments[k] for k in active.carried), *active.captured]
+        outputs = [*(region.results[k] for k in active.passed), *sources.values()]
+        given = [*map(array_on, tangents), *map(self._given.get, active.captured)]
+        pushed = self._push(active.scope.within(region, sources.values()), inputs, outputs, given)
+        nodes = [array.cell.value for array in pushed]
+        self._rows.update(zip(sources, nodes[len(active.passed) :]))
+        return nodes[: len(active.passed)]
+
+
+def _is_zero_stack(tangent: Array) -> bool:
+    """No memory could hold the zeros for one whose length is not known."""
+    return is_unbounded(tangent.cell.value) and tangent.cell.value.kind == Opcode.MAP
