@@ -18,6 +18,7 @@ from numfuse.arrays.symbols import NUMBERS, Symbol, derive, is_varying, peek
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import SCALAR, dense
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Shape, Size
 from numfuse.nested import leaves
 from numfuse.ops.dtypes import BOOL, CANONICAL, F64, I64, DType, arithmetic, component, is_bfloat16, native
@@ -128,7 +129,7 @@ def scalar_node(value: Any, dtype: DType) -> Node:
     if type(value) is Size:
         size = scalars.get((id(value), I64))
         if size is None or size.attr is not value:
-            size = scalars[id(value), I64] = Node("scalar", value, (), I64, SCALAR)
+            size = scalars[id(value), I64] = Node(Opcode.SCALAR, value, (), I64, SCALAR)
         return size if dtype == I64 else read(compute("cast", (size,), dtype, SCALAR))
     if kind == "f":
         if isinstance(peek(value), complex | np.complexfloating):
@@ -138,7 +139,7 @@ def scalar_node(value: Any, dtype: DType) -> Node:
         number = derive(bool, value) if dtype == BOOL else derive(int, value)
         if kind != "b" and not fits(number, dtype):
             raise Unsupported(f"{peek(value)} does not fit {dtype}")
-    node = Node("scalar", number, (), dtype, SCALAR)
+    node = Node(Opcode.SCALAR, number, (), dtype, SCALAR)
     # Small ints are one object wherever they come from, so only those written in the code are shared.
     if number is value and (type(value) is not int or id(value) in recorder.literals):
         scalars[key] = node
@@ -170,7 +171,7 @@ def fits(number: Any, dtype: DType) -> bool:
 
 def constant(number: Any, dtype: DType) -> Array:
     """A number that is built into the code."""
-    node = Node("const", np.array(number, dtype).tobytes(), (), dtype, SCALAR)
+    node = Node(Opcode.CONST, np.array(number, dtype).tobytes(), (), dtype, SCALAR)
     return Array(current.get(), Cell(node), SCALAR, dtype, scalar=True, writeable=False)
 
 

@@ -75,6 +75,22 @@ class Recorder:
     def source(self, source: Any) -> None:
         self.graph.source = source
 
+    @property
+    def stretches(self) -> Any:
+        return self.graph.subgraphs
+
+    @stretches.setter
+    def stretches(self, subgraphs: Any) -> None:
+        self.graph.subgraphs = subgraphs
+
+    @property
+    def effects(self) -> Any:
+        return self.graph.effects
+
+    @effects.setter
+    def effects(self, effects: Any) -> None:
+        self.graph.effects = effects
+
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

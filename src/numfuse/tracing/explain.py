@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import linecache
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -141,7 +141,7 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         steps, device, notes = (
             tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
         )
-        return replace(_replayed(steps, device), notes=tuple(notes))
+        return replace(_replayed(steps, device, tracer.memory_of), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
     recording = jitted.recording(tracer.home or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
@@ -154,13 +154,11 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     return replace(report, mode="record", reason=stopped.reason, breaks=breaks)
 
 
-def _replayed(steps: Sequence[Step], device: Any) -> Report:
+def _replayed(steps: Sequence[Step], device: Any, memory_of: Callable[[Node], Any]) -> Report:
     segments = segments_in(steps)
     concrete = {each: each.with_sizes(current, current) for each in {segment.listing for segment in segments}}
     stretches = [
-        Stretch.of(segment, [node.attr for node in segment.inputs])._replace(
-            listing=concrete[segment.listing]
-        )
+        Stretch.of(segment, map(memory_of, segment.inputs))._replace(listing=concrete[segment.listing])
         for segment in segments
     ]
     runs: Counter[Listing] = Counter()

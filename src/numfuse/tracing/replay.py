@@ -84,7 +84,7 @@ def _rejoined(stretches: list[list[Node]]) -> list[list[Node]]:
 def _steps(tracer: Tracer, results: list[Result], written: list[Node]) -> tuple[list[Step], list[Result]]:
     """The program's steps, and the results as those name them."""
     wanted = (*(node for each in results for node in (each.node, each.length) if node), *written)
-    program = transform_loops(Region((), tuple(map(tuple, _rejoined(tracer.stretches))), wanted))
+    program = transform_loops(Region((), tuple(map(tuple, _rejoined(tracer.graph.subgraphs))), wanted))
     new = dict(zip(wanted, program.results))
     results = [
         each._replace(node=new[each.node], length=each.length and new[each.length]) for each in results
@@ -104,8 +104,8 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     scalars = [node for node in used_scalars if type(node.attr) is Symbol]
     arrays = [*(node for _, _, node in tracer.arrays), *constants]
     device = tracer.device
-    memories = [copies.mirror(device, node.attr) if device else node.attr for node in constants]
-    resident = {*constants, *(node for node in arrays if type(node.attr) is Resident)}
+    memories = [copies.mirror(device, each) if device else each for each in map(tracer.memory_of, constants)]
+    resident = {*constants, *(node for node in arrays if type(tracer.memory_of(node)) is Resident)}
     signature = Signature(
         arrays, scalars, results, {node for node, _ in written}, resident, stays=bool(tracer.home)
     )
@@ -114,7 +114,7 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     arguments += map(tracer.script.constant, memories)
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
     count = len(template.results)
-    can_undo = (tracer.warnings and tracer.effects and not planner) or can_give_up(tracer.effects)
+    can_undo = (tracer.warnings and tracer.graph.effects and not planner) or can_give_up(tracer.graph.effects)
     lines = [
         "native, indices, views = latest[0]",
         f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
@@ -166,7 +166,7 @@ def _indices(tracer: Tracer) -> str:
 
 
 def _variant(tracer: Tracer, program: Program | None, views: list[Layout]) -> Variant:
-    kinds = tuple(_kind(node.attr) for _, _, node in tracer.arrays)
+    kinds = tuple(_kind(tracer.memory_of(node)) for _, _, node in tracer.arrays)
     slots = [slot for slot in tracer.tape.inputs if slot not in tracer.index_slots] + tracer.index_slots
     return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views)
 

@@ -36,7 +36,7 @@ from numfuse.errors import Source
 from numfuse.frames import has_handlers, in_try, user_source
 from numfuse.graph.indices import Offset
 from numfuse.graph.layout import SCALAR, Layout
-from numfuse.graph.listing import list_segments
+from numfuse.graph.listing import Segment, list_segments
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import is_loop_index
@@ -72,8 +72,6 @@ class Tracer(ObjectTracer):
         self.capture: Capture = Capture(self, unrolled)
         self.strict = strict
         self.explaining = explaining
-        self.stretches: list[list[Node]] = []
-        self.effects: list[Node] = []
         self.indices: list[str] = []  # the variables of the script that are inputs of the tape
         self.index_slots: list[int] = []
         self.literals: set[int] = set()
@@ -132,12 +130,13 @@ class Tracer(ObjectTracer):
     def writes_shared_memory(self) -> bool:
         written = [node for _, array, node in self.arrays if array.cell.value is not node]
         pairs = ((one, other) for one in written for _, _, other in self.arrays if other is not one)
-        return any(may_overlap(one.attr, other.attr) for one, other in pairs)
+        return any(may_overlap(self.memory_of(one), self.memory_of(other)) for one, other in pairs)
 
     def release(self) -> None:
         """Let go of the arguments now. The trace's cycles would keep them until a collection."""
         for _, array, node in self.arrays:
-            array.twin = node.attr = None
+            array.twin = None
+            self.move(node, None)
         vars(self).clear()
 
     # Calls
@@ -316,8 +315,8 @@ class Tracer(ObjectTracer):
 
     def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.explaining or self.journal:
-            self.source = user_source()
-        if len(self.nodes) > LONGEST_STRETCH:
+            self.graph.source = user_source()
+        if len(self.graph.nodes) > LONGEST_STRETCH:
             self.cut()
         for operand in args:
             if type(operand) not in _DIRECT_OPERANDS:
@@ -452,7 +451,7 @@ class Tracer(ObjectTracer):
         return self.planner is None
 
     def owns(self, node: Node) -> bool:
-        return node in self.nodes or any(node in stretch for stretch in reversed(self.stretches))
+        return node in self.graph
 
     def is_constant(self, array: Array) -> bool:
         def is_unknown(node: Node) -> bool:
@@ -492,22 +491,22 @@ class Tracer(ObjectTracer):
         checks, self.checks = self.checks, []
         for call, offender, sizes in checks:
             self.add_step(
-                record("check", call, (read(offender),), I64, SCALAR, Layout(sizes, (0,) * len(sizes)))
+                record(Opcode.CHECK, call, (read(offender),), I64, SCALAR, Layout(sizes, (0,) * len(sizes)))
             )
 
     def add_step(self, node: Node) -> None:
         if not only_warns(node) and in_try(self.outermost):
             self.restart("an operation that can raise on its data is inside `try` or `with`")
-        self.effects.append(node)
+        self.graph.effects.append(node)
 
     def repeat(self, loop: Any) -> None:
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
         if reason := self._budget.spend_round():
             self.restart(reason)
         scopes = self.journal.scopes if self.journal else ()
-        if scopes and not scopes[0].cuts and len(self.nodes) < _TRANSFORMED_AT_ONCE:
+        if scopes and not scopes[0].cuts and len(self.graph.nodes) < _TRANSFORMED_AT_ONCE:
             return
-        if len(self.nodes) >= LOOP_STRETCH:
+        if len(self.graph.nodes) >= LOOP_STRETCH:
             self.cut()
             self._cut_loop = loop
         elif self._cut_loop not in (None, loop):
@@ -520,11 +519,10 @@ class Tracer(ObjectTracer):
         if self.journal:
             self.journal.end_stretch()
             self._budget.is_unlimited = True
-        if self.nodes:
-            self.stretches.append(self.nodes)
-            if reason := self._budget.spend(self.nodes):
-                self.restart(reason)
-        self.nodes, self.cells = [], []
+        if self.graph.nodes and (reason := self._budget.spend(self.graph.nodes)):
+            self.restart(reason)
+        self.graph.end_subgraph()
+        self.cells = []
 
     def real(self, array: Array) -> Any:
         return self._known(array, "it needs the values of an array")
@@ -539,14 +537,20 @@ class Tracer(ObjectTracer):
             self.restart(reason)
         node, layout = _element_of(array)
         if node not in self._values:
-            self._values[node] = node.attr if node in self.constants else self._compute(node, reason)
+            self._values[node] = (
+                self.memory_of(node) if node in self.constants else self._compute(node, reason)
+            )
         shape, strides = (tuple(map(int, sizes)) for sizes in layout[:2])
         memory = view_of(self._values[node], (shape, strides, int(layout.offset)), array.dtype, False)
         return memory[()] if array.scalar else memory
 
     def _compute(self, node: Node, reason: str) -> Any:
-        segments = list_segments([[*(n for stretch in self.stretches for n in stretch), *self.nodes]], [node])
-        if not segments or len(self._values) > _MOST_EVALUATIONS or not all(map(only_warns, self.effects)):
+        segments = list_segments([self.graph.all_nodes], [node])
+        if (
+            not segments
+            or len(self._values) > _MOST_EVALUATIONS
+            or not all(map(only_warns, self.graph.effects))
+        ):
             self.restart(reason)
         (segment,) = segments
         has_symbols = any(type(scalar.attr) is Symbol for scalar in segment.scalars)
@@ -554,16 +558,12 @@ class Tracer(ObjectTracer):
             self.restart(reason)
         listing = segment.listing.with_sizes(int, int)
         graph = listing.graph()
-        for scalar, original in zip(graph.of_kind("scalar"), segment.scalars):
-            scalar.attr = int(original.attr) if type(original.attr) is Size else original.attr
-        concrete = segment._replace(
-            listing=listing,
-            inputs=graph.of_kind("input"),
-            scalars=graph.of_kind("scalar"),
-            outputs=graph.outputs,
-            nodes=graph.nodes,
-        )
-        return run_segment(concrete, [each.attr for each in segment.inputs])[0]
+        scalars = [
+            Node(each.kind, int(each.attr), (), each.dtype, SCALAR) if type(each.attr) is Size else each
+            for each in segment.scalars
+        ]
+        concrete = Segment(listing, graph.nodes, graph.of_kind(Opcode.INPUT), scalars, graph.outputs)
+        return run_segment(concrete, [*map(self.memory_of, segment.inputs)])[0]
 
 
 _DIRECT_OPERANDS = frozenset({Array, Symbol, slice, *PLAIN})
@@ -578,9 +578,9 @@ _PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, enum.IntEnum, *INDEX_
 def _element_of(array: Array) -> tuple[Node, Layout]:
     """The array that a scalar was read from, and where: its other elements then need no run of their own."""
     node = array.cell.value
-    if array.scalar and node.kind == "map" and node.attr == "cast":
+    if array.scalar and node.kind == Opcode.MAP and node.attr == "cast":
         (source,) = node.operands
-        if source.kind == "view" and source.dtype == node.dtype:
+        if source.kind == Opcode.VIEW and source.dtype == node.dtype:
             return source.operands[0], source.where
     return node, array.layout
 
