@@ -75,7 +75,7 @@ def _reduce_array(array: Array) -> Any:
 
 def _reduce_report(report: Report) -> Any:
     """Its graphs are the compiler's own objects, so only their text is kept."""
-    fields = vars(report) | {"graphs": [], "program": report.graph_text()}
+    fields: dict[str, Any] = vars(report) | {"graphs": [], "program": report.graph_text()}
     return functools.partial(Report, **fields), ()
 
 

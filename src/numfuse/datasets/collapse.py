@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numfuse import signals
-from numfuse.datasets.rows import Row, Rows, Window, cone, element
-from numfuse.graph.layout import Coordinate
+from numfuse.datasets.rows import Role, RowBuilder, element
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.chain import PLAIN
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, DType, component
 
@@ -72,55 +74,58 @@ _REARRANGE = ("cast", "positive", "negative", "conjugate", "real", "imag", "comp
 
 
 class _Expansion:
-    def __init__(self, rows: Rows, dtype: DType) -> None:
+    def __init__(self, rows: RowBuilder, dtype: DType) -> None:
         self.rows, self.dtype = rows, dtype
-        self.atoms: dict[Row, int] = {}
-        self._numbers: dict[Row, _Number] = {}
+        self.atoms: dict[Node, int] = {}
+        self._numbers: dict[Node, _Number] = {}
 
-    def expand(self, values: Sequence[Row]) -> list[_Number]:
-        for row in cone(values):
-            if row.varies and row.is_free:
-                self._numbers[row] = self._apply(row)
+    def expand(self, values: Sequence[Node]) -> list[_Number]:
+        for node in self.rows.backward_slice(values):
+            if self._is_mixed(node):
+                self._numbers[node] = self._apply(node)
         return [self._number(value) for value in values]
 
-    def _number(self, row: Row) -> _Number:
-        if row not in self._numbers:
-            self._numbers[row] = self._apply(row) if self._is_seen_through(row) else self._atom(row)
-        return self._numbers[row]
+    def _is_mixed(self, node: Node) -> bool:
+        """Whether it depends on both the row and the parameters."""
+        return node in self.rows.varying and node in self.rows.parametric
 
-    def _is_seen_through(self, row: Row) -> bool:
+    def _number(self, node: Node) -> _Number:
+        if node not in self._numbers:
+            self._numbers[node] = self._apply(node) if self._is_seen_through(node) else self._atom(node)
+        return self._numbers[node]
+
+    def _is_seen_through(self, node: Node) -> bool:
         """Whether it only rearranges or scales an atom, which then serves its other users too."""
-        if row.kind != "map" or any(component(x.dtype) != self.dtype for x in (row, *row.operands)):
+        if node.kind != Opcode.MAP or any(component(x.dtype) != self.dtype for x in (node, *node.operands)):
             return False
-        is_scaled = (
-            PLAIN.get(row.attr, row.attr) == "multiply"
-            and row.varies
-            and not all(x.varies for x in row.operands)
-        )
-        return row.attr in _REARRANGE or is_scaled
+        is_product = PLAIN.get(node.attr, node.attr) == "multiply"
+        is_scaled = is_product and sum(x in self.rows.varying for x in node.operands) == 1
+        return node.attr in _REARRANGE or is_scaled
 
-    def _atom(self, row: Row) -> _Number:
-        if row.kind == "const":
-            number = complex(np.frombuffer(row.attr, row.dtype)[0])
+    def _atom(self, node: Node) -> _Number:
+        if node.kind == Opcode.CONST:
+            number = complex(np.frombuffer(node.attr, node.dtype)[0])
             return _Number({(): number.real} if number.real else {}, {(): number.imag} if number.imag else {})
-        parts = [self.rows.part(name, row) for name in ("real", "imag")] if row.dtype.kind == "c" else [row]
+        parts = (
+            [self.rows.part(name, node) for name in ("real", "imag")] if node.dtype.kind == "c" else [node]
+        )
         first, last = (self.atoms.setdefault(part, len(self.atoms)) for part in (parts[0], parts[-1]))
         return _Number({(first,): 1.0}, {(last,): 1.0} if len(parts) == 2 else {})
 
-    def _apply(self, row: Row) -> _Number:
-        rows, operands = self.rows, row.operands
-        op = PLAIN.get(row.attr, row.attr)  # moments are used only where all is finite
-        if row.kind != "map" or any(
-            component(x.dtype) != self.dtype for x in (row, *operands[op == "where" :])
+    def _apply(self, node: Node) -> _Number:
+        rows, operands = self.rows, node.operands
+        op = PLAIN.get(node.attr, node.attr)  # moments are used only where all is finite
+        if node.kind != Opcode.MAP or any(
+            component(x.dtype) != self.dtype for x in (node, *operands[op == "where" :])
         ):
             raise _NoPolynomial
-        if op == "where" and not (operands[0].varies and operands[0].is_free):
+        if op == "where" and not self._is_mixed(operands[0]):
             masks = operands[0], rows.map("logical_not", BOOL, operands[0])
             weights = (self._atom(rows.map("cast", self.dtype, mask)) for mask in masks)
             chosen, other = (_product(weight, self._number(x)) for weight, x in zip(weights, operands[1:]))
             return _sum(chosen, other)
-        if op == "divide" and not (operands[1].varies and operands[1].is_free):
-            inverse = self._number(rows.map("reciprocal", row.dtype, operands[1]))
+        if op == "divide" and not self._is_mixed(operands[1]):
+            inverse = self._number(rows.map("reciprocal", node.dtype, operands[1]))
             return _product(self._number(operands[0]), inverse)
         if op in ("where", "divide"):
             raise _NoPolynomial
@@ -157,7 +162,7 @@ class Moments(NamedTuple):
 class Collapse:
     """Totals as a table of terms, each a constant times factors times a moment."""
 
-    def __init__(self, expansion: _Expansion, totals: Sequence[Row], numbers: Sequence[_Number]) -> None:
+    def __init__(self, expansion: _Expansion, totals: Sequence[Node], numbers: Sequence[_Number]) -> None:
         self.dtype, atoms = expansion.dtype, list(expansion.atoms)
         self._rows = expansion.rows
         polynomials = [
@@ -170,8 +175,8 @@ class Collapse:
             raise _NoPolynomial
         used = sorted({number for monomial in monomials for number in monomial})
         one = self._rows.constant(1, self.dtype)  # it pads monomials to one length
-        self.factors = [one, *(atoms[k] for k in used if not atoms[k].varies)]
-        self._varying = [one, *(atoms[k] for k in used if atoms[k].varies)]
+        self.factors = [one, *(atoms[k] for k in used if atoms[k] not in self._rows.varying)]
+        self._varying = [one, *(atoms[k] for k in used if atoms[k] in self._rows.varying)]
         self._factors = _table(monomials, atoms, self.factors)
         self.monomials, self._moments = np.unique(
             _table(monomials, atoms, self._varying), axis=1, return_inverse=True
@@ -183,23 +188,22 @@ class Collapse:
         # Between these, no product of atoms overflows or underflows.
         self._largest = 2.0 ** (0.8 * np.finfo(self.dtype).maxexp / max(1, *map(len, monomials)))
 
-    def results(self, indices: Sequence[Row], length: int) -> list[Row]:
+    def results(self, indices: Sequence[Node], length: int) -> list[Node]:
         """What one pass makes, given the rows of `monomials`. A table drives it, so its code is short."""
         rows, dtype, count = self._rows, self.dtype, len(self._varying)
-        stack = rows.add("empty", None, (), dtype, (count,))
+        stack = rows.op(Opcode.EMPTY, None, (), dtype, (count,))
         for position, atom in enumerate(self._varying):
-            stack = rows.add("update", element([position]), [stack, atom], dtype, (count,))
+            stack = rows.op(Opcode.UPDATE, None, [stack, atom], dtype, (count,), element(dtype, position))
         shape = self.monomials.shape[1:]
-        window = Window((*shape, count), (Coordinate(0, ((1, 1),)),))
-        product, *others = (rows.add("gather", window, [stack, index], dtype, shape) for index in indices)
+        region = Layout((*shape, count), (0, dtype.itemsize))
+        product, *others = (
+            rows.op(Opcode.GATHER, None, [stack, index], dtype, shape, region) for index in indices
+        )
         for other in others:
             product = rows.map("multiply", dtype, product, other)
         summed = (product, rows.map("absolute", dtype, product), rows.map("absolute", dtype, stack))
         step = max(1, length // (_GROUPS * _GROUP_SIZE))
-        return [
-            *(rows.add("total", ("add", ()), [row], dtype, row.shape) for row in summed),
-            rows.add("collect", step, [stack], dtype, (count,)),
-        ]
+        return [*(rows.total("add", node) for node in summed), rows.collect(stack, step)]
 
     @signals.isolated
     @np.errstate(all="ignore")
@@ -243,7 +247,7 @@ class Collapse:
         return all(size == 0 or 1 / self._largest < size < self._largest for size in sizes.tolist())
 
 
-def _table(monomials: Sequence[Monomial], atoms: Sequence[Row], chosen: Sequence[Row]) -> Any:
+def _table(monomials: Sequence[Monomial], atoms: Sequence[Node], chosen: Sequence[Node]) -> Any:
     """For each monomial a column: the positions of those of its atoms that are `chosen`, and then zeros."""
     positions = {atom: position for position, atom in enumerate(chosen)}
     found = [[positions[atoms[k]] for k in monomial if atoms[k] in positions] for monomial in monomials]
@@ -251,12 +255,12 @@ def _table(monomials: Sequence[Monomial], atoms: Sequence[Row], chosen: Sequence
     return np.array([each + [0] * (degree - len(each)) for each in found], I64).T.copy()
 
 
-def find_collapse(rows: Rows, totals: Sequence[Row]) -> Collapse | None:
+def find_collapse(rows: RowBuilder, totals: Sequence[Node]) -> Collapse | None:
     """The collapse of totals without axes, if all have one. Where one needs a pass, all can share it."""
     dtype = component(totals[0].dtype)
     if dtype not in (F32, F64) or any(t.attr[0] != "add" or component(t.dtype) != dtype for t in totals):
         return None
-    if any(row.kind == "sliced" for row in cone(totals)):
+    if rows.imports(totals, Role.SLICED):
         return None
     expansion = _Expansion(rows, dtype)
     try:

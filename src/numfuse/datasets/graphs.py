@@ -8,128 +8,143 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from numfuse.errors import NOWHERE, Source
 from numfuse.graph import layout as layouts
+from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import SCALAR, Layout, dense
 from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import LEAVES, WRITES, Node
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Tape
+from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import DType
 from numfuse.programs import Signature, link
 
 Dims: TypeAlias = tuple[Any, ...]  # plain integers
+_GIVEN = LEAVES | {Opcode.INPUT}
 _LARGEST_PACKED = 64  # elements; a larger array is not worth copying to save an argument
 
 
-class Builder:
-    """Equal nodes are one. A write leaves its operand as it was, until `segments` finds that it need not."""
+class Builder(GraphBuilder):
+    """Equal nodes are one. A write keeps its operand, until `segments_of` finds that it need not."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.serials: dict[Node, int] = {}
-        self.source: Source = NOWHERE
+        self.definitions: dict[Node, Node] = {}  # of placeholders, which are used before they are planned
         self._known: dict[Hashable, Node] = {}
 
-    def fresh(
-        self,
-        kind: str,
-        attr: Any,
-        operands: Sequence[Node],
-        dtype: DType,
-        layout: Layout,
-        region: Layout | None = None,
-    ) -> Node:
-        node = Node(kind, attr, tuple(operands), dtype, layout, region, self.source)
+    def fresh(self, *fields: Any) -> Node:
+        """As `add`, but no other node is equal to it."""
+        node = super().add(*fields)
         self.serials[node] = len(self.serials)
         return node
 
     def add(
         self,
-        kind: str,
+        kind: Opcode,
         attr: Any,
         operands: Sequence[Node],
         dtype: DType,
         layout: Layout,
         region: Layout | None = None,
+        regions: tuple[Region, ...] = (),
     ) -> Node:
-        is_copy = (kind, attr) == ("map", "cast") and (operands[0].dtype, operands[0].layout) == (
-            dtype,
-            layout,
-        )
-        if is_copy and operands[0].kind not in LEAVES:
+        is_cast = (kind, attr) == (Opcode.MAP, "cast") and operands[0].kind not in LEAVES
+        if is_cast and (operands[0].dtype, operands[0].layout) == (dtype, layout):
             return operands[0]
-        key = (kind, repr(attr) if kind == "scalar" else attr, *operands, dtype, layout, region)
+        key = (kind, repr(attr) if kind == Opcode.SCALAR else attr, *operands, dtype, layout, region)
         if key not in self._known:
-            self._known[key] = self.fresh(kind, attr, operands, dtype, layout, region)
+            self._known[key] = self.fresh(kind, attr, tuple(operands), dtype, layout, region, regions)
         return self._known[key]
 
     def input(self, dtype: DType, shape: Dims) -> Node:
-        return self.fresh("input", None, (), dtype, dense(shape, dtype.itemsize))
+        return self.fresh(Opcode.INPUT, None, (), dtype, dense(shape, dtype.itemsize))
 
     def constant(self, number: Any, dtype: DType) -> Node:
-        return self.add("const", np.array(number, dtype).tobytes(), (), dtype, SCALAR)
+        return self.add(Opcode.CONST, np.array(number, dtype).tobytes(), (), dtype, SCALAR)
 
     def view(self, source: Node, region: Layout) -> Node:
         if region == source.layout:
             return source
         layout = layouts.elementwise(source.dtype.itemsize, region)
-        return self.add("view", None, [source], source.dtype, layout, region)
+        return self.add(Opcode.VIEW, None, [source], source.dtype, layout, region)
 
     def map(self, op: str, dtype: DType, *operands: Node) -> Node:
         layout = layouts.elementwise(dtype.itemsize, *(operand.layout for operand in operands))
-        return self.add("map", op, operands, dtype, layout)
+        return self.add(Opcode.MAP, op, operands, dtype, layout)
 
     def copy(self, node: Node, layout: Layout) -> Node:
         """A node that is nobody else's, so that it can be a result."""
         if layouts.is_empty(layout):
-            return self.fresh("empty", None, (), node.dtype, layout)
-        return self.fresh("map", "cast", [node], node.dtype, layout)
+            return self.fresh(Opcode.EMPTY, None, (), node.dtype, layout)
+        return self.fresh(Opcode.MAP, "cast", (node,), node.dtype, layout)
 
     def in_c_order(self, node: Node) -> Node:
         layout = dense(node.shape, node.dtype.itemsize)
-        return node if node.layout == layout else self.add("map", "cast", [node], node.dtype, layout)
+        return node if node.layout == layout else self.add(Opcode.MAP, "cast", [node], node.dtype, layout)
 
-    def cone(self, wanted: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
-        """What has to be computed for `wanted`, in the order in which it was built."""
-        found, pending = set(), list(wanted)
-        while pending:
-            node = pending.pop()
-            if node not in found and node not in known and node.kind != "input" and node.kind not in LEAVES:
-                found.add(node)
-                pending += node.operands
-        return sorted(found, key=self.serials.__getitem__)
+    def backward_slice(self, wanted: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+        """`wanted` and what they are made of, short of the `known`, in the order in which they were built."""
+        found = reachable(wanted, lambda node: () if node in known else self.definition(node).operands)
+        return sorted((node for node in found if node not in known), key=self.serials.__getitem__)
+
+    def work_for(self, wanted: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+        """The part of that slice that has to be computed."""
+        nodes = self.backward_slice(wanted, known)
+        return [node for node in nodes if self.definition(node).kind not in _GIVEN]
+
+    def definition(self, node: Node) -> Node:
+        return self.definitions.get(node, node)
+
+    def segments_of(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Node],
+        longest: int,
+        overwritten: Container[Node] = (),
+        last: Container[Node] = (),
+    ) -> tuple[list[Segment], dict[Node, Node]]:
+        """Segments of about `longest` nodes at most, and their clone of each node.
+
+        A write takes a copy first if its operand is still needed, unless it is one of the `overwritten`.
+        The `last` nodes are scheduled apart from the others.
+        """
+        last_use = {operand: node for node in nodes for operand in self.definition(node).operands}
+        kept = set(outputs)
+        clones: dict[Node, Node] = {}
+        main, ending = GraphBuilder(), GraphBuilder()
+        for node in nodes:
+            graph, each = ending if node in last else main, self.definition(node)
+            graph.source = node.source
+            if len(graph.nodes) >= longest and node.kind != Opcode.RESULT:  # it stays with its call
+                graph.end_subgraph()
+            operands = [clones.get(operand, operand) for operand in each.operands]
+            if node.kind in WRITES and node not in overwritten:
+                old = node.operands[0]
+                if old not in clones or old in kept or last_use[old] is not node or old in node.operands[1:]:
+                    operands[0] = graph.add(Opcode.MAP, "cast", (operands[0],), old.dtype, old.layout)
+            clones[node] = graph.add(
+                each.kind, each.attr, tuple(operands), node.dtype, node.layout, each.region
+            )
+        subgraphs = [*main.subgraphs, main.nodes, *ending.subgraphs, ending.nodes]
+        return list_segments(subgraphs, [clones[output] for output in outputs]), clones
 
 
-def segments_of(
-    nodes: Sequence[Node],
-    outputs: Sequence[Node],
-    longest: int,
-    overwritten: Container[Node] = (),
-    last: Container[Node] = (),
-) -> tuple[list[Segment], dict[Node, Node]]:
-    """Segments of at most `longest` nodes, and their twin of each node.
+class StagedBuilder(Builder):
+    """Knows what its marked nodes have to wait for."""
 
-    A write takes a copy first if its operand is still needed, unless it is one of the `overwritten`.
-    The `last` nodes are planned apart from the others.
-    """
-    last_use = {operand: node for node in nodes for operand in node.operands}
-    kept = set(outputs)
-    twins: dict[Node, Node] = {}
-    main: list[Node] = []
-    ending: list[Node] = []
-    for node in nodes:
-        operands = [twins.get(operand, operand) for operand in node.operands]
-        listed = ending if node in last else main
-        if node.kind in WRITES and node not in overwritten:
-            old = node.operands[0]
-            if old not in twins or old in kept or last_use[old] is not node or old in node.operands[1:]:
-                operands[0] = Node("map", "cast", (operands[0],), old.dtype, old.layout, None, node.source)
-                listed.append(operands[0])
-        twins[node] = Node(
-            node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region, node.source
-        )
-        listed.append(twins[node])
-    stretches = [run[at : at + longest] for run in (main, ending) for at in range(0, len(run), longest)]
-    return list_segments(stretches, [twins[output] for output in outputs]), twins
+    def __init__(self) -> None:
+        super().__init__()
+        self.parametric: set[Node] = set()  # what depends on the parameters
+        # How many passes come before each. Those without parameters are over before the others start.
+        self.levels: dict[Node, int] = {}
+
+    def mark(self, node: Node) -> Node:
+        if node.operands:
+            if parametric := self.parametric.intersection(node.operands):
+                self.parametric.add(node)
+            self.levels[node] = max(self.levels.get(operand, 0) for operand in parametric or node.operands)
+        return node
 
 
 def call_of(segments: Sequence[Segment], signature: Signature, device: Any) -> Callable[..., Any]:
@@ -179,9 +194,9 @@ class Packing:
                 packs[number] = builder.in_c_order(node)
                 continue
             layout = dense(shape, dtype.itemsize)
-            old = packs.get(number) or builder.fresh("empty", None, (), dtype, layout)
+            old = packs.get(number) or builder.fresh(Opcode.EMPTY, None, (), dtype, layout)
             # With more axes than its array it is a plain store, which compiles sooner than a choice by lane.
             shape, strides, offset = self.region(position)
             region = Layout((1, 1, *shape), (0, 0, *strides), offset)
-            packs[number] = builder.fresh("update", None, (old, node), dtype, layout, region)
+            packs[number] = builder.fresh(Opcode.UPDATE, None, (old, node), dtype, layout, region)
         return list(packs.values())

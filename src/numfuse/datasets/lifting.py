@@ -1,4 +1,4 @@
-"""Lifts nodes of a graph into rows, given the axis that the rows run along."""
+"""Lifts nodes into the graph of one row, given the axis that the rows run along."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.datasets.graphs import Builder, Dims, call_of, segments_of
-from numfuse.datasets.rows import Host, Row, Rows, Window
+from numfuse.datasets.graphs import Dims, StagedBuilder, call_of
+from numfuse.datasets.rows import BatchedCall, Role, RowBuilder, index_map_of, region_of
 from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, index_map, memory_order
-from numfuse.graph.nodes import Node
+from numfuse.graph.nodes import Node, Scatter
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import BOOL, I64, component
 from numfuse.programs import Result, Signature
 
@@ -28,27 +29,18 @@ class Lifter:
     """Each node is built in `shared`, whether or not it is computed there."""
 
     def __init__(self, lengths: Sequence[int]) -> None:
-        self.shared = Builder()
+        self.shared = StagedBuilder()
         self.lengths = lengths
-        self.rows = [Rows() for _ in lengths]
-        self.free: set[Node] = set()  # what depends on parameters
-        self.levels: dict[Node, int] = {}  # how many passes come before each
+        self.rows = [RowBuilder(self.shared) for _ in lengths]
         self._rowwise: dict[Node, Rowwise] = {}  # what depends on the rows of a dataset
-        self._lifted: dict[tuple[Node, Rowwise], Row] = {}
+        self._lifted: dict[tuple[Node, Rowwise], Node] = {}
 
-    def _share(self, kind: str, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
-        return self._marked(self.shared.add(kind, attr, operands, *rest))
-
-    def _marked(self, node: Node) -> Node:
-        if node.operands:
-            if free := [operand for operand in node.operands if operand in self.free]:
-                self.free.add(node)
-            self.levels[node] = max(self.levels.get(operand, 0) for operand in free or node.operands)
-        return node
+    def _share(self, kind: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
+        return self.shared.mark(self.shared.add(kind, attr, operands, *rest))
 
     def _counting_index(self, node: Node, along: int) -> int | None:
         """The axis of the region that is picked by the row's own number, as in `a[np.arange(n), labels]`."""
-        indices = node.operands[1 if node.kind == "gather" else 2 :]
+        indices = node.operands[1 if node.kind == Opcode.GATHER else 2 :]
         rank, length = len(node.where.shape) - len(indices), node.where.shape[along]
         for axis, index in enumerate(indices, rank):
             fits = node.where.shape[axis] == index.layout.size == length
@@ -59,33 +51,33 @@ class Lifter:
     def _counts(self, index: Node) -> bool:
         """Whether it is 0, 1, 2 and so on, whatever the arguments are."""
         shared = self.shared
-        leaves = [x for node in shared.cone([index]) for x in node.operands if not x.operands] or [index]
-        if any(x.kind == "input" or (x.kind == "scalar" and x.attr is None) for x in leaves):
+        leaves = [x for node in shared.work_for([index]) for x in node.operands if not x.operands] or [index]
+        if any(x.kind == Opcode.INPUT or (x.kind == Opcode.SCALAR and x.attr is None) for x in leaves):
             return False
         flat = shared.view(shared.in_c_order(index), dense((index.layout.size,), I64.itemsize))
-        differs = shared.map("not_equal", BOOL, flat, shared.add("iota", None, (), I64, flat.layout))
-        found = shared.add("reduce", ("logical_or", (0,)), [differs], BOOL, SCALAR)
-        segments, twins = segments_of(shared.cone([found]), [found], len(shared.serials))
-        return not call_of(segments, Signature((), (), [Result(twins[found], SCALAR, BOOL)]), None)()
+        differs = shared.map("not_equal", BOOL, flat, shared.add(Opcode.IOTA, None, (), I64, flat.layout))
+        found = shared.add(Opcode.REDUCE, ("logical_or", (0,)), [differs], BOOL, SCALAR)
+        segments, clones = shared.segments_of(shared.work_for([found]), [found], len(shared.serials))
+        return not call_of(segments, Signature((), (), [Result(clones[found], SCALAR, BOOL)]), None)()
 
     def _view(self, node: Node, region: Layout) -> Node:
-        return self._marked(self.shared.view(node, region))
+        return self.shared.mark(self.shared.view(node, region))
 
-    def _given(self, node: Node, rows: Rows, kind: str = "given") -> Row:
+    def _uniform(self, node: Node, rows: RowBuilder) -> Node:
         if node in self._rowwise:
             raise MixesRows
-        if node.kind == "const":
-            return rows.add("const", node.attr, (), node.dtype)
-        if node.kind == "scalar" and node.attr is not None:
+        if node.kind == Opcode.CONST:
+            return rows.op(Opcode.CONST, node.attr, (), node.dtype)
+        if node.kind == Opcode.SCALAR and node.attr is not None:
             with np.errstate(all="ignore"):
                 return rows.constant(np.array(node.attr).astype(node.dtype), node.dtype)
-        if (node.kind, node.attr) == ("map", "cast") and node.operands[0].layout == node.layout == SCALAR:
-            return rows.map("cast", node.dtype, self._given(node.operands[0], rows))
-        row = rows.add(kind, node, (), node.dtype, node.shape[kind == "sliced" :])
-        row.is_free, row.level = node in self.free, self.levels.get(node, 0)
-        return row
+        if (node.kind, node.attr) == (Opcode.MAP, "cast") and node.operands[
+            0
+        ].layout == node.layout == SCALAR:
+            return rows.map("cast", node.dtype, self._uniform(node.operands[0], rows))
+        return rows.imported(node)
 
-    def _aligned(self, operand: Node, rank: int, where: Rowwise) -> Row:
+    def _aligned(self, operand: Node, rank: int, where: Rowwise) -> Node:
         """An operand that broadcasts to `rank` axes."""
         axis = where.axis - rank + len(operand.shape)
         if axis >= 0 and operand.shape[axis] != 1:
@@ -93,9 +85,9 @@ class Lifter:
         if operand in self._rowwise:
             raise MixesRows
         kept = [k for k in range(len(operand.shape)) if k != axis]
-        return self._given(self._view(operand, operand.layout.take_axes(kept)), self.rows[where.dataset])
+        return self._uniform(self._view(operand, operand.layout.take_axes(kept)), self.rows[where.dataset])
 
-    def _row(self, node: Node, where: Rowwise) -> Row:
+    def _row(self, node: Node, where: Rowwise) -> Node:
         """A node's value for one row. A shared node is lifted too, so that it is never made whole."""
         if self._rowwise.get(node, where) != where or node.shape[where.axis] != self.lengths[where.dataset]:
             raise MixesRows
@@ -104,45 +96,51 @@ class Lifter:
                 row = self._lift(node, where)
             except (MixesRows, RecursionError):
                 order = [where.axis, *(k for k in range(len(node.shape)) if k != where.axis)]
-                moved = self._marked(self.shared.in_c_order(self._view(node, node.layout.take_axes(order))))
-                row = self._given(moved, self.rows[where.dataset], "sliced")
+                moved = self.shared.mark(
+                    self.shared.in_c_order(self._view(node, node.layout.take_axes(order)))
+                )
+                if moved in self._rowwise:
+                    raise MixesRows from None
+                row = self.rows[where.dataset].imported(moved, Role.SLICED)
             self._lifted[node, where] = row
         return self._lifted[node, where]
 
-    def _lift(self, node: Node, where: Rowwise) -> Row:
+    def _lift(self, node: Node, where: Rowwise) -> Node:
         rows, (dataset, axis), rank = self.rows[where.dataset], where, len(node.shape)
         if node.shape[axis] != self.lengths[dataset]:
             raise MixesRows
         shape = node.shape[:axis] + node.shape[axis + 1 :]
         match node.kind:
-            case "empty":
-                return rows.add("empty", None, (), node.dtype, shape)
-            case "iota":
-                return rows.add("number", None, (), I64)
-            case "map":
+            case Opcode.EMPTY:
+                return rows.op(Opcode.EMPTY, None, (), node.dtype, shape)
+            case Opcode.IOTA:
+                return rows.read(Role.NUMBER, None, I64)
+            case Opcode.MAP:
                 operands = [self._aligned(operand, rank, where) for operand in node.operands]
-                return rows.stretch(rows.map(node.attr, node.dtype, *operands), shape)
-            case "view":
+                return rows.broadcast(rows.map(node.attr, node.dtype, *operands), shape)
+            case Opcode.VIEW:
                 return self._lift_view(node, where)
-            case "reduce":
+            case Opcode.REDUCE:
                 reducer, axes = node.attr
                 rank = len(node.operands[0].shape)
                 axis = [k for k in range(rank) if k not in axes][axis]
                 operands = [self._aligned(x, rank, Rowwise(dataset, axis)) for x in node.operands]
-                return rows.add("reduce", (reducer, axes_without(axes, axis)), operands, node.dtype, shape)
-            case "scan" if node.attr[1] != axis:
+                return rows.op(
+                    Opcode.REDUCE, (reducer, axes_without(axes, axis)), operands, node.dtype, shape
+                )
+            case Opcode.SCAN if node.attr[1] != axis:
                 attr = (node.attr[0], *axes_without([node.attr[1]], axis))
-                return rows.add("scan", attr, [self._row(node.operands[0], where)], node.dtype, shape)
-            case "search":
-                operands = [self._given(node.operands[0], rows), self._row(node.operands[1], where)]
-                return rows.add("search", node.attr, operands, node.dtype, shape)
-            case "gather" | "update" | "scatter":
+                return rows.op(Opcode.SCAN, attr, [self._row(node.operands[0], where)], node.dtype, shape)
+            case Opcode.SEARCH:
+                operands = [self._uniform(node.operands[0], rows), self._row(node.operands[1], where)]
+                return rows.op(Opcode.SEARCH, node.attr, operands, node.dtype, shape)
+            case Opcode.GATHER | Opcode.UPDATE | Opcode.SCATTER:
                 return self._lift_region(node, where, shape)
-            case "opaque":
+            case Opcode.OPAQUE:
                 return self._opaque(node, dataset, axis)
         raise MixesRows
 
-    def _lift_view(self, node: Node, where: Rowwise) -> Row:
+    def _lift_view(self, node: Node, where: Rowwise) -> Node:
         rows, (source,), region = self.rows[where.dataset], node.operands, node.where
         others = [k for k in range(len(node.shape)) if k != where.axis]
         if region.strides[where.axis] == 0 and source not in self._rowwise:
@@ -152,9 +150,9 @@ class Lifter:
             part = region.take_axes(others[len(others) - len(shape) :])._replace(shape=shape)
             if part != source.layout or node.dtype != source.dtype:
                 source = self._share(
-                    "view", None, [source], node.dtype, dense(shape, node.dtype.itemsize), part
+                    Opcode.VIEW, None, [source], node.dtype, dense(shape, node.dtype.itemsize), part
                 )
-            return rows.stretch(self._given(source, rows), region.take_axes(others).shape)
+            return rows.broadcast(self._uniform(source, rows), region.take_axes(others).shape)
         long = [k for k, extent in enumerate(source.shape) if extent != 1]
         axis = next((k for k in long if source.layout.strides[k] == region.strides[where.axis]), None)
         if axis is None:
@@ -162,20 +160,19 @@ class Lifter:
         row, itemsize = self._row(source, where._replace(axis=axis)), source.dtype.itemsize
         row = _read_as(rows, row, node)
         region = region._replace(offset=region.offset - region.offset % itemsize)
-        coordinates = index_map_of(region, source.layout)
+        coordinates, strides = index_map_of(region, source.layout), row.layout.strides
         if coordinates is None and memory_order(source.layout, itemsize) == (
             axis,
             *range(1, len(source.shape)),
         ):
-            row = rows.add("flat", None, [row], row.dtype, (row.width,))  # as when images become vectors
-            coordinates = index_map(region, dense((source.shape[0], row.width), itemsize))
-        return rows.view(
-            row, window_without(region.shape, _rest(coordinates, axis, where.axis), [where.axis])
-        )
+            strides = (row.dtype.itemsize,)  # as when images become vectors
+            coordinates = index_map(region, dense((source.shape[0], row.layout.size), itemsize))
+        rest = _rest(coordinates, axis, where.axis)
+        return rows.view(row, region_without(region.shape, rest, [where.axis], strides))
 
-    def _lift_region(self, node: Node, where: Rowwise, shape: Dims) -> Row:
+    def _lift_region(self, node: Node, where: Rowwise, shape: Dims) -> Node:
         rows, (array, *others) = self.rows[where.dataset], node.operands
-        coordinates, is_gather = coordinates_of(node), node.kind == "gather"
+        coordinates, is_gather = coordinates_of(node), node.kind == Opcode.GATHER
         if not is_gather and others[0].dtype != node.dtype:
             return self._lift_write_to_part(node, where, shape)
         rank = len(node.where.shape) - len(others) + (not is_gather)
@@ -194,31 +191,30 @@ class Lifter:
             row = self._row(array, where._replace(axis=axes[0]))
             coordinates = _rest(coordinates, axes[0], runner)
         elif is_gather:
-            row = self._given(array, rows)
+            row = self._uniform(array, rows)
         else:
             raise MixesRows
-        window = window_without(node.where.shape, coordinates, [along, runner])
         row = _read_as(rows, row, node)
+        region = region_without(node.where.shape, coordinates, [along, runner], row.layout.strides)
         operands = [row, *(self._aligned(each, rank, where._replace(axis=along)) for each in others)]
         if is_gather and not others:
-            return rows.view(row, window)
-        if node.kind == "scatter":
-            window = window._replace(combine=node.attr.combine)
-        if node.kind == "scatter" and len(others) == 1:
+            return rows.view(row, region)
+        if node.kind == Opcode.SCATTER and len(others) == 1:
             raise MixesRows
-        return rows.add(node.kind, window, operands, node.dtype, shape)
+        attr = Scatter(node.attr.combine) if node.kind == Opcode.SCATTER else None
+        return rows.op(node.kind, attr, operands, node.dtype, shape, region)
 
-    def _lift_write_to_part(self, node: Node, where: Rowwise, shape: Dims) -> Row:
+    def _lift_write_to_part(self, node: Node, where: Rowwise, shape: Dims) -> Node:
         """`z.real = ...`, where all of it is written."""
         rows, (old, new) = self.rows[where.dataset], node.operands[:2]
         covers = node.where[:2] == node.layout[:2] and new.dtype == component(node.dtype)
-        if node.kind != "update" or not covers:
+        if node.kind != Opcode.UPDATE or not covers:
             raise MixesRows
         parts = [rows.part(name, self._row(old, where)) for name in ("real", "imag")]
         parts[node.where.offset != 0] = self._aligned(new, len(node.shape), where)
         return rows.map("complex", node.dtype, *parts)
 
-    def _opaque(self, node: Node, dataset: int, axis: int | None) -> Row:
+    def _opaque(self, node: Node, dataset: int, axis: int | None) -> Node:
         """With no `axis`, it is a matrix product that sums over the rows."""
         rows = self.rows[dataset]
         axes: list[int | None] = []
@@ -226,16 +222,14 @@ class Lifter:
             fitting = (k for k, extent in enumerate(operand.shape) if extent == self.lengths[dataset])
             axes.append(next((k for k in fitting if result_axis(node, position, k) == axis), None))
         operands = [
-            self._given(operand, rows) if k is None else self._row(operand, Rowwise(dataset, k))
+            self._uniform(operand, rows) if k is None else self._row(operand, Rowwise(dataset, k))
             for operand, k in zip(node.operands, axes)
         ]
         shape = tuple(extent for k, extent in enumerate(node.shape) if k != axis)
-        result = rows.add("opaque", Host(node.attr, (*axes, axis)), operands, node.dtype, shape)
-        result.varies = axis is not None
-        return result
+        return rows.op(Opcode.OPAQUE, BatchedCall(node.attr, (*axes, axis)), operands, node.dtype, shape)
 
 
-def _read_as(rows: Rows, row: Row, reader: Node) -> Row:
+def _read_as(rows: RowBuilder, row: Node, reader: Node) -> Node:
     """A view or a gather may read its source as another dtype."""
     itemsize = row.dtype.itemsize
     if reader.dtype == row.dtype:
@@ -255,13 +249,6 @@ def result_axis(node: Node, position: int, axis: int) -> int | None:
     if node.attr.name in ("sort", "argsort") and node.attr.options[0] != axis:
         return axis
     raise MixesRows
-
-
-def index_map_of(region: Layout, array: Layout) -> IndexMap | None:
-    """As `index_map`, but the array may be an argument with any strides."""
-    if any(stride <= 0 and extent != 1 for extent, stride in zip(*array[:2])):
-        return None
-    return index_map(region._replace(offset=region.offset - array.offset), array)
 
 
 def coordinates_of(node: Node) -> IndexMap:
@@ -293,13 +280,13 @@ def _rest(coordinates: IndexMap | None, axis: int, along: int) -> IndexMap:
     return coordinates[:axis] + coordinates[axis + 1 :]
 
 
-def window_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int]) -> Window:
-    """A region without some of its axes, on which the coordinates must not depend."""
-    kept = [axis for axis in range(len(shape)) if axis not in dropped]
+def region_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int], strides: Dims) -> Layout:
+    """A region of an array with these strides, less the `dropped` axes, along which it must not move."""
     if any(axis in dropped for coordinate in coordinates for axis, _ in coordinate.steps):
         raise MixesRows
-    renumbered = (Coordinate(c.start, tuple((kept.index(a), n) for a, n in c.steps)) for c in coordinates)
-    return Window(tuple(shape[axis] for axis in kept), tuple(renumbered))
+    return region_of(shape, coordinates, strides).take_axes(
+        [k for k in range(len(shape)) if k not in dropped]
+    )
 
 
 def axes_without(axes: Sequence[int], dropped: int) -> tuple[int, ...]:

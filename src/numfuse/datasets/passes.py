@@ -10,14 +10,14 @@ import numpy as np
 
 from numfuse.datasets.collapse import Collapse, Moments, find_collapse
 from numfuse.datasets.graphs import Builder, Item, Packing
-from numfuse.datasets.recipes import NARROW, Block, Recipe, operands_of
-from numfuse.datasets.rows import Row, cone
+from numfuse.datasets.recipes import NARROW, Batcher, Recipe
+from numfuse.datasets.rows import Collect, Role, RowBuilder, role_of, width
 from numfuse.datasets.splitting import Split, Sum
 from numfuse.datasets.terms import choose_terms
 from numfuse.datasets.unrolling import can_unroll, unroll, unrolled_size
 from numfuse.errors import NOWHERE, Source
-from numfuse.graph.layout import dense
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import I64
 
 Values: TypeAlias = dict[Any, Any]  # of shared nodes. Under a pass itself is what that has made ready.
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     """What the holders of the rows are asked to do."""
 
     recipe: Recipe
-    values: Sequence[Any]  # its slices, and then its packed givens
+    values: Sequence[Any]  # its slices, and then its packed uniforms
     terms: Recipe | None = None
     term_values: Sequence[Any] = ()
     term_key: bytes = b""  # equal keys mean equal terms
@@ -50,56 +50,62 @@ class _Ready(NamedTuple):
 
 
 class Pass:
-    def __init__(self, split: Split, sums: Sequence[Sum], is_free: bool) -> None:
+    def __init__(self, split: Split, sums: Sequence[Sum], is_parametric: bool) -> None:
         shared, self.dataset = split.shared, sums[0].dataset
         rows, self.length = split.rows[self.dataset], split.lengths[self.dataset]
-        self.is_free = is_free
+        self.is_parametric = is_parametric
         results = [each.result for each in sums]
-        size = unrolled_size(results)
-        is_small = size <= _MOST_EXPANDED and all(result.width <= _MOST_TOTALS for result in results)
-        groups = unroll(rows, results) if is_small and can_unroll(results) else None
+        size = unrolled_size(rows, results)
+        is_small = size <= _MOST_EXPANDED and all(width(result) <= _MOST_TOTALS for result in results)
+        groups = unroll(rows, results) if is_small and can_unroll(rows, results) else None
         totals = [total for group in groups or () for total in group]
-        self.collapse: Collapse | None = find_collapse(rows, totals) if totals and is_free else None
-        widths = [row.width for row in cone(results) if row.varies]
-        if groups is None or (size > _MOST_UNROLLED and max(widths, default=0) > 1) or _is_wide(results):
+        self.collapse: Collapse | None = find_collapse(rows, totals) if totals and is_parametric else None
+        varying = rows.varying.intersection(rows.backward_slice(results))
+        is_long = size > _MOST_UNROLLED and any(width(node) > 1 for node in varying)
+        # Nothing is gained by taking apart a column whose rows fill packets by themselves.
+        is_wide = any(role_of(node) is Role.COLUMN and width(node) >= NARROW for node in varying)
+        if groups is None or is_long or is_wide:
             groups = [[result] for result in results]
         results = [result for group in groups for result in group]
-        terms, results = choose_terms(rows, results) if is_free else ([], results)
+        terms, results = choose_terms(rows, results) if is_parametric else ([], results)
 
-        self.recipe, self.terms = Recipe(results), Recipe(terms) if terms else None
+        self.recipe, self.terms = Recipe(rows, results), Recipe(rows, terms) if terms else None
         self.term_sources = [term.source for term in terms]
-        self._values = _arguments(shared, self.recipe, results)
-        self._term_values = _arguments(shared, self.terms, terms) if self.terms else []
-        self._packs = [shared.input(pack.dtype, pack.shape) for pack in self.recipe.packing.packs]
+        self._values = _arguments(shared, rows, self.recipe, results)
+        self._term_values = _arguments(shared, rows, self.terms, terms) if self.terms else []
+        self._packs = [
+            shared.input(dtype, shape if reducer else (self.length, *shape))
+            for dtype, shape, reducer, _ in self.recipe.packing.packs
+        ]
         position = 0
         for each, group in zip(sums, groups):
-            self._stand_in(each, position)
+            self._define(shared, each, position)
             position += len(group)
         self.needs_first = list(self._term_values)  # of the nodes that do not depend on parameters
         self.needs = list(self._values)
         if self.collapse:
             self._plan_collapse(split, self.collapse)
 
-    def _stand_in(self, each: Sum, position: int) -> None:
-        """Turn the node that stands for a sum into a view of the pack that will hold it."""
+    def _define(self, shared: Builder, each: Sum, position: int) -> None:
+        """Make the placeholder of a sum a view of the pack that will hold it."""
         packing, node = self.recipe.packing, each.node
         pack = self._packs[packing.places[position][0]]
-        shape = (self.length,) * (each.result.kind == "collect") + each.result.shape
-        if each.result.kind == "collect":
-            pack.layout = dense(shape, node.dtype.itemsize)
+        shape = (self.length,) * (type(each.result.attr) is Collect) + each.result.shape
         region = packing.region(position, shape).take_axes(each.axes)
-        node.kind, node.operands, node.region = "view", (pack,), region
+        shared.definitions[node] = shared.fresh(Opcode.VIEW, None, (pack,), node.dtype, node.layout, region)
 
     def _plan_collapse(self, split: Split, collapse: Collapse) -> None:
         shared, rows = split.shared, split.rows[self.dataset]
-        block = Block(shared, 0, operands_of(collapse.factors, "given"))
-        factors = block.build(Recipe(collapse.factors))
+        batcher = Batcher(shared, 0, rows.imports(collapse.factors, Role.UNIFORM))
+        for node in rows.backward_slice(collapse.factors):
+            shared.source = node.source
+            batcher.add(node)
+        factors = [batcher.values[node] for node in collapse.factors]
         (self._factors,) = Packing([Item(collapse.dtype, ())] * len(factors)).pack(shared, factors)
         self._tables = {shared.input(I64, table.shape): table.copy() for table in collapse.monomials}
-        indices = [rows.add("given", node, (), I64, node.shape) for node in self._tables]
-        results = collapse.results(indices, self.length)
-        self.moments = Recipe(results, rows_innermost=True, is_packed=False)
-        self._moment_values = _arguments(shared, self.moments, results)
+        results = collapse.results([rows.imported(node) for node in self._tables], self.length)
+        self.moments = Recipe(rows, results, rows_innermost=True, is_packed=False)
+        self._moment_values = _arguments(shared, rows, self.moments, results)
         self.needs_first += self._moment_values
         self.needs.append(self._factors)
 
@@ -144,7 +150,7 @@ class Pass:
         """Lines for `explain`. The terms of a streamed dataset are not kept."""
         count = sum(int(np.prod(item.shape)) for item in self.recipe.packing.items)
         what = f"{count} value{'s' * (count != 1)} over the {self.length:,} rows of {name}"
-        if not self.is_free:
+        if not self.is_parametric:
             yield f"cached: {what}, made in one pass, on the first call"
         elif self.collapse:
             yield (
@@ -159,13 +165,9 @@ class Pass:
                 yield f"cached: {terms}" if is_kept else f"computed for each block, for lack of room: {terms}"
 
 
-def _is_wide(results: Sequence[Row]) -> bool:
-    """Whether a row of a column fills packets by itself, so that nothing is gained by taking it apart."""
-    return any(row.kind == "column" and row.width >= NARROW for row in cone(results))
-
-
-def _arguments(shared: Builder, recipe: Recipe, results: Sequence[Row]) -> list[Node]:
-    return [*operands_of(results, "sliced"), *recipe.givens.pack(shared, operands_of(results, "given"))]
+def _arguments(shared: Builder, rows: RowBuilder, recipe: Recipe, results: Sequence[Node]) -> list[Node]:
+    uniforms = rows.imports(results, Role.UNIFORM)
+    return [*rows.imports(results, Role.SLICED), *recipe.uniforms.pack(shared, uniforms)]
 
 
 def _lines(sources: Sequence[Source]) -> str:

@@ -16,11 +16,12 @@ import numpy as np
 from numfuse.arrays.recorder import LONGEST_STRETCH
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident
-from numfuse.datasets.graphs import call_of, segments_of
+from numfuse.datasets.graphs import call_of
 from numfuse.datasets.passes import Pass, Values
 from numfuse.datasets.splitting import Split
 from numfuse.graph.listing import Segment
-from numfuse.graph.nodes import LEAVES, WRITES, Node
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Size, resolve
 from numfuse.programs import Result, Signature
 from numfuse.programs.linking import resolved
@@ -71,17 +72,17 @@ class Plan:
         self._trace = trace
         split = self._split = Split(trace.lengths)
         signature = trace.signature
-        twins = self._copy_trace(sizes)
-        self._arguments = [twins[node] for node in (*signature.arrays, *signature.scalars)]
-        self._resident = {twins[node] for node in signature.resident} if trace.device else set()
+        clones = self._copy_trace(sizes)
+        self._arguments = [clones[node] for node in (*signature.arrays, *signature.scalars)]
+        self._resident = {clones[node] for node in signature.resident} if trace.device else set()
         self._expected = [(node.shape, node.layout.strides, node.dtype) for node in self._arguments]
         del self._expected[len(signature.arrays) :]
         self._settings = [
             node
             for original, node in zip((*signature.arrays, *signature.scalars), self._arguments)
-            if node not in split.free and original not in trace.constants
+            if node not in split.shared.parametric and original not in trace.constants
         ]
-        results, writes, effects = self._ends(twins, sizes)
+        results, writes, effects = self._ends(clones, sizes)
         final = _Stage([*effects, *(result.node for result in results), *writes])
         self._first, self._stages = self._arrange(final)
         self.passes = [each for stage in (*self._first, *self._stages) for each in stage.passes]
@@ -97,51 +98,55 @@ class Plan:
 
     def _copy_trace(self, sizes: list[int]) -> dict[Node, Node]:
         trace, split = self._trace, self._split
-        shared, twins = split.shared, {}
+        shared, clones = split.shared, {}
         for node in (*trace.signature.arrays, *trace.signature.scalars):
-            twin = twins[node] = shared.fresh(node.kind, None, (), node.dtype, resolved(node.layout, sizes))
-            is_small = twin.layout.size * node.dtype.itemsize <= _LARGEST_SETTING
+            clone = clones[node] = shared.fresh(node.kind, None, (), node.dtype, resolved(node.layout, sizes))
+            is_small = clone.layout.size * node.dtype.itemsize <= _LARGEST_SETTING
             if node not in trace.constants and not (node in trace.settings and is_small):
-                split.free.add(twin)
+                split.shared.parametric.add(clone)
 
-        def twin_of(node: Node) -> Node:
-            if node in trace.columns and node not in twins:
-                twins[node] = split.column(*trace.columns[node], node.dtype, node.shape[1:])
-            elif node not in twins:
+        def clone_of(node: Node) -> Node:
+            if node in trace.columns and node not in clones:
+                clones[node] = split.column(*trace.columns[node], node.dtype, node.shape[1:])
+            elif node not in clones:
                 attr = resolve(node.attr, sizes) if type(node.attr) is Size else node.attr
-                twins[node] = shared.add(node.kind, attr, (), node.dtype, node.layout)
-            return twins[node]
+                clones[node] = shared.add(node.kind, attr, (), node.dtype, node.layout)
+            return clones[node]
 
         for segment in trace.segments:
             given = set(segment.inputs)
             for node in segment.nodes:
                 if node not in given and node.kind not in LEAVES:
                     shared.source = node.source
-                    operands = [twin_of(operand) for operand in node.operands]
+                    operands = [clone_of(operand) for operand in node.operands]
                     region = node.region and resolved(node.region, sizes)
                     layout = resolved(node.layout, sizes)
-                    twins[node] = split.add(node.kind, node.attr, operands, node.dtype, layout, region)
+                    clones[node] = split.add(node.kind, node.attr, operands, node.dtype, layout, region)
         for result in trace.signature.results:
-            twin_of(result.node)
-        return twins
+            clone_of(result.node)
+        return clones
 
-    def _ends(self, twins: dict[Node, Node], sizes: list[int]) -> tuple[list[Result], list[Node], list[Node]]:
+    def _ends(
+        self, clones: dict[Node, Node], sizes: list[int]
+    ) -> tuple[list[Result], list[Node], list[Node]]:
         """The results, the writes to the caller's arrays, and what may raise."""
         trace, split, shared = self._trace, self._split, self._split.shared
         nodes = [node for segment in trace.segments for node in segment.nodes]
-        effects = list(dict.fromkeys(twins[node] for node in nodes if node.raises))
+        effects = list(dict.fromkeys(clones[node] for node in nodes if node.raises))
         results = []
         for node, layout, dtype, as_scalar, _ in trace.signature.results:
-            whole = shared.copy(split.collected(twins[node], is_kept=False), twins[node].layout)
+            whole = shared.copy(split.collected(clones[node], is_kept=False), clones[node].layout)
             results.append(Result(whole, resolved(layout, sizes), dtype, as_scalar))
-        homes = {node: node for node in trace.signature.written or ()}  # by the latest value of each array
+        aliases = {node: node for node in trace.signature.written or ()}  # by the latest value of each array
         for node in nodes:
-            if node.kind in WRITES and node.operands[0] in homes:
-                homes[node] = homes.pop(node.operands[0])
-        news = [(twins[home], split.collected(twins[node], is_kept=False)) for node, home in homes.items()]
+            if node.kind in WRITES and node.operands[0] in aliases:
+                aliases[node] = aliases.pop(node.operands[0])
+        news = [
+            (clones[first], split.collected(clones[node], is_kept=False)) for node, first in aliases.items()
+        ]
         copies = [(old, shared.copy(new, old.layout)) for old, new in news]  # before any write lands
         writes = [
-            shared.fresh("update", None, pair, pair[0].dtype, pair[0].layout, pair[0].layout)
+            shared.fresh(Opcode.UPDATE, None, pair, pair[0].dtype, pair[0].layout, pair[0].layout)
             for pair in copies
         ]
         return results, writes, effects
@@ -152,15 +157,17 @@ class Plan:
         sums = {each.node: each for each in split.sums}
 
         def order(node: Node) -> tuple[bool, int, int]:
-            return node in split.free, split.levels[node], sums[node].dataset
+            return node in split.shared.parametric, split.shared.levels[node], sums[node].dataset
 
         needed = sorted(split.sums_behind(final.wanted), key=order)
         first: list[_Stage] = []
         later: list[_Stage] = []
-        for (is_free, _), level in itertools.groupby(needed, lambda node: order(node)[:2]):
+        for (is_parametric, _), level in itertools.groupby(needed, lambda node: order(node)[:2]):
             groups = itertools.groupby(level, order)
-            passes = [Pass(split, [sums[node] for node in group], is_free) for _, group in groups]
-            (later if is_free else first).append(_Stage([n for each in passes for n in each.needs], passes))
+            passes = [Pass(split, [sums[node] for node in group], is_parametric) for _, group in groups]
+            (later if is_parametric else first).append(
+                _Stage([n for each in passes for n in each.needs], passes)
+            )
         ahead = [node for stage in later for each in stage.passes for node in each.needs_first]
         wanted = [node for stage in (*later, final) for node in stage.wanted]
         return [*first, _Stage([*ahead, *self._heavy_settings(wanted)])], later
@@ -168,12 +175,15 @@ class Plan:
     def _heavy_settings(self, wanted: list[Node]) -> list[Node]:
         """The last nodes that need no parameter and take long, such as the median of a column."""
         split, heavy, light = self._split, set[Node](), set[Node]()
-        nodes = split.shared.cone(wanted)
+        nodes = split.shared.work_for(wanted)
         for node in nodes:
-            if node in split.levels and node not in split.free and not node.raises:
+            if node in split.shared.levels and node not in split.shared.parametric and not node.raises:
                 light.add(node)
                 sizes = (operand.layout.size for operand in node.operands)
-                is_long = node.kind in ("opaque", "reduce", "scan", "scatter") and max(sizes) >= _HEAVY
+                is_long = (
+                    node.kind in (Opcode.OPAQUE, Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER)
+                    and max(sizes) >= _HEAVY
+                )
                 if is_long or not heavy.isdisjoint(node.operands):
                     heavy.add(node)
         used = (operand for node in nodes if node not in light for operand in node.operands)
@@ -181,10 +191,13 @@ class Plan:
 
     def _share_out(self, final: _Stage) -> set[Any]:
         """Give each node to the first stage that needs it. Return what a first call leaves for the others."""
-        stages, made = [*self._first, *self._stages, final], set[Node]()
+        shared, stages, made = self._split.shared, [*self._first, *self._stages, final], set[Node]()
         for stage in stages:
-            stage.nodes = self._split.shared.cone(stage.wanted, made)
-            made.update(node for node in stage.nodes if node.kind not in ("view", "empty"))
+            stage.nodes = shared.work_for(stage.wanted, made)
+            stored = (node for node in stage.nodes if not node.has_results)
+            made.update(
+                node for node in stored if shared.definition(node).kind not in (Opcode.VIEW, Opcode.EMPTY)
+            )
             made.update(stage.wanted)
         used: set[Node] = set()
         carried: set[Any] = set()
@@ -194,21 +207,23 @@ class Plan:
             used.update(stage.wanted)
             stage.outputs = [node for node in stage.nodes if node in used]
             own = set(stage.nodes)
-            used.update(operand for node in stage.nodes for operand in node.operands)
+            used.update(operand for node in stage.nodes for operand in shared.definition(node).operands)
             used -= own
         return carried
 
     def _link(self, stage: _Stage, results: list[Result], writes: list[Node], stays: bool) -> None:
         if not stage.nodes:
             return
-        stage.segments, twins = segments_of(stage.nodes, stage.outputs, LONGEST_STRETCH, writes)
-        made = set(twins.values()) | {node for segment in stage.segments for node in segment.outputs}
+        stage.segments, clones = self._split.shared.segments_of(
+            stage.nodes, stage.outputs, LONGEST_STRETCH, writes
+        )
+        made = set(clones.values()) | {node for segment in stage.segments for node in segment.outputs}
         arrays = [node for segment in stage.segments for node in segment.inputs if node not in made]
         if writes:  # the call then checks that nothing overlaps what it writes
             arrays += self._arguments[: len(self._expected)]
         scalars = [node for segment in stage.segments for node in segment.scalars if node.attr is None]
         arrays, scalars = list(dict.fromkeys(arrays)), list(dict.fromkeys(scalars))
-        results = [result._replace(node=twins[result.node]) for result in results]
+        results = [result._replace(node=clones[result.node]) for result in results]
         written = {write.operands[0] for write in writes} or None
         signature = Signature(arrays, scalars, results, written, self._resident, stays)
         stage.arguments, stage.call = arrays + scalars, call_of(stage.segments, signature, self._trace.device)

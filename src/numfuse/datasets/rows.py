@@ -1,164 +1,179 @@
-"""Values as one row sees them: graphs without the row axis, which therefore serve any number of rows.
+"""The graph of one row. It has no axis for the rows, and so serves any number of them.
 
-| kind | operands | attr | value |
-|---|---|---|---|
-| column | | its name | |
-| term | | its position | what another recipe has computed for this row |
-| number | | | the row's number in the whole dataset |
-| given | | a shared node | the same for all rows |
-| sliced | | a shared node | its entry for this row |
-| const, empty, map, reduce, scan, search | as in the graph | | |
-| view | source | `Window` | |
-| flat | source | | its elements in C order |
-| update, gather, scatter | as in the graph | `Window` | |
-| opaque | any | `Host` | |
+Its nodes are dense and in C order. Its inputs say what they stand for, by an `Input`. A value is *varying*
+if it differs among the rows, and otherwise *uniform*. The results of a pass combine all the rows:
 
-The results of a pass combine the rows:
-
-| total | values | reducer, axes | reduced over the rows and those axes |
-| tally | as a scatter | `Window` | a scatter of all rows into one array |
-| opaque | two matrices | `Host` | their product, where the rows are the inner axis |
-| collect | values | step | every so many rows |
+| opcode | attr | value |
+|---|---|---|
+| reduce | `ROWS` among its axes | reduced over the rows too |
+| scatter | `Histogram` | a scatter of all rows into one array |
+| opaque | `BatchedCall` without a last axis | a product of two matrices, whose inner axis is the rows |
+| view | `Collect` | the rows' values, end to end |
 """
 
 from __future__ import annotations
 
-import math
-from collections.abc import Container, Hashable, Iterable, Sequence
+import enum
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from numfuse.datasets.graphs import Dims
-from numfuse.errors import NOWHERE, Source
-from numfuse.graph.layout import Coordinate, IndexMap, broadcast_shapes
-from numfuse.graph.nodes import HostCall
+from numfuse.datasets.graphs import Dims, StagedBuilder
+from numfuse.graph.layout import SCALAR, IndexMap, Layout, broadcast_shapes, broadcast_to, dense, index_map
+from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import DType, component
 
-_DIFFER_BY_ROW = ("column", "term", "number", "sliced")
-_COMBINE_ROWS = ("total", "tally", "collect")
+ROWS = -1  # their axis, which comes before all others
 
 
-class Window(NamedTuple):
-    """A region of the first operand."""
+class Role(enum.Enum):
+    COLUMN = enum.auto()
+    TERM = enum.auto()  # what another program has computed for this row
+    NUMBER = enum.auto()  # of the row, in the whole dataset
+    UNIFORM = enum.auto()  # a node of the shared graph
+    SLICED = enum.auto()  # this row's entry of one
 
-    shape: Dims
-    coordinates: IndexMap
-    combine: str | None = None  # of a scatter
+
+class Input(NamedTuple):
+    role: Role
+    key: Any = None  # a column's name, or a term's position
 
 
-class Host(NamedTuple):
+class Histogram(NamedTuple):
+    combine: str
+
+
+class Collect(NamedTuple):
+    step: int  # it takes every so many rows
+
+
+class BatchedCall(NamedTuple):
     call: HostCall
     axes: tuple[int | None, ...]  # where the call has the rows: in each operand, and then in its result
 
 
-class Row:
-    __slots__ = (
-        "attr",
-        "dtype",
-        "is_free",
-        "kind",
-        "level",
-        "operands",
-        "serial",
-        "shape",
-        "source",
-        "varies",
-    )
+class RowBuilder(StagedBuilder):
+    """Builds the graph of a row of one dataset."""
 
-    def __init__(self, kind: str, attr: Any, operands: tuple[Row, ...], dtype: DType, shape: Dims) -> None:
-        self.kind, self.attr, self.operands, self.dtype, self.shape = kind, attr, operands, dtype, shape
-        combines = kind in _COMBINE_ROWS or (kind == "opaque" and attr.axes[-1] is None)
-        self.varies: bool = kind in _DIFFER_BY_ROW or (not combines and any(x.varies for x in operands))
-        self.is_free: bool = any(x.is_free for x in operands)  # it depends on parameters
-        # How many passes come before it. Those without parameters are over before the others start.
-        self.level: int = max((x.level for x in operands if x.is_free == self.is_free), default=0)
-        self.serial = 0
-        self.source: Source = NOWHERE
+    def __init__(self, shared: StagedBuilder) -> None:
+        super().__init__()
+        self.varying: set[Node] = set()
+        self.origins: dict[Node, Node] = {}  # the shared node that each uniform or sliced input stands for
+        self._shared = shared
+        self._imports: dict[tuple[Node, Role], Node] = {}
 
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
+    def fresh(self, *fields: Any) -> Node:
+        node = self.mark(super().fresh(*fields))
+        if is_varying(node, self.varying):
+            self.varying.add(node)
+        return node
 
+    def op(
+        self,
+        kind: Opcode,
+        attr: Any,
+        operands: Sequence[Node],
+        dtype: DType,
+        shape: Dims = (),
+        region: Layout | None = None,
+    ) -> Node:
+        return self.add(kind, attr, operands, dtype, dense(shape, dtype.itemsize), region)
 
-class Rows:
-    """Makes the rows of one dataset. Equal ones are one."""
+    def read(self, role: Role, key: Any, dtype: DType, shape: Dims = ()) -> Node:
+        return self.op(Opcode.INPUT, Input(role, key), (), dtype, shape)
 
-    def __init__(self) -> None:
-        self.source: Source = NOWHERE
-        self._known: dict[Hashable, Row] = {}
+    def imported(self, origin: Node, role: Role = Role.UNIFORM) -> Node:
+        """The input that stands for a shared node."""
+        if (origin, role) not in self._imports:
+            layout = dense(origin.shape[role is Role.SLICED :], origin.dtype.itemsize)
+            node = self._imports[origin, role] = self.fresh(
+                Opcode.INPUT, Input(role), (), origin.dtype, layout
+            )
+            self.origins[node], self.levels[node] = origin, self._shared.levels.get(origin, 0)
+            if origin in self._shared.parametric:
+                self.parametric.add(node)
+        return self._imports[origin, role]
 
-    def add(self, kind: str, attr: Any, operands: Sequence[Row], dtype: DType, shape: Dims = ()) -> Row:
-        key = (kind, attr, *operands, dtype, shape)
-        row = self._known.get(key)
-        if row is None:
-            row = self._known[key] = Row(kind, attr, tuple(operands), dtype, shape)
-            row.serial, row.source = len(self._known), self.source
-        return row
+    def imports(self, results: Sequence[Node], role: Role) -> list[Node]:
+        """The shared nodes that `results` take in that role."""
+        return [self.origins[node] for node in self.backward_slice(results) if role_of(node) is role]
 
-    def constant(self, number: Any, dtype: DType) -> Row:
-        return self.add("const", np.array(number, dtype).tobytes(), (), dtype)
-
-    def map(self, op: str, dtype: DType, *operands: Row) -> Row:
+    def map(self, op: str, dtype: DType, *operands: Node) -> Node:
         first = operands[0]
         if op == "cast" and first.dtype == dtype:
             return first
         if op == "multiply" and dtype.kind == "f" and (one := self.constant(1, dtype)) in operands:
             return operands[1] if first is one else first  # a gradient starts with this
         is_square = op == "square" or (op == "multiply" and first is operands[1])
-        if (
-            is_square
-            and (first.kind, first.attr) == ("map", "absolute")
-            and first.operands[0].dtype.kind == "c"
-        ):
+        is_absolute = (first.kind, first.attr) == (Opcode.MAP, "absolute")
+        if is_square and is_absolute and first.operands[0].dtype.kind == "c":
             op, operands = "squared_size", first.operands  # it needs no root, and is a polynomial
-        return self.add("map", op, operands, dtype, broadcast_shapes(*(x.shape for x in operands)))
+        return self.op(Opcode.MAP, op, operands, dtype, broadcast_shapes(*(x.shape for x in operands)))
 
-    def part(self, name: str, row: Row) -> Row:
-        return self.map(name, component(row.dtype), row)
+    def part(self, name: str, node: Node) -> Node:
+        return self.map(name, component(node.dtype), node)
 
-    def view(self, row: Row, window: Window) -> Row:
-        if window == whole(row.shape):
-            return row
-        return self.add("view", window, [row], row.dtype, window.shape)
+    def view(self, source: Node, region: Layout) -> Node:
+        if region == broadcast_to(source.layout, source.shape):
+            return source
+        return self.op(Opcode.VIEW, None, [source], source.dtype, region.shape, region)
 
-    def stretch(self, row: Row, shape: Dims) -> Row:
-        skipped = len(shape) - len(row.shape)
-        coordinates = (
-            Coordinate(0, ((axis, 1),) if extent > 1 else ())
-            for axis, extent in enumerate(row.shape, skipped)
-        )
-        return self.view(row, Window(shape, tuple(coordinates)))
+    def broadcast(self, node: Node, shape: Dims) -> Node:
+        return self.view(node, broadcast_to(node.layout, shape))
 
-    def like(self, row: Row, operands: Sequence[Row]) -> Row:
-        """The same operation on other operands."""
-        self.source = row.source
-        return self.add(row.kind, row.attr, operands, row.dtype, row.shape)
+    def total(self, reducer: str, node: Node, axes: Dims = ()) -> Node:
+        shape = tuple(extent for axis, extent in enumerate(node.shape) if axis not in axes)
+        return self.op(Opcode.REDUCE, (reducer, (ROWS, *axes)), [node], node.dtype, shape)
 
+    def collect(self, node: Node, step: int = 1) -> Node:
+        return self.op(Opcode.VIEW, Collect(step), [node], node.dtype, node.shape)
 
-def whole(shape: Dims) -> Window:
-    return Window(shape, tuple(Coordinate(0, ((k, 1),) if n > 1 else ()) for k, n in enumerate(shape)))
+    def clone(self, node: Node, operands: Sequence[Node]) -> Node:
+        self.source = node.source
+        return self.add(node.kind, node.attr, operands, node.dtype, node.layout, node.region)
 
 
-def element(index: Sequence[int]) -> Window:
-    return Window((), tuple(Coordinate(position, ()) for position in index))
+def role_of(node: Node) -> Role | None:
+    return node.attr.role if node.kind == Opcode.INPUT else None
 
 
-def cone(wanted: Iterable[Row], known: Container[Row] = ()) -> list[Row]:
-    """`wanted` and what they are made of, operands first."""
-    found, pending = set(), list(wanted)
-    while pending:
-        row = pending.pop()
-        if row not in found and row not in known:
-            found.add(row)
-            pending += row.operands
-    return sorted(found, key=lambda row: row.serial)
+def width(node: Node) -> int:
+    return int(node.layout.size)
 
 
-def reducer_of(result: Row) -> str | None:
-    """The ufunc that combines the results of two blocks, or None if they are put end to end."""
-    if result.kind == "tally":
-        return "add" if result.attr.combine == "subtract" else result.attr.combine
-    if result.kind == "total":
-        return result.attr[0]
-    return "add" if result.kind == "opaque" and not result.varies else None
+def reducer_of(node: Node) -> str | None:
+    """If it is reduced over the rows, the ufunc that combines the results of two blocks."""
+    if type(node.attr) is Histogram:
+        return "add" if node.attr.combine == "subtract" else node.attr.combine
+    if type(node.attr) is BatchedCall:
+        return "add" if node.attr.axes[-1] is None else None
+    return node.attr[0] if node.kind == Opcode.REDUCE and ROWS in node.attr[1] else None
+
+
+def is_varying(node: Node, varying: Container[Node]) -> bool:
+    """`varying` has those of its operands that are."""
+    if node.kind == Opcode.INPUT:
+        return node.attr.role is not Role.UNIFORM
+    if reducer_of(node) or type(node.attr) is Collect:
+        return False
+    return type(node.attr) is BatchedCall or any(operand in varying for operand in node.operands)
+
+
+def element(dtype: DType, position: int) -> Layout:
+    return SCALAR._replace(offset=position * dtype.itemsize)
+
+
+def index_map_of(region: Layout, array: Layout) -> IndexMap | None:
+    """As `index_map`, but the array may be an argument with any strides."""
+    if any(stride <= 0 and extent != 1 for extent, stride in zip(*array[:2])):
+        return None
+    return index_map(region._replace(offset=region.offset - array.offset), array)
+
+
+def region_of(shape: Dims, coordinates: IndexMap, strides: Dims) -> Layout:
+    """The inverse of `index_map`, for an array with these strides."""
+    steps: list[Any] = [0] * len(shape)
+    for coordinate, stride in zip(coordinates, strides):
+        for axis, step in coordinate.steps:
+            steps[axis] += step * stride
+    return Layout(shape, tuple(steps), sum(c.start * stride for c, stride in zip(coordinates, strides)))

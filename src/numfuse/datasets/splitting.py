@@ -17,27 +17,36 @@ from numfuse.datasets.lifting import (
     axes_without,
     axis_along,
     coordinates_of,
-    index_map_of,
     longest_axis,
+    region_without,
     result_axis,
-    window_without,
 )
-from numfuse.datasets.rows import Row
+from numfuse.datasets.rows import ROWS, Histogram, Role, index_map_of
 from numfuse.errors import NOWHERE
 from numfuse.graph.layout import Layout, dense, memory_order
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.traversal import reachable
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import BOOL, I64, DType
 
 _MANY_ROWS = 4096  # from here on, an axis as long as a dataset is hardly so by chance
-_NAMES = {"view": "a slice or reshape", "scan": "a running result", "gather": "picking rows by index"}
-_NAMES |= {"update": "a write to some rows", "scatter": "a write by index", "search": "a search in a column"}
+_NAMES = {
+    Opcode.VIEW: "a slice or reshape",
+    Opcode.SCAN: "a running result",
+    Opcode.GATHER: "picking rows by index",
+}
+_NAMES |= {
+    Opcode.UPDATE: "a write to some rows",
+    Opcode.SCATTER: "a write by index",
+    Opcode.SEARCH: "a search in a column",
+}
 
 
 class Sum(NamedTuple):
     node: Node  # stands for it in the shared graph
     dataset: int
-    result: Row
+    result: Node
     axes: tuple[int, ...]  # for each axis of the node, that of the result in memory
 
 
@@ -53,12 +62,12 @@ class Split(Lifter):
     def column(self, dataset: int, name: str, dtype: DType, shape: Dims) -> Node:
         node = self.shared.input(dtype, (self.lengths[dataset], *shape))
         where = self._rowwise[node] = Rowwise(dataset, 0)
-        self._lifted[node, where] = self.rows[dataset].add("column", name, (), dtype, shape)
+        self._lifted[node, where] = self.rows[dataset].read(Role.COLUMN, name, dtype, shape)
         return node if self.lengths[dataset] > 1 else self.collected(node)
 
     def add(
         self,
-        kind: str,
+        kind: Opcode,
         attr: Any,
         operands: Sequence[Node],
         dtype: DType,
@@ -73,7 +82,7 @@ class Split(Lifter):
         try:
             self._summed[node] = self._place(node)
         except MixesRows:
-            name = attr.name if kind == "opaque" else _NAMES.get(kind, "an operation on different rows")
+            name = attr.name if kind == Opcode.OPAQUE else _NAMES.get(kind, "an operation on different rows")
             at = "" if node.source == NOWHERE else f" at {node.source}"
             for operand in filter(self._rowwise.__contains__, operands):
                 self.obstacles.setdefault(self._rowwise[operand].dataset, name + at)
@@ -85,8 +94,7 @@ class Split(Lifter):
         """`node` as a shared one. Unless it `is_kept`, it is collected anew on each call."""
         if (where := self._rowwise.get(node)) is None:
             return node
-        row = self._lifted[node, where]
-        result = self.rows[where.dataset].add("collect", 1, [row], row.dtype, row.shape)
+        result = self.rows[where.dataset].collect(self._lifted[node, where])
         axes = [*range(1, len(node.shape))]
         axes.insert(where.axis, 0)
         return self._sum(where.dataset, result, node.layout, tuple(axes), not is_kept)
@@ -94,24 +102,22 @@ class Split(Lifter):
     def sums_behind(self, wanted: Sequence[Node]) -> list[Node]:
         """The sums that `wanted` depend on, in the order in which they were made."""
         results = {each.node: each.result for each in self.sums}
-        found: set[Node | Row] = set()
-        pending: list[Any] = list(wanted)
-        while pending:
-            if (value := pending.pop()) not in found:
-                found.add(value)
-                pending += [results[value]] if value in results else value.operands
-                pending += [value.attr] if value.kind in ("given", "sliced") else []
+        links = results | {node: origin for rows in self.rows for node, origin in rows.origins.items()}
+        found = set(reachable(wanted, lambda node: [links[node]] if node in links else node.operands))
         return [node for node in results if node in found]
 
     def _sum(
-        self, dataset: int, result: Row, layout: Layout, axes: Any = None, is_free: bool = False
+        self, dataset: int, result: Node, layout: Layout, axes: Any = None, each_call: bool = False
     ) -> Node:
-        key = (result, layout, axes, is_free)
+        key = (result, layout, axes, each_call)
         if key not in self._summed:
-            node = self._summed[key] = self.shared.fresh("input", None, (), result.dtype, layout)
-            self.levels[node] = 1 if is_free and not result.is_free else result.level + 1
-            if result.is_free or is_free:
-                self.free.add(node)
+            rows, shared = self.rows[dataset], self.shared
+            node = self._summed[key] = shared.fresh(Opcode.INPUT, None, (), result.dtype, layout)
+            shared.levels[node] = (
+                1 if each_call and result not in rows.parametric else rows.levels[result] + 1
+            )
+            if each_call or result in rows.parametric:
+                shared.parametric.add(node)
             self.sums.append(Sum(node, dataset, result, axes or tuple(range(len(layout.shape)))))
         return self._summed[key]
 
@@ -121,38 +127,38 @@ class Split(Lifter):
         """`node` itself, noted as computed by rows if it is, or else what stands for its sum over them."""
         found = [(k, self._rowwise[x]) for k, x in enumerate(node.operands) if x in self._rowwise]
         if not found:
-            return self._sum_of_repeats(node) if node.kind == "reduce" else node
+            return self._sum_of_repeats(node) if node.kind == Opcode.REDUCE else node
         position, (dataset, axis) = found[0]
         behind = len(node.operands[position].shape) - axis  # counted from the end, as broadcasting does
         match node.kind:
-            case "map" | "scan" | "search":
+            case Opcode.MAP | Opcode.SCAN | Opcode.SEARCH:
                 axis = len(node.shape) - behind
-            case "reduce":
+            case Opcode.REDUCE:
                 axis = len(node.operands[0].shape) - behind
                 if axis in node.attr[1]:
                     return self._reduction(node, Rowwise(dataset, axis))
                 axis -= sum(dropped < axis for dropped in node.attr[1])
-            case "view":
+            case Opcode.VIEW:
                 axis = axis_along(node, axis)
-            case "gather" if len(found) == 1 and position == 0:
+            case Opcode.GATHER if len(found) == 1 and position == 0:
                 axis = axis_along(node, axis)
                 if axis >= len(node.shape):
                     index = node.operands[1 + axis - len(node.shape)]
                     axis = len(node.shape) - len(index.shape) + longest_axis(index)
-            case "gather":
+            case Opcode.GATHER:
                 position, (dataset, axis) = found[-1]
                 axis += len(node.shape) - len(node.operands[position].shape)
-            case "update" | "scatter" if position > 0:
+            case Opcode.UPDATE | Opcode.SCATTER if position > 0:
                 along = len(node.where.shape) - (len(node.operands) - 2) - behind
-                if node.kind == "scatter" and node.attr.combine and self._is_tally(node, along):
-                    return self._tally(node, Rowwise(dataset, along))
+                if node.kind == Opcode.SCATTER and node.attr.combine and self._is_histogram(node, along):
+                    return self._histogram(node, Rowwise(dataset, along))
                 axis = self._written_axis(node, along)
-            case "opaque":
+            case Opcode.OPAQUE:
                 kept = result_axis(node, position, axis)
                 if kept is None:
                     return self._sum(dataset, self._opaque(node, dataset, None), node.layout)
                 axis = kept
-            case "update" | "scatter":
+            case Opcode.UPDATE | Opcode.SCATTER:
                 pass
             case _:
                 raise MixesRows
@@ -169,7 +175,7 @@ class Split(Lifter):
                 return axis
         raise MixesRows
 
-    def _is_tally(self, node: Node, along: int) -> bool:
+    def _is_histogram(self, node: Node, along: int) -> bool:
         return node.where.strides[along] == 0 and self._counting_index(node, along) is None
 
     # Sums
@@ -178,9 +184,9 @@ class Split(Lifter):
         """A gradient sums what was broadcast to the rows. That is a pass like any other."""
         for dataset, length in enumerate(self.lengths):
             axes = [axis for axis in node.attr[1] if node.operands[0].shape[axis] == length]
-            if axes and length >= _MANY_ROWS and node in self.free and len(node.operands) == 1:
+            if axes and length >= _MANY_ROWS and node in self.shared.parametric and len(node.operands) == 1:
                 where = Rowwise(dataset, axes[0])
-                if not self._row(node.operands[0], where).varies:
+                if self._row(node.operands[0], where) not in self.rows[dataset].varying:
                     return self._reduction(node, where)
         return node
 
@@ -189,8 +195,8 @@ class Split(Lifter):
         trailing = axes_without(axes, where.axis)
         values, *indices = (self._aligned(operand, len(shape), where) for operand in node.operands)
 
-        def total(name: str, row: Row) -> Node:
-            result = rows.add("total", (name, trailing), [row], row.dtype, node.shape)
+        def total(name: str, row: Node) -> Node:
+            result = rows.op(Opcode.REDUCE, (name, (ROWS, *trailing)), [row], row.dtype, node.shape)
             return self._sum(where.dataset, result, _relaid(node, row.dtype))
 
         if not indices:
@@ -200,11 +206,11 @@ class Split(Lifter):
         kept = iter(zip(*best.layout[:2]))
         spread = [(1, 0) if axis in axes else next(kept) for axis in range(len(shape)) if axis != where.axis]
         region = Layout(tuple(extent for extent, _ in spread), tuple(stride for _, stride in spread))
-        is_best = rows.map("equal", BOOL, values, self._given(self._view(best, region), rows))
+        is_best = rows.map("equal", BOOL, values, self._uniform(self._view(best, region), rows))
         wins = rows.map("logical_or", BOOL, is_best, rows.map("isnan", BOOL, values))
         return total("minimum", rows.map("where", I64, wins, *indices, rows.constant(2**63 - 1, I64)))
 
-    def _tally(self, node: Node, where: Rowwise) -> Node:
+    def _histogram(self, node: Node, where: Rowwise) -> Node:
         rows, (old, new, *indices) = self.rows[where.dataset], node.operands
         rank, region, bins = len(node.where.shape) - len(indices), node.where, old.layout
         if node.attr.block:  # bins for each block, which are then summed: here all count into the first
@@ -216,13 +222,15 @@ class Split(Lifter):
         coordinates = index_map_of(region, bins)
         if coordinates is None or reducer not in reducers.REDUCERS:
             raise MixesRows
-        window = window_without(region.shape, coordinates, [where.axis])._replace(combine=node.attr.combine)
-        start = rows.stretch(rows.constant(reducers.start(reducer, old.dtype), old.dtype), bins.shape)
+        start = rows.broadcast(rows.constant(reducers.start(reducer, old.dtype), old.dtype), bins.shape)
         operands = [start, *(self._aligned(operand, rank, where) for operand in (new, *indices))]
-        result = rows.add("tally", window, operands, old.dtype, bins.shape)
+        region = region_without(region.shape, coordinates, [where.axis], start.layout.strides)
+        result = rows.op(
+            Opcode.SCATTER, Histogram(node.attr.combine), operands, old.dtype, bins.shape, region
+        )
         total = self._sum(where.dataset, result, dense(bins.shape, old.dtype.itemsize))
-        combined = self._marked(self.shared.map(reducer, old.dtype, self._view(old, bins), total))
-        return self._share("update", None, [old, combined], old.dtype, old.layout, bins)
+        combined = self.shared.mark(self.shared.map(reducer, old.dtype, self._view(old, bins), total))
+        return self._share(Opcode.UPDATE, None, [old, combined], old.dtype, old.layout, bins)
 
 
 def _relaid(node: Node, dtype: DType) -> Layout:

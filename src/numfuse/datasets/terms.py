@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numfuse.datasets.rows import Row, Rows, cone
+from numfuse.datasets.rows import Role, RowBuilder, width
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import component
 from numfuse.ops.records import OPS
 
@@ -16,56 +18,51 @@ _LOAD_COST = 6  # in vector instructions: a division or a root is worth keeping,
 _CHEAP = 4
 
 
-def choose_terms(rows: Rows, results: Sequence[Row]) -> tuple[list[Row], list[Row]]:
+def choose_terms(rows: RowBuilder, results: Sequence[Node]) -> tuple[list[Node], list[Node]]:
     """The terms, and the results as they are computed from those."""
-    everything = cone(results)
-    users = [row for row in everything if row.is_free or row in results]
-    candidates = {_peeled(x) for row in users for x in row.operands if x.varies and not x.is_free}
-    chosen: set[Row] = set()
-    for row in sorted(candidates, key=lambda row: row.serial):
-        if sum(map(_cost, cone([row], chosen))) >= _LOAD_COST * row.width:
-            chosen.add(row)
-    terms: list[Row] = []
-    new: dict[Row, Row] = {}
+    nodes = rows.backward_slice(results)
+    used = {x for node in nodes if node in rows.parametric or node in results for x in node.operands}
+    candidates = {_peeled(rows, x) for x in (used & rows.varying) - rows.parametric}
+    chosen: set[Node] = set()
+    for node in filter(candidates.__contains__, nodes):
+        needed = rows.varying.intersection(rows.backward_slice([node], chosen))
+        if sum(map(_cost, needed)) >= _LOAD_COST * width(node):
+            chosen.add(node)
+    terms: list[Node] = []
+    new: dict[Node, Node] = {}
 
-    def load(row: Row) -> Row:
-        terms.append(row)
-        return rows.add("term", len(terms) - 1, (), row.dtype, row.shape)
+    def load(node: Node) -> Node:
+        terms.append(node)
+        return rows.read(Role.TERM, len(terms) - 1, node.dtype, node.shape)
 
-    for row in everything:
-        rows.source = row.source
-        if row in chosen and row.dtype.kind == "c":  # apart, so that loading them needs no shuffle
-            new[row] = rows.map("complex", row.dtype, *(load(rows.part(k, row)) for k in ("real", "imag")))
-        elif row in chosen:
-            new[row] = load(row)
+    for node in nodes:
+        rows.source = node.source
+        if node in chosen and node.dtype.kind == "c":  # apart, so that loading them needs no shuffle
+            new[node] = rows.map("complex", node.dtype, *(load(rows.part(k, node)) for k in ("real", "imag")))
+        elif node in chosen:
+            new[node] = load(node)
         else:
-            new[row] = rows.like(row, [new[x] for x in row.operands]) if row.operands else row
+            new[node] = rows.clone(node, [new[x] for x in node.operands]) if node.operands else node
     return terms, [new[result] for result in results]
 
 
-def _peeled(row: Row) -> Row:
+def _peeled(rows: RowBuilder, node: Node) -> Node:
     """What is left without cheap last steps, such as a conjugate: that serves its other users too."""
-    while row.kind == "map" or (row.kind == "view" and row.width >= row.operands[0].width):
-        varying = {operand for operand in row.operands if operand.varies}
-        if len(varying) > 1 or _cost(row) > _CHEAP * row.width:
+    while node.kind == Opcode.MAP or (node.kind == Opcode.VIEW and width(node) >= width(node.operands[0])):
+        inner, *others = rows.varying.intersection(node.operands)
+        if others or _cost(node) > _CHEAP * width(node) or (inner.dtype.kind == "c" != node.dtype.kind):
             break
-        (inner,) = varying
-        if inner.dtype.kind == "c" and row.dtype.kind != "c":
-            break
-        row = inner
-    return row
+        node = inner
+    return node
 
 
-def _cost(row: Row) -> int:
-    if not row.varies or not row.operands:
+def _cost(node: Node) -> int:
+    if not node.operands or node.kind == Opcode.UPDATE:
         return 0
-    source = row.operands[0]
-    if row.kind == "map":
-        is_squared_size = row.attr == "squared_size"
-        each = 8 if is_squared_size else OPS[row.attr].cost(source.dtype)
-        return row.width * (each if component(source.dtype).kind != "b" else 1)
-    if row.kind == "view":  # one of the columns of a table is loaded with a stride
-        return _LOAD_COST if not row.shape and source.width > 1 else 0
-    if row.kind in ("flat", "update"):
-        return 0
-    return source.width if row.kind in ("reduce", "scan") else _LOAD_COST * row.width
+    source = node.operands[0]
+    if node.kind == Opcode.MAP:
+        each = 8 if node.attr == "squared_size" else OPS[node.attr].cost(source.dtype)
+        return width(node) * (each if component(source.dtype).kind != "b" else 1)
+    if node.kind == Opcode.VIEW:  # one of the columns of a table is loaded with a stride
+        return _LOAD_COST if not node.shape and width(source) > 1 else 0
+    return width(source) if node.kind in (Opcode.REDUCE, Opcode.SCAN) else _LOAD_COST * width(node)

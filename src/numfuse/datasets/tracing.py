@@ -14,6 +14,7 @@ from numfuse.datasets.plans import Plan, Trace
 from numfuse.graph.layout import Layout, dense, is_contiguous
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.programs import Signature
 from numfuse.tracing.guests import Account
 from numfuse.tracing.proxies import Proxy
@@ -62,10 +63,10 @@ class DatasetPlanner:
         for name, (dtype, shape) in dataset.schema.items():
             layout = dense((length, *shape), dtype.itemsize)
             if 0 in layout.shape:
-                node = Node("empty", None, (), dtype, Layout(layout.shape, (0,) * len(layout.shape)))
+                node = Node(Opcode.EMPTY, None, (), dtype, Layout(layout.shape, (0,) * len(layout.shape)))
                 tracer.nodes.append(node)
             else:
-                node = Node("input", None, (), dtype, layout)
+                node = Node(Opcode.INPUT, None, (), dtype, layout)
                 self._columns[node] = (len(self._datasets), name)
             arrays[name] = Array(tracer, Cell(node), node.layout, dtype, writeable=False)
         self.arguments.append(path)
@@ -104,7 +105,7 @@ class DatasetPlanner:
         device = self._datasets[0].holder.local_device
         segments = list(plan.shared_segments()) if device is self._tracer.device else []
         for each in plan.passes:
-            if each.is_free and not each.collapse:
+            if each.is_parametric and not each.collapse:
                 length = min(block_rows(each.recipe, each.terms, device), each.length)
                 segments += each.recipe.graph(length)[0]
         return Account(segments, device, list(self._notes(plan)))

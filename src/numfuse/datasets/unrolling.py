@@ -1,4 +1,4 @@
-"""Writes out short trailing axes, so that each element is a column and packets run down the rows."""
+"""Unrolls the short axes of a row, so that each element is a column and packets run down the rows."""
 
 from __future__ import annotations
 
@@ -9,134 +9,126 @@ from typing import Any
 import numpy as np
 
 from numfuse.datasets.graphs import Dims
-from numfuse.datasets.rows import Row, Rows, Window, cone, element
+from numfuse.datasets.rows import ROWS, Role, RowBuilder, element, reducer_of, role_of, width
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.reducers import may_overflow
 
-_WRITTEN_OUT = ("map", "view", "flat", "update", "reduce", "total", "empty")
 
-
-def unrolled_size(results: Sequence[Row]) -> int:
+def unrolled_size(rows: RowBuilder, results: Sequence[Node]) -> int:
     """About how many operations `unroll` makes. Moving elements around takes none."""
-    return sum(_operations(row) for row in cone(results) if row.varies or row in results)
+    return sum(_operations(x) for x in rows.backward_slice(results) if x in rows.varying or x in results)
 
 
-def _operations(row: Row) -> int:
-    if _is_product(row):
-        return 2 * row.width * _with_row_axis(row.operands[0].shape, row.attr.axes[0])[-1]
-    if row.kind in ("reduce", "total"):
-        return row.operands[0].width
-    return 0 if row.kind in ("view", "flat", "update") else row.width
+def _operations(node: Node) -> int:
+    if _is_product(node):
+        return 2 * width(node) * _with_row_axis(node.operands[0].shape, node.attr.axes[0])[-1]
+    if node.kind == Opcode.REDUCE:
+        return width(node.operands[0])
+    return 0 if node.kind in (Opcode.VIEW, Opcode.UPDATE) else width(node)
 
 
-def can_unroll(results: Sequence[Row]) -> bool:
+def can_unroll(rows: RowBuilder, results: Sequence[Node]) -> bool:
     """Whether only totals are wanted, and nothing on the way needs its elements side by side."""
-    return all(
-        _is_written_out(result) and (result.kind == "total" or (_is_product(result) and not result.varies))
-        for result in results
-    ) and all(
-        _is_written_out(row) or row.kind == "column" or not (row.varies and _has_axes(row))
-        for row in cone(results)
+    varying = rows.varying.intersection(rows.backward_slice(results))
+    return all(_is_unrolled(result) and reducer_of(result) for result in results) and all(
+        _is_unrolled(node)
+        or role_of(node) is Role.COLUMN
+        or not any(x.shape for x in (node, *node.operands) if x in varying)
+        for node in varying
     )
 
 
-def unroll(rows: Rows, results: Sequence[Row]) -> list[list[Row]]:
+def unroll(rows: RowBuilder, results: Sequence[Node]) -> list[list[Node]]:
     """For each result, the totals of its elements in C order."""
-    tables: dict[Row, Any] = {}  # NumPy arrays of rows without axes
-    for row in cone(results):
-        rows.source = row.source
-        if _is_written_out(row):
-            tables[row] = _written_out(rows, row, [tables[operand] for operand in row.operands])
-        elif row.varies and row.operands:
-            tables[row] = np.array(rows.like(row, [x if x.shape else tables[x][()] for x in row.operands]))
+    tables: dict[Node, Any] = {}  # NumPy arrays of nodes without axes
+    for node in rows.backward_slice(results):
+        rows.source = node.source
+        if _is_unrolled(node):
+            tables[node] = _unrolled(rows, node, [tables[operand] for operand in node.operands])
+        elif node in rows.varying and node.operands:
+            operands = [x if x.shape else tables[x].take(0) for x in node.operands]
+            tables[node] = np.array(rows.clone(node, operands))
         else:
-            tables[row] = _Elements(rows, row)
+            tables[node] = _Elements(rows, node)
     return [list(tables[result].flat) for result in results]
 
 
 class _Elements:
-    """The table of a row that is not written out. It is made on demand, since it may be large."""
+    """The table of a node that is not unrolled. It is made on demand, since it may be large."""
 
-    def __init__(self, rows: Rows, row: Row) -> None:
-        self._rows, self._row = rows, row
-
-    def __getitem__(self, index: Any) -> Any:
-        if not self._row.shape:
-            return self._row
-        pick = np.frompyfunc(lambda *at: self._rows.view(self._row, element(at)), len(index), 1)
-        return pick(*index)
+    def __init__(self, rows: RowBuilder, node: Node) -> None:
+        self._node = node
+        self.take = np.frompyfunc(lambda at: rows.view(node, element(node.dtype, int(at))), 1, 1)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self[tuple(np.indices(self._row.shape))], object)
+        return np.array(self.take(np.arange(width(self._node)).reshape(self._node.shape)), object)
 
 
-def _is_written_out(row: Row) -> bool:
-    is_position = row.kind == "reduce" and row.attr[0].startswith("arg")
-    is_ordered = row.kind == "total" and row.attr[1] and may_overflow(row.attr[0], row.dtype)
-    return _is_product(row) or (row.kind in _WRITTEN_OUT and not is_position and not is_ordered)
+def _is_unrolled(node: Node) -> bool:
+    if node.kind == Opcode.REDUCE:
+        reducer, axes = node.attr
+        is_ordered = ROWS in axes and len(axes) > 1 and may_overflow(reducer, node.dtype)
+        return not reducer.startswith("arg") and not is_ordered
+    return _is_product(node) or node.kind in (Opcode.MAP, Opcode.VIEW, Opcode.UPDATE, Opcode.EMPTY)
 
 
-def _is_product(row: Row) -> bool:
-    if row.kind != "opaque" or row.attr.call.name != "matmul":
+def _is_product(node: Node) -> bool:
+    if node.kind != Opcode.OPAQUE or node.attr.call.name != "matmul":
         return False
-    return all(operand.dtype == row.dtype for operand in row.operands) and row.dtype.kind in "fc"
+    return all(operand.dtype == node.dtype for operand in node.operands) and node.dtype.kind in "fc"
 
 
 def _with_row_axis(shape: Dims, axis: int | None) -> Dims:
     return shape if axis is None else (*shape[:axis], 1, *shape[axis:])
 
 
-def _has_axes(row: Row) -> bool:
-    return bool(row.shape) or any(operand.shape for operand in row.operands if operand.varies)
-
-
-def _written_out(rows: Rows, row: Row, operands: list[Any]) -> Any:
-    table: Any = np.empty(row.shape, object)
-    match row.kind:
-        case "empty":
-            table[...] = rows.constant(0, row.dtype)
-        case "map":
-            apply = np.frompyfunc(lambda *xs: rows.map(row.attr, row.dtype, *xs), len(operands), 1)
+def _unrolled(rows: RowBuilder, node: Node, operands: list[Any]) -> Any:
+    table: Any = np.empty(node.shape, object)
+    match node.kind:
+        case Opcode.EMPTY:
+            table[...] = rows.constant(0, node.dtype)
+        case Opcode.MAP:
+            apply = np.frompyfunc(lambda *xs: rows.map(node.attr, node.dtype, *xs), len(operands), 1)
             table[...] = apply(*map(np.asarray, operands))
-        case "view":
-            table[...] = operands[0][_indices(row.attr)]
-        case "flat":
-            table[...] = np.asarray(operands[0]).ravel()
-        case "update":
+        case Opcode.VIEW:
+            table[...] = operands[0].take(_positions(node))
+        case Opcode.UPDATE:
             table[...] = np.asarray(operands[0])
-            new = np.broadcast_to(np.asarray(operands[1]), row.attr.shape)
-            table[_indices(row.attr)] = new[()] if row.shape else new.item()
-        case "opaque":
+            positions = _positions(node)
+            table.put(positions, np.broadcast_to(np.asarray(operands[1]), positions.shape))
+        case Opcode.OPAQUE:
+            call, axes = node.attr
             left, right = (
-                np.asarray(x).reshape(_with_row_axis(np.shape(x), k)) for x, k in zip(operands, row.attr.axes)
+                np.asarray(x).reshape(_with_row_axis(np.shape(x), k)) for x, k in zip(operands, axes)
             )
-            op = "strong_multiply" if row.attr.call.options else "multiply"
-            multiply = np.frompyfunc(lambda a, b: rows.map(op, row.dtype, a, b), 2, 1)
+            op = "strong_multiply" if call.options else "multiply"
+            multiply = np.frompyfunc(lambda a, b: rows.map(op, node.dtype, a, b), 2, 1)
             products = multiply(left[..., None, :], right.swapaxes(-1, -2)[..., None, :, :])
-            _reduce(rows, row, "add", products.reshape(*row.shape, -1), table)
+            _reduce(rows, node, "add", products.reshape(*node.shape, -1), table)
         case _:
-            reducer, axes = row.attr
-            _reduce(
-                rows, row, reducer, np.moveaxis(np.asarray(operands[0]), axes, range(-len(axes), 0)), table
-            )
+            axes = [axis for axis in node.attr[1] if axis != ROWS]
+            values = np.moveaxis(np.asarray(operands[0]), axes, range(-len(axes), 0))
+            _reduce(rows, node, node.attr[0], values, table)
     return table
 
 
-def _reduce(rows: Rows, row: Row, reducer: str, values: Any, table: Any) -> None:
-    """Fill the row's `table` from `values`, whose last axes are reduced."""
-    for index in np.ndindex(row.shape):
-        table[index] = _pairwise(rows, reducer, list(values[(*index, ...)].flat))
-        if row.kind != "reduce" and not row.varies:
-            table[index] = rows.add("total", (reducer, ()), [table[index]], row.dtype)
+def _reduce(rows: RowBuilder, node: Node, reducer: str, values: Any, table: Any) -> None:
+    """Fill the node's `table` from `values`, whose last axes are reduced."""
+    for index in np.ndindex(node.shape):
+        value = _pairwise(rows, reducer, list(values[(*index, ...)].flat))
+        table[index] = rows.total(reducer, value) if reducer_of(node) else value
 
 
-def _indices(window: Window) -> tuple[Any, ...]:
-    grid, zero = np.indices(window.shape), np.zeros(window.shape, int)
-    return tuple(
-        sum((grid[axis] * step for axis, step in c.steps), zero + c.start) for c in window.coordinates
-    )
+def _positions(node: Node) -> Any:
+    """Of the elements of its region, in C order of its first operand."""
+    region: Dims = node.where
+    shape, strides, offset = region
+    starts = (index * stride for index, stride in zip(np.indices(shape), strides))
+    return sum(starts, np.full(shape, offset)) // node.dtype.itemsize
 
 
-def _pairwise(rows: Rows, reducer: str, values: list[Row]) -> Row:
+def _pairwise(rows: RowBuilder, reducer: str, values: list[Node]) -> Node:
     if len(values) == 1 or may_overflow(reducer, values[0].dtype):
         return functools.reduce(lambda left, right: rows.map(reducer, left.dtype, left, right), values)
     half = (len(values) + 1) // 2
