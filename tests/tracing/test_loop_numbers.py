@@ -39,6 +39,7 @@ def assert_rolled(jitted, *args):
         *itertools.product(["min(a, b)", "a ** b", "math.pow(a, b)", "math.fmod(a, b)"], ["ff"]),
         *itertools.product(["-a", "abs(a)", "int(a)", "round(a)", "a**2", "np.uint8(3) + a"], ["ib", "fb"]),
         *itertools.product(["math.sqrt(a)", "math.exp(a)", "math.log(a)", "math.floor(a)"], ["fb"]),
+        *itertools.product(["math.gcd(a, b)", "math.isqrt(a)"], ["ii"]),
     ],
 )
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

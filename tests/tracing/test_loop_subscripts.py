@@ -73,6 +73,19 @@ def reflections(a, x):
         a[k:, k:] -= 2 * np.outer(v, v @ a[k:, k:])
 
 
+def new_arrays(a, x):
+    for k in range(len(x)):
+        v = np.arange(len(x) - k) / len(x)
+        x[k:] = (np.eye(len(x) - k) - np.outer(v, v) / 8) @ x[k:]
+        np.subtract(a[k, :k], np.ones(k), out=a[k, :k])
+        a[:k, k].fill(k)
+
+
+def blocks(a, x):
+    for i in range(0, len(x), 3):
+        x[i : i + 3] -= x[i : i + 3].mean()
+
+
 def correlations(a, x):
     n, out = len(x), np.zeros(len(x))
     for k in range(n):
@@ -112,6 +125,8 @@ def filled_part(a, x):
         substitution,
         elimination,
         reflections,
+        new_arrays,
+        blocks,
         correlations,
         maximum_of_nothing,
         lengths_differ,

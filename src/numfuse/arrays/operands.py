@@ -210,7 +210,7 @@ def as_size(value: Any) -> Int:
         return value
     value = _integer(value)
     if is_varying(value):
-        value.refuse()
+        raise Unsupported("it needs an integer that is known before the program runs")
     return value.evaluator.size(value) if type(value) is Symbol else operator.index(value)
 
 

@@ -22,7 +22,7 @@ from numfuse.arrays.primitives import as_scalar, assign, iota
 from numfuse.arrays.recorder import current
 from numfuse.arrays.reductions import fold
 from numfuse.arrays.selections import spread
-from numfuse.arrays.symbols import Symbol
+from numfuse.arrays.symbols import Symbol, is_varying
 from numfuse.arrays.ufuncs import IN_PLACE
 from numfuse.arrays.varying import as_varying, index_of
 from numfuse.errors import Unsupported
@@ -31,6 +31,8 @@ from numfuse.nested import leaves
 from numfuse.ops import reducers
 
 _CHEAP = 4096  # elements, which cost about as much as one call of NumPy
+_LONGEST = 1 << 24  # axis of a new array: a bound beyond this is more likely that of a dtype than of a loop
+_CREATORS = (np.zeros, np.ones, np.empty, np.full, np.eye, np.arange)
 _RULES: dict[Any, Callable[..., Any]] = {}
 
 
@@ -74,6 +76,8 @@ def takes(function: Any, args: Sequence[Any]) -> bool:
     """Whether a call that its own rule has declined is one for `call`."""
     if function in (operator.getitem, operator.setitem) and any(map(_has_varying_bound, _items(args[1]))):
         return True
+    if function in _CREATORS:
+        return bool(args) and any(map(is_varying, leaves(args[0])))
     return _rule_of(function) is not None and Padded in map(type, args)
 
 
@@ -287,6 +291,31 @@ def _store(target: Array, spans: Sequence[Span | None], value: Any) -> None:
     assign(target, xp.where(_mask(target, spans), new, target))
 
 
+@_rule(Method("fill"))
+def _fill(_: Any, array: Padded, value: Any) -> None:
+    if as_array(value).ndim:
+        raise Unsupported("the value is not a scalar")
+    _store(*_parts(array), value)
+
+
+@_rule(*_CREATORS)
+def _create(function: Any, shape: Any, *args: Any, **options: Any) -> Array:
+    if function in (np.eye, np.arange) and (args or options.keys() - {"dtype"}):
+        raise Unsupported("it is compiled for one size")
+    sizes = [
+        as_varying(indexing.as_index(size)) for size in (shape if type(shape) in (tuple, list) else [shape])
+    ]
+    if not all(index_of(size).lies_in(0, _LONGEST) for size in sizes):
+        raise Unsupported("a shape depends on the data")
+    widest = [index_of(size).high for size in sizes]
+    values = current.get().call(
+        function, (widest if type(shape) in (tuple, list) else widest[0], *args), options
+    )
+    if values.ndim != len(sizes := sizes * (2 if function is np.eye else 1)):
+        raise Unsupported("it is compiled for one size")
+    return _padded(values, [Span(as_varying(0), size) if index_of(size).terms else None for size in sizes])
+
+
 @_rule(Attribute("shape"), np.shape)
 def _shape(_: Any, array: Padded) -> tuple[Any, ...]:
     return tuple(span.length if span else int(n) for span, n in zip(array.spans, array.values.dims))
@@ -300,7 +329,9 @@ _rule(Attribute("T"), np.transpose)(lambda _, array: Padded(array.values.T, arra
 
 @_rule(*IN_PLACE.values(), abs, np.where, np.clip)
 @_rule(*(getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert")))
-def _elementwise(function: Any, *args: Any) -> Any:
+def _elementwise(function: Any, *args: Any, out: Any = None) -> Any:
+    if out is not None:
+        return _deliver(_elementwise(function, *args), out[0] if type(out) is tuple else out)
     if len(args) != getattr(function, "nin", 3 if function in (np.where, np.clip) else len(args)):
         raise Unsupported("it is not compiled with these arguments")
     operands, spans = _broadcast(args)
@@ -315,10 +346,12 @@ def _elementwise(function: Any, *args: Any) -> Any:
 @_rule(*IN_PLACE)
 def _in_place(function: Any, target: Any, other: Any) -> Any:
     result = _elementwise(IN_PLACE[function], target, other)
-    if not isinstance(target, Array) or target.scalar:
-        return result
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise Unsupported("the result does not fit its left operand")
+    return _deliver(result, target) if isinstance(target, Array) and not target.scalar else result
+
+
+def _deliver(result: Any, target: Any) -> Any:
+    if not np.can_cast(as_array(result).dtype, as_target(target).dtype, "same_kind"):
+        raise Unsupported("the result does not fit where it is stored")
     _store(*_parts(target), result)
     return target
 

@@ -44,6 +44,7 @@ _STEPS = (-(1 << 20), 1 << 20)  # of a carried int that needs no check
 _REACH = _STEPS[1] * UNBOUNDED
 _MOST_FACTORS = 100  # of a power that Python multiplies out
 _MIXES_REALS = sys.version_info >= (3, 14)  # before that, a real operand becomes complex first
+_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc)
 
 _RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -115,7 +116,7 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     recorder = current.get()
     is_type = isinstance(function, type) and issubclass(function, np.number | np.bool_)
     if kwargs or not (is_type or function in _RULES) or _is_numpys(function, args):
-        if not _takes_numbers(function):
+        if not _takes_numbers(function, args):
             return recorder.fall_back(function, args, kwargs, f"{name_of(function)} needs a number's value")
         return recorder.call(function, args, kwargs)
     form = _form(function)
@@ -138,11 +139,12 @@ def varies(value: Any) -> bool:
     return current.get().defers(value) if type(value) is Array else is_varying(value)
 
 
-def _takes_numbers(function: Any) -> bool:
+def _takes_numbers(function: Any, args: Sequence[Any]) -> bool:
     """Whether its rule is right without any array. Some functions give Python's numbers for Python's."""
     form = form_of(function)
-    is_elementwise = isinstance(function, np.ufunc | BuiltinFunctionType) or function in (np.where, np.clip)
-    return form is not None and (is_elementwise or form.role is Role.CREATES)
+    is_elementwise = isinstance(function, np.ufunc | BuiltinFunctionType) or function in _ELEMENTWISE
+    is_given_array = bool(args) and type(args[0]) in (list, tuple)
+    return form is not None and (is_elementwise or is_given_array or form.role is Role.CREATES)
 
 
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
@@ -322,7 +324,15 @@ _rule(operator.not_)(lambda value: _compare(operator.eq, as_python(value), 0))
 
 
 @_rule(math.floor, math.ceil, math.trunc, round, named=True)
-def _to_whole(function: Any, value: Any, *digits: Any) -> Symbol:
+def _to_whole(function: Any, value: Any, *digits: Any) -> Any:
+    if (
+        digits
+        and digits[0] is not None
+        and isinstance(value, Array)
+        and value.scalar
+        and value.dtype.kind == "f"
+    ):
+        return xp.round(value, *digits)
     if digits or (isinstance(value, Array) and (value.dtype != F64 or not value.scalar)):
         raise Unsupported("it is compiled for Python's numbers and float64, and for no digits")
     if _is_whole(number := as_python(value)):
@@ -591,9 +601,7 @@ def _better(function: Any, first: Any, second: Any) -> Any:
     lead = one - other if function is max else other - one
     if lead.low >= 0 or lead.high <= 0:
         return first if lead.low >= 0 else second
-    if function is min:
-        return _number(result, Index.unknown([Index(smaller(one.low, other.low))], [one, other]))
-    return _number(result, Index.unknown([one, other], [Index(larger(one.high, other.high))]))
+    return _number(result, one.extreme_with(other, greatest=function is max))
 
 
 # Complex numbers, by Python's own formulas
@@ -672,3 +680,32 @@ _natural_log = _RULES[math.log]
 @_rule(math.log)
 def _log(number: Any, *base: Any) -> Any:
     return _divide(_natural_log(number), _natural_log(*base)) if base else _natural_log(number)
+
+
+@_rule(math.lgamma)
+def _lgamma(number: Any) -> Symbol:
+    result = apply("gammaln", [_float(number)], [F64, F64])
+    expect(xp.isfinite(result))
+    return _number(result)
+
+
+@_rule(math.gcd)
+def _gcd(*numbers: Any) -> Symbol:
+    if len(numbers) != 2:
+        raise Unsupported("it is compiled for 2 arguments")
+    a, b = (_absolute(as_varying(number)) for number in _integers(numbers))
+    return _number(_of_ints(np.gcd, a, b), Index.between(0, larger(index_of(a).high, index_of(b).high)))
+
+
+@_rule(math.isqrt)
+def _isqrt(value: Any) -> Symbol:
+    (number,) = _integers([value])
+    _expect_within(number, 0, 1 << 52)  # up to there, no root is rounded up to an int
+    root = xp.sqrt(xp.clip(_float(number), 0, 2.0**52))
+    return _number(primitives.cast(root, I64), Index.between(0, 1 << 26))
+
+
+def _integers(values: Sequence[Any]) -> list[Any]:
+    if not _is_whole(*(numbers := [*map(as_python, values)])):
+        raise Unsupported("it needs integers")
+    return numbers

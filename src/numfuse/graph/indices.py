@@ -7,7 +7,7 @@ Its least and greatest values are sizes. So one guard on those stands for a boun
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import NamedTuple, NoReturn
@@ -24,6 +24,7 @@ class _Unknown:
     lows: Sequence[Index]
     highs: Sequence[Index]
     age: int = field(default_factory=_ages.__next__)
+    extremes: dict[Hashable, Index] = field(default_factory=dict)  # in which it is the youngest
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,16 @@ class Index:
     @staticmethod
     def spanning(*values: Int) -> Index:
         return Index.between(reduce(smaller, values), reduce(larger, values))
+
+    def extreme_with(self, other: Index, greatest: bool) -> Index:
+        """Their `max` or `min`. It is the same unknown each time, so two slices `x[i : i + 4]` are equal."""
+        if greatest:
+            made = Index.unknown([self, other], [Index(larger(self.high, other.high))])
+        else:
+            made = Index.unknown([Index(smaller(self.low, other.low))], [self, other])
+        youngest = max([*self.terms, *other.terms] or made.terms, key=lambda each: each.age)
+        operands = frozenset((each.constant, frozenset(each.terms.items())) for each in (self, other))
+        return youngest.extremes.setdefault((greatest, operands), made)
 
     def __add__(self, other: Index) -> Index:
         terms = {
