@@ -5,6 +5,8 @@ A trace has no values and must have no effects, so NumPy is given stand-ins for 
 
 import contextlib
 import copy
+import sys
+import traceback
 import warnings
 from unittest import mock
 
@@ -15,6 +17,8 @@ from numfuse.arrays.recorder import Recorder
 from numfuse.arrays.symbols import peek
 from numfuse.graph.sizes import current
 from numfuse.nested import map_nested
+from numfuse.tracing.adoption import Restart
+from numfuse.tracing.capture.refusals import Retrace
 
 
 def like(array, values):
@@ -52,6 +56,12 @@ def numpy_accepts(function, args, kwargs):
     return True
 
 
+def is_from_capture(error):
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    module = frame.f_globals.get("__name__", "")
+    return module.startswith("numfuse.tracing.capture") and not module.endswith("iteration")
+
+
 @contextlib.contextmanager
 def watching():
     """Gives the list to which each bug's exception is added."""
@@ -62,5 +72,19 @@ def watching():
             bugs.append(error)
         return original(recorder, function, args, kwargs, error)
 
-    with mock.patch.object(Recorder, "rule_failed", rule_failed):
+    def noting(original):
+        """An exception in a loop or a branch is taken for the user's, unless capture itself has raised it."""
+
+        def refuse(*args, **kwargs):
+            if isinstance(error := sys.exception(), Exception) and is_from_capture(error):
+                bugs.append(error)
+            return original(*args, **kwargs)
+
+        return refuse
+
+    with (
+        mock.patch.object(Recorder, "rule_failed", rule_failed),
+        mock.patch.object(Retrace, "__init__", noting(Retrace.__init__)),
+        mock.patch.object(Restart, "__init__", noting(Restart.__init__)),
+    ):
         yield bugs

@@ -68,6 +68,16 @@ def double_buffers_with_the_callers(old, n):
 
 
 @rolled
+def double_buffers_until_done(old, n):
+    new = old.copy()
+    while True:
+        new[1:-1] = 0.25 * (old[2:] + old[:-2])
+        if np.abs(new - old).max() < 1 / n:
+            return old, new
+        old, new = new, old
+
+
+@rolled
 def python_numbers(x, n):
     t, k, total = 0.0, 0, 0
     for step in range(2, 2 * n, 2):  # noqa: B007
@@ -107,6 +117,26 @@ def appends_until_done(x, n):
             break
         states.append(x := new)
     return x, changes, np.array(states)
+
+
+@rolled
+def appends_after_a_test(x, n):
+    tops, top = [], 0.0
+    while x.max() > 1 / n:
+        x = x * 0.5
+        tops.append(top := float(x.max()))
+    return x, tops, top
+
+
+@rolled
+def reads_what_it_has_appended(x, n):
+    states = [x * 1]
+    for _ in range(n):
+        states.append(states[-1] * 0.5 + 1)
+    total = states[3] * 1
+    for k, state in enumerate(reversed(states)):
+        total = total * 0.5 + state - states[k]
+    return total, np.vstack(states), np.concatenate(states), np.hstack(states), np.column_stack(states)
 
 
 @rolled
@@ -255,7 +285,7 @@ def asserts(x, n):
 @rolled
 def index_error_in_a_late_round(x, n):
     for k in range(n):
-        x[k * (len(x) // 10 + 1)] = k
+        x[k * (len(x) // 8 + 1)] = k
     return x
 
 

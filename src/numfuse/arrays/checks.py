@@ -52,6 +52,11 @@ def can_give_up(steps: Iterable[Node]) -> bool:
     return any(node.attr is _EXPECTATION for node in walk(steps))
 
 
+def can_fail(steps: Iterable[Node]) -> bool:
+    """Whether any can raise an error that the caller sees, with the writes before it."""
+    return any(node.raises and not node.regions and node.attr is not _EXPECTATION for node in walk(steps))
+
+
 def _give_up(_: Any) -> None:
     raise ArithmeticError("a number has left the range for which it was compiled")
 

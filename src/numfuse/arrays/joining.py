@@ -8,7 +8,7 @@ import numpy as np
 
 from numfuse.arrays import creation
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Method, lazy
+from numfuse.arrays.forms import Method, lazy, xp
 from numfuse.arrays.operands import (
     as_array,
     as_arrays,
@@ -34,6 +34,7 @@ from numfuse.arrays.shapes import (
 )
 from numfuse.arrays.symbols import NUMBERS
 from numfuse.errors import Unsupported
+from numfuse.graph.layout import is_contiguous, is_empty
 from numfuse.graph.sizes import Int
 from numfuse.nested import leaves
 
@@ -55,10 +56,18 @@ def _joint_order(pieces: list[Array]) -> tuple[int, ...]:
     return tuple(order)
 
 
+def _is_stack(arrays: Any, rank: int) -> bool:
+    """Whether the pieces are the rows of one array, and need not be taken one by one."""
+    is_array = type(arrays) is Array and arrays.ndim >= rank and arrays.dtype.isnative
+    return is_array and not is_empty(arrays.layout) and is_contiguous(arrays.layout, arrays.itemsize)
+
+
 @lazy(np.concatenate)
 def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
     if out is not None and dtype is not None:
         raise TypeError("`out` and `dtype` exclude each other")
+    if _is_stack(arrays, 2) and type(axis) is int and axis == 0 and out is None and dtype is None:
+        return reshape(copy(arrays), (-1, *arrays.dims[2:]))
     pieces = [ravel(piece) if axis is None else piece for piece in as_arrays(arrays)]
     first = pieces[0]
     axis = as_axis(0 if axis is None else axis, first.ndim)
@@ -81,6 +90,8 @@ def concatenate(arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = 
 
 @lazy(np.stack)
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if _is_stack(arrays, 1) and out is None and dtype is None:
+        return copy(moved := xp.moveaxis(arrays, 0, as_axis(axis, arrays.ndim)), c_order(moved))
     pieces = as_arrays(arrays)
     axis = as_axis(axis, pieces[0].ndim + 1)
     return concatenate([expand_dims(piece, axis) for piece in pieces], axis, out, dtype=dtype)
@@ -88,17 +99,27 @@ def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> 
 
 @lazy(np.hstack)
 def hstack(tup: Any) -> Array:
+    if _is_stack(tup, 1) and tup.ndim <= 2:
+        return ravel(copy(tup))
     pieces = [at_least(1, piece) for piece in as_arrays(tup)]
     return concatenate(pieces, min(pieces[0].ndim - 1, 1))
 
 
-lazy(np.vstack)(lambda tup: concatenate([at_least(2, piece) for piece in as_arrays(tup)]))
+@lazy(np.vstack)
+def vstack(tup: Any) -> Array:
+    if _is_stack(tup, 1):
+        return concatenate(reshape(tup, (tup.dims[0], *[1] * (3 - tup.ndim), *tup.dims[1:])))
+    return concatenate([at_least(2, piece) for piece in as_arrays(tup)])
+
+
 lazy(np.dstack)(lambda tup: concatenate([at_least(3, piece) for piece in as_arrays(tup)], 2))
 lazy(np.append)(lambda arr, values, axis=None: concatenate([arr, values], axis))
 
 
 @lazy(np.column_stack)
 def column_stack(tup: Any) -> Array:
+    if _is_stack(tup, 2) and tup.ndim == 2:
+        return stack(tup, 1)
     return concatenate([a if a.ndim > 1 else at_least(2, a).T for a in as_arrays(tup)], 1)
 
 

@@ -22,8 +22,8 @@ from numfuse.signals import reraise_interrupt
 from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.merging import MISSING, Merger, Paths, Side
-from numfuse.tracing.capture.phis import Type, common_type, is_array, is_invariant
+from numfuse.tracing.capture.merging import Merger, Paths, Side
+from numfuse.tracing.capture.phis import MISSING, Type, common_type, is_array, is_invariant
 from numfuse.tracing.capture.recording import Body, Regions
 from numfuse.tracing.capture.refusals import Mismatch, Refusal
 
@@ -99,7 +99,7 @@ class Fork:
     def _origins(self, one: Any, other: Any) -> list[tuple[Array, Any, Any]]:
         """Each array of the caller's that either may be, and whether each is."""
         found = [self._regions.aliases.origins(x) if is_array(x) else {} for x in (one, other)]
-        sources = [each.source for each in (found[0] | found[1]).values() if is_invariant(each.source)]
+        sources = [each.source for each in (found[0] | found[1]).values()]
         return [(x, *[side[id(x)].flag if id(x) in side else False for side in found]) for x in sources]  # type: ignore[misc]
 
     def _emit(self, bodies: list[Body]) -> list[Node]:

@@ -46,16 +46,14 @@ class Capture:
         """The result of the function that has stopped in `state`."""
         is_outermost, self.is_used = not self.regions.open and not self._open, True
         try:
-            return Driver(
-                self.regions, self._rolling, flow, state, held_by_callers(self._host.outermost)
-            ).result()
+            return Driver(self.regions, self, flow, state, held_by_callers(self._host.outermost)).result()
         except Refusal as refusal:
             if not is_outermost:
                 raise
             self.refuse(refusal.args[0], None, *refusal.args[1:])
 
     @contextlib.contextmanager
-    def _rolling(self, key: Hashable) -> Iterator[None]:
+    def rolling(self, key: Hashable) -> Iterator[None]:
         self._open.append(key)
         self.rolled.add(key)
         try:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
+from numfuse.arrays import varying
 from numfuse.arrays.symbols import Symbol
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.nested import is_named_tuple, map_nested
@@ -19,7 +20,15 @@ from numfuse.tracing.capture.merging import RETURN, Exit, Paths, Side
 from numfuse.tracing.capture.recording import Regions
 from numfuse.tracing.capture.refusals import Aliased, Grown, Mismatch, Refusal
 
-Rolling = Callable[[Hashable], contextlib.AbstractContextManager[None]]  # around the capture of a loop
+
+class Loops(Protocol):
+    """Says which loops to roll, and learns of those that cannot be."""
+
+    def wants_loop(self, key: Hashable, iterator: Any) -> bool: ...
+
+    def rolling(self, key: Hashable) -> contextlib.AbstractContextManager[None]: ...
+
+
 Stops = frozenset[Any]  # sites, and RETURN
 _DEEPEST = 12  # regions inside each other
 _MOST_PEELED = 3  # rounds that are recorded ahead of a loop, until its types and aliases stay as they are
@@ -28,14 +37,8 @@ _MOST_PEELED = 3  # rounds that are recorded ahead of a loop, until its types an
 class Driver:
     """For the rest of one call of one function."""
 
-    def __init__(self, regions: Regions, rolling: Rolling, flow: Flow, state: State, held: Heap) -> None:
-        self._regions, self._rolling, self._flow, self._first, self._held = (
-            regions,
-            rolling,
-            flow,
-            state,
-            held,
-        )
+    def __init__(self, regions: Regions, loops: Loops, flow: Flow, state: State, held: Heap) -> None:
+        self._regions, self._loops, self._flow, self._first, self._held = regions, loops, flow, state, held
 
     def result(self) -> Any:
         paths = self._advance(self._first, frozenset({RETURN}))
@@ -105,6 +108,8 @@ class Driver:
 
     def _branch(self, state: State, stops: Stops) -> Paths:
         condition, *states = self._flow.arms(state)
+        if self._enters_while(states[0]) and len(states[0].stack) == len(states[1].stack):
+            return self._proceed(self._guarded_loop(condition, *states), stops)
         arms = [functools.partial(self._proceed, self._paths(each), stops) for each in states]
         return self._fork(state.site, condition, self._paths(state), *arms)
 
@@ -115,7 +120,7 @@ class Driver:
         head, iteration = state.site, self._flow.iterator(state)
         count = iteration.count if iteration else UNBOUNDED
         key, source, exits = (self._flow.code, head), self._flow.source(head), self._exits(head)
-        with self._rolling(key):
+        with self._loops.rolling(key):
             try:
                 paths = self._rest(
                     self._paths(state), Course(key, source, exits, count, type(count) is not Symbol)
@@ -125,6 +130,26 @@ class Driver:
         if iteration:
             iteration.use_up()
         return paths
+
+    def _enters_while(self, state: State) -> bool:
+        head = state._replace(site=-state.site)
+        return (
+            state.site < 0
+            and not self._flow.iterator(head)
+            and self._loops.wants_loop((self._flow.code, head.site), None)
+        )
+
+    def _guarded_loop(self, condition: Any, entry: State, skip: State) -> Paths:
+        """Some Pythons copy the test of a `while` ahead of it. That gives a count of none or any."""
+        head = -entry.site
+        count = varying.merged(varying.truth(condition), True, False) * UNBOUNDED
+        course = Course(
+            (self._flow.code, head), self._flow.source(head), self._exits(head), count, False, skip=skip
+        )
+        with self._loops.rolling(course.key):
+            return self._rest(
+                self._paths(entry._replace(site=head, variables=skip.variables | entry.variables)), course
+            )
 
     def _exits(self, head: int) -> frozenset[int]:
         """A way out that only raises is a check inside the loop."""
@@ -140,12 +165,12 @@ class Driver:
         """The rounds after the first `done`. Those that differ from the later ones are recorded ahead."""
         head, start = course.key[1], Side(paths, self._heap(paths))
         try:
-            return self._left(self._roll(start, course, lambda k: [k + done if done else k]), head)
+            return self._left(self._roll(start, course, lambda k: [k + done if done else k]), course)
         except Grown as grown:
             paths = self._with_stand_ins(start, grown, course)
             return self._rest(paths, course._replace(may_unroll=False), done)
         except Mismatch as mismatch:
-            if type(mismatch) is Aliased and (swapped := self._in_pairs(start, course, done)):
+            if type(mismatch) is Aliased and (swapped := self._with_swapped_buffers(start, course, done)):
                 return swapped
             if done >= _MOST_PEELED:
                 raise
@@ -154,8 +179,8 @@ class Driver:
                 head,
                 course.count > 0,
                 paths,
-                lambda: self._rest(paths, course._replace(has_a_round=True), done),
-                lambda: self._left(paths, head),
+                lambda: self._rest(paths, course.entered(), done),
+                lambda: self._left(paths, course),
             )
         peeled = self._round(paths, done)
         if head not in peeled.exits:
@@ -168,18 +193,20 @@ class Driver:
         roller = Roller(self._regions, course, start, self._held)
         return roller.record(lambda begin, index: functools.reduce(self._round, positions(index), begin))
 
-    def _in_pairs(self, start: Side, course: Course, done: int) -> Paths | None:
+    def _with_swapped_buffers(self, start: Side, course: Course, done: int) -> Paths | None:
         """Two buffers that change places in each round are back where they were after two."""
-        if course.count is UNBOUNDED or type(course.count) is Symbol or len(course.exits) > 1:
-            return None
-        halved = course._replace(count=course.count // 2, may_unroll=False)
         try:
+            if course.count is UNBOUNDED or type(course.count) is Symbol or len(course.exits) > 1:
+                return self._left(
+                    self._roll(start, course._replace(borrows=True), lambda k: [k + done]), course
+                )
+            halved = course._replace(count=course.count // 2, may_unroll=False)
             paths = self._roll(start, halved, lambda k: [2 * k + done, 2 * k + (done + 1)])
         except Mismatch:
             return None
         if course.count % 2:
             paths = self._round(paths, self._regions.host.extent(course.count + (done - 1)))
-        return self._left(paths, course.key[1])
+        return self._left(paths, course)
 
     def _with_stand_ins(self, start: Side, grown: Grown, course: Course) -> Paths:
         """The paths, and all within their reach, with growing lists in place of these."""
@@ -189,9 +216,10 @@ class Driver:
             raise Refusal(*grown.args)
         if any(id(each) in self._held.values for each in lists):
             raise Refusal("the loop appends to a list that its caller holds")
-        stand_ins = {id(each): growing(self._regions.host, each, course.key) for each in lists}
-        for each in stand_ins.values():
-            self._held.cells |= Heap([part for part in each.parts if type(part) is list]).cells
+        stand_ins = {
+            id(each): growing(self._regions.host, lambda: self._regions.aliases, each, course.key)
+            for each in lists
+        }
 
         def replaced(value: Any) -> Any:
             if type(value) is tuple or is_named_tuple(value):
@@ -207,16 +235,12 @@ class Driver:
             raise Refusal("the loop appends to a list through a method that a variable holds")
         return paths
 
-    def _left(self, paths: Paths, head: int) -> Paths:
-        """After the last round, the way back to the head is the way out of a `for`."""
-        others = paths.only(paths.exits.keys() - {head})
-        state = self._state(paths.only({head}))
-        if self._flow.iterator(state) is None:
-            return others
-        ((site, ended),) = self._paths(self._flow.exhausted(state)).exits.items()
-        if site in others.exits:
-            raise Refusal("a loop is left to one place in two ways")
-        exits = {key: paths.exits[key] for key in others.exits} | {
-            site: ended._replace(flag=paths.exits[head].flag)
-        }
+    def _left(self, paths: Paths, course: Course) -> Paths:
+        """After the last round, the way back to the head is the way out for a count that has run out."""
+        head = course.key[1]
+        exits = {site: each for site, each in paths.exits.items() if site != head}
+        state, flag = self._state(paths.only({head})), paths.exits[head].flag
+        if ended := self._flow.exhausted(state) if self._flow.iterator(state) else course.skip:
+            flag = flag | exits[ended.site].flag if ended.site in exits else flag
+            exits[ended.site] = Exit(flag, ended.stack, frozenset(ended.variables))
         return Paths(paths.variables, exits).only(exits)

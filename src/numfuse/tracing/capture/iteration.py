@@ -13,6 +13,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.operands import as_size
 from numfuse.arrays.symbols import Symbol, derive, is_varying, peek, pin
 from numfuse.graph.sizes import Int, larger, smaller
+from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.refusals import Refusal
 from numfuse.tracing.proxies import Handler, StandIn
 
@@ -114,6 +115,8 @@ def counted(iterable: Any) -> Iteration | None:
     if type(iterable) is range and abs(iterable.start) + abs(iterable.stop) < 1 << 62:
         start, step = iterable.start, iterable.step
         return Iteration(iterable.__iter__, len(iterable), lambda position: _nth(start, step, position))
+    if type(iterable) is GrowingList:
+        return Iteration(iterable.concrete, *iterable.by_position())
     if type(iterable) is Range:
         start, stop, step = iterable.bounds
         length = _ceil_div(stop - start if step > 0 else start - stop, abs(step))
@@ -166,6 +169,9 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
 def backwards(sequence: Any) -> Any:
     if type(sequence) is Array and sequence.ndim:
         return counted(sequence[::-1])
+    if type(sequence) is GrowingList:
+        count, item = sequence.by_position()
+        return Iteration(sequence.concrete, count, lambda position: item(-1 - position))
     if type(sequence) is range:
         return counted(sequence[::-1]) or NotImplemented
     if type(sequence) is not Range:

@@ -14,9 +14,12 @@ from numfuse.arrays.checks import require
 from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import pin
+from numfuse.arrays.symbols import is_varying, peek, pin
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
+from numfuse.graph.sizes import Int
+from numfuse.tracing.capture.aliases import Aliases
+from numfuse.tracing.capture.phis import Type, is_datum, type_of
 from numfuse.tracing.proxies import Handler, StandIn
 
 
@@ -25,7 +28,7 @@ class Rows:
     """The items that one loop has appended."""
 
     stacks: list[Array]  # one, or one for each item of a tuple
-    numbers: list[bool]  # whether each holds Python's numbers
+    types: list[Type]  # of their rows
     is_tuple: bool
     length: Node
 
@@ -49,11 +52,11 @@ class Past:
 class GrowingList(StandIn):
     """Its `slots` are "past", "length", "last" and the positions of the items that follow the past."""
 
-    __slots__ = ("slots",)
+    __slots__ = ("aliases", "slots")
 
-    def __init__(self, handler: Handler, slots: dict[Any, Any]) -> None:
+    def __init__(self, handler: Handler, aliases: Callable[[], Aliases], slots: dict[Any, Any]) -> None:
         super().__init__(handler, [], None)
-        self.slots = slots
+        self.aliases, self.slots = aliases, slots
 
     @property
     def past(self) -> Past:
@@ -78,16 +81,39 @@ class GrowingList(StandIn):
         if name == "append":
             slots.update({len(appended(slots)): args[0], "last": args[0], "length": slots["length"] + 1})
             return None
-        if name == "__getitem__" and type(key := pin(args[0])) is int:
+        if name == "__getitem__" and type(peek(args[0])) is int:
+            key = None if is_varying(args[0]) else pin(args[0])
             first = self.parts[0] if self.parts else None
             if key == -1 and "last" in slots:
                 if (has_any := slots["length"] > 0) is not True:
                     require(scalar_on(varying.truth(has_any)), IndexError, "list index out of range")
                     current.get().run_checks()
                 return slots["last"]
-            if type(first) is list and 0 <= key < len(first) and self.past.parts:
+            if isinstance(first, list) and key is not None and 0 <= key < len(first) and self.past.parts:
                 return first[key]
+            return self.by_position()[1](args[0])
         return self.concrete()
+
+    def by_position(self) -> tuple[Int, Callable[[Any], Any]]:
+        """The number of items, and a function that gives one. They must all be alike."""
+        kinds = set()
+        for part in self.parts:
+            if isinstance(part, list):
+                kinds |= {type_of(item) if is_datum(item) else None for item in part}
+            else:
+                kinds |= {part.types[0] if part.has_size and not part.is_tuple else None}
+        if len(kinds) != 1 or (kind := kinds.pop()) is None or self.past.exits:
+            self.concrete()
+        table = self.as_array(np.array, True)  # in a loop that reads it, this is hoisted
+
+        def item(position: Any) -> Any:
+            row = table[position]
+            if row.scalar:
+                return varying.as_python(row) if kind.number else row
+            self.aliases().freeze((row := row.copy()).cell)
+            return row
+
+        return table.dims[0], item
 
     def length(self) -> Any:
         return self.slots["length"]
@@ -110,8 +136,8 @@ class GrowingList(StandIn):
         def items(part: list[Any] | Rows) -> str:
             if isinstance(part, list):
                 return spell(part)
-            columns = [rows(part, k) + ".tolist()" * is_number for k, is_number in enumerate(part.numbers)]
-            return f"zip({', '.join(columns)})" if part.is_tuple else columns[0]
+            each = [rows(part, k) + ".tolist()" * bool(kind.number) for k, kind in enumerate(part.types)]
+            return f"zip({', '.join(each)})" if part.is_tuple else each[0]
 
         whole = f"[{', '.join(f'*{items(part)}' for part in self.parts)}]"
         last = self.slots.get("last")
@@ -126,7 +152,9 @@ class _Deferred(StandIn):
 
     def __init__(self, items: GrowingList) -> None:
         super().__init__(items._handler, np.empty(0), None)
-        self.items = GrowingList(items._handler, {key: x for key, x in items.slots.items() if key != "last"})
+        self.items = GrowingList(
+            items._handler, items.aliases, {key: x for key, x in items.slots.items() if key != "last"}
+        )
 
     def concrete(self) -> NoReturn:
         self.items.concrete()
@@ -138,12 +166,16 @@ class _Deferred(StandIn):
 _AS_ARRAY = (np.array, np.asarray)
 
 
-def growing(handler: Any, items: list[Any] | GrowingList, loop: Hashable) -> GrowingList:
+def growing(handler: Handler, aliases: Callable[[], Aliases], items: Any, loop: Hashable) -> GrowingList:
     if isinstance(items, GrowingList):
         items.slots["past"] = Past(items.past.parts, items.past.loops | {loop})
         return items
     slots = {"past": Past((items.copy(),) if items else (), frozenset({loop})), "length": len(items)}
-    return GrowingList(handler, slots | ({"last": items[-1]} if items else {}))
+    return GrowingList(handler, aliases, slots | ({"last": items[-1]} if items else {}))
+
+
+def columns(item: Any) -> list[Any]:
+    return list(item) if type(item) is tuple else [item]
 
 
 def appended(slots: dict[Any, Any]) -> list[Any]:

@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numfuse.arrays import varying
 from numfuse.arrays.array import Array, Cell
-from numfuse.arrays.control import array_on, copy_of, loop
+from numfuse.arrays.checks import can_fail, expect
+from numfuse.arrays.control import copy_of, loop
+from numfuse.arrays.forms import xp
+from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.symbols import Symbol
 from numfuse.errors import Source
-from numfuse.graph.nodes import Node
+from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import UNBOUNDED, Loop, loop_index
-from numfuse.nested import map_nested
+from numfuse.graph.regions import UNBOUNDED, Loop, captured_by, loop_index
+from numfuse.tracing.bytecode.resumable import State
 from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.heap import Heap
-from numfuse.tracing.capture.lists import GrowingList, Past, Rows, appended
-from numfuse.tracing.capture.merging import MISSING, Merger, Paths, Side
-from numfuse.tracing.capture.phis import Type, common_type, is_array, is_invariant, type_of
+from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.merging import Merger, Paths, Side
+from numfuse.tracing.capture.phis import MISSING, Type, common_type, is_array, is_invariant, type_of
 from numfuse.tracing.capture.recording import Body, Regions
-from numfuse.tracing.capture.refusals import Aliased, Grown, Mismatch, Refusal
+from numfuse.tracing.capture.refusals import Aliased, Mismatch, Refusal
+from numfuse.tracing.capture.stacking import Stacker
 
 _MOST_PASSES = 8
 _SHORT = 160  # nodes, up to which the rounds of a constant loop fuse with each other and with what is around
@@ -37,6 +44,12 @@ class Course(NamedTuple):
     count: Any
     has_a_round: bool  # whatever the data are
     may_unroll: bool = True
+    borrows: bool = False  # it works on copies of others' arrays that it rebinds, and writes them back
+    skip: State | None = None  # where a `while` goes on if it has no round
+
+    def entered(self) -> Course:
+        """Once it is known to have a round."""
+        return self._replace(count=UNBOUNDED if self.skip else self.count, has_a_round=True, skip=None)
 
 
 class _Carried(NamedTuple):
@@ -52,14 +65,11 @@ class Roller:
         self._regions, self._course, self._start, self._held = regions, course, start, held
         self._key, self._count, self._has_a_round = course.key, course.count, course.has_a_round
         (self._head,) = start.paths.exits
-        self._listed: set[Cell] = set()  # stand for the rows of stacks
 
     def record(self, round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
         """The paths after the last round. They stop at the head if the count has run out."""
         before = self._start.heap
-        for value, _ in before.objects.values():
-            if type(value) is GrowingList and self._key in value.past.loops:
-                value.open(self._exits)
+        self._stacker = Stacker(self._regions, before, self._key, self._course.exits)
         self._start = Side(self._start.paths, Heap(before.values.values()))
         try:
             return self._regions.with_writes(self._key, before, lambda w: self._attempt(w, round_from))
@@ -69,12 +79,12 @@ class Roller:
 
     def _attempt(self, written: list[Cell], round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
         start, aliases, end = self._start, self._regions.aliases, None
-        self._rows: list[tuple[GrowingList, Any]] = []  # each with the item that a round appends
         replaced: list[tuple[Any, Any]]
         for _ in range(_MOST_PASSES):
             self._regions.aliases = aliases.copy()
             self._body, self._index = Body(self._regions, written), loop_index()
             self._carried: dict[int, _Carried] = {}  # by the id of the value
+            self._borrowed: dict[int, Array] = {}
             try:
                 begin, replaced = self._generalised(end) if end else (start, [])
                 position = varying.induction(self._index, self._count, self._key)
@@ -83,9 +93,7 @@ class Roller:
                     raise Mismatch("the loop ends in its first round")
                 if self._is_short(end):
                     raise Short
-                if grown := self._grown(begin, end):
-                    raise Grown(grown)
-                end = self._without_rows(begin, end)
+                self._stacker.end_round(begin.heap, end.heap, self._is_outside)
                 if self._is_settled(begin, end, replaced):
                     return self._emit(begin, end)
             except BaseException:
@@ -99,63 +107,8 @@ class Roller:
         is_constant = self._course.may_unroll and type(self._count) is int and len(end.paths.exits) == 1
         return is_constant and self._count * self._body.region.weight <= _SHORT
 
-    # Lists
-
-    def _grown(self, begin: Side, end: Side) -> list[Any]:
-        """The lists that a round appends to, unless they are growing already."""
-        found = []
-        for value, old in begin.heap.objects.values():
-            new = end.heap.objects[id(value)][1]
-            is_new = type(value) is list or (type(value) is GrowingList and value.past.exits != self._exits)
-            if is_new and len(new) > len(old):
-                is_kept = all(new[key] is item for key, item in old.items() if type(key) is int)
-                is_nested = type(value) is GrowingList and (
-                    value.past.exits or new["past"] is not old["past"]
-                )
-                if not is_kept or is_nested:
-                    raise Refusal("the loop changes a list that it appends to")
-                found.append(value)
-        return found
-
-    @property
-    def _exits(self) -> tuple[Any, frozenset[int]]:
-        return self._course.key[0], self._course.exits
-
-    def _without_rows(self, begin: Side, end: Side) -> Side:
-        """Take the items of this round out of the growing lists."""
-        self._rows = []
-        for value, _ in begin.heap.objects.values():
-            if type(value) is GrowingList and value.past.exits == self._exits:
-                slots = end.heap.objects[id(value)][1]
-                if not appended(slots):
-                    continue
-                if len(items := appended(slots)) != 1:
-                    raise Refusal("a round does not append one item")
-                self._rows.append((value, slots.pop(0)))
-                for item in filter(is_array, _columns(items[0])):
-                    if self._is_outside(item.cell):
-                        raise Refusal("the loop appends an array that is not new")
-                    if any(map(self._is_outside, self._regions.aliases.of(item.cell))):
-                        raise Mismatch("the loop appends an array that is not new in its first round")
-        return end
-
     def _is_outside(self, cell: Cell) -> bool:
         return cell.fixed or cell in self._held.cells or cell in self._start.heap.cells
-
-    def _finish_lists(self, stacks: list[Node], before: dict[int, Any]) -> None:
-        for value, item in self._rows:
-            columns = _columns(item)
-            arrays = [array_on(stacks.pop(0)) for _ in columns]
-            length = varying.node_of(value.length() - before[id(value)])
-            rows = Rows(arrays, [bool(type_of(each).number) for each in columns], type(item) is tuple, length)
-            value.slots["past"] = Past((*value.past.parts, rows), value.past.loops)
-            self._hold_last(value)
-
-    def _hold_last(self, value: GrowingList) -> None:
-        """The stack has a copy of the last item, so that must not be written."""
-        for item in filter(is_array, _columns(value.slots.get("last"))):
-            self._listed.add(row := Cell(item.cell.value))
-            self._regions.aliases.link(item.cell, [row])
 
     # The start of a round
 
@@ -166,28 +119,59 @@ class Roller:
         again = Paths({name: end.paths.variables.get(name, MISSING) for name in names}, start.paths.exits)
         merger = Merger(start, Side(again, end.heap), start.heap, self._argument, _is_growing)
         paths = merger.merge()
-        for value, item in self._rows:
-            if "last" not in start.heap.objects[id(value)][1]:  # a round may end before it appends
-                value.slots["last"] = map_nested(item, lambda x: self._carry(MISSING, type_of(x), x).value)
-            self._hold_last(value)
-        aliases, arrays = (
-            self._regions.aliases,
-            [each for each in self._carried.values() if is_array(each.initial)],
-        )
-        origins = {key: origin for each in arrays for key, origin in aliases.origins(each.initial).items()}
+        self._stacker.begin_round(lambda row: self._carry(MISSING, type_of(row), row).value)
+        self._trace_origins(merger.uses[0])
+        heap = Heap([*paths.roots(), *(value for value, _ in start.heap.objects.values())])
+        return Side(paths, heap), merger.replaced
+
+    def _trace_origins(self, uses: Counter[Any]) -> None:
+        """Note what each carried array is at first, and carry flags that say where that has gone."""
+        aliases = self._regions.aliases
+        arrays = [each for each in self._carried.values() if is_array(each.initial)]
+        origins = {}
         for each in arrays:
-            cell, own = each.initial.cell, aliases.origins(each.initial)
-            is_shared = cell.fixed or cell in self._held.cells or merger.uses[0][cell] > 1
-            aliases.link(each.value.cell, {*aliases.of(cell), *([cell] if is_shared else [])})
-            for key, (source, _) in origins.items():
-                if is_invariant(source):
-                    flag = self._argument(own[key].flag if key in own else False, False)
-                    each.origins[key] = source, self._carried[id(flag)]
+            array, cell = each.initial, each.initial.cell
+            origins[id(each)] = aliases.origins(array)
+            is_held = cell.fixed or cell in self._held.cells
+            if self._course.borrows and is_held and uses[cell] == 1 and not aliases.of(cell):
+                self._borrowed[id(array)], origins[id(each)] = array, {id(array): Origin(array, True)}
+            else:
+                aliases.link(
+                    each.value.cell, {*aliases.of(cell), *([cell] if is_held or uses[cell] > 1 else [])}
+                )
+        sources = {key: origin.source for found in origins.values() for key, origin in found.items()}
+        for each in arrays:
+            own = origins[id(each)]
+            for key, source in sources.items():
+                each.origins[key] = (
+                    source,
+                    self._carry(own[key].flag if key in own else False, type_of(False)),
+                )
             aliases.set_origins(
                 each.value, [Origin(source, flag.value) for source, flag in each.origins.values()]
             )
-        heap = Heap([*paths.roots(), *(value for value, _ in start.heap.objects.values())])
-        return Side(paths, heap), merger.replaced
+
+    def _check_borrowed(self, region: Region, nexts: dict[int, Any]) -> None:
+        """A copy will do if the body reaches the array in no other way, keeps it, and cannot raise."""
+        for key, array in self._borrowed.items():
+            is_reached = array.cell in self._body.written or array.cell.value in captured_by([region])
+            first = next(each for each in self._carried.values() if each.initial is array)
+            is_dropped = nexts[id(first.origins[key][1].value)] is False  # a new array takes its place
+            if is_reached or is_dropped or can_fail(region.nodes):
+                raise Aliased("the loop writes an array that shares memory with another in some rounds")
+
+    def _give_back(self, after: dict[int, Any]) -> None:
+        """Write each borrowed array from the copy that has taken its place."""
+        holders = [each for each in self._carried.values() if each.origins]
+        for key, array in self._borrowed.items():
+            copies = [after[id(each.value)] for each in holders]
+            flags = [scalar_on(varying.truth(after[id(each.origins[key][1].value)])) for each in holders]
+            value: Any = array
+            for copy, flag in zip(copies, flags):
+                value = xp.where(flag, copy, value) if copy.dims == array.dims else value
+            expect(functools.reduce(operator.or_, flags))  # or else the loop has dropped it
+            array[...] = value
+            self._regions.aliases.link(array.cell, [copy.cell for copy in copies])
 
     def _argument(self, initial: Any, last: Any) -> Any:
         if initial is MISSING or last is MISSING:
@@ -208,22 +192,26 @@ class Roller:
         """Walks the end of a round, beside what each of its values takes the place of."""
         exits = {site: each._replace(flag=MISSING, stack=MISSING) for site, each in end.paths.exits.items()}
         return Merger(
-            Side(Paths(begin.paths.variables, exits), begin.heap), end, begin.heap, phi, _is_growing
+            Side(Paths(begin.paths.variables, exits), begin.heap),
+            end,
+            self._start.heap,
+            phi,
+            _is_growing,
+            self._carried,
         )
 
     def _is_settled(self, begin: Side, end: Side, replaced: list[tuple[Any, Any]]) -> bool:
         """Whether every value that a round changes is an argument. Finds the next value of each."""
         self._next: dict[int, Any] = {}
         self._outputs: dict[int, Any] = {}
-        is_settled = True
+        is_settled, needs_a_round = True, False
 
         def note(old: Any, new: Any) -> Any:
-            nonlocal is_settled
+            nonlocal is_settled, needs_a_round
             if old is MISSING:
                 if not is_invariant(new) and id(new) not in self._start.heap.values:
                     self._outputs[id(new)] = new
-                if not self._has_a_round and new is not MISSING and not self._is_flag(new, end):
-                    raise Mismatch("a variable is bound only if the loop has a round")
+                needs_a_round |= not self._is_flag(new, end)
             elif new is not MISSING:
                 common_type(old, new)
                 is_settled &= id(old) in self._carried and self._next.setdefault(id(old), new) is new
@@ -239,6 +227,8 @@ class Roller:
                 raise Mismatch("a container is both changed and replaced in the loop")
         if is_settled and any(begin.heap.has_changed(old, end.heap) for old, _ in replaced):
             raise Mismatch("a container is both changed and replaced in the loop")
+        if is_settled and needs_a_round and not self._has_a_round:
+            raise Mismatch("a variable is bound only if the loop has a round")
         return is_settled
 
     @staticmethod
@@ -264,10 +254,11 @@ class Roller:
                 if each.kind.number and not varying.closes(each.value, nexts[id(each.value)]):
                     raise Refusal("an int may outgrow 64 bits")
             results = [each.kind.node_of(nexts[id(each.value)]) for each in carried]
-            rows = [each for _, item in self._rows for each in _columns(item)]
+            rows = self._stacker.rows
             results += [type_of(each).node_of(each) for each in rows]
             results += [] if go_on is True else [varying.truth(go_on)]
         region = body.region.finish([*body.memory, *results])
+        self._check_borrowed(region, nexts)
         initial = [
             copy_of(x.kind.node_of(x.initial)) if x.initial is not MISSING else x.kind.undefined()
             for x in carried
@@ -293,11 +284,8 @@ class Roller:
             )
 
         paths = self._ending(begin, end, result).merge()
-        lengths = {id(value): self._start.heap.objects[id(value)][1]["length"] for value, _ in self._rows}
-        for value, _ in begin.heap.objects.values():
-            if type(value) is GrowingList and value.past.exits == self._exits:
-                value.slots["past"] = Past(value.past.parts, value.past.loops)
-        self._finish_lists(nodes[len(initial) :], lengths)
+        self._stacker.finish(nodes[len(initial) :])
+        self._give_back(after)
         return paths
 
     def _others(self, nexts: dict[int, Any]) -> dict[int, set[Cell]]:
@@ -310,7 +298,6 @@ class Roller:
                 *aliases.of(cell),
                 *([cell] if self._is_outside(cell) or self._uses[cell] > 1 else []),
             }
-            others[key] -= self._listed
             others[key] |= set() if self._has_a_round else aliases.of(each.value.cell)
         own = {each.value.cell for each in arrays.values()}
         if any(others.values()):
@@ -345,14 +332,12 @@ class Roller:
         fresh = {key: cells for key, cells in others.items() if after[key].cell.value is nodes[key]}
         for key, cells in fresh.items():
             twins = [after[other].cell for other in fresh if not cells.isdisjoint(fresh[other])]
+            if aliases.is_frozen(nexts[key].cell):
+                aliases.freeze(after[key].cell)
             aliases.link(after[key].cell, [*twins, *filter(self._is_outside, cells)])
             flags = self._carried[key].origins.values()
             aliases.set_origins(after[key], [Origin(source, after[id(flag.value)]) for source, flag in flags])
         return after
-
-
-def _columns(item: Any) -> list[Any]:
-    return list(item) if type(item) is tuple else [item]
 
 
 def _is_growing(value: Any, side: Side) -> bool:

@@ -11,15 +11,14 @@ import numpy as np
 
 from numfuse.arrays import unions
 from numfuse.arrays.array import Array
-from numfuse.arrays.symbols import Symbol, is_union, peek
-from numfuse.graph.sizes import Size
+from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
 from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.phis import MISSING, describe, is_datum
 from numfuse.tracing.capture.refusals import Grown, Mismatch
 from numfuse.tracing.proxies import Proxy
 
-MISSING: Any = object()  # a value that is not needed on that side
 RETURN = None  # as a site
 
 
@@ -53,13 +52,6 @@ class Side(NamedTuple):
     heap: Heap
 
 
-def is_datum(value: Any) -> bool:
-    """Whether it can be held by a node."""
-    return type(value) in (Array, Symbol, Size, bool, int, float, complex) or isinstance(
-        value, np.number | np.bool_
-    )
-
-
 def _are_same(one: Any, other: Any) -> bool:
     if one is other or type(one) is not type(other):
         return one is other
@@ -81,9 +73,12 @@ class Merger:
         kept: Heap,
         phi: Callable[[Any, Any], Any],
         may_differ: Callable[[Any, Side], bool] = lambda value, side: False,
+        arguments: Container[int] = (),
         makes_unions: bool = False,
     ) -> None:
-        """`may_differ` says whether a growing list may lack slots on that side."""
+        """`may_differ` says whether a growing list may lack slots on that side. The `arguments` of a
+        loop, by id, go to `phi` even if they are the same on both sides."""
+        self._arguments = arguments
         self._makes_unions = makes_unions  # of scalars whose types differ, where a loop would peel a round
         self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
         self._done: dict[tuple[int, int], Any] = {}
@@ -134,7 +129,8 @@ class Merger:
         if all(map(is_datum, given)):
             if (self._makes_unions or any(map(is_union, given))) and unions.can_hold(*given):
                 return self._union(one, other)
-            return first if len(given) == 2 and _are_same(one, other) else self._phi(one, other)
+            is_same = len(given) == 2 and id(one) not in self._arguments and _are_same(one, other)
+            return first if is_same else self._phi(one, other)
         if len({type(value) for value in given}) == 1:
             if isinstance(first, tuple):
                 return self._tuple(one, other, given)
@@ -195,13 +191,3 @@ class Merger:
         self._done[key] = target, one, other  # it may hold itself
         fill(target, self._slots(*([{}] * (one is MISSING)), *slots, *([{}] * (other is MISSING))))
         return target
-
-
-def describe(value: Any) -> str:
-    if type(value) is Array:
-        return f"{value.dtype}" + f"{list(value.dims)}" * (not value.scalar)
-    if is_union(value):
-        return " or ".join(kind.__name__ for kind in value.options)
-    return (
-        "None" if value is None else type(value._real if isinstance(value, Proxy) else peek(value)).__name__
-    )

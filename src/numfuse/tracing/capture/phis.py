@@ -11,14 +11,16 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.control import array_on
 from numfuse.arrays.operands import as_array
 from numfuse.arrays.primitives import compute, read, record
-from numfuse.arrays.symbols import Symbol, peek
+from numfuse.arrays.symbols import Symbol, is_union, peek
 from numfuse.graph.layout import SCALAR, Layout, dense, is_empty, memory_order
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Size
 from numfuse.ops.dtypes import CANONICAL, DType
-from numfuse.tracing.capture.merging import MISSING, describe, is_datum
 from numfuse.tracing.capture.refusals import Mismatch, Refusal
+from numfuse.tracing.proxies import Proxy
+
+MISSING: Any = object()  # a value that is not needed on that side
 
 
 class Type(NamedTuple):
@@ -75,3 +77,20 @@ def is_invariant(value: Any) -> bool:
     if type(value) is Array:
         return value.cell.fixed and type(value.layout.offset) in (int, Size)
     return type(value) is not Symbol or value.node is None
+
+
+def is_datum(value: Any) -> bool:
+    """Whether it can be held by a node."""
+    return type(value) in (Array, Symbol, Size, bool, int, float, complex) or isinstance(
+        value, np.number | np.bool_
+    )
+
+
+def describe(value: Any) -> str:
+    if type(value) is Array:
+        return f"{value.dtype}" + f"{list(value.dims)}" * (not value.scalar)
+    if is_union(value):
+        return " or ".join(kind.__name__ for kind in value.options)
+    return (
+        "None" if value is None else type(value._real if isinstance(value, Proxy) else peek(value)).__name__
+    )

@@ -17,11 +17,12 @@ from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Side
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite
+from numfuse.tracing.proxies import Handler
 
 T = TypeVar("T")
 
 
-class Host(Protocol):
+class Host(Handler, Protocol):
     """What capture needs of the tracer."""
 
     outermost: Any  # the frame in which the trace began
@@ -100,7 +101,7 @@ class Regions:
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
 
     def before_write(self, cell: Cell) -> None:
-        if self.aliases.of(cell):
+        if self.aliases.of(cell) or self.aliases.is_frozen(cell):
             raise Aliased("it writes an array that shares memory with another or not, depending on the data")
         node = cell.value
         if node.kind is Opcode.ARGUMENT:  # of one of ours, or of a region that a derivative is recording

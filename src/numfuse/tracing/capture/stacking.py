@@ -1,0 +1,81 @@
+"""Collects what the rounds of one loop append to lists, as rows of that loop's stacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from numfuse.arrays import varying
+from numfuse.arrays.array import Cell
+from numfuse.arrays.control import array_on
+from numfuse.graph.nodes import Node
+from numfuse.nested import map_nested
+from numfuse.tracing.capture.heap import Heap
+from numfuse.tracing.capture.lists import GrowingList, Past, Rows, appended, columns
+from numfuse.tracing.capture.phis import is_array, type_of
+from numfuse.tracing.capture.recording import Regions
+from numfuse.tracing.capture.refusals import Grown, Mismatch, Refusal
+
+
+class Stacker:
+    def __init__(self, regions: Regions, before: Heap, key: tuple[Any, int], exits: frozenset[int]) -> None:
+        self._regions, self._before = regions, before
+        self._lists = [
+            value
+            for value, _ in before.objects.values()
+            if type(value) is GrowingList and key in value.past.loops
+        ]
+        self._items: dict[int, Any] = {}  # that a round appends, by the id of the list
+        for each in self._lists:
+            each.open((key[0], exits))
+
+    def _slots_before(self, items: GrowingList) -> dict[Any, Any]:
+        return self._before.objects[id(items)][1]
+
+    def begin_round(self, undefined_like: Callable[[Any], Any]) -> None:
+        for each in self._lists:
+            if id(each) in self._items and "last" not in self._slots_before(each):
+                # It is carried all the same, as the last round may end before it appends.
+                each.slots["last"] = map_nested(self._items[id(each)], undefined_like)
+            self._hold_last(each)
+
+    def end_round(self, begin: Heap, end: Heap, is_outside: Callable[[Cell], bool]) -> None:
+        """Take the round's items out of the lists. Raises `Grown` for those that need a stand-in first."""
+        grown, self._items = [], {}
+        for value, old in begin.objects.values():
+            new = end.objects[id(value)][1]
+            if any(value is each for each in self._lists):
+                if len(items := appended(new)) > 1:
+                    raise Refusal("a round appends several items to one list")
+                self._items |= {id(value): new.pop(0)} if items else {}
+            elif type(value) in (list, GrowingList) and len(new) > len(old):
+                if any(new[key] is not old[key] for key in old if key not in ("last", "length")):
+                    raise Refusal("the loop changes a list that it appends to")
+                grown.append(value)
+        if grown:
+            raise Grown(grown)
+        for row in filter(is_array, self.rows):
+            if is_outside(row.cell):
+                raise Refusal("the loop appends an array that is not new")
+            if any(map(is_outside, self._regions.aliases.of(row.cell))):
+                raise Mismatch("the loop appends an array that is not new in its first round")
+
+    @property
+    def rows(self) -> list[Any]:
+        return [row for item in self._items.values() for row in columns(item)]
+
+    def finish(self, stacks: list[Node]) -> None:
+        """The loop has ended, with one stack for each of `rows`."""
+        remaining = iter(stacks)
+        for each in self._lists:
+            parts = each.past.parts
+            if (item := self._items.get(id(each))) is not None:
+                arrays = [array_on(next(remaining)) for _ in columns(item)]
+                length = varying.node_of(each.length() - self._slots_before(each)["length"])
+                parts += (Rows(arrays, [type_of(row) for row in columns(item)], type(item) is tuple, length),)
+            each.slots["past"] = Past(parts, each.past.loops)
+            self._hold_last(each)
+
+    def _hold_last(self, items: GrowingList) -> None:
+        for item in filter(is_array, columns(items.slots.get("last"))):
+            self._regions.aliases.freeze(item.cell)
