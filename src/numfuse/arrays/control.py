@@ -16,6 +16,7 @@ from typing import Any
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.primitives import record
 from numfuse.arrays.recorder import current
+from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import SCALAR
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
@@ -29,31 +30,28 @@ class OpenRegion:
 
     def __init__(self, like: Sequence[Node] = ()) -> None:
         self.arguments = [argument_like(node) for node in like]
-        self._state: tuple[Any, ...] = [], [], [], []
+        self._graph = GraphBuilder()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[OpenRegion]:
-        tracer: Any = current.get()
+        tracer = current.get()
         tracer.run_checks()
-        journal, outer = tracer.journal, (tracer.nodes, tracer.stretches, tracer.effects, tracer.cells)
-        with journal.inside(self.arguments) if journal else contextlib.nullcontext():
-            tracer.nodes, tracer.stretches, tracer.effects, tracer.cells = self._state
+        journal = tracer.journal
+        with (
+            journal.inside(self.arguments) if journal else contextlib.nullcontext(),
+            tracer.graph.inside(self._graph),
+        ):
             try:
                 yield self
                 tracer.run_checks()
             finally:
-                self._state, tracer.checks = (
-                    (tracer.nodes, tracer.stretches, tracer.effects, tracer.cells),
-                    [],
-                )
-                tracer.nodes, tracer.stretches, tracer.effects, tracer.cells = outer
+                tracer.checks = []
                 tracer.journal = journal  # one that began here knows only of this region
 
     @property
     def nodes(self) -> list[Node]:
         """Those that were recorded before it was last left."""
-        nodes, stretches = self._state[:2]
-        return [*(node for stretch in stretches for node in stretch), *nodes]
+        return self._graph.all_nodes
 
     @property
     def is_empty(self) -> bool:
@@ -72,9 +70,7 @@ class OpenRegion:
             for node in results:
                 owned.append(node if node in unclaimed else copy_of(node))
                 unclaimed.discard(node)
-        nodes, stretches = self._state[:2]
-        subgraphs = tuple(tuple(each) for each in (*stretches, nodes) if each)
-        return Region(tuple(self.arguments), subgraphs, tuple(owned))
+        return self._graph.finish(self.arguments, owned)
 
 
 def open_region(like: Sequence[Node] = ()) -> contextlib.AbstractContextManager[OpenRegion]:
@@ -113,8 +109,7 @@ def _control(opcode: Opcode, attr: Any, operands: tuple[Node, ...], regions: tup
     recorder.run_checks()
     for given in operands[1 : 1 + len(regions[0].arguments)] if recorder.journal else ():
         recorder.journal.before_write(Cell(given))
-    node = Node(opcode, attr, operands, BOOL, SCALAR, None, recorder.source, regions)
-    recorder.nodes.append(node)
+    node = recorder.graph.add(opcode, attr, operands, BOOL, SCALAR, None, regions)
     if node.raises:
         recorder.add_step(node)
     return node

@@ -12,18 +12,17 @@ from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method, Role, lazy
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, as_target
-from numfuse.arrays.primitives import as_scalar, assign, copy, opaque, view
+from numfuse.arrays.primitives import assign, copy, opaque, opaque_results
 from numfuse.arrays.shapes import axis_order, expand_dims, ravel
 from numfuse.arrays.symbols import pin
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense
 from numfuse.graph.nodes import HostCall
-from numfuse.graph.sizes import Int, Shape, ceil_div, product
+from numfuse.graph.sizes import Shape
 from numfuse.nested import map_nested
-from numfuse.ops.dtypes import I64, U8
+from numfuse.ops.dtypes import I64
 
 stepping = functools.partial(lazy, role=Role.OPAQUE)
-_PACKING = 16  # several results share one buffer, each from a multiple of this many bytes
 
 
 def _frozen(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -38,14 +37,14 @@ def _frozen(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 def _evaluate(result: Any, *arguments: Any) -> None:
     *operands, function, options = arguments
-    values = function(*operands, **dict(options))
-    if not isinstance(values, tuple):
-        result[...] = values
-        return
-    start = 0
-    for value in map(np.asarray, values):
-        result[start : start + value.nbytes].view(value.dtype).reshape(value.shape)[...] = value
-        start += -(-value.nbytes // _PACKING) * _PACKING
+    result[...] = function(*operands, **dict(options))
+
+
+def _evaluate_several(*arguments: Any) -> None:
+    *arrays, function, options, positions = arguments
+    values = function(*arrays[len(positions) :], **dict(options))
+    for result, position in zip(arrays, positions):
+        result[...] = values[position]
 
 
 def by_numpy(
@@ -58,18 +57,12 @@ def by_numpy(
     """`function(*operands, **options)`, whose results have `shapes` and lie in C order."""
     frozen = _frozen(options)
     samples = _sample(function, frozen, *((operand.ndim, operand.dtype) for operand in operands))
-    call = HostCall(function.__name__, _evaluate, (function, frozen), raises)
     if not isinstance(samples, tuple):
+        call = HostCall(function.__name__, _evaluate, (function, frozen), raises)
         return opaque(call, operands, as_dtype(samples.dtype), dense(shapes[0], samples.itemsize))
-    starts: list[Int] = [0]
-    for sample, shape in zip(samples, shapes):
-        starts.append(starts[-1] + ceil_div(product(shape) * sample.itemsize, _PACKING) * _PACKING)
-    packed = opaque(call, operands, U8, dense((starts[-1],), 1))
-    results = []
-    for sample, shape, start in zip(samples, shapes, starts):
-        part = view(packed, shape, dense(shape, sample.itemsize).strides, start, as_dtype(sample.dtype))
-        results.append(as_scalar(copy(part)))
-    return tuple.__new__(type(samples), results)
+    call = HostCall(function.__name__, _evaluate_several, (function, frozen), raises, is_tuple=True)
+    types = [(as_dtype(each.dtype), dense(shape, each.itemsize)) for each, shape in zip(samples, shapes)]
+    return tuple.__new__(type(samples), opaque_results(call, operands, types))
 
 
 @functools.lru_cache(maxsize=256)

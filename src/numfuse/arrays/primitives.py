@@ -15,7 +15,7 @@ from numfuse.graph.layout import SCALAR, Layout, dense, is_empty
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.opcodes import MAP, Opcode
 from numfuse.graph.sizes import Int, Shape
-from numfuse.ops.dtypes import I64, DType, is_bfloat16, native
+from numfuse.ops.dtypes import BOOL, I64, DType, is_bfloat16, native
 
 _MOST_AXES = 32  # some of NumPy's functions raise beyond this, and all of them beyond 64
 
@@ -223,13 +223,29 @@ def search(table: Array, values: Array, side: str) -> Array:
 
 
 def opaque(call: HostCall, operands: Sequence[Array], dtype: DType, layout: Layout) -> Array:
-    _refuse_bfloat16(*operands)
-    if any(is_empty(operand.layout) for operand in operands):
-        raise Unsupported("an operand is empty")
-    result = new(Opcode.OPAQUE, call, tuple(map(read, operands)), dtype, layout, scalar=not layout.shape)
+    result = new(Opcode.OPAQUE, call, _for_host(operands), dtype, layout, scalar=not layout.shape)
     if call.raises:
         current.get().add_step(result.cell.value)
     return result
+
+
+def opaque_results(
+    call: HostCall, operands: Sequence[Array], types: Sequence[tuple[DType, Layout]]
+) -> list[Array]:
+    node = record(Opcode.OPAQUE, call, _for_host(operands), BOOL, SCALAR)
+    results = [
+        new(Opcode.RESULT, k, (node,), *each, scalar=not each[1].shape) for k, each in enumerate(types)
+    ]
+    if call.raises:
+        current.get().add_step(node)
+    return results
+
+
+def _for_host(operands: Sequence[Array]) -> tuple[Node, ...]:
+    _refuse_bfloat16(*operands)
+    if any(is_empty(operand.layout) for operand in operands):
+        raise Unsupported("an operand is empty")
+    return tuple(map(read, operands))
 
 
 def check(call: HostCall, offender: Array, sizes: Shape = ()) -> None:

@@ -94,7 +94,7 @@ def _let_zero_win(result: Any, a: Any, b: Any) -> None:
 def _largest(integers: Array) -> int:
     """A bound on their magnitude, from their type or the one that they were widened from."""
     node, dtype = integers.cell.value, integers.dtype
-    if node.kind == Opcode.MAP and node.attr == "cast" and node.dtype == dtype:
+    if node.attr == "cast" and node.dtype == dtype and node not in current.get().computed:
         source = node.operands[0].dtype
         dtype = source if source.kind in "biu" and np.can_cast(source, dtype) else dtype
     return 1 if dtype.kind == "b" else 1 << 8 * dtype.itemsize - (dtype.kind == "i")

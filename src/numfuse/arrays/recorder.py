@@ -63,34 +63,6 @@ class Recorder:
     def nodes(self) -> list[Node]:
         return self.graph.nodes
 
-    @nodes.setter
-    def nodes(self, nodes: list[Node]) -> None:
-        self.graph.nodes = nodes
-
-    @property
-    def source(self) -> Any:
-        return self.graph.source
-
-    @source.setter
-    def source(self, source: Any) -> None:
-        self.graph.source = source
-
-    @property
-    def stretches(self) -> Any:
-        return self.graph.subgraphs
-
-    @stretches.setter
-    def stretches(self, subgraphs: Any) -> None:
-        self.graph.subgraphs = subgraphs
-
-    @property
-    def effects(self) -> Any:
-        return self.graph.effects
-
-    @effects.setter
-    def effects(self, effects: Any) -> None:
-        self.graph.effects = effects
-
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -10,9 +10,10 @@ from numfuse.arrays.primitives import cast, copy, read, view
 from numfuse.arrays.recorder import current
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
-from numfuse.graph.opcodes import Opcode
+from numfuse.graph.opcodes import LEAVES, Opcode
 
 _DEEPEST_COMPARISON = 6
+_COMPARED = frozenset({Opcode.MAP, Opcode.VIEW, *LEAVES})
 
 
 def select(array: Array, mask: Array) -> Selection:
@@ -58,11 +59,9 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
     left, right = _original(left), _original(right)
     if left is right:
         return True
-    if (
-        not depth
-        or left.kind not in (Opcode.MAP, Opcode.VIEW, Opcode.SCALAR, Opcode.CONST)
-        or left.kind != right.kind
-    ):
+    if not current.get().computed.keys().isdisjoint((left, right)):  # others may have written its memory
+        return False
+    if not depth or left.kind not in _COMPARED or left.kind != right.kind:
         return False
     is_plain = type(left.attr) in (str, bytes, int, float) and type(right.attr) is type(left.attr)
     if left.attr is not right.attr and not (is_plain and repr(left.attr) == repr(right.attr)):  # -0.0 == 0.0
@@ -74,7 +73,7 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
 
 
 def _original(node: Node) -> Node:
-    while node.kind == Opcode.MAP and node.attr == "cast":
+    while node.attr == "cast" and node not in current.get().computed:
         (source,) = node.operands
         if (source.dtype, source.shape) != (node.dtype, node.shape):
             break

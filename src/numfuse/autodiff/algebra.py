@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,53 +15,55 @@ from numfuse.arrays.products import matrix_product
 from numfuse.arrays.shapes import expand_dims, narrow, stretch
 from numfuse.autodiff.chain import over, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, unbroadcast
-from numfuse.autodiff.journal import Step, journal_now
+from numfuse.autodiff.journal import journal_now, refusal
 from numfuse.autodiff.movement import add_along
 from numfuse.graph.layout import broadcast_shapes
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int
 
 
-def backward_opaque(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    name, operand = step.attr.name, step.operands[0]
+def backward_opaque(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    name, operand = node.attr.name, node.operands[0]
     if name in _RULES:
-        _RULES[name](sums, step, cotangent)
+        _RULES[name](sums, node, cotangent)
     elif name in _OF_ONE_MATRIX:
-        a, y, options = sums.journal.value(operand), sums.journal.value(step.node), dict(step.attr.options[1])
+        a, y, options = sums.journal.value(operand), sums.journal.value(node), dict(node.attr.options[1])
         rule = _OF_ONE_MATRIX[name]
         sums.add(operand, cotangent.mapped(lambda g: rule(stretch(g, y.dims), y, a, **options)))
     else:
-        raise _no_derivative(step)
+        raise _no_derivative(node)
 
 
-def backward_packed(sums: Sums, step: Step, parts: dict[bool, Array]) -> None:
-    """For a function with two results. Either cotangent may be missing."""
-    name, operand = step.attr.name, step.operands[0]
+def backward_results(sums: Sums, node: Node, results: Sequence[Node]) -> None:
+    """For a function with two results, of which `results` have cotangents."""
+    name, operand = node.attr.name, node.operands[0]
     if name not in _OF_PAIRS:
-        raise _no_derivative(step)
-    a, options = sums.journal.value(operand), dict(step.attr.options[1])
+        raise _no_derivative(node)
+    given = {each.attr: stretch(g.total(), each.shape) for each in results if (g := sums.pop(each))}
+    a, options = sums.journal.value(operand), dict(node.attr.options[1])
     if name == "eigh":
-        options["are_multiplied"] = _multiplies_its_parts(sums, step.node)
-    sums.add(operand, Cotangent(_OF_PAIRS[name](parts.get(True), parts.get(False), a, **options)))
+        options["are_multiplied"] = _multiplies_its_results(sums, node)
+    sums.add(operand, Cotangent(_OF_PAIRS[name](given.get(0), given.get(1), a, **options)))
 
 
-def _multiplies_its_parts(sums: Sums, packed: Node) -> bool:
+def _multiplies_its_results(sums: Sums, pair: Node) -> bool:
     """Whether an array is made of products of the two results, as in `V * f(w)`."""
-    parts: dict[Node, set[bool]] = {}
-    for step in sums.scope.steps:
-        if packed in step.operands:
-            parts[step.node] = {step.region.offset == 0}
-        elif found := [parts[operand] for operand in step.operands if operand in parts]:
-            parts[step.node] = set().union(*found)
-            is_product = step.kind == "opaque" or step.attr in ("multiply", "divide")
-            if is_product and len(found) == len(parts[step.node]) == 2 and step.node.shape:
+    parts: dict[Node, set[int]] = {}
+    for node in sums.scope.nodes:
+        if pair in node.operands:
+            parts[node] = {node.attr}
+        elif found := [parts[operand] for operand in node.operands if operand in parts]:
+            parts[node] = set().union(*found)
+            is_product = node.kind == Opcode.OPAQUE or node.attr in ("multiply", "divide")
+            if is_product and len(found) == len(parts[node]) == 2 and node.shape:
                 return True
     return False
 
 
-def _no_derivative(step: Step) -> Exception:
-    return step.refusal(
-        f"{step.attr.name} has no derivative. Give it one with nf.custom_vjp, or use nf.stop_gradient."
+def _no_derivative(node: Node) -> Exception:
+    return refusal(
+        node, f"{node.attr.name} has no derivative. Give it one with nf.custom_vjp, or use nf.stop_gradient."
     )
 
 
@@ -83,10 +85,10 @@ def _spoils(a: Array, b: Array) -> Array:
     return ((a != 0) & is_bad.any(-1)[..., None, :]).any(-1, keepdims=True) & is_bad.any(-2, keepdims=True)
 
 
-def _matmul(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (left, right), g = step.operands, stretch(cotangent.value, step.node.shape)
+def _matmul(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (left, right), g = node.operands, stretch(cotangent.value, node.shape)
     value = sums.journal.value
-    for position, operand in enumerate(step.operands):
+    for position, operand in enumerate(node.operands):
         if sums.wants(operand):
             result = _dot(value(left).mT, g) if position else _dot(g, value(right).mT)
             sums.add(operand, unbroadcast(Cotangent(result, cotangent.factor), result.dims, operand))
@@ -99,9 +101,9 @@ def _solved(a: Array, b: Array) -> Array:
     return xp.where(xp.isnan(x) & (b == 0).all(-2, keepdims=True), 0, x)  # zero wins here too
 
 
-def _solve(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    a, b = step.operands
-    g, x = stretch(cotangent.value, step.node.shape), sums.journal.value(step.node)
+def _solve(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    a, b = node.operands
+    g, x = stretch(cotangent.value, node.shape), sums.journal.value(node)
     if is_vector := len(b.shape) == 1:
         g, x = expand_dims(g, -1), expand_dims(x, -1)
     adjoint = _solved(sums.journal.value(a).mT, g)
@@ -116,13 +118,13 @@ def _resized(x: Array, axis: int, length: Int) -> Array:
     return xp.pad(x, [(0, length - x.dims[axis] if k == axis else 0) for k in range(x.ndim)])
 
 
-def _fft(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+def _fft(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     """The matrix of a transform is symmetric, so it is its own transpose."""
-    (name, given, axis, norm), (operand,) = step.attr.options, step.operands
+    (name, given, axis, norm), (operand,) = node.attr.options, node.operands
     extent = operand.shape[axis]
 
     def transposed(g: Array) -> Array:
-        g = stretch(g, step.node.shape)
+        g = stretch(g, node.shape)
         if name == "rfft":
             g = _resized(g, axis, extent if given is None else given)
         result = getattr(xp.fft, name.replace("r", ""))(g, axis=axis, norm=norm)
@@ -136,12 +138,12 @@ def _fft(sums: Sums, step: Step, cotangent: Cotangent) -> None:
     sums.add(operand, cotangent.mapped(transposed))
 
 
-def _sort(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (operand,), axis = step.operands, step.attr.options[0]
+def _sort(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (operand,), axis = node.operands, node.attr.options[0]
     add_along(sums, operand, cotangent, xp.argsort(sums.journal.value(operand), axis, stable=True), axis)
 
 
-_RULES: dict[str, Callable[[Sums, Step, Cotangent], None]] = {
+_RULES: dict[str, Callable[[Sums, Node, Cotangent], None]] = {
     "matmul": _matmul,
     "solve": _solve,
     "sort": _sort,

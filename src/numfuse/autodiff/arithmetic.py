@@ -9,36 +9,36 @@ from numfuse.arrays.primitives import iota, scan
 from numfuse.arrays.shapes import expand_dims, flip, narrow, reshape, stretch
 from numfuse.autodiff.chain import partials_of, through, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, summed, unbroadcast
-from numfuse.autodiff.journal import Step
 from numfuse.autodiff.lengths import takes_square, without_kink
 from numfuse.autodiff.movement import add_along
+from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, product
 
 
-def backward_map(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    if takes_square(sums, step, cotangent):
+def backward_map(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    if takes_square(sums, node, cotangent):
         return
-    cotangent = without_kink(sums, step, cotangent)
-    for position, (operand, partial) in enumerate(zip(step.operands, partials_of(step))):
+    cotangent = without_kink(sums, node, cotangent)
+    for position, (operand, partial) in enumerate(zip(node.operands, partials_of(node))):
         if partial is not None and sums.wants(operand):
-            contribution = Cotangent(through(step, position, cotangent.value), cotangent.factor)
-            sums.add(operand, unbroadcast(contribution, step.node.shape, operand))
+            contribution = Cotangent(through(node, position, cotangent.value), cotangent.factor)
+            sums.add(operand, unbroadcast(contribution, node.shape, operand))
 
 
-def backward_reduce(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (reducer, axes), (operand,) = step.attr, step.operands
+def backward_reduce(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (reducer, axes), (operand,) = node.attr, node.operands
 
     def spread(array: Array) -> Array:
-        return expand_dims(stretch(array, step.node.shape), axes) if array.ndim else array
+        return expand_dims(stretch(array, node.shape), axes) if array.ndim else array
 
-    if step.node.layout.size == 1 and step.node.dtype.kind == "f" and operand.layout.size != 1:
+    if node.layout.size == 1 and node.dtype.kind == "f" and operand.layout.size != 1:
         factor = reshape(cotangent.total(), ())
         cotangent = Cotangent(constant(1, operand.dtype), factor)
     g = spread(cotangent.value)
     if reducer == "multiply":
         g = times(g, _product_of_the_others(sums.journal.value(operand), axes))
     elif reducer != "add":
-        wins = _wins(reducer, sums.journal.value(operand), spread(sums.journal.value(step.node)))
+        wins = _wins(reducer, sums.journal.value(operand), spread(sums.journal.value(node)))
         ties = xp.maximum(summed(as_typed(wins, xp.dtype(int)), axes), 1)
         g = xp.where(wins, g / as_typed(ties, g.dtype), 0)
     sums.add(operand, Cotangent(g, cotangent.factor))
@@ -69,8 +69,8 @@ def _product_of_the_others(x: Array, axes: tuple[int, ...]) -> Array:
     return xp.moveaxis(reshape(others, moved.dims), front, axes)
 
 
-def backward_scan(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (op, axis), (operand,), value = step.attr, step.operands, sums.journal.value
+def backward_scan(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (op, axis), (operand,), value = node.attr, node.operands, sums.journal.value
 
     def sums_from_the_end(array: Array) -> Array:
         return flip(scan("add", flip(stretch(array, operand.shape), axis), axis), axis)
@@ -84,7 +84,7 @@ def backward_scan(sums: Sums, step: Step, cotangent: Cotangent) -> None:
         )
     else:  # each result is the latest element that has equalled it
         positions = expand_dims(iota(operand.shape[axis]), tuple(range(1, len(operand.shape) - axis)))
-        winners = scan("maximum", xp.where(_wins(op, value(operand), value(step.node)), positions, 0), axis)
+        winners = scan("maximum", xp.where(_wins(op, value(operand), value(node)), positions, 0), axis)
         add_along(sums, operand, cotangent, winners, axis)
 
 

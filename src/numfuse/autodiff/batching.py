@@ -27,10 +27,11 @@ from numfuse.arrays.products import matrix_product
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.cotangents import summed
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now, laid_out
+from numfuse.autodiff.journal import Custom, Journal, Scope, journal_now, laid_out, refusal
 from numfuse.autodiff.movement import write_at
 from numfuse.graph.layout import Layout, dense
-from numfuse.graph.nodes import WRITES, Node
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.regions import is_control_result
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64, U64, native
@@ -76,33 +77,33 @@ def _first_of(batch: Array) -> Array:
 class Batcher:
     def __init__(self, journal: Journal, size: Int, batches: dict[Node, Array]) -> None:
         self.journal, self.size = journal, size
-        self.batches: dict[Node, Any] = batches  # for a packed node, a tuple of them
+        self.batches: dict[Node, Any] = batches  # for a node with several results, a tuple of them
         self._customs: dict[int, Custom] = {}
 
     def run(self, scope: Scope, outputs: list[Node]) -> None:
         needed, last_uses, recorder = set(outputs), {}, self.journal.recorder
-        for step in reversed(scope.steps):
-            if step.node in needed or step.node in self.journal.customs or _is_effect(step):
-                custom = self.journal.customs.get(step.node)
-                uses = [*step.operands, *(custom.inputs + custom.residuals if custom else ())]
-                last_uses[step.node] = [node for node in dict.fromkeys(uses) if node not in needed]
+        for node in reversed(scope.nodes):
+            if node in needed or node in self.journal.customs or node.raises:
+                custom = self.journal.customs.get(node)
+                uses = [*node.operands, *(custom.inputs + custom.residuals if custom else ())]
+                last_uses[node] = [each for each in dict.fromkeys(uses) if each not in needed]
                 needed.update(uses)
-        for position, step in enumerate(scope.steps):
-            if len(recorder.nodes) > (LOOP_STRETCH if position in scope.cuts else 4 * LONGEST_STRETCH):
+        for position, node in enumerate(scope.nodes):
+            if len(recorder.graph.nodes) > (LOOP_STRETCH if position in scope.cuts else 4 * LONGEST_STRETCH):
                 recorder.cut()
-            if step.node in last_uses:
-                with self.journal.composing(step.node.source):
-                    self.apply(step)
-                for node in last_uses[step.node]:  # record mode computes all that is still held
-                    self.batches.pop(node, None)
-                if step.kind == "check":
+            if node in last_uses:
+                with self.journal.composing(node.source):
+                    self.apply(node)
+                for each in last_uses[node]:  # record mode computes all that is still held
+                    self.batches.pop(each, None)
+                if node.kind == Opcode.CHECK:
                     recorder.run_checks()
 
-    def apply(self, step: Step) -> None:
-        self.batches[step.node] = self._marked(step.node, self.rule(step))
+    def apply(self, node: Node) -> None:
+        self.batches[node] = self._marked(node, self.rule(node))
 
-    def rule(self, step: Step) -> Any:
-        return _RULES[step.kind](self, step)
+    def rule(self, node: Node) -> Any:
+        return _RULES[node.kind](self, node)
 
     # Operands
 
@@ -125,77 +126,76 @@ class Batcher:
         """The node's batch, in the layout that regions refer to."""
         batch, layout = self.batches.get(node), self.stacked(node)
         is_ready = batch is not None and batch.layout == batch.cell.value.layout == layout
-        is_ours = self.journal.steps.get(node, node).kind in (*WRITES, "argument") or is_control_result(node)
+        is_ours = node.kind in (*WRITES, Opcode.ARGUMENT) or is_control_result(node)
         if is_ready and (is_ours or not to_write):
             return batch  # type: ignore[return-value]
         return laid_out(self.full(node), layout)
 
     # Rules
 
-    def _map(self, step: Step) -> Array:
-        operands = tuple(read(self.aligned(operand, len(step.node.shape))) for operand in step.operands)
-        return compute(step.attr, operands, step.node.dtype, self.stacked(step.node))
+    def _map(self, node: Node) -> Array:
+        operands = tuple(read(self.aligned(operand, len(node.shape))) for operand in node.operands)
+        return compute(node.attr, operands, node.dtype, self.stacked(node))
 
-    def _view(self, step: Step) -> Array:
-        (source,), node = step.operands, step.node
-        if isinstance(parts := self.batches[source], tuple):
-            end = step.region.offset + node.layout.size * node.dtype.itemsize
-            return parts[0 if step.region.offset == 0 else -1 if source.shape[0] - end < 16 else 1]
+    def _view(self, node: Node) -> Array:
+        (source,) = node.operands
         memory = self.memory(source).cell.value
-        return new("view", None, (memory,), node.dtype, self.stacked(node), self.stacked(source, step.region))
+        return new(
+            Opcode.VIEW, None, (memory,), node.dtype, self.stacked(node), self.stacked(source, node.where)
+        )
 
-    def _reduce(self, step: Step) -> Array:
-        (reducer, axes), (values, *indices) = step.attr, step.operands
+    def _reduce(self, node: Node) -> Array:
+        (reducer, axes), (values, *indices) = node.attr, node.operands
         numbers = [self.aligned(index, len(values.shape)) for index in indices]
         return reduce(reducer, self.full(values), tuple(axis + 1 for axis in axes), *numbers)
 
-    def _scan(self, step: Step) -> Array:
-        return scan(step.attr[0], self.full(step.operands[0]), step.attr[1] + 1)
+    def _scan(self, node: Node) -> Array:
+        return scan(node.attr[0], self.full(node.operands[0]), node.attr[1] + 1)
 
-    def _write(self, step: Step) -> Array:
-        old, values, *picks = step.operands
-        rank = len(step.region.shape) - len(picks)
+    def _write(self, node: Node) -> Array:
+        old, values, *picks = node.operands
+        rank = len(node.where.shape) - len(picks)
         written, *indices = (self.aligned(operand, rank) for operand in (values, *picks))
         whole = self.memory(old, to_write=True)
-        window = view(whole, *self.stacked(old, step.region), values.dtype)
+        window = view(whole, *self.stacked(old, node.where), values.dtype)
         if picks:
-            write_at(window, indices, written, step.attr.combine)
+            write_at(window, indices, written, node.attr.combine)
         else:
             assign(window, written)
         return whole
 
-    def _gather(self, step: Step) -> Array:
-        (source, *picks), node, region = step.operands, step.node, step.region
+    def _gather(self, node: Node) -> Array:
+        (source, *picks), region = node.operands, node.where
         if source in self.batches:
             window = view(self.memory(source), *self.stacked(source, region), node.dtype)
         else:
             table = self.journal.value(source)
             if table.layout != source.layout:
-                raise step.refusal("vmap: an array that is not contiguous is indexed, and later overwritten")
+                raise refusal(node, "vmap: an array that is not contiguous is indexed, and later overwritten")
             layout = Layout((self.size, *region.shape), (0, *region.strides), region.offset)
             window = Array(table.owner, table.cell, layout, node.dtype)
         return gather(window, [self.aligned(pick, len(node.shape)) for pick in picks])
 
-    def _search(self, step: Step) -> Array:
-        table, values = step.operands
+    def _search(self, node: Node) -> Array:
+        table, values = node.operands
         if table not in self.batches:
-            return search_sorted(self.journal.value(table), self.full(values), step.attr)
+            return search_sorted(self.journal.value(table), self.full(values), node.attr)
         entries = self.aligned(table, len(values.shape) + 1)
         sought = expand_dims(self.full(values), -1)
         is_before = (entries < sought) | (xp.isnan(sought) & ~xp.isnan(entries))
-        if step.attr == "right":
+        if node.attr == "right":
             is_before = (entries <= sought) | xp.isnan(sought)
         return is_before.sum(-1)
 
-    def _check(self, step: Step) -> None:
+    def _check(self, node: Node) -> None:
         if self.size != 0:
-            worst = reduce("maximum", cast(self.full(step.operands[0]), U64), (0,))
-            check(step.attr, cast(worst, I64), step.region.shape)
+            worst = reduce("maximum", cast(self.full(node.operands[0]), U64), (0,))
+            check(node.attr, cast(worst, I64), node.where.shape)
 
-    def _opaque(self, step: Step) -> Any:
-        name, options, first = step.attr.name, step.attr.options, step.operands[0]
+    def _opaque(self, node: Node) -> Any:
+        name, options, first = node.attr.name, node.attr.options, node.operands[0]
         if name in ("matmul", "solve"):
-            return self._of_two_matrices(step)
+            return self._of_two_matrices(node)
         a = self.full(first)
         if name in ("sort", "argsort"):
             return getattr(xp, name)(a, options[0] + 1, **dict(options[1]))
@@ -206,15 +206,18 @@ class Batcher:
         function, keywords = options[0], dict(options[1])
         if "axis" not in keywords:  # linear algebra takes stacks of matrices as it is
             return function(a, **keywords)
-        quantiles = len(step.node.shape) + len(keywords["axis"]) - len(first.shape)  # whose axes come first
+        quantiles = len(node.shape) + len(keywords["axis"]) - len(first.shape)  # whose axes come first
         return xp.moveaxis(
             function(a, **keywords | {"axis": tuple(k + 1 for k in keywords["axis"])}), quantiles, 0
         )
 
-    def _of_two_matrices(self, step: Step) -> Array:
-        (left, right), rank = step.operands, len(step.node.shape)
-        if step.attr.name == "matmul":
-            return matrix_product(self.aligned(left, rank), self.aligned(right, rank), *step.attr.options)
+    def _result(self, node: Node) -> Array:
+        return self.batches[node.operands[0]][node.attr]
+
+    def _of_two_matrices(self, node: Node) -> Array:
+        (left, right), rank = node.operands, len(node.shape)
+        if node.attr.name == "matmul":
+            return matrix_product(self.aligned(left, rank), self.aligned(right, rank), *node.attr.options)
         if len(right.shape) > 1:
             return xp.linalg.solve(self.aligned(left, rank), self.aligned(right, rank))
         if left not in self.batches and rank == 1:  # one factorisation serves all
@@ -269,19 +272,16 @@ def _batched_backward(
         ]
 
 
-def _is_effect(step: Step) -> bool:
-    return step.node.raises if step.node.regions else step.kind in ("opaque", "check") and step.attr.raises
-
-
-_RULES: dict[str, Callable[[Batcher, Step], Any]] = {
-    "map": Batcher._map,
-    "view": Batcher._view,
-    "reduce": Batcher._reduce,
-    "scan": Batcher._scan,
-    "update": Batcher._write,
-    "scatter": Batcher._write,
-    "gather": Batcher._gather,
-    "search": Batcher._search,
-    "check": Batcher._check,
-    "opaque": Batcher._opaque,
+_RULES: dict[Opcode, Callable[[Batcher, Node], Any]] = {
+    Opcode.MAP: Batcher._map,
+    Opcode.VIEW: Batcher._view,
+    Opcode.REDUCE: Batcher._reduce,
+    Opcode.SCAN: Batcher._scan,
+    Opcode.UPDATE: Batcher._write,
+    Opcode.SCATTER: Batcher._write,
+    Opcode.GATHER: Batcher._gather,
+    Opcode.SEARCH: Batcher._search,
+    Opcode.CHECK: Batcher._check,
+    Opcode.OPAQUE: Batcher._opaque,
+    Opcode.RESULT: Batcher._result,
 }

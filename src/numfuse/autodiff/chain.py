@@ -12,20 +12,20 @@ from numfuse.arrays.forms import xp
 from numfuse.arrays.intrinsics import with_slope
 from numfuse.arrays.operands import as_typed, constant, result_type
 from numfuse.arrays.ufuncs import apply
-from numfuse.autodiff.journal import Step, journal_now
+from numfuse.autodiff.journal import journal_now, refusal
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH, Partial
 
 
 def _number(node: Node) -> Any:
     """The number that a node is in every call, or None."""
-    step = journal_now().steps.get(node)
-    if step and step.kind == "map" and step.attr in ("cast", "negative") and not node.shape:
-        number = _number(step.operands[0]) if step.operands[0].dtype == node.dtype else None
-        return -number if number is not None and step.attr == "negative" else number
-    if node.kind == "const":
+    if node.kind == Opcode.MAP and node.attr in ("cast", "negative") and not node.shape:
+        number = _number(node.operands[0]) if node.operands[0].dtype == node.dtype else None
+        return -number if number is not None and node.attr == "negative" else number
+    if node.kind == Opcode.CONST:
         return np.frombuffer(node.attr, node.dtype)[0]
-    return node.attr if node.kind == "scalar" and type(node.attr) is float else None
+    return node.attr if node.kind == Opcode.SCALAR and type(node.attr) is float else None
 
 
 def _is_ordinary(number: Any, dtype: Any) -> bool:
@@ -37,7 +37,6 @@ def _is_ordinary(number: Any, dtype: Any) -> bool:
 def _known(operand: Any) -> Any:
     if not isinstance(operand, Array):
         return operand
-    journal_now().catch_up()
     return _number(operand.cell.value) if operand.dtype == operand.cell.value.dtype else None
 
 
@@ -96,20 +95,20 @@ def _curved(slope: Array, curvatures: Sequence[tuple[Array, Callable[[Chain], Ch
     return sum(others, first)
 
 
-def partials_of(step: Step) -> tuple[Partial | None, ...]:
-    partials = LINEAR.get(step.attr) or CHOOSING.get(step.attr) or SMOOTH.get(step.attr)
+def partials_of(node: Node) -> tuple[Partial | None, ...]:
+    partials = LINEAR.get(node.attr) or CHOOSING.get(node.attr) or SMOOTH.get(node.attr)
     if partials is None:
-        raise step.refusal(f"{step.attr} of {step.operands[0].dtype} has no derivative")
+        raise refusal(node, f"{node.attr} of {node.operands[0].dtype} has no derivative")
     return partials
 
 
-def through(step: Step, position: int, g: Array) -> Array:
-    """`g` times the derivative of an element-wise step by one of its operands."""
-    partial, value = partials_of(step)[position], journal_now().value
+def through(node: Node, position: int, g: Array) -> Array:
+    """`g` times the derivative of an element-wise node by one of its operands."""
+    partial, value = partials_of(node)[position], journal_now().value
     assert partial is not None
-    if step.attr in LINEAR:
+    if node.attr in LINEAR:
         return partial(g)
-    if step.attr in SMOOTH:
-        return partial(Chain(g), value(step.node), *map(value, step.operands)).array
-    share, is_chosen = partial(g, *map(value, step.operands))
+    if node.attr in SMOOTH:
+        return partial(Chain(g), value(node), *map(value, node.operands)).array
+    share, is_chosen = partial(g, *map(value, node.operands))
     return xp.where(is_chosen, share, constant(0, share.dtype))

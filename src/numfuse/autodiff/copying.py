@@ -20,7 +20,7 @@ from numfuse.ops.dtypes import I64
 def remade(journal: Journal, node: Node, operands: Sequence[Node], raises: bool = False) -> Node:
     """`node` on other operands. Its errors have been raised by the first run, unless it `raises`."""
     attr = node.attr._replace(raises=False) if node.raises and not raises else node.attr
-    journal.recorder.source = node.source
+    journal.recorder.graph.source = node.source
     new = record(node.kind, attr, tuple(operands), node.dtype, node.layout, node.region)
     if new.raises:
         journal.recorder.add_step(new)

@@ -11,7 +11,7 @@ from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import cast, compute, read, reduce
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.chain import times
-from numfuse.autodiff.journal import Journal, Scope, Step, laid_out
+from numfuse.autodiff.journal import Journal, Scope, laid_out
 from numfuse.graph.layout import Layout, elementwise
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Shape
@@ -87,11 +87,10 @@ class Sums:
 
     def __init__(self, journal: Journal, scope: Scope) -> None:
         self.journal, self.scope = journal, scope
-        self.parts: dict[Node, dict[bool, Array]] = {}  # of a packed node, by whether it is the first
         self.of_customs: dict[Node, Array] = {}  # kept until all outputs of the call have theirs
         self.of_squares: dict[Node, list[Cotangent]] = {}  # of the squares of lengths
-        self.results: dict[Node, list[Node]] = {}  # of each loop and branch, those that have a cotangent
-        self.lengths: dict[Node, tuple[Step, int] | None] = {}
+        self.results: dict[Node, list[Node]] = {}  # of each node with several, those that have a cotangent
+        self.lengths: dict[Node, int | None] = {}  # each with the operand that it scales, if any
         self.sums_of_squares: set[Node] = set()
         self._cotangents: dict[Node, Cotangent] = {}
 

@@ -1,4 +1,4 @@
-"""Remembers how each node was made, and which nodes depend on the arguments of a transformation."""
+"""Follows which nodes depend on the arguments of a transformation."""
 
 from __future__ import annotations
 
@@ -14,10 +14,11 @@ from numfuse.arrays.recorder import PastForm, Recorder, current
 from numfuse.errors import Source
 from numfuse.graph.dataflow import deciders, is_dense, is_saved, packed_layout, sources_of
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import LEAVES, WRITES, Node, Region
+from numfuse.graph.nodes import Node, Region
+from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.regions import consumed, is_control_result, is_unbounded
 from numfuse.ops.derivatives import FLAT
-from numfuse.ops.dtypes import U8, DType, is_bfloat16, native
+from numfuse.ops.dtypes import DType, is_bfloat16, native
 from numfuse.signals import WeakKeys, WeakSet
 
 
@@ -25,26 +26,8 @@ class TransformError(TypeError):
     """A function did something that cannot be differentiated, or mapped by `vmap`."""
 
 
-class Step(NamedTuple):
-    """A node as it was recorded. In record mode the node itself forgets that, once it has been computed."""
-
-    node: Node
-    kind: str
-    attr: Any
-    operands: tuple[Node, ...]
-    region: Any
-
-    @property
-    def is_packed(self) -> bool:
-        """Whether it is the bytes of several results, as of `slogdet`."""
-        return self.kind == "opaque" and self.node.dtype == U8 and self.operands[0].dtype != U8
-
-    def refusal(self, problem: str) -> TransformError:
-        return TransformError(f"{self.node.source}: {problem}")
-
-
-def step_of(node: Node) -> Step:
-    return Step(node, node.kind, node.attr, node.operands, node.region)
+def refusal(node: Node, problem: str) -> TransformError:
+    return TransformError(f"{node.source}: {problem}")
 
 
 def unroll(reason: str) -> NoReturn:
@@ -68,11 +51,11 @@ class Scope:
 
     def __init__(self, is_batch: bool, region: object = None) -> None:
         self.is_batch = is_batch
-        self.region = region  # that it was opened in; the nodes of others are not its steps
+        self.region = region  # that it was opened in; it does not list the nodes of others
         self.sources: set[Node] = set()
         self.dependent: set[Node] = set()
-        self.steps: list[Step] = []
-        self.cuts: set[int] = set()  # the positions among the steps where a new stretch began
+        self.nodes: list[Node] = []  # the dependent ones, in order
+        self.cuts: set[int] = set()  # the positions among those where a new stretch began
         self.is_probe = False  # its sources are stand-ins, and what depends on them is only transposed
         self.whole = self  # of which it is the part in one region
 
@@ -81,10 +64,10 @@ class Scope:
         asked = [node for node in saved if is_saved(node) and node not in region.nodes]
         self.dependent.update(filter(self.reaches, asked))
         part = shallow.copy(self)
-        part.steps, part.cuts = [], set()
+        part.nodes, part.cuts = [], set()
         for nodes in (*region.subgraphs, asked):
-            part.cuts.update([len(part.steps)] if part.steps and nodes is not asked else [])
-            part.steps += [step_of(node) for node in nodes if everything or node in self.dependent]
+            part.cuts.update([len(part.nodes)] if part.nodes and nodes is not asked else [])
+            part.nodes += [node for node in nodes if everything or node in self.dependent]
         return part
 
     def reaches(self, result: Node) -> bool:
@@ -106,17 +89,16 @@ def is_inexact(dtype: DType) -> bool:
     return dtype.kind in "fc" or is_bfloat16(dtype)
 
 
-def _carries_derivatives(step: Step) -> bool:
-    if step.kind == "map" and step.attr in FLAT:
-        return step.node.dtype.kind == "c"
-    return is_inexact(step.node.dtype) or step.kind in WRITES or step.is_packed
+def _carries_derivatives(node: Node) -> bool:
+    if node.kind == Opcode.MAP and node.attr in FLAT:
+        return node.dtype.kind == "c"
+    return is_inexact(node.dtype) or node.kind in WRITES or node.has_results
 
 
 class Journal:
     def __init__(self, recorder: Recorder, keeps_nodes: bool) -> None:
         self.recorder = recorder
         self.scopes: list[Scope] = []  # the open ones, from the outermost
-        self.steps: dict[Node, Step] = {}
         self.used: set[Node] = set()  # as operands
         self.stops: dict[Node, Scope | None] = {}  # that hide a dependence from one scope, or from all
         self.customs: dict[Node, Custom] = {}  # by each output
@@ -135,45 +117,44 @@ class Journal:
         self._asked: set[Node] = set()
         self._region: object = None  # that is being recorded
         self._region_of: dict[Node, object] = {}
-        self._nodes, self._seen = recorder.nodes, len(recorder.nodes)
+        self._nodes, self._seen = recorder.graph.nodes, len(recorder.graph.nodes)
 
     # Following the recorder
 
     def catch_up(self) -> None:
-        nodes = self.recorder.nodes
+        nodes = self.recorder.graph.nodes
         if nodes is not self._nodes:
             self._nodes, self._seen = nodes, 0
         for node in nodes[self._seen :]:
             if self._region is None or node not in self._region_of:  # a region may be entered again
                 self._pending.add(node)
-                self.note(step_of(node))
+                self.note(node)
         self._seen = len(nodes)
 
-    def note(self, step: Step) -> None:
-        self.steps[step.node] = step
-        self.used.update(step.operands)
+    def note(self, node: Node) -> None:
+        self.used.update(node.operands)
         if self._region is not None:
-            self._region_of[step.node] = self._region
+            self._region_of[node] = self._region
         for scope in self.scopes:
-            if self._depends(step, scope):
-                scope.dependent.add(step.node)
+            if self._depends(node, scope):
+                scope.dependent.add(node)
                 if scope.region is self._region:
-                    scope.steps.append(step)
+                    scope.nodes.append(node)
 
-    def _depends(self, step: Step, scope: Scope) -> bool:
-        if step.node.regions:
-            return self._follow(step.node, scope)
-        if step.kind == "result" and is_control_result(step.node):
-            return scope.reaches(step.node)
-        custom = self.customs.get(step.node)
+    def _depends(self, node: Node, scope: Scope) -> bool:
+        if node.regions:
+            return self._follow(node, scope)
+        if is_control_result(node):
+            return scope.reaches(node)
+        custom = self.customs.get(node)
         if custom and (
             custom.scope is scope or (scope.is_batch and scope.dependent.intersection(custom.inputs))
         ):
             return True
-        if scope.dependent.isdisjoint(step.operands):
+        if scope.dependent.isdisjoint(node.operands):
             return False
-        is_stopped = step.node in self.stops and self.stops[step.node] in (scope, None)
-        return scope.is_batch or (_carries_derivatives(step) and not is_stopped)
+        is_stopped = node in self.stops and self.stops[node] in (scope, None)
+        return scope.is_batch or (_carries_derivatives(node) and not is_stopped)
 
     def _follow(self, control: Node, scope: Scope) -> bool:
         """Work out what depends in the regions of a loop or branch, and tell whether anything does."""
@@ -184,10 +165,10 @@ class Journal:
         while True:
             dependent.update(new)
             for node in (node for region in regions for node in region.nodes):
-                if self._depends(self.steps.setdefault(node, step_of(node)), scope):
+                if self._depends(node, scope):
                     dependent.add(node)
             diverges = scope.is_batch and not dependent.isdisjoint(deciders(control))
-            carried = zip(regions[0].arguments, regions[0].results) if control.kind == "loop" else ()
+            carried = zip(regions[0].arguments, regions[0].results) if control.kind == Opcode.LOOP else ()
             new = [argument for argument, result in carried if result in dependent]
             new += [argument for region in regions for argument in region.arguments] * diverges
             new = [argument for argument in new if argument not in dependent]
@@ -229,14 +210,14 @@ class Journal:
             if self._region_of.get(saved.operands[0]) is not self._region:
                 unroll("a loop or branch is differentiated inside another, which it is not part of")
             self._asked.add(saved)
-            self.recorder.nodes.append(saved)
+            self.recorder.graph.nodes.append(saved)
 
     def end_stretch(self) -> None:
         self.catch_up()
         self._pending, self._remade = set(), {}
         for scope in self.scopes:
             if scope.region is self._region:
-                scope.cuts.add(len(scope.steps))
+                scope.cuts.add(len(scope.nodes))
 
     def before_write(self, cell: Cell) -> None:
         """The graph may use a node only before it is updated, so later users get a copy. Most stay unused."""
@@ -248,18 +229,18 @@ class Journal:
         self.detach(cell.value)
         node = cell.value
         if node not in self.snapshots:
-            self.snapshots[node] = record("map", "cast", (node,), node.dtype, packed_layout(node))
+            self.snapshots[node] = record(Opcode.MAP, "cast", (node,), node.dtype, packed_layout(node))
 
     def detach(self, node: Node) -> None:
         """Give each cell that has borrowed `node` a copy of its own."""
         for borrower in [cell for cell in self.borrowers.pop(node, ()) if cell.value is node]:
-            borrower.value = record("map", "cast", (node,), node.dtype, node.layout)
+            borrower.value = record(Opcode.MAP, "cast", (node,), node.dtype, node.layout)
             self.recorder.cells.append(weakref.ref(borrower))
 
     def learn(self, other: Journal) -> None:
         """Take over what is known of the nodes of an earlier call."""
         if other is not self:
-            self.steps |= other.steps
+            self.recorder.computed |= other.recorder.computed
             self.snapshots |= other.snapshots
             self.customs |= other.customs
 
@@ -292,8 +273,8 @@ class Journal:
     @contextlib.contextmanager
     def composing(self, source: Source | None = None) -> Iterator[None]:
         """Inside this, NumPy's functions go straight to their forms, and nothing is computed."""
-        recorder = self.recorder
-        was_in_form, recorder.in_form, recorder.source = recorder.in_form, True, source or recorder.source
+        recorder, graph = self.recorder, self.recorder.graph
+        was_in_form, recorder.in_form, graph.source = recorder.in_form, True, source or graph.source
         try:
             yield
         except PastForm as raised:
@@ -346,26 +327,24 @@ class Journal:
 
     def _available(self, node: Node) -> Node | None:
         found = self.snapshots.get(node, node)
-        is_there = (
-            self._keeps_nodes or found.kind == "input" or found.kind in LEAVES or found in self._pending
-        )
-        return found if is_there else self._remade.get(node)
+        is_there = self._keeps_nodes or found.kind in LEAVES or found in self._pending
+        return found if is_there or self.recorder.memory_of(found) is not None else self._remade.get(node)
 
     def _remake(self, wanted: Node) -> Node:
         """Record a dropped node again, from the arrays that were computed at the breaks before it."""
         stack = [wanted]
         while stack:
-            step = self.steps[stack[-1]]
-            found = [self._available(operand) for operand in step.operands]
+            node = stack[-1]
+            found = [self._available(operand) for operand in node.operands]
             operands = [operand for operand in found if operand]
             if len(operands) < len(found):
-                stack.append(step.operands[found.index(None)])
+                stack.append(node.operands[found.index(None)])
                 continue
-            node = stack.pop()
-            if step.kind in WRITES:
-                operands[0] = record("map", "cast", (operands[0],), node.dtype, node.layout)
+            stack.pop()
+            if node.kind in WRITES:
+                operands[0] = record(Opcode.MAP, "cast", (operands[0],), node.dtype, node.layout)
             self._remade[node] = record(
-                step.kind, step.attr, tuple(operands), node.dtype, node.layout, step.region
+                node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region
             )
         return self._remade[wanted]
 

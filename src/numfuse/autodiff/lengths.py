@@ -6,93 +6,94 @@ a polynomial. So it gets a cotangent of its own, which goes past the root to the
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
 from numfuse.autodiff.chain import through, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, unbroadcast
-from numfuse.autodiff.journal import Step
 from numfuse.autodiff.movement import backward_gather, backward_view
 from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
 
 _LENGTHS = ("absolute", "fabs", "hypot", "sqrt")
-_MOVES = {"view": backward_view, "gather": backward_gather}
+_MOVES = {Opcode.VIEW: backward_view, Opcode.GATHER: backward_gather}
 # These can pass a length on in proportion, by one of their first so many operands.
 _SCALINGS = {"cast": 1, "positive": 1, "negative": 1, "divide": 1, "clip": 1, "where": 3}
 _SCALINGS |= dict.fromkeys(("multiply", "minimum", "maximum", "fmin", "fmax"), 2)
 _LONGEST_PATH = 6
+_definition = operator.attrgetter("dtype", "layout", "kind", "attr", "operands", "region")
 
-Path = list[tuple[Step, int]]  # element-wise steps, from the last, each with the operand that it scales
+Path = list[tuple[Node, int]]  # element-wise nodes, from the last, each with the operand that it scales
 
 
 def find_lengths(sums: Sums) -> None:
     """Note the lengths, their views, and whatever is in proportion to one of them."""
     lengths = sums.lengths
-    for step in sums.scope.steps:
-        if step.node.dtype.kind != "f" or step.node in sums.journal.customs:
+    for node in sums.scope.nodes:
+        if node.dtype.kind != "f" or node in sums.journal.customs:
             continue
-        if _is_sum_of_squares(sums, step):
-            sums.sums_of_squares.add(step.node)
-        if step.kind in _MOVES:
-            if step.operands[0] in lengths:
-                lengths[step.node] = None
-        elif step.kind == "map" and step.attr in _LENGTHS:
-            lengths[step.node] = None
-        elif step.kind == "map":
-            found = [k for k, x in enumerate(step.operands[: _SCALINGS.get(step.attr, 0)]) if x in lengths]
-            if len(found) == 1 and len(_origin(sums, step.operands[found[0]])[1]) < _LONGEST_PATH:
-                lengths[step.node] = step, found[0]
+        if _is_sum_of_squares(sums, node):
+            sums.sums_of_squares.add(node)
+        if node.kind in _MOVES:
+            if node.operands[0] in lengths:
+                lengths[node] = None
+        elif node.kind == Opcode.MAP and node.attr in _LENGTHS:
+            lengths[node] = None
+        elif node.kind == Opcode.MAP:
+            found = [k for k, x in enumerate(node.operands[: _SCALINGS.get(node.attr, 0)]) if x in lengths]
+            if len(found) == 1 and len(_origin(sums, node.operands[found[0]])[1]) < _LONGEST_PATH:
+                lengths[node] = found[0]
 
 
-def _is_sum_of_squares(sums: Sums, step: Step) -> bool:
-    found = [operand in sums.sums_of_squares for operand in step.operands]
-    if step.kind != "map":
-        return found[0] and (step.kind in _MOVES or (step.kind == "reduce" and step.attr[0] == "add"))
-    if step.attr == "square" or (step.attr == "multiply" and step.operands[0] is step.operands[1]):
+def _is_sum_of_squares(sums: Sums, node: Node) -> bool:
+    found = [operand in sums.sums_of_squares for operand in node.operands]
+    if node.kind != Opcode.MAP:
+        return found[0] and (node.kind in _MOVES or (node.kind == Opcode.REDUCE and node.attr[0] == "add"))
+    if node.attr == "square" or (node.attr == "multiply" and node.operands[0] is node.operands[1]):
         return True
-    if step.attr in ("cast", "multiply", "where") or (step.attr == "divide" and found[0]):
-        return all(is_sum or not sums.wants(x) for is_sum, x in zip(found, step.operands))
-    return step.attr == "add" and all(found)
+    if node.attr in ("cast", "multiply", "where") or (node.attr == "divide" and found[0]):
+        return all(is_sum or not sums.wants(x) for is_sum, x in zip(found, node.operands))
+    return node.attr == "add" and all(found)
 
 
-def without_kink(sums: Sums, step: Step, cotangent: Cotangent) -> Cotangent:
+def without_kink(sums: Sums, node: Node, cotangent: Cotangent) -> Cotangent:
     """The root of a sum of squares has the slope 0 at zero, as `hypot` has, and not an infinite one."""
-    if step.attr != "sqrt" or step.operands[0] not in sums.sums_of_squares:
+    if node.attr != "sqrt" or node.operands[0] not in sums.sums_of_squares:
         return cotangent
-    return cotangent.mapped(lambda g: xp.where(sums.journal.value(step.node) == 0, 0, g))
+    return cotangent.mapped(lambda g: xp.where(sums.journal.value(node) == 0, 0, g))
 
 
 def _origin(sums: Sums, node: Node) -> tuple[Node, Path]:
     """The length or the view that a node is in proportion to, and the way back to it."""
     path = []
-    while link := sums.lengths[node]:
-        path.append(link)
-        node = link[0].operands[link[1]]
+    while (position := sums.lengths[node]) is not None:
+        path.append((node, position))
+        node = node.operands[position]
     return node, path
 
 
-def _are_alike(sums: Sums, a: Node, b: Node) -> bool:
-    first, second = sums.journal.steps[a], sums.journal.steps[b]
-    if first.kind == second.kind == "view" and _elements(first) == _elements(second):
-        (a, first_path), (b, second_path) = (_origin(sums, step.operands[0]) for step in (first, second))
+def _are_alike(sums: Sums, first: Node, second: Node) -> bool:
+    if first.kind == second.kind == Opcode.VIEW and _elements(first) == _elements(second):
+        (a, first_path), (b, second_path) = (_origin(sums, view.operands[0]) for view in (first, second))
         return first.operands == second.operands or (not first_path + second_path and _are_alike(sums, a, b))
-    return (a.dtype, a.layout) == (b.dtype, b.layout) and first[1:] == second[1:]
+    return _definition(first) == _definition(second)
 
 
-def _elements(step: Step) -> tuple[Any, ...]:
-    shape, strides, offset = step.region
+def _elements(node: Node) -> tuple[Any, ...]:
+    shape, strides, offset = node.where
     return shape, [stride for extent, stride in zip(shape, strides) if extent != 1], offset
 
 
-def takes_square(sums: Sums, step: Step, cotangent: Cotangent) -> bool:
-    """Deal with a step that squares a length. True if that leaves nothing for the ordinary rule."""
-    if step.attr in ("square", "multiply"):
-        return _of_product(sums, step.node, step.operands[0], step.operands[-1], cotangent)
-    base = step.operands[0]
-    if step.attr in ("power", "float_power") and base in sums.lengths and _shows_at_zero(sums, base):
-        is_square = sums.journal.value(step.operands[1]) == 2
-        _add_at_zero(sums, step.node, base, base, cotangent.mapped(lambda g: xp.where(is_square, g, 0)))
+def takes_square(sums: Sums, node: Node, cotangent: Cotangent) -> bool:
+    """Deal with a node that squares a length. True if that leaves nothing for the ordinary rule."""
+    if node.attr in ("square", "multiply"):
+        return _of_product(sums, node, node.operands[0], node.operands[-1], cotangent)
+    base = node.operands[0]
+    if node.attr in ("power", "float_power") and base in sums.lengths and _shows_at_zero(sums, base):
+        is_square = sums.journal.value(node.operands[1]) == 2
+        _add_at_zero(sums, node, base, base, cotangent.mapped(lambda g: xp.where(is_square, g, 0)))
     return False
 
 
@@ -102,7 +103,7 @@ def _of_product(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangen
     (origin, first), (other, second) = _origin(sums, a), _origin(sums, b)
     if not _are_alike(sums, origin, other):
         return False
-    is_direct = not first and not second and sums.journal.steps[origin].kind == "map"
+    is_direct = not first and not second and origin.kind == Opcode.MAP
     if is_direct:
         _add(sums, origin, cotangent, product)
     elif _shows_at_zero(sums, origin):
@@ -112,10 +113,10 @@ def _of_product(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangen
 
 def _shows_at_zero(sums: Sums, node: Node) -> bool:
     """The square of a root has a slope at zero. Those of other lengths differ only in higher derivatives."""
-    while (step := sums.journal.steps[_origin(sums, node)[0]]).kind in _MOVES:
-        node = step.operands[0]
-    has_slope = step.attr == "sqrt" and step.operands[0] not in sums.sums_of_squares
-    return has_slope or any(step.node in scope.dependent for scope in sums.journal.scopes)
+    while (node := _origin(sums, node)[0]).kind in _MOVES:
+        node = node.operands[0]
+    has_slope = node.attr == "sqrt" and node.operands[0] not in sums.sums_of_squares
+    return has_slope or any(node in scope.dependent for scope in sums.journal.scopes)
 
 
 def _add_at_zero(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangent) -> None:
@@ -123,8 +124,8 @@ def _add_at_zero(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotange
     (origin, first), (_, second), value = _origin(sums, a), _origin(sums, b), sums.journal.value
     is_zero = (value(origin) == 0) & (value(a) == 0) & (value(b) == 0)
     g = cotangent.value
-    for step, position in first + second:
-        g = through(step, position, g)
+    for node, position in first + second:
+        g = through(node, position, g)
     _add(sums, origin, Cotangent(xp.where(is_zero, g, 0), cotangent.factor), product)
 
 
@@ -133,17 +134,17 @@ def _add(sums: Sums, origin: Node, cotangent: Cotangent, user: Node) -> None:
     sums.of_squares.setdefault(origin, []).append(cotangent)
 
 
-def backward_square(sums: Sums, step: Step, cotangent: Cotangent) -> None:
+def backward_square(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     """Pass on a cotangent of the square of a length, or of the square of a view of one."""
-    if step.kind in _MOVES:
-        source, moved = step.operands[0], Sums(sums.journal, sums.scope)
-        _MOVES[step.kind](moved, step, cotangent)
+    if node.kind in _MOVES:
+        source, moved = node.operands[0], Sums(sums.journal, sums.scope)
+        _MOVES[node.kind](moved, node, cotangent)
         if of_source := moved.pop(source):
             _add_at_zero(sums, source, source, source, of_source)
         return
-    for operand in filter(sums.wants, step.operands):
+    for operand in filter(sums.wants, node.operands):
         g: Array = cotangent.value
-        if step.attr != "sqrt":
+        if node.attr != "sqrt":
             x = sums.journal.value(operand)
             g = times(g + g, x.conj())
-        sums.add(operand, unbroadcast(Cotangent(g, cotangent.factor), step.node.shape, operand))
+        sums.add(operand, unbroadcast(Cotangent(g, cotangent.factor), node.shape, operand))

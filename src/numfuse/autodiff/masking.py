@@ -17,7 +17,7 @@ from numfuse.arrays.primitives import copy, gather, read, record, scalar_on, vie
 from numfuse.arrays.shapes import expand_dims, stretch
 from numfuse.autodiff.batching import Batcher
 from numfuse.autodiff.copying import Copier, rounds_of
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, laid_out, unroll
+from numfuse.autodiff.journal import Custom, Journal, Scope, laid_out, unroll
 from numfuse.graph.dataflow import deciders, is_saved, saved_result
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node, Region
@@ -57,13 +57,12 @@ class ControlBatcher(Batcher):
     def run(self, scope: Scope, outputs: list[Node]) -> None:
         self._scope = scope
         if self._copier is None:
-            for node in walk(step.node for step in scope.steps):
+            for node in walk(scope.nodes):
                 while is_saved(node) and node.attr.node:
                     self._saved[node := node.attr.node] = None
         super().run(scope, outputs)
 
-    def apply(self, step: Step) -> None:
-        node = step.node
+    def apply(self, node: Node) -> None:
         if self._copier and node not in self._scope.dependent:
             self._copier.node(node)
         elif node.regions:
@@ -71,32 +70,32 @@ class ControlBatcher(Batcher):
             self.batches[node] = (self._loop if node.kind is Opcode.LOOP else self._branch)(node, copier)
         elif is_control_result(node):
             self.batches[node] = self._result(node, self.batches[node.operands[0]])
-        elif step.kind == Opcode.GATHER and (window := self._window_on_stack(step)) is not None:
-            picks = [self._masked(pick, len(node.shape)) for pick in step.operands[1:]]
+        elif node.kind == Opcode.GATHER and (window := self._window_on_stack(node)) is not None:
+            picks = [self._masked(pick, len(node.shape)) for pick in node.operands[1:]]
             self.batches[node] = gather(window, picks)
         else:
-            self._guarded(step)
+            self._guarded(node)
         self._keep(node)
 
     # Nodes under a mask
 
-    def _guarded(self, step: Step) -> None:
-        replaced = {} if self._mask is None else self._harmless_operands(step, self._mask)
-        operands = tuple(replaced.get(k, operand) for k, operand in enumerate(step.operands))
-        self.batches[step.node] = self._marked(step.node, self.rule(step._replace(operands=operands)))
+    def _guarded(self, node: Node) -> None:
+        replaced = {} if self._mask is None else self._harmless_operands(node, self._mask)
+        operands = tuple(replaced.get(k, operand) for k, operand in enumerate(node.operands))
+        self.batches[node] = self._marked(node, self.rule(node.with_operands(operands)))
 
-    def _harmless_operands(self, step: Step, mask: Array) -> dict[int, Node]:
-        operands, kind = step.operands, step.kind
+    def _harmless_operands(self, node: Node, mask: Array) -> dict[int, Node]:
+        operands, kind = node.operands, node.kind
         first_pick = {Opcode.GATHER: 1, Opcode.SCATTER: 2, Opcode.CHECK: 0}.get(kind, len(operands))
-        batched = [(k, node) for k, node in enumerate(operands) if node in self.batches]
-        new = {k: self._masked(node, len(node.shape)) for k, node in batched if k >= first_pick}
-        if kind == Opcode.OPAQUE and step.attr.name != "matmul":  # it may raise, so it gets a live example
+        batched = [(k, x) for k, x in enumerate(operands) if x in self.batches]
+        new = {k: self._masked(x, len(x.shape)) for k, x in batched if k >= first_pick}
+        if kind == Opcode.OPAQUE and node.attr.name != "matmul":  # it may raise, so it gets a live example
             new = {k: _select(mask, self.full(x), _first_live(mask, self.full(x))) for k, x in batched}
         if kind in WRITES and home_of(operands[0]).kind is Opcode.ARGUMENT:
-            rank = len(step.region.shape) - len(operands[2:])
-            old = view(self.memory(operands[0]), *self.stacked(operands[0], step.region), operands[1].dtype)
-            if kind == Opcode.SCATTER and step.attr.combine in _NEUTRAL:
-                old = constant(_NEUTRAL[step.attr.combine], old.dtype)
+            rank = len(node.where.shape) - len(operands[2:])
+            old = view(self.memory(operands[0]), *self.stacked(operands[0], node.where), operands[1].dtype)
+            if kind == Opcode.SCATTER and node.attr.combine in _NEUTRAL:
+                old = constant(_NEUTRAL[node.attr.combine], old.dtype)
             elif kind == Opcode.SCATTER:
                 old = gather(old, [self._masked(pick, rank) for pick in operands[2:]])
             new[1] = xp.where(_spread(mask, rank + 1), self.aligned(operands[1], rank), old)
@@ -134,15 +133,15 @@ class ControlBatcher(Batcher):
         self._stacks[node] = new
         return xp.swapaxes(array_on(new), 0, 1)
 
-    def _window_on_stack(self, step: Step) -> Array | None:
+    def _window_on_stack(self, node: Node) -> Array | None:
         """For a gather of rows, which can read them where they are."""
-        source, (shape, strides, offset) = step.operands[0], step.region
+        source, (shape, strides, offset) = node.operands[0], node.where
         if source not in self._stacks:
             return None
         stack, row = self._stacks[source], source.layout.strides[0]
         if shape[-1] == source.shape[0] and strides[-1] == row and offset < row:
             layout = (self.size, *shape), (row, *strides[:-1], stack.layout.strides[0]), offset
-            return view(array_on(stack), *layout, step.node.dtype)
+            return view(array_on(stack), *layout, node.dtype)
         if is_unbounded(source):
             unroll("a list whose length is not known is indexed under vmap")
         return None

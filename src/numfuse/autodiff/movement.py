@@ -14,9 +14,10 @@ from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import assign, compute, copy, gather, iota, read, scatter, view
 from numfuse.arrays.shapes import expand_dims, flip, permute, reshape, stretch
 from numfuse.autodiff.cotangents import Cotangent, Sums, converted, like, rescaled, summed, unbroadcast
-from numfuse.autodiff.journal import Step
+from numfuse.autodiff.journal import refusal
 from numfuse.graph.layout import Layout, dense, elementwise, is_empty, overlaps_itself
 from numfuse.graph.nodes import Node, Scatter
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import I64, DType, component
 
@@ -29,14 +30,14 @@ def _window(whole: Array, node: Node, region: Layout) -> Array:
     return view(whole, *rescaled(region, node.dtype.itemsize, whole.itemsize))
 
 
-def _seen_as(step: Step, node: Node, dtype: DType) -> Node:
+def _seen_as(user: Node, node: Node, dtype: DType) -> Node:
     """`node`, or a stand-in for its memory, if a region takes complex numbers as pairs or the reverse."""
     if component(dtype) != component(node.dtype):
-        raise step.refusal(f"taking the bytes of {node.dtype} as {dtype} has no derivative")
+        raise refusal(user, f"taking the bytes of {node.dtype} as {dtype} has no derivative")
     if dtype == node.dtype:
         return node
     count = node.layout.size * node.dtype.itemsize // dtype.itemsize
-    return Node("empty", None, (), dtype, dense((count,), dtype.itemsize))
+    return Node(Opcode.EMPTY, None, (), dtype, dense((count,), dtype.itemsize))
 
 
 def _reinterpreted(cotangent: Array, node: Node, other: Node) -> Array:
@@ -87,18 +88,13 @@ def add_along(sums: Sums, node: Node, cotangent: Cotangent, indices: Array, axis
 # Views
 
 
-def backward_view(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (source,), region, dtype = step.operands, step.region, step.node.dtype
+def backward_view(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (source,), region, dtype = node.operands, node.where, node.dtype
     if is_empty(region):
         return
-    if (maker := sums.journal.steps.get(source)) and maker.is_packed:
-        parts, total = sums.parts.setdefault(source, {}), stretch(cotangent.total(), region.shape)
-        is_first = region.offset == 0
-        parts[is_first] = parts[is_first] + total if is_first in parts else total
-        return
-    memory = _seen_as(step, source, dtype)
+    memory = _seen_as(node, source, dtype)
     if repeats := tuple(a for a, (n, stride) in enumerate(zip(*region[:2])) if n != 1 and stride == 0):
-        cotangent = cotangent.mapped(lambda array: summed(stretch(array, step.node.shape), repeats))
+        cotangent = cotangent.mapped(lambda array: summed(stretch(array, node.shape), repeats))
         region = region._replace(shape=tuple(1 if a in repeats else n for a, n in enumerate(region.shape)))
     if memory is not source:
         if not _is_one_part(region, source):
@@ -161,13 +157,13 @@ def _outermost_first(layout: Layout) -> list[int]:
 # Gathers and writes
 
 
-def backward_gather(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (source, *picks), dtype = step.operands, step.node.dtype
-    memory = _seen_as(step, source, dtype)
+def backward_gather(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (source, *picks), dtype = node.operands, node.dtype
+    memory = _seen_as(node, source, dtype)
     indices = [sums.journal.value(pick) for pick in picks]
 
     def add(whole: Array, values: Array) -> None:
-        _add_at(_window(whole, memory, step.region), indices, values)
+        _add_at(_window(whole, memory, node.where), indices, values)
 
     if memory is source:
         _spread(sums, source, cotangent, add, is_small=True)
@@ -179,39 +175,39 @@ def backward_gather(sums: Sums, step: Step, cotangent: Cotangent) -> None:
 class _Write:
     """The cotangent of a write's result, in memory that may be changed into that of the old array."""
 
-    def __init__(self, sums: Sums, step: Step, cotangent: Cotangent) -> None:
-        self.sums, self.step, self.factor = sums, step, cotangent.factor
-        self.memory = _seen_as(step, step.node, step.operands[1].dtype)
-        if self.memory is not step.node:
-            self.value = _reinterpreted(cotangent.value, step.node, self.memory)
+    def __init__(self, sums: Sums, node: Node, cotangent: Cotangent) -> None:
+        self.sums, self.node, self.factor = sums, node, cotangent.factor
+        self.memory = _seen_as(node, node, node.operands[1].dtype)
+        if self.memory is not node:
+            self.value = _reinterpreted(cotangent.value, node, self.memory)
         else:
-            self.value = cotangent.value if cotangent.is_owned else like(step.node, cotangent.value)
+            self.value = cotangent.value if cotangent.is_owned else like(node, cotangent.value)
 
     def window(self, whole: Array) -> Array:
-        return _window(whole, self.memory, self.step.region)
+        return _window(whole, self.memory, self.node.where)
 
     def pass_on(self, written: Array) -> None:
-        old, new = self.step.operands[:2]
+        old, new = self.node.operands[:2]
         if self.sums.wants(new):
             self.sums.add(new, unbroadcast(Cotangent(written, self.factor), written.dims, new))
         if self.sums.wants(old):
-            is_plain = self.memory is self.step.node
+            is_plain = self.memory is self.node
             value = self.value if is_plain else _reinterpreted(self.value, self.memory, old)
             self.sums.add(old, Cotangent(value, self.factor, is_owned=True))
 
 
-def backward_update(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    write = _Write(sums, step, cotangent)
+def backward_update(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    write = _Write(sums, node, cotangent)
     written = copy(write.window(write.value))
     assign(write.window(write.value), constant(0, write.value.dtype))
     write.pass_on(written)
 
 
-def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
-    (old, new, *picks), how, value = step.operands, step.attr.combine, sums.journal.value
-    write = _Write(sums, step, cotangent)
-    if how not in (None, "add", "subtract") and (how == "multiply" or write.memory is not step.node):
-        raise step.refusal(f"np.{how}.at has no derivative here")
+def backward_scatter(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    (old, new, *picks), how, value = node.operands, node.attr.combine, sums.journal.value
+    write = _Write(sums, node, cotangent)
+    if how not in (None, "add", "subtract") and (how == "multiply" or write.memory is not node):
+        raise refusal(node, f"np.{how}.at has no derivative here")
     indices = [value(pick) for pick in picks]
 
     def picked(whole: Array) -> Array:
@@ -229,7 +225,7 @@ def backward_scatter(sums: Sums, step: Step, cotangent: Cotangent) -> None:
             written = xp.where(is_last, written, 0)
         scattered(write.value, constant(0, write.value.dtype))
     elif how in ("maximum", "minimum"):  # the winners share
-        result = like(old, value(step.node))
+        result = like(old, value(node))
         stays, wins = value(old) == result, value(new) == picked(result)
         ties = scattered(like(old, converted(stays, old.dtype)), converted(wins, old.dtype), "add")
         written = xp.where(wins, written / picked(ties), 0)

@@ -11,7 +11,7 @@ from numfuse.autodiff.journal import Journal
 from numfuse.graph.dataflow import is_saved, saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import WRITES, Opcode
-from numfuse.graph.regions import consumed, is_control_result, is_in_place, is_unbounded
+from numfuse.graph.regions import consumed, is_control_result, is_in_place, is_unbounded, results_by_node
 
 _SMALL_SHARE = 8  # a view of less than this fraction of an array is saved instead of the array
 _WORTH_SAVING = 64  # elements that a product or a sum takes in
@@ -26,6 +26,7 @@ class Residuals:
         self._journal, self._control, self._outer = journal, control, journal.reader
         self._given = dict(zip(region.arguments, consumed(control)))
         self._own = {*region.arguments, *region.nodes}
+        self._results = results_by_node(region.nodes)
         self._found: dict[Node, Node] = {}
         self._reruns: dict[Node, Copier] = {}
         self._context = contextlib.ExitStack()
@@ -111,7 +112,10 @@ class Residuals:
             return self._saved(node)
         if node.kind in WRITES:
             operands[0] = self._journal.private(operands[0], scalar=False).cell.value
-        return remade(self._journal, node, operands)
+        new = remade(self._journal, node, operands)
+        for result in self._results.get(node, ()):  # at once, as they must be in its subgraph
+            self._found[result] = remade(self._journal, result, [new])
+        return new
 
     def _rerun(self, result: Node) -> Node:
         (control,) = result.operands

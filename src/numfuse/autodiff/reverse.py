@@ -8,28 +8,28 @@ from typing import NamedTuple
 from numfuse.arrays.array import Array
 from numfuse.arrays.operands import constant
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
-from numfuse.autodiff.algebra import backward_opaque, backward_packed
+from numfuse.autodiff.algebra import backward_opaque, backward_results
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
 from numfuse.autodiff.control import Active, backward_control
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
-from numfuse.autodiff.journal import Custom, Journal, Scope, Step, journal_now
+from numfuse.autodiff.journal import Custom, Journal, Scope, journal_now
 from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
 from numfuse.autodiff.tangents import is_only_transposed, stand_in
 from numfuse.graph.nodes import Node
-from numfuse.graph.regions import is_control_result
+from numfuse.graph.opcodes import Opcode
 
 # A loss and its gradients are one pass only within one stretch, so that may be longer than usual.
 _LONGEST_STRETCH = 4 * LONGEST_STRETCH
-_RULES: dict[str, Callable[[Sums, Step, Cotangent], None]] = {
-    "map": backward_map,
-    "reduce": backward_reduce,
-    "scan": backward_scan,
-    "view": backward_view,
-    "update": backward_update,
-    "gather": backward_gather,
-    "scatter": backward_scatter,
-    "opaque": backward_opaque,
+_RULES: dict[Opcode, Callable[[Sums, Node, Cotangent], None]] = {
+    Opcode.MAP: backward_map,
+    Opcode.REDUCE: backward_reduce,
+    Opcode.SCAN: backward_scan,
+    Opcode.VIEW: backward_view,
+    Opcode.UPDATE: backward_update,
+    Opcode.GATHER: backward_gather,
+    Opcode.SCATTER: backward_scatter,
+    Opcode.OPAQUE: backward_opaque,
 }
 
 
@@ -69,19 +69,22 @@ class Derivative(NamedTuple):
 def _run_back(sums: Sums) -> None:
     scope, recorder = sums.scope, sums.journal.recorder
     find_lengths(sums)
-    for position, step in reversed(list(enumerate(scope.steps))):
-        if is_control_result(step.node):
-            if sums.has(step.node):
-                sums.results.setdefault(step.operands[0], []).append(step.node)
-        elif results := sums.results.pop(step.node, None):
-            if is_only_transposed(sums, results):
-                stand_in(sums, Active(sums, step.node, results), _push)
+    for position, node in reversed(list(enumerate(scope.nodes))):
+        if node.kind == Opcode.RESULT:
+            if sums.has(node):
+                sums.results.setdefault(node.operands[0], []).append(node)
+        elif results := sums.results.pop(node, None):
+            if not node.regions:
+                with sums.journal.composing(node.source):
+                    backward_results(sums, node, results)
+            elif is_only_transposed(sums, results):
+                stand_in(sums, Active(sums, node, results), _push)
             else:
-                backward_control(sums, Active(sums, step.node, results), _run_back)
+                backward_control(sums, Active(sums, node, results), _run_back)
         else:
-            _step_back(sums, step)
+            _step_back(sums, node)
         # Cutting where the forward pass did makes the stretches of a loop alike.
-        if len(recorder.nodes) > (LOOP_STRETCH if position in scope.cuts else _LONGEST_STRETCH):
+        if len(recorder.graph.nodes) > (LOOP_STRETCH if position in scope.cuts else _LONGEST_STRETCH):
             recorder.cut()
 
 
@@ -91,24 +94,20 @@ def _push(
     return Derivative(journal_now(), scope, inputs, outputs).transposed().pull(tangents)
 
 
-def _step_back(sums: Sums, step: Step) -> None:
-    custom = sums.journal.customs.get(step.node)
+def _step_back(sums: Sums, node: Node) -> None:
+    custom = sums.journal.customs.get(node)
     if custom and custom.scope is sums.scope.whole:
-        if sums.has(step.node):
+        if sums.has(node):
             with sums.journal.composing():
-                sums.of_customs[step.node] = sums.whole(step.node)
-        if step.node is custom.outputs[0]:
+                sums.of_customs[node] = sums.whole(node)
+        if node is custom.outputs[0]:
             _apply_custom(sums, custom)
-    for square in sums.of_squares.pop(step.node, ()):
-        with sums.journal.composing(step.node.source):
-            backward_square(sums, step, square)
-    cotangent, parts = sums.pop(step.node), sums.parts.pop(step.node, None)
-    if cotangent or parts:
-        with sums.journal.composing(step.node.source):
-            if cotangent:
-                _RULES[step.kind](sums, step, cotangent)
-            elif parts:
-                backward_packed(sums, step, parts)
+    for square in sums.of_squares.pop(node, ()):
+        with sums.journal.composing(node.source):
+            backward_square(sums, node, square)
+    if cotangent := sums.pop(node):
+        with sums.journal.composing(node.source):
+            _RULES[node.kind](sums, node, cotangent)
 
 
 def _apply_custom(sums: Sums, custom: Custom) -> None:

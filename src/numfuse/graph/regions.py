@@ -84,9 +84,9 @@ def is_control_result(node: Node) -> bool:
 
 
 def results_by_node(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
-    """The results of each loop and branch, as far as they are among `nodes`."""
+    """The results of each node that has several, as far as they are among `nodes`."""
     results: dict[Node, list[Node]] = {}
-    for node in filter(is_control_result, nodes):
+    for node in (node for node in nodes if node.kind is Opcode.RESULT):
         results.setdefault(node.operands[0], []).append(node)
     return results
 

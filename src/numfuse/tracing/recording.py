@@ -530,7 +530,8 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
         if kind in SCALARS and other in SCALARS:
             return function(left, right)
         recording = _active.get()
-        is_pending = kind is Array and left.owner is recording and left.cell.value.kind != INPUT
+        node = left.cell.value if kind is Array and left.owner is recording else None
+        is_pending = node and node.kind != INPUT and node not in recording.computed
         if op and is_pending and not (recording.plain or recording.explaining):
             result = recording.combine(op, left, right)
             if result is not None:

@@ -23,7 +23,7 @@ from numfuse.arrays.forms import Attribute, Form, Method, Role, name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import current, view_of, window_on
-from numfuse.autodiff.journal import Journal, Step, TransformError
+from numfuse.autodiff.journal import Journal, TransformError
 from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.frames import call_as_user, user_source
@@ -312,20 +312,20 @@ class TransformingRecording(Recording):
         self.journal.before_write(cell)
 
     def drop_history(self, cells: Iterable[Cell]) -> None:
-        for node, memory in self.computed.items():  # the journal knows them by their identity
-            node.kind, node.attr, node.operands, node.region = Opcode.INPUT, memory, (), None
-        self.computed.clear()
+        """The backward pass needs it, and knows each node by its identity."""
 
     def add_step(self, node: Node) -> None:
-        self._effects.append(Cell(node))
-        self.cells.append(weakref.ref(self._effects[-1]))
+        nodes = self.graph.nodes
+        cells = [Cell(each) for each in nodes[nodes.index(node) :] if each.has_value]  # it, or its results
+        self._effects += cells
+        self.cells += map(weakref.ref, cells)
 
     def flush(self) -> None:
         journal, written = self.journal, self._written
         journal.catch_up()
         for call, offender, sizes in self.checks:
-            node = Node(Opcode.CHECK, call, (offender.cell.value,), I64, SCALAR)
-            journal.note(Step(node, node.kind, call, node.operands, Layout(sizes, (0,) * len(sizes))))
+            extents = Layout(sizes, (0,) * len(sizes))
+            journal.note(Node(Opcode.CHECK, call, (offender.cell.value,), I64, SCALAR, extents))
         if journal.scopes_of([cell.value for cell in written]):
             self.forget()
             raise TransformError(
