@@ -1,6 +1,7 @@
 import pytest
 
-from numfuse.datasets import parts, shards
+from numfuse.datasets import parts
+from numfuse.datasets.io import shards
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ from dataset_cases import PARAMETERS, likelihood, make_rows
 from oracle import assert_same
 
 import numfuse as nf
-from numfuse.datasets import files, local
+from numfuse.datasets import local
+from numfuse.datasets.io import files
 
 ROWS = {name: values for name, values in make_rows(1500).items() if name in ("x", "y", "k", "ok")}
 STORAGES = pytest.mark.parametrize("storage", ["resident", "streaming"])

@@ -7,7 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import psutil
 
@@ -49,6 +49,12 @@ class Held:
         self._keeper = Finalizer(budget.returned.append, nbytes)
 
 
+class Evictable(Protocol):
+    terms: dict[Hashable, Held]
+
+    def evict(self) -> None: ...
+
+
 class Budget:
     """Columns come first. Once they do not fit, all of them are streamed. Terms get what is left."""
 
@@ -64,7 +70,7 @@ class Budget:
         self.returned: list[int] = []  # bytes that have been freed, and not yet taken off
         self.expected_rows = 0  # of all its shards together, where that is known
         self.is_streaming = options.storage == "streaming"
-        self.parts: WeakSet[Any] = WeakSet()
+        self.parts: WeakSet[Evictable] = WeakSet()
         self.lock = threading.RLock()
         self._keys: dict[Hashable, None] = {}  # of the terms that are kept, the latest last
         _budgets.add(self)

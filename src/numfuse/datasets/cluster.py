@@ -16,15 +16,16 @@ from typing import Any, NamedTuple
 import distributed
 import numpy as np
 
-from numfuse.datasets import paths, workers
+from numfuse.datasets import workers
 from numfuse.datasets.budget import Options
+from numfuse.datasets.compiler.passes import Job
+from numfuse.datasets.io import paths
+from numfuse.datasets.io.resampling import Choice
+from numfuse.datasets.io.shards import Shard, chosen, divided, table_shard
+from numfuse.datasets.io.text_layout import TextOptions
 from numfuse.datasets.local import Holder, progress
 from numfuse.datasets.parts import joined
-from numfuse.datasets.passes import Job
-from numfuse.datasets.resampling import Choice
-from numfuse.datasets.shards import Shard, chosen, divided, table_shard
 from numfuse.datasets.stats import WorkerStats
-from numfuse.datasets.text_layout import TextOptions
 
 _PATIENCE = 60.0  # seconds to wait for a first worker
 _RECOUNT = 1.0  # seconds after which a pass asks whether workers have come or gone
@@ -76,7 +77,7 @@ class Cluster(Holder):
             idlest = min(loads, key=loads.__getitem__)
             loads[idlest] += origin.rows / threads[idlest]
             self._futures.append(self._hold(number, None if origin.near else idlest))
-        self._sent: set[tuple[str, bytes]] = set()  # the recipes that each worker has been given
+        self._sent: set[tuple[str, bytes]] = set()  # the programs that each worker has been given
         self._usage: dict[str | None, WorkerStats] = {}
         surveys = [client.submit(workers.survey, future, pure=False) for future in self._futures]
         with progress("preparing", "shards", len(surveys)) as advance:
@@ -106,7 +107,7 @@ class Cluster(Holder):
         client = self._client
         client.wait_for_workers(1, timeout=_PATIENCE)
         self._threads, self._counted = client.nthreads(), time.monotonic()
-        homes = client.who_has(self._futures)
+        locations = client.who_has(self._futures)
         groups: dict[str, list[int]] = {address: [] for address in sorted(self._threads)}
         loads = dict.fromkeys(groups, 0)
 
@@ -117,16 +118,16 @@ class Cluster(Holder):
         def busyness(address: str, more: int = 0) -> float:
             return (loads[address] + more) / self._threads[address]
 
-        homeless = []
+        unplaced = []
         for number, future in enumerate(self._futures):
-            address = next((each for each in homes.get(future.key, ()) if each in groups), None)
+            address = next((each for each in locations.get(future.key, ()) if each in groups), None)
             if address is None:
-                homeless.append(number)
+                unplaced.append(number)
             else:
                 put(number, address)
-        for number in homeless:
+        for number in unplaced:
             put(number, min(groups, key=busyness))
-        moved = set(homeless)
+        moved = set(unplaced)
         while True:
             idlest, busiest = min(groups, key=busyness), max(groups, key=busyness)
             fitting = (n for n in groups[busiest] if self.lengths[n] and not self._origins[n].near)
@@ -186,23 +187,23 @@ class Cluster(Holder):
 
     def run(self, job: Job) -> list[Any]:
         """A product's shards take turns, since each goes on from the one before."""
-        turns = [n for n, rows in enumerate(self.lengths) if rows] if job.recipe.carried else [None]
+        turns = [n for n, rows in enumerate(self.lengths) if rows] if job.program.carried else [None]
         results: list[Any] = []
         for only in turns:
             results += self._everywhere(functools.partial(self._abridged, job), only)
-            job = job._replace(earlier=[results[-1][k] for k in job.recipe.carried])
-        return joined(job.recipe, results)
+            job = job._replace(earlier=[results[-1][k] for k in job.program.carried])
+        return joined(job.program, results)
 
     def _abridged(self, job: Job, address: str) -> Job:
-        """A recipe is sent to a worker once. After that its digest stands for it."""
+        """A program is sent to a worker once. After that its digest stands for it."""
 
-        def short(recipe: Any) -> Any:
-            if recipe is None or (address, recipe.digest) in self._sent:
-                return recipe and recipe.digest
-            self._sent.add((address, recipe.digest))
-            return recipe
+        def short(program: Any) -> Any:
+            if program is None or (address, program.digest) in self._sent:
+                return program and program.digest
+            self._sent.add((address, program.digest))
+            return program
 
-        return job._replace(recipe=short(job.recipe), terms=short(job.terms))
+        return job._replace(program=short(job.program), terms=short(job.terms))
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:
         origins = [

@@ -10,56 +10,21 @@ import numpy as np
 
 from numfuse.arrays.recorder import current
 from numfuse.backends.gpu.discovery import check_name
-from numfuse.caches import Cache
-from numfuse.datasets import paths, resampling
 from numfuse.datasets.budget import Options, parse_memory
-from numfuse.datasets.columns import Unusable
-from numfuse.datasets.errors import StreamingError, missing_column
+from numfuse.datasets.io import paths, resampling
+from numfuse.datasets.io.shards import divided, table_shard
+from numfuse.datasets.io.text_layout import TextOptions, text_options
 from numfuse.datasets.local import Holder, Local
-from numfuse.datasets.shards import divided, table_shard
-from numfuse.datasets.stats import ColumnStats, DatasetStats, Summary
-from numfuse.datasets.text_layout import TextOptions, text_options
+from numfuse.datasets.state import DatasetState
 from numfuse.datasets.tracing import DatasetPlanner
 from numfuse.tracing.guests import Guest
 from numfuse.tracing.jit import jit
 
 _STORAGES = ("auto", "resident", "streaming")
-_MOST_REMEMBERED = 32  # first calls, of different functions or settings
-_SMALL = 1 << 20  # bytes; what a first call leaves is usually far less, and is then not worth counting
 
 
-class PreparedDataset(Guest, Mapping[Any, Any]):
+class PreparedDataset(DatasetState, Guest, Mapping[Any, Any]):
     """An immutable mapping of columns that jitted functions take as an argument. See `prepare`."""
-
-    def __init__(self, holder: Holder, weights: Any, started: float) -> None:
-        self._holder: Holder | None = holder
-        self._weights = weights
-        self._found = holder.survey.columns
-        self.schema, self.length = holder.schema, holder.survey.rows
-        unusable = [name for name in self._found if name not in self.schema]
-        # Datasets of one form share their traces.
-        self.form = repr((self.length, self.schema, unusable, str(holder.local_device)))
-        self.token = object()
-        self.memory: Cache[Any] = Cache(_MOST_REMEMBERED)
-        self._recording = "it is not replayed"
-        self._sum_weights = float(self.length) if weights is None else self._weight_total()
-        figures = {
-            k: x.figures() if isinstance(x, Summary) else ColumnStats(x.kind) for k, x in self._found.items()
-        }
-        self._figures = figures
-        self._seconds = time.perf_counter() - started
-
-    def _weight_total(self) -> float:
-        summary = self._found.get(self._weights)
-        if not isinstance(summary, Summary):
-            raise self.column_error(self._weights)
-        if summary.type.shape or summary.type.dtype.kind == "c":
-            raise ValueError(
-                f"prepare: the weights {self._weights!r} have to be one real number for each row"
-            )
-        return float("nan") if summary.missing else summary.total
-
-    # What users call
 
     def __getitem__(self, name: Any) -> Any:
         """Outside a jitted function, the whole column as a read-only NumPy array, wherever its rows are."""
@@ -84,23 +49,6 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
     def __repr__(self) -> str:
         return (
             f"PreparedDataset({'closed' if self._holder is None else f'{self.length:,} rows'}, {list(self)})"
-        )
-
-    @property
-    def stats(self) -> DatasetStats:
-        usage = self.holder.usage()
-        local = usage.get(None)
-        return DatasetStats(
-            local_rows=local.local_rows if local else 0,
-            global_rows=self.length,
-            local_batches=local.local_batches if local else 0,
-            sum_weights=self._sum_weights,
-            resident_bytes=sum(each.resident_bytes for each in usage.values()),
-            storage=max(each.storage for each in usage.values()),
-            device=", ".join(sorted({each.device for each in usage.values()})),
-            seconds=self._seconds,
-            columns=dict(self._figures),
-            workers={address: each for address, each in usage.items() if address},
         )
 
     def filter(self, predicate: Callable[[Any], Any]) -> PreparedDataset:
@@ -145,50 +93,9 @@ class PreparedDataset(Guest, Mapping[Any, Any]):
             "a prepared dataset cannot be pickled. Pass its source, and prepare it where it is used."
         )
 
-    # What traces and plans call
-
-    @property
-    def holder(self) -> Holder:
-        if self._holder is None:
-            raise ValueError("the dataset has been closed. Prepare it again.")
-        return self._holder
-
     def stand_in(self, tracer: Any, path: str) -> Any:
         tracer.planner = tracer.planner or DatasetPlanner(tracer)
-        return tracer.planner.adopt(self, path)
-
-    def column_error(self, name: Any) -> Exception:
-        found = self._found.get(name)
-        if not isinstance(found, Unusable):
-            return missing_column(name, self._found, "the dataset")
-        where = self.holder.survey.label
-        remedy = found.why or "Convert it to numbers in the source."
-        return TypeError(f"the column {name!r} of {where} holds {found.kind}, not numbers. {remedy}")
-
-    def check_usable(self, obstacle: str | None) -> None:
-        if not (holder := self.holder).is_whole:
-            holder.verify()
-            if obstacle:
-                self._refuse(f"{obstacle} needs all the rows at once")
-
-    def _refuse(self, why: str) -> NoReturn:
-        raise StreamingError(
-            f"this function cannot be streamed or spread over a cluster: {why}. Use only work on single "
-            "rows and sums, means, extremes or histograms over them, or prepare the dataset in this process "
-            "with storage='resident'."
-        )
-
-    def note_recording(self, reason: str) -> bool:
-        self._recording = reason
-        return True
-
-    def remember(self, key: Hashable, values: dict[Any, Any]) -> None:
-        """Keep what a first call has made. Large arrays, such as a sorted column, have to fit the budget."""
-        nbytes = sum(value.nbytes for value in values.values() if isinstance(value, np.ndarray))
-        if nbytes > _SMALL:
-            values[None] = self.holder.claim(nbytes)
-        if nbytes <= _SMALL or values[None]:
-            self.memory.put(key, values)
+        return tracer.planner.wrap(self, path)
 
 
 def prepare(

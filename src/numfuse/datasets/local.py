@@ -8,25 +8,28 @@ import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from numfuse import signals
 from numfuse.datasets.budget import Budget, Held, Options
+from numfuse.datasets.compiler.passes import Job
+from numfuse.datasets.io.resampling import Choice, Resampled
+from numfuse.datasets.io.shards import Arrays, Shard, Spill, Spilled
 from numfuse.datasets.parts import Part, Schema, joined, run_parts
-from numfuse.datasets.passes import Job
-from numfuse.datasets.resampling import Choice, Resampled
-from numfuse.datasets.shards import Arrays, Shard, Spill, Spilled
 from numfuse.datasets.stats import Summary, Survey, WorkerStats
 
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 _PATIENCE = 1.0  # seconds before progress is shown
 
 
 class Holder(abc.ABC):
     """Whoever has the rows."""
 
-    local_device: Any = None  # the GPU of this process that they are for
+    local_device: Gpu | None = None  # the GPU of this process that they are for
     is_whole = False  # all are in this process's memory
 
     def __init__(self, surveys: Sequence[Survey]) -> None:
@@ -101,9 +104,9 @@ class Local(Holder):
 
     def run(self, job: Job) -> list[Any]:
         if self.is_whole:
-            return joined(job.recipe, run_parts(job, self._filled, self.schema))
+            return joined(job.program, run_parts(job, self._filled, self.schema))
         with signals.delivered(), progress("streaming", "rows", self.survey.rows) as advance:
-            return joined(job.recipe, run_parts(job, self._filled, self.schema, advance=advance))
+            return joined(job.program, run_parts(job, self._filled, self.schema, advance=advance))
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:
         shards = [Resampled(part, choice, self.schema) for part, choice in zip(self._parts, choices)]

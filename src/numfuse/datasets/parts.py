@@ -12,7 +12,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -20,15 +20,18 @@ from numfuse import signals
 from numfuse.backends.cpu.device import sparing_a_core
 from numfuse.backends.gpu.residents import Resident
 from numfuse.datasets.budget import Budget, Held
-from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks
+from numfuse.datasets.compiler.passes import Job
+from numfuse.datasets.compiler.programs import RowProgram
 from numfuse.datasets.errors import FileError, Revised
-from numfuse.datasets.passes import Job
-from numfuse.datasets.recipes import Recipe
-from numfuse.datasets.shards import Shard, chosen, power_of_two
+from numfuse.datasets.io.columns import Batch, ColumnType, Unusable, in_blocks
+from numfuse.datasets.io.shards import Shard, chosen, power_of_two
 from numfuse.datasets.stats import Summary, Survey
 from numfuse.graph.layout import Layout
 from numfuse.programs import copies
 
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 T = TypeVar("T")
 Schema = Mapping[Any, ColumnType]
 
@@ -41,10 +44,10 @@ _QUEUED = 16  # blocks that a GPU is given before the host waits for their resul
 
 
 @functools.lru_cache(maxsize=256)
-def block_rows(recipe: Recipe, terms: Recipe | None, device: Any) -> int:
-    columns = recipe.columns | terms.columns if terms else recipe.columns
+def block_rows(program: RowProgram, terms: RowProgram | None, device: Gpu | None) -> int:
+    columns = program.columns | terms.columns if terms else program.columns
     # Values between kernels are gone before the next block is read, so they count for less.
-    size = sum(columns.values()) + recipe.scratch_bytes // 4
+    size = sum(columns.values()) + program.scratch_bytes // 4
     return max(power_of_two((_GPU_BLOCK_BYTES if device else _BLOCK_BYTES) // max(size, 8)), _FEWEST_ROWS)
 
 
@@ -168,24 +171,24 @@ def _on_host(array: Any) -> Any:
     return copies.download(array) if type(array) is Resident else array
 
 
-def combined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> Sequence[Any]:
+def combined(program: RowProgram, partials: Iterable[Sequence[Any]]) -> Sequence[Any]:
     """Partial results combined pairwise, in their order, with few held at a time. They are used up."""
     stack: list[Sequence[Any]] = []
     for count, packs in enumerate(partials, 1):
         while count % 2 == 0:
-            packs, count = _pair(recipe, stack.pop(), packs), count // 2
+            packs, count = _pair(program, stack.pop(), packs), count // 2
         stack.append(packs)
     packs = stack.pop()
     while stack:
-        packs = _pair(recipe, stack.pop(), packs)
+        packs = _pair(program, stack.pop(), packs)
     return packs
 
 
-def _pair(recipe: Recipe, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+def _pair(program: RowProgram, left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
     """Collected rows are only listed here, so that `joined` copies each once."""
     return [
-        b if k in recipe.carried else ufunc(a, b, out=a) if ufunc else _listed(a) + _listed(b)
-        for k, (ufunc, a, b) in enumerate(zip(recipe.ufuncs, left, right))
+        b if k in program.carried else ufunc(a, b, out=a) if ufunc else _listed(a) + _listed(b)
+        for k, (ufunc, a, b) in enumerate(zip(program.ufuncs, left, right))
     ]
 
 
@@ -195,9 +198,9 @@ def _listed(rows: Any) -> list[Any]:
 
 @signals.isolated
 @np.errstate(all="ignore")
-def joined(recipe: Recipe, partials: Iterable[Sequence[Any]]) -> list[Any]:
+def joined(program: RowProgram, partials: Iterable[Sequence[Any]]) -> list[Any]:
     """The result for a whole dataset, from those of its shards."""
-    return [np.concatenate(pack) if type(pack) is list else pack for pack in combined(recipe, partials)]
+    return [np.concatenate(pack) if type(pack) is list else pack for pack in combined(program, partials)]
 
 
 def run_parts(
@@ -212,14 +215,14 @@ def run_parts(
     run = _Run(job, budget, schema)
     if not budget.is_streaming:
         for part, first in parts:
-            yield combined(job.recipe, run.resident(part, first))
+            yield combined(job.program, run.resident(part, first))
         return
     blocks = (block for part, _ in parts for block in run.read(part))
     depth = min(max(budget.limit // (4 * _BLOCK_BYTES), 1), _MOST_AHEAD)
     blocks = read_ahead(blocks, depth) if may_overlap else blocks
     try:
         for part, first in parts:
-            yield combined(job.recipe, run.streamed(blocks, first, part.rows, advance))
+            yield combined(job.program, run.streamed(blocks, first, part.rows, advance))
     finally:
         blocks.close()
 
@@ -227,28 +230,28 @@ def run_parts(
 class _Run:
     def __init__(self, job: Job, budget: Budget, schema: Schema) -> None:
         self._job, self._budget, self._device, self._schema = job, budget, budget.device, schema
-        self._rows = block_rows(job.recipe, job.terms, self._device)
+        self._rows = block_rows(job.program, job.terms, self._device)
         self._key = (job.term_key, self._rows)
         if job.terms:
             budget.touch(self._key)
-        self._names = list(dict.fromkeys([*job.recipe.columns, *(job.terms.columns if job.terms else ())]))
-        self._packs = {job.recipe: [self._placed(pack) for pack in job.values[job.recipe.slices :]]}
-        packs = job.recipe.packing.packs
-        products = job.earlier or [np.ones(packs[k].shape, packs[k].dtype) for k in job.recipe.carried]
+        self._names = list(dict.fromkeys([*job.program.columns, *(job.terms.columns if job.terms else ())]))
+        self._packs = {job.program: [self._placed(pack) for pack in job.values[job.program.slices :]]}
+        packs = job.program.packing.packs
+        products = job.earlier or [np.ones(packs[k].shape, packs[k].dtype) for k in job.program.carried]
         self._products = [self._placed(pack) for pack in products]
 
     def _placed(self, array: Any) -> Any:
         return copies.upload(self._device, array) if self._device and type(array) is not Resident else array
 
     def _call(
-        self, recipe: Recipe, values: Sequence[Any], arrays: list[Any], start: int, length: int
+        self, program: RowProgram, values: Sequence[Any], arrays: list[Any], start: int, length: int
     ) -> Sequence[Any]:
-        if recipe not in self._packs:
-            self._packs[recipe] = [self._placed(pack) for pack in values[recipe.slices :]]
-        for whole in values[: recipe.slices]:
+        if program not in self._packs:
+            self._packs[program] = [self._placed(pack) for pack in values[program.slices :]]
+        for whole in values[: program.slices]:
             arrays.append(self._placed(_rows_of(whole, start, start + length)))
-        products = self._products if recipe.carried else ()
-        made = recipe.program(length, self._device)(*arrays, *self._packs[recipe], *products, start)
+        products = self._products if program.carried else ()
+        made = program.compiled(length, self._device)(*arrays, *self._packs[program], *products, start)
         return made if type(made) is tuple else (made,)
 
     def _terms(self, block: Batch, start: int, length: int) -> Sequence[Any]:
@@ -260,17 +263,17 @@ class _Run:
         )
 
     def _sums(self, block: Batch, terms: Sequence[Any], start: int, length: int) -> Sequence[Any]:
-        recipe = self._job.recipe
-        arrays = [*[block[name] for name in recipe.columns], *terms]
-        packs = self._call(recipe, self._job.values, arrays, start, length)
-        self._products = [packs[k] for k in recipe.carried]
+        program = self._job.program
+        arrays = [*[block[name] for name in program.columns], *terms]
+        packs = self._call(program, self._job.values, arrays, start, length)
+        self._products = [packs[k] for k in program.carried]
         return packs
 
     def resident(self, part: Part, first: int) -> Iterator[Sequence[Any]]:
         columns = {name: part.column(name, self._schema[name]) for name in self._names}
         kept = part.terms.get(self._key)
         blocks = kept.arrays if kept else None
-        nbytes = self._job.recipe.term_bytes * part.rows
+        nbytes = self._job.program.term_bytes * part.rows
         keeps = nbytes and blocks is None and self._budget.admits_terms(nbytes, self._key)
         made, queued = [], []
         for number, start in enumerate(range(0, part.rows, self._rows)):

@@ -1,4 +1,4 @@
-"""The statistics of a dataset, and how those of its pieces combine."""
+"""The statistics of a dataset, and how those of its shards combine."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numfuse import signals
-from numfuse.datasets.columns import (
+from numfuse.datasets.errors import FileError
+from numfuse.datasets.io.columns import (
     INEXACT,
     RAGGED,
     Batch,
@@ -21,7 +22,6 @@ from numfuse.datasets.columns import (
     is_exact,
     length_of,
 )
-from numfuse.datasets.errors import FileError
 from numfuse.ops.dtypes import CANONICAL, F32, is_bfloat16
 
 
@@ -135,7 +135,7 @@ class Survey(NamedTuple):
         why = "".join(f" {x.why}" for x in pair if isinstance(x, Unusable) and x.why)
         raise FileError(
             f"the shards do not match: the column {name!r} holds {first} in {self.label}, but {second} in "
-            f"{other.label}.{why} Mend the file, or leave the column out with columns=."
+            f"{other.label}.{why} Correct the file, or leave the column out with columns=."
         )
 
 

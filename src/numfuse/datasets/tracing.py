@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell
+from numfuse.datasets.compiler.plans import Plan, Trace
 from numfuse.datasets.parts import block_rows
-from numfuse.datasets.plans import Plan, Trace
+from numfuse.datasets.state import DatasetState
 from numfuse.graph.layout import Layout, dense, is_contiguous
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
@@ -20,16 +21,13 @@ from numfuse.tracing.guests import Account
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 
-if TYPE_CHECKING:
-    from numfuse.datasets.dataset import PreparedDataset
-
 _VARIABLE = re.compile(r"\b(?:v\d+(?:_\d+)?|args|kwargs)\b")
 
 
 class Columns(dict[Any, Array]):
     """What a traced function gets in place of a dataset."""
 
-    def __init__(self, tracer: Tracer, dataset: PreparedDataset, path: str) -> None:
+    def __init__(self, tracer: Tracer, dataset: DatasetState, path: str) -> None:
         self._tracer, self._dataset, self._path = tracer, dataset, path
 
     def __missing__(self, name: Any) -> NoReturn:
@@ -52,13 +50,13 @@ class DatasetPlanner:
     def __init__(self, tracer: Tracer) -> None:
         self.arguments: list[str] = []
         self._tracer = tracer
-        self._datasets: list[PreparedDataset] = []
+        self._datasets: list[DatasetState] = []
         self._columns: dict[Node, tuple[int, Any]] = {}
         tracer.explaining = True  # nodes then know their lines, which an error about streaming names
 
-    def adopt(self, dataset: PreparedDataset, path: str) -> Columns:
+    def wrap(self, dataset: DatasetState, path: str) -> Columns:
         tracer, length = self._tracer, dataset.length
-        tracer.script.require(f"{path}.form == {tracer.script.constant(dataset.form)}")
+        tracer.script.require(f"{path}.signature == {tracer.script.constant(dataset.signature)}")
         arrays = {}
         for name, (dtype, shape) in dataset.schema.items():
             layout = dense((length, *shape), dtype.itemsize)
@@ -106,8 +104,8 @@ class DatasetPlanner:
         segments = list(plan.shared_segments()) if device is self._tracer.device else []
         for each in plan.passes:
             if each.is_parametric and not each.collapse:
-                length = min(block_rows(each.recipe, each.terms, device), each.length)
-                segments += each.recipe.graph(length)[0]
+                length = min(block_rows(each.program, each.terms, device), each.length)
+                segments += each.program.graph(length)[0]
         return Account(segments, device, list(self._notes(plan)))
 
     def _notes(self, plan: Plan) -> Iterator[str]:
@@ -117,7 +115,7 @@ class DatasetPlanner:
                 yield f"{name} has to be resident, for {obstacle}"
             for each in plan.passes:
                 if each.dataset == number:
-                    size = each.recipe.term_bytes * each.length
+                    size = each.program.term_bytes * each.length
                     yield from each.describe(name, dataset.holder.could_keep(size))
 
     def give_up(self, reason: str, error: BaseException | None) -> None:

@@ -14,15 +14,15 @@ import numpy as np
 
 from numfuse.backends.cpu.device import get_num_threads, set_num_threads
 from numfuse.caches import Cache
-from numfuse.datasets import paths
 from numfuse.datasets.budget import Budget, Options
-from numfuse.datasets.columns import Batch
+from numfuse.datasets.compiler.passes import Job
+from numfuse.datasets.compiler.programs import RowProgram
+from numfuse.datasets.io import paths
+from numfuse.datasets.io.columns import Batch
+from numfuse.datasets.io.resampling import Resampled
+from numfuse.datasets.io.shards import Arrays, Shard
 from numfuse.datasets.local import usage_of
 from numfuse.datasets.parts import Part, Schema, run_parts
-from numfuse.datasets.passes import Job
-from numfuse.datasets.recipes import Recipe
-from numfuse.datasets.resampling import Resampled
-from numfuse.datasets.shards import Arrays, Shard
 from numfuse.datasets.stats import Survey, WorkerStats
 
 
@@ -51,11 +51,11 @@ class Request(NamedTuple):
 class Reply(NamedTuple):
     address: str
     usage: WorkerStats
-    results: list[Any] | None  # of each shard that has rows; None if the worker lacks a recipe
+    results: list[Any] | None  # of each shard that has rows; None if the worker lacks a program
 
 
 _budgets: weakref.WeakValueDictionary[tuple[str, str], Budget] = weakref.WeakValueDictionary()
-_recipes: Cache[Recipe] = Cache(512)
+_programs: Cache[RowProgram] = Cache(512)
 _lock = threading.Lock()
 
 
@@ -151,19 +151,21 @@ def serve(sealed: Sealed, *holdings: Holding) -> Reply:
     if isinstance(work, Column):
         results = [np.concatenate([b[work.name] for b in part.batches(work, 1 << 16)]) for part, _ in filled]
     elif work and filled:
-        recipe, terms = _known(work.recipe), _known(work.terms)
-        if recipe is None or (work.terms and terms is None):
+        program, terms = _known(work.program), _known(work.terms)
+        if program is None or (work.terms and terms is None):
             results = None
         else:
             threads = worker.state.nthreads
             with _threads.limited(threads), np.errstate(all="ignore"):
                 results = list(
-                    run_parts(work._replace(recipe=recipe, terms=terms), filled, schema, threads > 1)
+                    run_parts(work._replace(program=program, terms=terms), filled, schema, threads > 1)
                 )
     return Reply(
         worker.address, usage_of(parts[0].budget, parts, sum(part.nbytes for part in parts)), results
     )
 
 
-def _known(recipe: Any) -> Recipe | None:
-    return _recipes.put(recipe.digest, recipe) if isinstance(recipe, Recipe) else _recipes.get(recipe)
+def _known(program: Any) -> RowProgram | None:
+    return (
+        _programs.put(program.digest, program) if isinstance(program, RowProgram) else _programs.get(program)
+    )

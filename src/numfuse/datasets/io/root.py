@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from numfuse.datasets import columns
-from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.files import File
+from numfuse.datasets.io import columns
+from numfuse.datasets.io.columns import Batch, Unusable
+from numfuse.datasets.io.files import File
 
 
 class _Leaf(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import DType
 from numfuse.programs import Signature, link
 
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 Dims: TypeAlias = tuple[Any, ...]  # plain integers
 _GIVEN = LEAVES | {Opcode.INPUT}
 _LARGEST_PACKED = 64  # elements; a larger array is not worth copying to save an argument
@@ -147,7 +150,7 @@ class StagedBuilder(Builder):
         return node
 
 
-def call_of(segments: Sequence[Segment], signature: Signature, device: Any) -> Callable[..., Any]:
+def call_of(segments: Sequence[Segment], signature: Signature, device: Gpu | None) -> Callable[..., Any]:
     tape = Tape()
     return link(segments, signature, tape, device).bind(tape.values)
 
@@ -165,30 +168,30 @@ class Packing:
     def __init__(self, items: Sequence[Item]) -> None:
         self.items = items
         self.packs: list[Item] = []
-        self.places: list[tuple[int, int]] = []  # of each item: its pack, and its first element there
+        self.slots: list[tuple[int, int]] = []  # of each item: its pack, and its first element there
         numbers: dict[Hashable, int] = {}
         for item in items:
             size = math.prod(item.shape)
             if item.is_solitary or size > _LARGEST_PACKED:
-                self.places.append((len(self.packs), 0))
+                self.slots.append((len(self.packs), 0))
                 self.packs.append(item._replace(is_solitary=True))
                 continue
             number = numbers.setdefault((item.dtype, item.group), len(self.packs))
             if number == len(self.packs):
                 self.packs.append(item._replace(shape=(0,)))
             (length,) = self.packs[number].shape
-            self.places.append((number, length))
+            self.slots.append((number, length))
             self.packs[number] = item._replace(shape=(length + size,))
 
     def region(self, position: int, shape: Dims | None = None) -> Layout:
         """Where an item is in its pack. With a `shape`, the items that follow it are part of the region."""
         item = self.items[position]
         layout = dense(item.shape if shape is None else shape, item.dtype.itemsize)
-        return layout._replace(offset=self.places[position][1] * item.dtype.itemsize)
+        return layout._replace(offset=self.slots[position][1] * item.dtype.itemsize)
 
     def pack(self, builder: Builder, nodes: Sequence[Node]) -> list[Node]:
         packs: dict[int, Node] = {}
-        for position, (node, (number, _)) in enumerate(zip(nodes, self.places)):
+        for position, (node, (number, _)) in enumerate(zip(nodes, self.slots)):
             dtype, shape, _, is_solitary = self.packs[number]
             if is_solitary:
                 packs[number] = builder.in_c_order(node)

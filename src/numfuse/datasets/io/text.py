@@ -20,13 +20,13 @@ from typing import Any
 import numpy as np
 
 from numfuse.backends.cpu.device import get_num_threads
-from numfuse.datasets import columns, text_values
-from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import Revised
-from numfuse.datasets.files import File
-from numfuse.datasets.text_layout import ALIGNED, TextOptions, find_layout
-from numfuse.datasets.text_query import MISFIT, Query
-from numfuse.datasets.text_values import PADDING
+from numfuse.datasets.io import columns, text_values
+from numfuse.datasets.io.columns import Batch, Unusable
+from numfuse.datasets.io.files import File
+from numfuse.datasets.io.text_layout import ALIGNED, TextOptions, find_layout
+from numfuse.datasets.io.text_query import MISFIT, Query
+from numfuse.datasets.io.text_values import PADDING
 from numfuse.signals import reraise_interrupt
 
 _MOST_THREADS = 4  # each holds some buffers

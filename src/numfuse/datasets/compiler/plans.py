@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import itertools
 import marshal
-from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from numfuse.arrays.recorder import LONGEST_STRETCH
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident
-from numfuse.datasets.graphs import call_of
-from numfuse.datasets.passes import Pass, Values
-from numfuse.datasets.splitting import Split
+from numfuse.caches import Cache
+from numfuse.datasets.compiler.graphs import call_of
+from numfuse.datasets.compiler.passes import Pass, Runner, Values
+from numfuse.datasets.compiler.splitting import Split
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
@@ -26,11 +27,23 @@ from numfuse.graph.sizes import Size, resolve
 from numfuse.programs import Result, Signature
 from numfuse.programs.linking import resolved
 
-if TYPE_CHECKING:
-    from numfuse.datasets.dataset import PreparedDataset
 
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 _HEAVY = 4096  # elements, from which shared work on settings is worth doing only once
 _LARGEST_SETTING = 256 << 10  # bytes; comparing a larger array on each call would cost more than it saves
+
+
+class Dataset(Protocol):
+    token: object  # its identity
+    memory: Cache[Any]  # of what first calls have made
+
+    @property
+    def holder(self) -> Runner: ...
+
+    def check_usable(self, obstacle: str | None) -> None: ...
+
+    def remember(self, key: Hashable, values: Values) -> None: ...
 
 
 class Trace(NamedTuple):
@@ -38,7 +51,7 @@ class Trace(NamedTuple):
 
     segments: Sequence[Segment]
     signature: Signature
-    device: Any  # of the shared work
+    device: Gpu | None  # of the shared work
     lengths: list[int]  # of the datasets
     columns: dict[Node, tuple[int, Any]]  # the dataset and the name of each
     settings: Collection[Node]
@@ -59,7 +72,7 @@ class _Stage:
         self.segments: list[Segment] = []
         self.call: Callable[..., Any] | None = None
 
-    def run(self, values: Values, datasets: Sequence[PreparedDataset]) -> None:
+    def run(self, values: Values, datasets: Sequence[Dataset]) -> None:
         if self.call:
             made = self.call(*[values[node] for node in self.arguments])
             values.update(zip(self.outputs, made if type(made) is tuple else (made,)))
@@ -245,7 +258,7 @@ class Plan:
         final = self._final
         return final.call(*[values[node] for node in final.arguments]) if final.call else ()
 
-    def _ready(self, arguments: Values, datasets: Sequence[PreparedDataset]) -> Values:
+    def _ready(self, arguments: Values, datasets: Sequence[Dataset]) -> Values:
         """What needs no parameter. It is kept with the first dataset."""
         settings = [arguments[node] for node in self._settings]
         bits = marshal.dumps([x.tobytes() if type(x) is np.ndarray else x for x in settings], 2)

@@ -12,7 +12,7 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numfuse.datasets.text_values import MISSING, PADDING, is_integer, is_value
+from numfuse.datasets.io.text_values import MISSING, PADDING, is_integer, is_value
 
 ALIGNED = r"\s+"  # the separator that is any run of spaces and tabs
 WORD = r'"(?:[^"\\]|\\.|"")*"|[^ \t]+'  # a field between such runs

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.datasets import columns
-from numfuse.datasets.columns import Batch, Unusable, arrow_names, from_records
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.shards import Shard
+from numfuse.datasets.io import columns
+from numfuse.datasets.io.columns import Batch, Unusable, arrow_names, from_records
+from numfuse.datasets.io.shards import Shard
 from numfuse.signals import reraise_interrupt
 
 _SHARD_ROWS = 1 << 17  # small row groups are joined up to this...

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numfuse.datasets.rows import Role, RowBuilder, width
+from numfuse.datasets.compiler.rows import Role, RowBuilder, width
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import component

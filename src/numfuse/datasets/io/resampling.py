@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numfuse.datasets.columns import Batch, ColumnType, Unusable, in_blocks, length_of
-from numfuse.datasets.shards import Shard, power_of_two
+from numfuse.datasets.io.columns import Batch, ColumnType, Unusable, in_blocks, length_of
+from numfuse.datasets.io.shards import Shard, power_of_two
 
 _CHUNK = 1 << 16  # rows that are drawn from at a time
 

@@ -10,10 +10,10 @@ from urllib.parse import unquote
 
 import numpy as np
 
-from numfuse.datasets import columns
-from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.shards import Shard
+from numfuse.datasets.io import columns
+from numfuse.datasets.io.columns import Batch, Unusable
+from numfuse.datasets.io.shards import Shard
 
 _KEY = re.compile(r"([^=]+)=(.*)")
 _NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)", re.IGNORECASE)

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numfuse.datasets.graphs import Dims
-from numfuse.datasets.lifting import (
+from numfuse.datasets.compiler.graphs import Dims
+from numfuse.datasets.compiler.lifting import (
     Lifter,
     MixesRows,
     Rowwise,
@@ -21,7 +21,7 @@ from numfuse.datasets.lifting import (
     region_without,
     result_axis,
 )
-from numfuse.datasets.rows import ROWS, Histogram, Role, index_map_of
+from numfuse.datasets.compiler.rows import ROWS, Histogram, Role, index_map_of
 from numfuse.errors import NOWHERE
 from numfuse.graph.layout import Layout, dense, memory_order
 from numfuse.graph.nodes import Node

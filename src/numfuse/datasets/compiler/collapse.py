@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from numfuse import signals
-from numfuse.datasets.rows import Role, RowBuilder, element
+from numfuse.datasets.compiler.rows import Role, RowBuilder, element
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode

@@ -17,7 +17,7 @@ import enum
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
-from numfuse.datasets.graphs import Dims, StagedBuilder
+from numfuse.datasets.compiler.graphs import Dims, StagedBuilder
 from numfuse.graph.layout import SCALAR, IndexMap, Layout, broadcast_shapes, broadcast_to, dense, index_map
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.opcodes import Opcode

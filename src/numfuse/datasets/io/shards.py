@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.datasets import columns
-from numfuse.datasets.columns import Batch, Unusable
 from numfuse.datasets.errors import missing_column
+from numfuse.datasets.io import columns
+from numfuse.datasets.io.columns import Batch, Unusable
 
 _SHARD_ROWS = 1 << 19
 _SHARD_BYTES = 64 << 20

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.datasets.graphs import Dims, StagedBuilder, call_of
-from numfuse.datasets.rows import BatchedCall, Role, RowBuilder, index_map_of, region_of
+from numfuse.datasets.compiler.graphs import Dims, StagedBuilder, call_of
+from numfuse.datasets.compiler.rows import BatchedCall, Role, RowBuilder, index_map_of, region_of
 from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, index_map, memory_order
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.opcodes import Opcode

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Sequence
 
-from numfuse.datasets.columns import INEXACT, Unusable, integer_dtype
+from numfuse.datasets.io.columns import INEXACT, Unusable, integer_dtype
 
 PADDING = " \t\r\n\u00a0\ufeff"
 MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
@@ -72,7 +72,7 @@ def _kind(values: list[str], decimal: str | None) -> str | Unusable:
 
 
 def _would_round(values: list[str], kind: str) -> bool:
-    """Whether all are whole numbers, however they are spelled, and a float would change one."""
+    """Whether all are whole numbers, however they are written, and a float would change one."""
     mark, other = _MARKS[kind]
     plain = (re.sub(rf"[{other}{_GROUPING}{_MINUS}]|[{mark}]0*$", "", text) for text in values)
     is_changed = False
@@ -96,7 +96,7 @@ def quoted(text: str) -> str:
 
 
 def _usual(field: str, kind: str) -> str:
-    """SQL for a value that is spelled as programs do, and NULL for any other."""
+    """SQL for a value that is written as programs do, and NULL for any other."""
     if kind == "point":
         return f"try_cast({field} AS DOUBLE)"
     if kind == "comma":  # a point has to fail the cast
@@ -108,7 +108,7 @@ def _usual(field: str, kind: str) -> str:
 
 
 def cast(field: str, kind: str, misfit: str) -> str:
-    """SQL for a field's value, or `misfit` if it is not spelled as programs do."""
+    """SQL for a field's value, or `misfit` if it is not written as programs do."""
     return f"coalesce({_usual(field, kind)}, CASE WHEN {field} IS NOT NULL THEN {misfit} END)"
 
 

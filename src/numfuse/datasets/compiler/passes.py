@@ -8,13 +8,14 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from numfuse.datasets.collapse import Collapse, Moments, find_collapse
-from numfuse.datasets.graphs import Builder, Item, Packing
-from numfuse.datasets.recipes import NARROW, Batcher, Recipe
-from numfuse.datasets.rows import Collect, Role, RowBuilder, role_of, width
-from numfuse.datasets.splitting import Split, Sum
-from numfuse.datasets.terms import choose_terms
-from numfuse.datasets.unrolling import can_unroll, unroll, unrolled_size
+from numfuse.datasets.compiler.batching import NARROW, Batcher
+from numfuse.datasets.compiler.collapse import Collapse, Moments, find_collapse
+from numfuse.datasets.compiler.graphs import Builder, Item, Packing
+from numfuse.datasets.compiler.programs import RowProgram
+from numfuse.datasets.compiler.rows import Collect, Role, RowBuilder, role_of, width
+from numfuse.datasets.compiler.splitting import Split, Sum
+from numfuse.datasets.compiler.terms import choose_terms
+from numfuse.datasets.compiler.unrolling import can_unroll, unroll, unrolled_size
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
@@ -30,15 +31,15 @@ _MOST_TOTALS = 64  # elements of one unrolled sum; they have to fit one pack
 class Job(NamedTuple):
     """What the holders of the rows are asked to do."""
 
-    recipe: Recipe
+    program: RowProgram
     values: Sequence[Any]  # its slices, and then its packed uniforms
-    terms: Recipe | None = None
+    terms: RowProgram | None = None
     term_values: Sequence[Any] = ()
     term_key: bytes = b""  # equal keys mean equal terms
-    earlier: Sequence[Any] = ()  # the recipe's carried packs, if other rows came before
+    earlier: Sequence[Any] = ()  # the program's carried packs, if other rows came before
 
 
-class Holder(Protocol):
+class Runner(Protocol):
     def run(self, job: Job) -> list[Any]:
         """The job's packs for all the rows."""
 
@@ -69,13 +70,13 @@ class Pass:
         results = [result for group in groups for result in group]
         terms, results = choose_terms(rows, results) if is_parametric else ([], results)
 
-        self.recipe, self.terms = Recipe(rows, results), Recipe(rows, terms) if terms else None
+        self.program, self.terms = RowProgram(rows, results), RowProgram(rows, terms) if terms else None
         self.term_sources = [term.source for term in terms]
-        self._values = _arguments(shared, rows, self.recipe, results)
+        self._values = _arguments(shared, rows, self.program, results)
         self._term_values = _arguments(shared, rows, self.terms, terms) if self.terms else []
         self._packs = [
             shared.input(dtype, shape if reducer else (self.length, *shape))
-            for dtype, shape, reducer, _ in self.recipe.packing.packs
+            for dtype, shape, reducer, _ in self.program.packing.packs
         ]
         position = 0
         for each, group in zip(sums, groups):
@@ -88,8 +89,8 @@ class Pass:
 
     def _define(self, shared: Builder, each: Sum, position: int) -> None:
         """Make the placeholder of a sum a view of the pack that will hold it."""
-        packing, node = self.recipe.packing, each.node
-        pack = self._packs[packing.places[position][0]]
+        packing, node = self.program.packing, each.node
+        pack = self._packs[packing.slots[position][0]]
         shape = (self.length,) * (type(each.result.attr) is Collect) + each.result.shape
         region = packing.region(position, shape).take_axes(each.axes)
         shared.definitions[node] = shared.fresh(Opcode.VIEW, None, (pack,), node.dtype, node.layout, region)
@@ -104,7 +105,7 @@ class Pass:
         (self._factors,) = Packing([Item(collapse.dtype, ())] * len(factors)).pack(shared, factors)
         self._tables = {shared.input(I64, table.shape): table.copy() for table in collapse.monomials}
         results = collapse.results([rows.imported(node) for node in self._tables], self.length)
-        self.moments = Recipe(rows, results, rows_innermost=True, is_packed=False)
+        self.moments = RowProgram(rows, results, rows_innermost=True, is_packed=False)
         self._moment_values = _arguments(shared, rows, self.moments, results)
         self.needs_first += self._moment_values
         self.needs.append(self._factors)
@@ -113,7 +114,7 @@ class Pass:
     def constants(self) -> Values:
         return dict(self._tables) if self.collapse else {}
 
-    def make_ready(self, values: Values, holder: Holder) -> None:
+    def make_ready(self, values: Values, holder: Runner) -> None:
         """Do what does not depend on the parameters."""
         term_values = [np.array(values[node]) for node in self._term_values]
         digest = hashlib.sha256(self.terms.digest if self.terms else b"")
@@ -125,30 +126,30 @@ class Pass:
             moments = self.collapse.moments(results, self.length)
         values[self] = _Ready(term_values, digest.digest(), moments)
 
-    def run(self, values: Values, holder: Holder) -> None:
+    def run(self, values: Values, holder: Runner) -> None:
         term_values, term_key, moments = values.get(self) or _Ready([], b"", None)
         if moments and self.collapse:
             totals = self.collapse.evaluate(values[self._factors], moments)
             if totals is not None:
                 values.update(self._packed(totals))
                 return
-        job = Job(self.recipe, [values[node] for node in self._values], self.terms, term_values, term_key)
+        job = Job(self.program, [values[node] for node in self._values], self.terms, term_values, term_key)
         values.update(zip(self._packs, holder.run(job)))
 
     def _packed(self, totals: Any) -> Iterator[tuple[Node, Any]]:
         """A collapse's parts of totals, as the direct pass would have packed them."""
-        packing = self.recipe.packing
+        packing = self.program.packing
         if len(self._packs) == 1:
             yield self._packs[0], totals.view(self._packs[0].dtype)
             return
         parts = [item.dtype.itemsize // totals.itemsize * int(np.prod(item.shape)) for item in packing.items]
-        owners = np.repeat([number for number, _ in packing.places], parts)
+        owners = np.repeat([number for number, _ in packing.slots], parts)
         for number, pack in enumerate(self._packs):
             yield pack, totals[owners == number].view(pack.dtype)
 
     def describe(self, name: str, is_kept: bool) -> Iterator[str]:
         """Lines for `explain`. The terms of a streamed dataset are not kept."""
-        count = sum(int(np.prod(item.shape)) for item in self.recipe.packing.items)
+        count = sum(int(np.prod(item.shape)) for item in self.program.packing.items)
         what = f"{count} value{'s' * (count != 1)} over the {self.length:,} rows of {name}"
         if not self.is_parametric:
             yield f"cached: {what}, made in one pass, on the first call"
@@ -160,14 +161,14 @@ class Pass:
         else:
             yield f"pass: {what}"
             if self.terms:
-                size = self.recipe.term_bytes
+                size = self.program.term_bytes
                 terms = f"{len(self.term_sources)} terms of {size} bytes a row{_lines(self.term_sources)}"
                 yield f"cached: {terms}" if is_kept else f"computed for each block, for lack of room: {terms}"
 
 
-def _arguments(shared: Builder, rows: RowBuilder, recipe: Recipe, results: Sequence[Node]) -> list[Node]:
+def _arguments(shared: Builder, rows: RowBuilder, program: RowProgram, results: Sequence[Node]) -> list[Node]:
     uniforms = rows.imports(results, Role.UNIFORM)
-    return [*rows.imports(results, Role.SLICED), *recipe.uniforms.pack(shared, uniforms)]
+    return [*rows.imports(results, Role.SLICED), *program.uniforms.pack(shared, uniforms)]
 
 
 def _lines(sources: Sequence[Source]) -> str:

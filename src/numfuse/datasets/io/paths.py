@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from numfuse.datasets.columns import Batch
 from numfuse.datasets.errors import FileError
-from numfuse.datasets.files import Arrow, File, Npy, Npz, Parquet
-from numfuse.datasets.partitions import Partitioned, partition_values
-from numfuse.datasets.root import Root
-from numfuse.datasets.shards import Shard
-from numfuse.datasets.text import Text
-from numfuse.datasets.text_layout import TextOptions
+from numfuse.datasets.io.columns import Batch
+from numfuse.datasets.io.files import Arrow, File, Npy, Npz, Parquet
+from numfuse.datasets.io.partitions import Partitioned, partition_values
+from numfuse.datasets.io.root import Root
+from numfuse.datasets.io.shards import Shard
+from numfuse.datasets.io.text import Text
+from numfuse.datasets.io.text_layout import TextOptions
 
 _FORMATS: dict[str, type[File]] = {".parquet": Parquet, ".parq": Parquet, ".pq": Parquet, ".npz": Npz}
 _FORMATS |= dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), Arrow) | {".root": Root}

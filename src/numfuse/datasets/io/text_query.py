@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from numfuse.datasets.columns import EXACT_DIGITS, Unusable
-from numfuse.datasets.text_layout import ALIGNED, ERROR_CELL, FENCES, WORD, Layout
-from numfuse.datasets.text_values import MISSING, PADDING, cast, converted, is_misfit, quoted
+from numfuse.datasets.io.columns import EXACT_DIGITS, Unusable
+from numfuse.datasets.io.text_layout import ALIGNED, ERROR_CELL, FENCES, WORD, Layout
+from numfuse.datasets.io.text_values import MISSING, PADDING, cast, converted, is_misfit, quoted
 
 MISFIT = "a value does not fit its column"
 _BUFFER_BYTES = 2 << 20  # also the longest line
@@ -21,7 +21,7 @@ class Query(NamedTuple):
     """Fields are called f0, f1 and so on.
 
     A strict query is DuckDB's typed reader on all threads, and takes only clean files. A lenient one also
-    takes comments, empty and short rows, mixed line ends, and numbers as people spell them.
+    takes comments, empty and short rows, mixed line ends, and numbers as people write them.
     """
 
     path: str

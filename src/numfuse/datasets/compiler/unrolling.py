@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.datasets.graphs import Dims
-from numfuse.datasets.rows import ROWS, Role, RowBuilder, element, reducer_of, role_of, width
+from numfuse.datasets.compiler.graphs import Dims
+from numfuse.datasets.compiler.rows import ROWS, Role, RowBuilder, element, reducer_of, role_of, width
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.reducers import may_overflow

@@ -1,0 +1,110 @@
+"""What a pass computes, as plain data that any process can compile for a block of any length."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numfuse.caches import Cache
+from numfuse.datasets.compiler.batching import Batcher
+from numfuse.datasets.compiler.graphs import Builder, Item, Packing, call_of
+from numfuse.datasets.compiler.rows import (
+    Role,
+    RowBuilder,
+    reducer_of,
+    role_of,
+    width,
+)
+from numfuse.graph.listing import Segment, list_segment
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
+from numfuse.ops.reducers import may_overflow
+from numfuse.programs import Result, Signature
+
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
+_LONGEST = 4000  # nodes that are planned together
+
+
+class RowProgram:
+    """It takes the columns, terms, slices, packed uniforms, carried packs and the first row's number."""
+
+    def __init__(
+        self, rows: RowBuilder, results: list[Node], rows_innermost: bool = False, is_packed: bool = True
+    ) -> None:
+        nodes = rows.backward_slice(results)
+        inputs = {role: [node for node in nodes if role_of(node) is role] for role in Role}
+        self.listing = list_segment(nodes, results).listing
+        self.sources = [node.source for node in nodes]
+        self.rows_innermost = rows_innermost
+        self.columns = {node.attr.key: _bytes(node) for node in inputs[Role.COLUMN]}  # of one row
+        self.term_bytes = sum(map(_bytes, inputs[Role.TERM]))
+        arrays = [node for node in nodes if node in rows.varying and node.shape]
+        # Nests along different axes cannot be chained into one pass if they write to one array.
+        self._packs_apart = any(role_of(node) is not Role.COLUMN for node in arrays)
+        computed = [node for node in arrays if node.operands and node.kind != Opcode.VIEW]
+        self.scratch_bytes = self.term_bytes + max(map(_bytes, computed), default=0)
+        self.slices = len(inputs[Role.SLICED])
+        self.uniforms = Packing([Item(node.dtype, node.shape) for node in inputs[Role.UNIFORM]])
+        self.packing = Packing([_item(result, is_packed) for result in results])
+        self.ufuncs: list[Any] = [pack.group and getattr(np, str(pack.group)) for pack in self.packing.packs]
+        self.digest = hashlib.sha256(repr((self.listing, rows_innermost, is_packed)).encode()).digest()
+
+    @functools.cached_property
+    def carried(self) -> list[int]:
+        """The packs of products. Each block goes on from the one before, and so overflows as NumPy does."""
+        return [k for k, pack in enumerate(self.packing.packs) if may_overflow(str(pack.group), pack.dtype)]
+
+    def compiled(self, length: int, device: Gpu | None) -> Callable[..., Any]:
+        """It returns its one pack, or a tuple of them. On a GPU all its arrays are resident."""
+        key = (self.digest, length, device)
+        return _calls.get(key) or _calls.put(key, call_of(*self.graph(length), device))
+
+    def graph(self, length: int) -> tuple[list[Segment], Signature]:
+        builder = Builder()
+        packs = [builder.input(pack.dtype, pack.shape) for pack in self.uniforms.packs]
+        uniforms = [
+            builder.view(packs[k], self.uniforms.region(n)) for n, (k, _) in enumerate(self.uniforms.slots)
+        ]
+        block = Batcher(builder, length, uniforms, self.rows_innermost)
+        carried = {k: builder.input(*self.packing.packs[k][:2]) for k in self.carried}
+        row = self.listing.graph()
+        earlier = {
+            row.outputs[n]: builder.view(carried[k], self.packing.region(n))
+            for n, (k, _) in enumerate(self.packing.slots)
+            if k in carried
+        }
+        for node, source in zip(row.nodes, self.sources):
+            builder.source = source
+            block.add(node, earlier.get(node))
+        values = [block.values[node] for node in row.outputs]
+        outputs = self.packing.pack(builder, values)
+        packs_made = (node for node, pack in zip(outputs, self.packing.packs) if not pack.is_solitary)
+        packing = set(builder.work_for(packs_made, set(values)))
+        outputs = [node if node in packing else builder.copy(node, node.layout) for node in outputs]
+        last = packing if self._packs_apart else ()
+        segments, clones = builder.segments_of(builder.work_for(outputs), outputs, _LONGEST, last=last)
+        inputs = {role: [node for node in row.nodes if role_of(node) is role] for role in Role}
+        terms = sorted(inputs[Role.TERM], key=lambda node: node.attr.key)
+        arrays = [block.values[node] for node in (*inputs[Role.COLUMN], *terms, *inputs[Role.SLICED])]
+        arrays += [*packs, *carried.values()]
+        results = [Result(clones[node], node.layout, node.dtype) for node in outputs]
+        return segments, Signature(arrays, [block.start], results, None, arrays, stays=True)
+
+
+_calls: Cache[Callable[..., Any]] = Cache(4096)
+
+
+def _item(result: Node, is_packed: bool) -> Item:
+    """Its group is the ufunc that combines blocks."""
+    reducer = reducer_of(result)
+    return Item(result.dtype, result.shape, reducer, is_solitary=not (is_packed and reducer))
+
+
+def _bytes(node: Node) -> int:
+    return width(node) * node.dtype.itemsize
