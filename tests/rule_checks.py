@@ -17,8 +17,8 @@ from numfuse.arrays.recorder import Recorder
 from numfuse.arrays.symbols import peek
 from numfuse.graph.sizes import current
 from numfuse.nested import map_nested
-from numfuse.tracing.adoption import Restart
 from numfuse.tracing.capture.refusals import Retrace
+from numfuse.tracing.trace.context import Restart
 
 
 def like(array, values):

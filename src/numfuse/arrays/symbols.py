@@ -29,8 +29,8 @@ class Evaluator(Protocol):
 
     def size(self, symbol: Symbol) -> Int: ...
 
-    def refuse(self, reason: str, loops: frozenset[Hashable]) -> NoReturn:
-        """End the trace, which may yet succeed with those loops unrolled."""
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
+        """End the trace, which may yet succeed with those loops unrolled, or all for None."""
 
     def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
         """A container takes an object to equal itself, and stand-ins do not show that two are one."""

@@ -21,7 +21,7 @@ from numfuse.arrays.forms import form_of, name_of, xp
 from numfuse.arrays.operands import as_array, as_target, as_typed, result_type
 from numfuse.arrays.primitives import as_scalar, read, scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import NUMBERS, Evaluator, Symbol, is_union, is_varying, peek
+from numfuse.arrays.symbols import NUMBERS, Symbol, is_union, is_varying, peek
 from numfuse.arrays.ufuncs import IN_PLACE
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Size
@@ -65,9 +65,7 @@ def pairs_of(one: Any, other: Any) -> dict[type, tuple[Any, Any]]:
 def union(tag: Any, options: Mapping[type, Any]) -> Any:
     if not is_varying(tag):
         return options[KINDS[tag]]
-    made = Symbol(
-        cast(Evaluator, current.get()), None, None, tag.node, varying.loops_of([tag, *options.values()])
-    )
+    made = Symbol(current.get().symbols, None, None, tag.node, varying.loops_of([tag, *options.values()]))
     made.tag, made.options = tag, options
     return made
 
@@ -159,7 +157,7 @@ def _apply(function: Any, args: Sequence[Any]) -> Any:
     )
     if is_numpys or any(isinstance(x, Array) for x in args):
         return varying.evaluate(function, args, NO_KEYWORDS)
-    return cast(Evaluator, current.get()).evaluate(function, *args)
+    return current.get().symbols.evaluate(function, *args)
 
 
 def _for_each_case(function: Callable[..., Any], args: Sequence[Any]) -> Any:

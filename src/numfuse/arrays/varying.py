@@ -25,7 +25,7 @@ from numfuse.arrays.forms import Form, Method, Role, form_of, name_of, xp
 from numfuse.arrays.operands import as_array, as_size, as_typed, constant, scalar_node
 from numfuse.arrays.primitives import as_scalar, compute, read, scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import Evaluator, Symbol, is_union, is_varying, peek, pin
+from numfuse.arrays.symbols import Symbol, is_union, is_varying, peek, pin
 from numfuse.arrays.ufuncs import apply
 from numfuse.errors import Unsupported
 from numfuse.graph.indices import Index
@@ -162,7 +162,7 @@ def composing(operands: Iterable[Any] = ()) -> Iterator[None]:
     try:
         yield
     except Unsupported as refusal:
-        cast(Evaluator, recorder).refuse(str(refusal), loops_of(operands))
+        recorder.symbols.refuse(str(refusal), loops_of(operands))
     finally:
         recorder.in_form = was_in_form
     if not was_in_form:
@@ -196,7 +196,7 @@ def _symbol(node: Node, loops: frozenset[Hashable] = frozenset(), index: Index |
     kind = _TYPES[node.dtype]
     if index is None and kind in (int, bool):
         index = Index.between(*(_INT64 if kind is int else (0, 1)))
-    return Symbol(cast(Evaluator, current.get()), None, kind(1), node, loops, index)
+    return Symbol(current.get().symbols, None, kind(1), node, loops, index)
 
 
 def _number(array: Array, index: Index | None = None) -> Symbol:

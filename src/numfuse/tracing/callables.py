@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.forms import form_of
+from numfuse.arrays.recorder import Recorder
 from numfuse.frames import EVALUATORS, user_frames
 
 
@@ -32,7 +33,7 @@ class Inlined:
     __slots__ = ()
     __wrapped__: Any
 
-    def can_join(self, recorder: Any) -> bool:
+    def can_join(self, recorder: Recorder) -> bool:
         """Whether its work may become part of that recorder's."""
         raise NotImplementedError
 
@@ -68,6 +69,7 @@ MUTATORS = {"append", "extend", "insert", "pop", "popitem", "remove", "clear", "
 MUTATORS |= {"setdefault", "add", "discard"}
 MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
 INDEX_BUILDERS = frozenset(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
+INDEX_TRICKS = (*INDEX_BUILDERS, type(np.s_))
 _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
 _GETS_CALLER = frozenset({"_getframe", "_getframemodulename", "currentframe", "_caller"})

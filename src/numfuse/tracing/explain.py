@@ -27,11 +27,11 @@ from numfuse.pipeline import schedule
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
-from numfuse.tracing.adoption import Restart
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
+from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.transforms import Transformed
 
 _MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
@@ -137,13 +137,13 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
     draft, tracer = jitted.draft(args, kwargs, explaining=True)
-    if not tracer.stopped and not tracer.writes_shared_memory():
+    if not tracer.stopped and not tracer.arrays.writes_shared_memory():
         steps, device, notes = (
             tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
         )
         return replace(_replayed(steps, device, tracer.memory_of), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
-    recording = jitted.recording(tracer.home or find_owner((args, kwargs)), explaining=True)
+    recording = jitted.recording(tracer.arrays.home or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
     breaks = [Break(*at, why) for at, why in recording.breaks or [(stopped.source, stopped.reason)]]
     if recording.is_wasted:

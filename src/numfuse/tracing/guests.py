@@ -1,4 +1,4 @@
-"""How a value from a higher layer, such as a prepared dataset, takes part in a trace."""
+"""The argument protocol: how a value from a higher layer, such as a prepared dataset, joins a trace."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from typing import Any, NamedTuple, Protocol
 
 from numfuse.graph.listing import Segment
 from numfuse.programs import Program, Signature
+from numfuse.tracing.trace.context import Trace
 
 
 class Guest:
-    """A value that adopts itself."""
+    """A value that wraps and guards itself."""
 
     __slots__ = ()
 
-    def stand_in(self, tracer: Any, path: str) -> Any:
+    def stand_in(self, tracer: Trace, path: str) -> Any:
         """What the user's code gets in its place. It adds its own guards, and may set `tracer.planner`."""
         raise NotImplementedError
 
@@ -30,7 +31,7 @@ class Account(NamedTuple):
 class Planner(Protocol):
     """Makes the program of a trace whose guests have added inputs of their own."""
 
-    arguments: list[str]  # variables of the script, which the program gets before those of its signature
+    arguments: list[str]  # variables of the guards, which the program gets before those of its signature
 
     def link(self, segments: Sequence[Segment], signature: Signature) -> Program: ...
 

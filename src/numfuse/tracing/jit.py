@@ -15,6 +15,7 @@ from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.arrays.forms import name_of
+from numfuse.arrays.recorder import Recorder
 from numfuse.autodiff.journal import TransformError
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
@@ -22,7 +23,6 @@ from numfuse.backends.gpu.discovery import check_name, find_device
 from numfuse.caches import Cache
 from numfuse.errors import StrictError
 from numfuse.frames import user_source
-from numfuse.tracing.adoption import Restart
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.capture.refusals import Retrace
@@ -30,7 +30,10 @@ from numfuse.tracing.footprint import Footprint
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
 from numfuse.tracing.resident import ResidentRecording
-from numfuse.tracing.tracer import SUBSTITUTES, Tracer
+from numfuse.tracing.trace.calls import TraceInterpreter
+from numfuse.tracing.trace.context import Restart
+from numfuse.tracing.trace.hooks import HOOKS
+from numfuse.tracing.tracer import Options, Tracer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -53,7 +56,7 @@ class Compiled(Inlined):
     def with_options(self, strict: bool, device: str | None) -> Compiled:
         raise NotImplementedError
 
-    def can_join(self, recorder: Any) -> bool:
+    def can_join(self, recorder: Recorder) -> bool:
         return self.device is None or find_device(self.device) is recorder.device
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -112,18 +115,18 @@ class Jitted(Compiled, Generic[P, R]):
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
     ) -> tuple[Draft, Tracer]:
         self._check_devices(args, kwargs)
+        options = Options(self.package, self.device, self.strict, self.heeds_filters, explaining)
         unrolled: frozenset[Hashable] = frozenset()
         while True:
             try:
-                return self._draft(args, kwargs, Tracer(self.package, self.strict, explaining, unrolled))
+                return self._draft(args, kwargs, Tracer(options, HOOKS, unrolled))
             except Retrace as retrace:
                 unrolled |= retrace.loops
 
     def _draft(self, args: tuple[Any, ...], kwargs: dict[str, Any], tracer: Tracer) -> tuple[Draft, Tracer]:
-        tracer.heeds_filters = self.heeds_filters
-        tracer.device, tracer.is_placed = find_device(self.device), self.device is not None
         try:
-            return draft_replay(tracer, self.counted(tracer.trace, self.__wrapped__, args, kwargs)), tracer
+            result = self.counted(tracer.trace, self.__wrapped__, args, kwargs)
+            return draft_replay(tracer, self.__wrapped__, result), tracer
         except Restart as restart:
             if tracer.planner:
                 tracer.planner.give_up(f"{restart.reason} ({restart.source})", restart.__context__)
@@ -163,7 +166,7 @@ class Jitted(Compiled, Generic[P, R]):
                 self._prefer(replay)
                 return result
         draft, tracer = self.draft(args, kwargs)
-        record = functools.partial(self._record, tracer.home)
+        record = functools.partial(self._record, tracer.arrays.home)
         tracer.release()
         found = next((replay for replay in self._replays if replay.serves(draft)), None)
         if found:
@@ -251,6 +254,6 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
     return Jitted(function, strict, device)
 
 
-@SUBSTITUTES.add(jit)
-def _jit_in_a_trace(_: Tracer, *args: Any, device: str | None = None, strict: bool = False) -> Any:
+@TraceInterpreter.substitutes.add(jit)
+def _jit_in_a_trace(_: TraceInterpreter, *args: Any, device: str | None = None, strict: bool = False) -> Any:
     return args[0] if args and device is None else NotImplemented

@@ -1,4 +1,4 @@
-"""Stand-ins for outside objects, which a trace must neither read unguarded nor change.
+"""Proxies for outside objects, which a trace must neither read unguarded nor change.
 
 A proxy shows nothing by itself: every use of it, operators included, goes to the tracer.
 """
@@ -7,6 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, Protocol
+
+from numfuse.arrays.symbols import peek
+from numfuse.tracing.lazy_values import real_type
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
 _OTHERS = """bool len iter next reversed contains getitem setitem delitem call hash repr str format index int
@@ -59,6 +62,11 @@ class StandIn(Proxy):
     def source(self, spell: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         """An expression for it, as the function's result."""
         return spell(self.concrete())
+
+
+def type_of(value: Any) -> type:
+    """The type that a value of a trace has in plain Python."""
+    return type(value._real) if isinstance(value, Proxy) else real_type(peek(value))
 
 
 def _special(name: str) -> Callable[..., Any]:

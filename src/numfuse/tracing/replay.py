@@ -92,39 +92,44 @@ def _steps(tracer: Tracer, results: list[Result], written: list[Node]) -> tuple[
     return list_steps(program), results
 
 
-def draft_replay(tracer: Tracer, result: Any) -> Draft:
+def draft_replay(tracer: Tracer, function: Any, result: Any) -> Draft:
     template = _Template(tracer)
     returned = template.spell(result)
-    written = [(node, array.cell.value) for _, array, node in tracer.arrays if array.cell.value is not node]
+    written = [
+        (node, array.cell.value) for _, array, node in tracer.arrays.given if array.cell.value is not node
+    ]
     segments, results = _steps(tracer, template.results, [value for _, value in written])
     used = {node for segment in segments for node in segment.inputs}
-    constants = [node for node in tracer.constants if node in used]
+    constants = [node for node in tracer.arrays.constants if node in used]
     used_scalars = dict.fromkeys(node for segment in segments for node in segment.scalars)
     used_scalars |= dict.fromkeys(each.length for each in results if each.length)
     scalars = [node for node in used_scalars if type(node.attr) is Symbol]
-    arrays = [*(node for _, _, node in tracer.arrays), *constants]
+    arrays = [*(node for _, _, node in tracer.arrays.given), *constants]
     device = tracer.device
     memories = [copies.mirror(device, each) if device else each for each in map(tracer.memory_of, constants)]
     resident = {*constants, *(node for node in arrays if type(tracer.memory_of(node)) is Resident)}
     signature = Signature(
-        arrays, scalars, results, {node for node, _ in written}, resident, stays=bool(tracer.home)
+        arrays, scalars, results, {node for node, _ in written}, resident, stays=bool(tracer.arrays.home)
     )
     planner = tracer.planner
-    arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays)]
+    arguments = [*(planner.arguments if planner else ()), *(path for path, _, _ in tracer.arrays.given)]
     arguments += map(tracer.script.constant, memories)
     call = f"native({', '.join(arguments + [node.attr.name for node in scalars])})"
     count = len(template.results)
-    can_undo = (tracer.warnings and tracer.graph.effects and not planner) or can_give_up(tracer.graph.effects)
+    can_undo = (tracer.errors.watch and tracer.graph.effects and not planner) or can_give_up(
+        tracer.graph.effects
+    )
     lines = [
         "native, indices, views = latest[0]",
-        f"results = {call}" + (f" if indices == {_indices(tracer)} else MISS" if tracer.indices else ""),
+        f"results = {call}"
+        + (f" if indices == {_indices(tracer)} else MISS" if tracer.shapes.indices else ""),
         "if results is MISS:",
         f"    binding = bind({_arrays(tracer)}, {_indices(tracer)})",
         "    if binding is None: return otherwise(args, kwargs)",
         "    native, indices, views = binding",
         f"    results = {call}",
         "    if results is MISS: return record(args, kwargs)",  # arrays overlap, or are read-only
-        *([f"if results is UNDONE: return {_plain_call(tracer)}"] if can_undo else []),
+        *([f"if results is UNDONE: return {_plain_call(tracer, function)}"] if can_undo else []),
         f"[{', '.join(f'r{k}' for k in range(count))}] = results" if count != 1 else "r0 = results",
         *template.lines,
         f"return {returned}",
@@ -132,7 +137,7 @@ def draft_replay(tracer: Tracer, result: Any) -> Draft:
     program = (
         planner.link(segments_in(segments), signature)
         if planner
-        else link(segments, signature, tracer.tape, device)
+        else link(segments, signature, tracer.shapes.tape, device)
     )
     variant = _variant(tracer, Undoing(program, signature) if can_undo else program, template.views)
     return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
@@ -148,27 +153,30 @@ def draft_restart(tracer: Tracer) -> Draft:
     return Draft(source, tracer.script.constants, _variant(tracer, None, []), [])
 
 
-def _plain_call(tracer: Tracer) -> str:
-    if not tracer.heeds_filters:  # such as a gradient, which plain Python cannot compute
+def _plain_call(tracer: Tracer, traced: Any) -> str:
+    if not tracer.errors.heeds_filters:  # such as a gradient, which plain Python cannot compute
         return "record(args, kwargs)"
-    function = tracer.script.constant(tracer.function)
-    if tracer.home:
-        return f"{tracer.script.constant(tracer.home)}.on_real_arrays({function}, args, kwargs)"
+    function = tracer.script.constant(traced)
+    if tracer.arrays.home:
+        return f"{tracer.script.constant(tracer.arrays.home)}.on_real_arrays({function}, args, kwargs)"
     return f"{function}(*args, **kwargs)"
 
 
 def _arrays(tracer: Tracer) -> str:
-    return f"({''.join(f'{path}, ' for path, _, _ in tracer.arrays)})"
+    return f"({''.join(f'{path}, ' for path, _, _ in tracer.arrays.given)})"
 
 
 def _indices(tracer: Tracer) -> str:
-    return f"({''.join(f'{name}, ' for name in tracer.indices)})"
+    return f"({''.join(f'{name}, ' for name in tracer.shapes.indices)})"
 
 
 def _variant(tracer: Tracer, program: Program | None, views: list[Layout]) -> Variant:
-    kinds = tuple(_kind(tracer.memory_of(node)) for _, _, node in tracer.arrays)
-    slots = [slot for slot in tracer.tape.inputs if slot not in tracer.index_slots] + tracer.index_slots
-    return Variant(kinds, tracer.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views)
+    kinds = tuple(_kind(tracer.memory_of(node)) for _, _, node in tracer.arrays.given)
+    indices = [*tracer.shapes.indices.values()]
+    slots = [slot for slot in tracer.shapes.tape.inputs if slot not in indices] + indices
+    return Variant(
+        kinds, tracer.shapes.tape, sorted(range(len(slots)), key=slots.__getitem__), program, views
+    )
 
 
 def _kind(memory: Any) -> tuple[Any, ...]:
@@ -199,8 +207,8 @@ class _Template:
         self.views: list[Layout] = []
         self.lines: list[str] = []
         self._names: dict[int, str] = {}
-        self._memories: dict[Cell, str] = {array.cell: path for path, array, _ in tracer.arrays}
-        self._owned = dict(tracer.lent)  # the variable that holds an `nf.Array` on each cell
+        self._memories: dict[Cell, str] = {array.cell: path for path, array, _ in tracer.arrays.given}
+        self._owned = dict(tracer.arrays.lent)  # the variable that holds an `nf.Array` on each cell
 
     def spell(self, value: Any) -> str:
         tracer = self.tracer
@@ -209,8 +217,8 @@ class _Template:
             return f"{{{options}}}[{self.spell(value.tag)}]"
         if type(value) is Symbol:
             return self._number(value.node) if value.node else value.name
-        if id(value) in tracer.paths:
-            return tracer.paths[id(value)]
+        if id(value) in tracer.wrapper.paths:
+            return tracer.wrapper.paths[id(value)]
         if type(value) in PLAIN or isinstance(value, np.generic | np.dtype | type | enum.Enum):
             return tracer.script.constant(value)
         if id(value) not in self._names:
@@ -224,8 +232,10 @@ class _Template:
         """The array `stack[:length]`, for an int64 with no axes that is at most the number of rounds."""
         name, result = f"r{len(self.results)}", Result(stack, stack.layout, stack.dtype, length=length)
         self.results.append(result)
-        if self.tracer.home:
-            home, dtype, layout = map(self.tracer.script.constant, (self.tracer.home, stack.dtype, layout_of))
+        if self.tracer.arrays.home:
+            home, dtype, layout = map(
+                self.tracer.script.constant, (self.tracer.arrays.home, stack.dtype, layout_of)
+            )
             self.lines.append(f"{name} = {home}.own({name}, {layout}({name}), {dtype})")
         return name
 
@@ -277,10 +287,10 @@ class _Template:
             window, positions = as_window(layout)
             rows = self._array(Array(array.owner, cell, window, array.dtype, writeable=array.writeable))
             return f"{rows}[..., {', '.join(map(self._number, positions))}]"
-        if cell in self.tracer.mapped or (cell.fixed and cell not in self._memories):
+        if cell in self.tracer.arrays.mapped or (cell.fixed and cell not in self._memories):
             self.tracer.restart("it returns a view of a memory-mapped array")
-        if self.tracer.home and (cell in self._owned or cell not in self._memories):
-            return self._resident(array, self.tracer.script.constant(self.tracer.home))
+        if self.tracer.arrays.home and (cell in self._owned or cell not in self._memories):
+            return self._resident(array, self.tracer.script.constant(self.tracer.arrays.home))
         if cell not in self._memories:
             self._memories[cell] = f"r{len(self.results)}"
             covers = layout is node.layout or (
@@ -317,7 +327,7 @@ class _Template:
 
 
 def _came_writeable(tracer: Tracer, cell: Cell) -> bool:
-    return next(array.writeable for _, array, _ in tracer.arrays if array.cell is cell)
+    return next(array.writeable for _, array, _ in tracer.arrays.given if array.cell is cell)
 
 
 def _instance(kind: Any, state: dict[str, Any]) -> Any:

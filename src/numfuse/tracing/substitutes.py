@@ -73,6 +73,11 @@ def _is_callable(tracer: Interpreter, value: Any) -> bool:
     return any("__call__" in vars(base) for base in tracer.type_of(value).__mro__)
 
 
+@SHARED.add(object.__init__)
+def _initialise(tracer: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
+    return None if len(args) == 1 and not kwargs else NotImplemented
+
+
 @SHARED.add(np.iterable)
 def _is_iterable(tracer: Interpreter, y: Any) -> Any:
     return y.ndim > 0 if isinstance(y, Array) else NotImplemented

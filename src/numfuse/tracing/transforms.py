@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numfuse.arrays.eager import Eager
-from numfuse.arrays.recorder import current
+from numfuse.arrays.recorder import Recorder, current
 from numfuse.arrays.symbols import pin
 from numfuse.autodiff import custom, state, transformations
 from numfuse.autodiff.transformations import Transformation
@@ -99,7 +99,7 @@ class Transformed(Compiled):
     def with_options(self, strict: bool, device: str | None) -> Transformed:
         return Transformed(self.transformation, self.function, strict, device)
 
-    def can_join(self, recorder: Any) -> bool:
+    def can_join(self, recorder: Recorder) -> bool:
         return isinstance(recorder, Tracer | TransformingRecording) and super().can_join(recorder)
 
     def called_from(self, recording: Any) -> Transformed:
@@ -120,7 +120,7 @@ def _layers(function: Any) -> list[Any]:
 
 def _transformation(rule: Function, **options: Any) -> Transformation:
     tracer = current.get(None)
-    options = map_nested(tracer.unwrapped(options) if isinstance(tracer, Tracer) else options, pin)
+    options = map_nested(tracer.objects.unwrapped(options) if isinstance(tracer, Tracer) else options, pin)
     key = (rule, repr(options))
     return _transformations.get(key) or _transformations.put(key, Transformation(rule, **options))
 
@@ -232,7 +232,7 @@ class custom_vjp(Inlined):  # a class under a function's name, as in JAX
         else:
             self.defvjp(*state)
 
-    def can_join(self, recorder: Any) -> bool:
+    def can_join(self, recorder: Recorder) -> bool:
         return True
 
 

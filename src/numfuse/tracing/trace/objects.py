@@ -15,13 +15,16 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
-from numfuse.graph.sizes import Int, Size, current
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
-from numfuse.tracing.adoption import Adopter
 from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of
 from numfuse.tracing.classes import class_attribute, open_bases
-from numfuse.tracing.lazy_values import array_attribute, real_type
-from numfuse.tracing.proxies import Opaque, Proxy, StandIn
+from numfuse.tracing.lazy_values import array_attribute
+from numfuse.tracing.proxies import Opaque, Proxy, StandIn, type_of
+from numfuse.tracing.trace.class_guards import ClassGuards
+from numfuse.tracing.trace.context import Trace
+from numfuse.tracing.trace.inputs import Inputs
+from numfuse.tracing.trace.scalars import ScalarEvaluator
+from numfuse.tracing.trace.wrapping import Wrapper
 
 _MISSING = object()
 _CHANGES = MUTATORS | {"__setitem__", "__delitem__", "__iadd__", "__imul__", "__ior__", "__init__"}
@@ -38,57 +41,42 @@ class Super(NamedTuple):
     instance: Any
 
 
-class ObjectTracer(Adopter):
-    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        raise NotImplementedError
+class Objects:
+    """The `Handler` of a trace's proxies."""
+
+    type_of = staticmethod(type_of)
+
+    def __init__(
+        self, trace: Trace, inputs: Inputs, wrapper: Wrapper, classes: ClassGuards, symbols: ScalarEvaluator
+    ) -> None:
+        self._trace, self.package, self._script = trace, trace.package, trace.script
+        self.inputs, self.wrapper, self.classes, self.symbols = inputs, wrapper, classes, symbols
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
-        raise NotImplementedError
-
-    def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
-        raise NotImplementedError
-
-    def type_of(self, value: Any) -> type:
-        return type(value._real) if isinstance(value, Proxy) else real_type(peek(value))
+        self._trace.refuse(reason, loops)
 
     def class_of(self, value: Any) -> type:
         """The type as the user's code gets it."""
-        if self.is_mapped(value):
-            self.restart("it asks for the type of a memory-mapped array")
-        kind = self.type_of(value)
-        return self.adopt(kind, self.script.constant(kind)) if open_bases(kind) else kind
-
-    def extent(self, size: Int) -> Any:
-        """As a symbol if it can be one, so that the trace serves other sizes too."""
-        name = (
-            self.tape.expression(size.slot, self.size_names)
-            if type(size) is Size and not self.planner
-            else None
-        )
-        if name is None:
-            return int(size)
-        self.sizes[name] = size
-        return self.symbol(current(size), name)
+        if self.inputs.is_mapped(value):
+            self._trace.restart("it asks for the type of a memory-mapped array")
+        kind = type_of(value)
+        return self.wrapper.wrap(kind, self._script.constant(kind)) if open_bases(kind) else kind
 
     def length(self, value: Any) -> Any:
         if type(value) is Array and value.ndim:
-            return self.extent(value.dims[0])
+            return self.symbols.extent(value.dims[0])
         if type(value) is Padded:
             return value.shape[0]
         return value.length() if isinstance(value, StandIn) else NotImplemented
-
-    def is_mapped(self, value: Any) -> bool:
-        """Whether it may be a `np.memmap`, which is traced as an array like any other."""
-        return type(value) is Array and value.cell in self.mapped
 
     def attribute(self, owner: Any, name: str) -> Any:
         if name == "__class__" and type(owner) is not Opaque:
             return self.class_of(owner)
         if isinstance(owner, Array):
-            if self.is_mapped(owner) and (name == "base" or not hasattr(np.ndarray, name)):
-                self.restart(f"it asks a memory-mapped array for {name}")
+            if self.inputs.is_mapped(owner) and (name == "base" or not hasattr(np.ndarray, name)):
+                self._trace.restart(f"it asks a memory-mapped array for {name}")
             if type(owner) is Array and name in ("shape", "size"):
-                shape = tuple(map(self.extent, owner.dims))
+                shape = tuple(map(self.symbols.extent, owner.dims))
                 return shape if name == "shape" else functools.reduce(operator.mul, shape or (1,))
             return array_attribute(owner, name)
         if isinstance(owner, StandIn):
@@ -99,55 +87,55 @@ class ObjectTracer(Adopter):
             return self._proxy_attribute(owner, name)
         if type(owner) is Symbol:
             if callable(getattr(owner.value, name)):
-                return functools.partial(self.evaluate, Method(name), owner)
-            return self.evaluate(getattr, owner, name)
+                return functools.partial(self.symbols.evaluate, Method(name), owner)
+            return self.symbols.evaluate(getattr, owner, name)
         if type(owner) is Super:
-            inherited = super(owner.start, self.type_of(owner.instance))
-            path = self.script.attribute(self.script.constant(inherited), name)
-            found = self.adopt(getattr(inherited, name), path)
+            inherited = super(owner.start, type_of(owner.instance))
+            path = self._script.attribute(self._script.constant(inherited), name)
+            found = self.wrapper.wrap(getattr(inherited, name), path)
             if not isinstance(found, types.FunctionType | types.WrapperDescriptorType):
-                self.restart("super() is used for something other than a method")
+                self._trace.restart("super() is used for something other than a method")
             return types.MethodType(found, owner.instance)
         if is_named_tuple(owner):
             is_native = type(class_attribute(type(owner), name)) in _TUPLES_OWN
-            return getattr(owner, name) if is_native else self._from_class(owner, name)
-        is_outside_function = id(owner) in self.paths and callable(owner)
+            return getattr(owner, name) if is_native else self.from_class(owner, name)
+        is_outside_function = id(owner) in self.wrapper.paths and callable(owner)
         if is_outside_function or isinstance(owner, types.ModuleType | type | enum.Enum):
             return self._lasting_attribute(owner, name)
         found = getattr(owner, name)
         if name.startswith(("__", "gi_")) and not callable(found) and type(found) not in PLAIN:
-            self.restart(f"{name} is read")
+            self._trace.restart(f"{name} is read")
         return found
 
     def _lasting_attribute(self, owner: Any, name: str) -> Any:
         """Of a module, class or function, which is held as it is."""
-        path = self.paths.get(id(owner)) or self.script.constant(owner)
-        original = self.original(owner)
+        path = self.wrapper.paths.get(id(owner)) or self._script.constant(owner)
+        original = self.wrapper.original(owner)
         rules = [
             class_attribute(type(owner), name),
             class_attribute(owner, name) if isinstance(owner, type) else None,
         ]
         if any(map(_runs_code, rules)):
-            self.restart(f"{name} is computed by a descriptor")
+            self._trace.restart(f"{name} is computed by a descriptor")
         is_module = isinstance(owner, types.ModuleType)
         is_dynamic = is_module and ("__getattr__" in vars(owner) or type(owner) is not types.ModuleType)
         if is_dynamic and name not in vars(owner) and is_users(owner, self.package):
-            self.restart(f"{name} is computed by its module")
+            self._trace.restart(f"{name} is computed by its module")
         found = self._stored(original, path, name)
         if is_module and type(found) is float and not is_users(owner, self.package):
-            self.script.require_same(self.script.attribute(path, name), found)  # such as np.pi
+            self._script.require_same(self._script.attribute(path, name), found)  # such as np.pi
             return found
-        return self.adopt(found, self.script.attribute(path, name))
+        return self.wrapper.wrap(found, self._script.attribute(path, name))
 
     def _stored(self, real: Any, path: str, name: str) -> Any:
         if not hasattr(real, name):
-            self.script.require(f"not hasattr({path}, {self.script.constant(name)})")
+            self._script.require(f"not hasattr({path}, {self._script.constant(name)})")
         return getattr(real, name)
 
     def _proxy_attribute(self, proxy: Proxy, name: str) -> Any:
         real, path = proxy._real, proxy._path
         if type(proxy) is Opaque:
-            self.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
+            self._trace.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
         if type(real) in (list, dict):
             getattr(real, name)
             return functools.partial(self.special, proxy, name)
@@ -156,57 +144,48 @@ class ObjectTracer(Adopter):
         if type(real) is np.iinfo or is_own or rule is _MISSING or type(rule) is types.MemberDescriptorType:
             if path is None:
                 return getattr(real, name)
-            return self.adopt(self._stored(real, path, name), self.script.attribute(path, name))
+            return self.wrapper.wrap(self._stored(real, path, name), self._script.attribute(path, name))
         if path is not None and hasattr(real, "__dict__") and not hasattr(type(rule), "__set__"):
-            self.script.require(f"{self.script.constant(name)} not in {path}.__dict__")
-        return self._from_class(proxy, name)
+            self._script.require(f"{self._script.constant(name)} not in {path}.__dict__")
+        return self.from_class(proxy, name)
 
-    def _from_class(self, instance: Any, name: str) -> Any:
-        kind = self.type_of(instance)
+    def from_class(self, instance: Any, name: str) -> Any:
+        kind = type_of(instance)
         rule = class_attribute(kind, name, _MISSING)
         if rule is _MISSING:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
-        path = self.script.attribute(self.script.constant(kind), name)
+        path = self._script.attribute(self._script.constant(kind), name)
         if type(rule) is property:
-            return self.invoke(self.adopt(rule.fget, self.script.attribute(path, "fget")), [instance], {})
+            return self._trace.invoke(
+                self.wrapper.wrap(rule.fget, self._script.attribute(path, "fget")), [instance], {}
+            )
         if type(rule) in (types.FunctionType, types.WrapperDescriptorType):
-            return types.MethodType(self.adopt(rule, path), instance)
+            return types.MethodType(self.wrapper.wrap(rule, path), instance)
         if _runs_code(rule) or (hasattr(type(rule), "__get__") and type(rule) not in _SIMPLE_DESCRIPTORS):
-            self.restart(f"{name} is computed by a descriptor")
-        return self.adopt(getattr(kind, name), path)
+            self._trace.restart(f"{name} is computed by a descriptor")
+        return self.wrapper.wrap(getattr(kind, name), path)
 
     def store_attribute(self, owner: Any, name: str, value: Any, direct: bool = False) -> None:
         if type(owner) is not Proxy or owner._path is not None:
-            self.restart(f"it stores into the attribute {name} of an outside object")
+            self._trace.restart(f"it stores into the attribute {name} of an outside object")
         kind = type(owner._real)
         rule = class_attribute(kind, name)
         if not direct and type(class_attribute(kind, "__setattr__")) is types.FunctionType:
             self.special(owner, "__setattr__", name, value)
         elif hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType:
-            self.restart(f"{name} is set by a descriptor")
+            self._trace.restart(f"{name} is set by a descriptor")
         else:
             object.__setattr__(owner._real, name, value)
 
-    def instantiate(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Proxy:
-        if kind is types.SimpleNamespace:
-            return Proxy(self, kind(*args, **kwargs), None)
-        instance = Proxy(self, object.__new__(kind), None)
-        self.guard_class(kind)
-        if self.invoke(self._from_class(instance, "__init__"), args, kwargs) is not None:
-            raise TypeError("__init__() should return None")
-        return instance
-
     def call_special(self, receiver: Any, name: str, args: Sequence[Any]) -> Any:
-        kind = self.type_of(receiver)
+        kind = type_of(receiver)
         rule = class_attribute(kind, name)
         if type(receiver) is not Opaque and type(rule) is types.FunctionType and is_users(rule, self.package):
-            return self.invoke(self._from_class(receiver, name), args, {})
-        is_declined = (
-            kind in PLAIN and kind not in (str, bytes) and not issubclass(self.type_of(args[0]), int)
-        )
+            return self._trace.invoke(self.from_class(receiver, name), args, {})
+        is_declined = kind in PLAIN and kind not in (str, bytes) and not issubclass(type_of(args[0]), int)
         if is_declined or (rule is class_attribute(object, name) and name != "__ne__"):
             return NotImplemented
-        self.restart(f"it needs {kind.__name__}.{name}")
+        self._trace.restart(f"it needs {kind.__name__}.{name}")
 
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
         """An operator on a proxy, or a method of an outside list or dict."""
@@ -216,45 +195,47 @@ class ObjectTracer(Adopter):
         if type(real) in (list, dict):
             return self._on_container(proxy, name, args, kwargs)
         if type(real) in INDEX_BUILDERS and name == "__getitem__":
-            return self.invoke(type(real).__getitem__, (real, *args), kwargs)
+            return self._trace.invoke(type(real).__getitem__, (real, *args), kwargs)
         rule = None if type(proxy) is Opaque else class_attribute(type(real), name)
-        # Python saw only stand-ins, and so could not let a subclass or a NumPy scalar go first.
-        other = self.type_of(args[0]) if args else object
+        # Python saw only proxies, and so could not let a subclass or a NumPy scalar go first.
+        other = type_of(args[0]) if args else object
         if other is not type(real) and issubclass(
             other, (type(real), np.generic) if name[2] == "r" else type(real)
         ):
-            self.restart(f"{name} is given a {other.__name__}")
+            self._trace.restart(f"{name} is given a {other.__name__}")
         if type(rule) is types.FunctionType and is_users(rule, self.package):
-            return self.invoke(self._from_class(proxy, name), args, kwargs)
+            return self._trace.invoke(self.from_class(proxy, name), args, kwargs)
         if type(proxy) is Proxy and rule is None:
             if name == "__bool__":
                 return class_attribute(type(real), "__len__") is None or len(proxy) > 0
             if name in _OPTIONAL:
                 return NotImplemented
-        self.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
+        self._trace.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
 
     def _on_container(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        real, path, script = proxy._real, str(proxy._path), self.script
+        real, path, script = proxy._real, str(proxy._path), self._script
         if name in _CHANGES:
-            self.restart(f"it changes an outside {type(real).__name__}")
+            self._trace.restart(f"it changes an outside {type(real).__name__}")
         if name == "__bool__":
-            return self.adopt(bool(real), script.call(bool, path))
+            return self.wrapper.wrap(bool(real), script.call(bool, path))
         needs_one_item = name in ("__getitem__", "get", "__contains__") and type(peek(args[0])) in PLAIN
         if needs_one_item:
             key = pin(args[0])
             if type(real) is dict:
-                found = self.adopt(key in real, script.call(operator.contains, path, script.constant(key)))
+                found = self.wrapper.wrap(
+                    key in real, script.call(operator.contains, path, script.constant(key))
+                )
                 if name == "__contains__" or not found:
                     return found or getattr({}, name)(key, *args[1:])
             if type(real) is dict or (name == "__getitem__" and -len(real) <= key < len(real)):
-                return self.adopt(real[key], script.item(path, key))
+                return self.wrapper.wrap(real[key], script.item(path, key))
         if name in ("__radd__", "__ror__"):
             return getattr(operator, name.replace("r", "", 1))(args[0], self.contents(proxy))
         method = getattr(self.contents(proxy), name, None)
         return NotImplemented if method is None else method(*map(self.opened, args), **kwargs)
 
     def opened(self, value: Any) -> Any:
-        """The contents if it is an outside list or dict. Those inside it keep their stand-ins."""
+        """The contents if it is an outside list or dict. Those inside it keep their proxies."""
         if isinstance(value, StandIn):
             return value.concrete()
         return self.contents(value) if type(value) is Proxy and type(value._real) in (list, dict) else value
@@ -262,8 +243,8 @@ class ObjectTracer(Adopter):
     def contents(self, proxy: Proxy) -> Any:
         """A copy of an outside list or dict, with every item guarded."""
         if proxy._contents is None:
-            adopt_all = self.adopt_items if type(proxy._real) is list else self.adopt_dict
-            proxy._contents = adopt_all(proxy._real, str(proxy._path))
+            wrap_all = self.wrapper.wrap_items if type(proxy._real) is list else self.wrapper.wrap_dict
+            proxy._contents = wrap_all(proxy._real, str(proxy._path))
         return proxy._contents.copy()
 
     def unwrapped(self, value: Any) -> Any:
@@ -272,7 +253,7 @@ class ObjectTracer(Adopter):
         def unwrap(item: Any) -> Any:
             if (contents := self.opened(item)) is item:
                 return item
-            with self.descending():
+            with self._trace.descending():
                 return self.unwrapped(contents)
 
         return map_nested(value, unwrap)
@@ -280,15 +261,15 @@ class ObjectTracer(Adopter):
     def same(self, left: Any, right: Any) -> bool:
         if left is right or left is None or right is None:
             return left is right
-        if self.type_of(left) is self.type_of(right) in (bool, np.bool_):  # which have only two instances
+        if type_of(left) is type_of(right) in (bool, np.bool_):  # which have only two instances
             return bool(left) == bool(right)
-        if (is_varying(left) or is_varying(right)) and self.type_of(left) is not self.type_of(right):
+        if (is_varying(left) or is_varying(right)) and type_of(left) is not type_of(right):
             return False
         one, other = map(self._variable, (left, right))
         if one is None or other is None or (one[0] == "c" and other[0] == "c"):
             return False
-        answer = self.original(peek(left)) is self.original(peek(right))
-        self.script.require(f"{one} is {'' if answer else 'not '}{other}")
+        answer = self.wrapper.original(peek(left)) is self.wrapper.original(peek(right))
+        self._script.require(f"{one} is {'' if answer else 'not '}{other}")
         return answer
 
     def _variable(self, value: Any) -> str | None:
@@ -296,7 +277,7 @@ class ObjectTracer(Adopter):
         if type(value) is Symbol:
             return value.name
         is_number = type(value) in (int, float, complex) or isinstance(value, np.number)
-        return self.script.constant(value) if is_number else self.paths.get(id(value))
+        return self._script.constant(value) if is_number else self.wrapper.paths.get(id(value))
 
 
 def _runs_code(rule: Any) -> bool:

@@ -1,0 +1,47 @@
+"""What the parts of the tracer share."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn, Protocol
+
+from numfuse.arrays.symbols import Evaluator
+from numfuse.errors import Source
+from numfuse.tracing.proxies import Handler
+from numfuse.tracing.script import Script
+
+
+class Restart(BaseException):
+    """The trace cannot be replayed. It has had no effect, so the call starts again in record mode."""
+
+    def __init__(self, reason: str, source: Source) -> None:
+        self.reason, self.source = reason, source
+
+
+class Trace(Protocol):
+    """The tracer, as its parts see it. A part is handed those below it, and reaches those above from here."""
+
+    package: str  # of the traced function, whose code counts as the user's
+    script: Script  # the guard builder
+    stopped: Restart | None
+
+    @property
+    def can_run_regions(self) -> bool: ...
+
+    @property
+    def symbols(self) -> Evaluator: ...
+
+    @property
+    def objects(self) -> Handler: ...
+
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def restart(self, reason: str, source: Source | None = None) -> NoReturn:
+        """Abandon the trace."""
+
+    def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
+        """Abandon the trace, and try again with those loops unrolled."""
+
+    def descending(self) -> AbstractContextManager[None]:
+        """Count a level of recursion through the tracer's own frames."""

@@ -1,0 +1,104 @@
+"""Constant folding: computes at trace time the arrays that depend on no argument."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Selection
+from numfuse.arrays.checks import only_warns
+from numfuse.arrays.recorder import view_of
+from numfuse.arrays.symbols import Symbol, pin
+from numfuse.graph.indices import Offset
+from numfuse.graph.layout import SCALAR, Layout
+from numfuse.graph.listing import Segment, list_segments
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.regions import is_loop_index
+from numfuse.graph.sizes import Size
+from numfuse.graph.traversal import reachable
+from numfuse.nested import leaves, map_nested
+from numfuse.programs import run_segment
+from numfuse.tracing.trace.context import Trace
+from numfuse.tracing.trace.inputs import Inputs
+from numfuse.tracing.trace.scalars import ScalarEvaluator
+from numfuse.tracing.trace.wrapping import Wrapper
+
+_MOST_RUNS = 64
+
+
+class ConstantFolder:
+    """Where an array is not constant, the trace restarts for the `reason` that the caller gives."""
+
+    def __init__(self, trace: Trace, inputs: Inputs, wrapper: Wrapper, symbols: ScalarEvaluator) -> None:
+        self._trace, self._inputs, self._wrapper, self._symbols = trace, inputs, wrapper, symbols
+        self._values: dict[Node, Any] = {}
+
+    def is_constant(self, array: Array) -> bool:
+        def is_unknown(node: Node) -> bool:
+            is_given = node.kind == Opcode.INPUT and node not in self._inputs.constants
+            is_inner = node.kind == Opcode.ARGUMENT or is_loop_index(node)
+            return is_given or is_inner or type(node.attr) is Symbol or bool(node.regions)
+
+        nodes = reachable([array.cell.value], lambda node: node.operands)
+        return not isinstance(array.layout.offset, Offset) and not any(map(is_unknown, nodes))
+
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
+        """Have NumPy run a function that has no lowering rule."""
+        given = map_nested(
+            (tuple(args), dict(kwargs)), lambda x: self.value(x, reason) if isinstance(x, Array) else x
+        )
+        operands = [x for x in leaves(given) if type(x) is np.ndarray]
+        try:
+            result = self._symbols.run_pure(function, *map_nested(given, pin))
+        except Exception:
+            self._trace.restart(reason)
+        if any(type(x) is np.ndarray and np.may_share_memory(x, y) for x in leaves(result) for y in operands):
+            self._trace.restart(reason)
+        return self._wrapper.wrap_constants(result)
+
+    def value(self, array: Array, reason: str) -> Any:
+        """The concrete array, read-only."""
+        if isinstance(array, Selection):
+            return self.value(array.values, reason)[self.value(array.mask, reason)]
+        recorder = self._inputs.recorder
+        if recorder.defers(array) or (recorder.journal and recorder.journal.scopes_of([array.cell.value])):
+            self._trace.restart(reason)
+        node, layout = _element_of(array)
+        if node not in self._values:
+            self._values[node] = (
+                recorder.memory_of(node) if node in self._inputs.constants else self._compute(node, reason)
+            )
+        shape, strides = (tuple(map(int, sizes)) for sizes in layout[:2])
+        memory = view_of(self._values[node], (shape, strides, int(layout.offset)), array.dtype, False)
+        return memory[()] if array.scalar else memory
+
+    def _compute(self, node: Node, reason: str) -> Any:
+        recorder = self._inputs.recorder
+        segments = list_segments([recorder.graph.all_nodes], [node])
+        if not segments or len(self._values) > _MOST_RUNS or not all(map(only_warns, recorder.graph.effects)):
+            self._trace.restart(reason)
+        (segment,) = segments
+        has_symbols = any(type(scalar.attr) is Symbol for scalar in segment.scalars)
+        if has_symbols or not set(segment.inputs) <= set(self._inputs.constants):
+            self._trace.restart(reason)
+        listing = segment.listing.with_sizes(int, int)
+        graph = listing.graph()
+        scalars = [
+            Node(each.kind, int(each.attr), (), each.dtype, SCALAR) if type(each.attr) is Size else each
+            for each in segment.scalars
+        ]
+        concrete = Segment(listing, graph.nodes, graph.of_kind(Opcode.INPUT), scalars, graph.outputs)
+        return run_segment(concrete, [*map(recorder.memory_of, segment.inputs)])[0]
+
+
+def _element_of(array: Array) -> tuple[Node, Layout]:
+    """The array that a scalar was read from, and where: its other elements then need no run of their own."""
+    node = array.cell.value
+    if array.scalar and node.kind == Opcode.MAP and node.attr == "cast":
+        (source,) = node.operands
+        if source.kind == Opcode.VIEW and source.dtype == node.dtype:
+            return source.operands[0], source.where
+    return node, array.layout

@@ -1,0 +1,78 @@
+"""The hooks of traced code. Each hands an event of the bytecode to the part of the tracer that it is for."""
+
+from __future__ import annotations
+
+import importlib.util
+import sys
+from typing import Any
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.recorder import current
+from numfuse.arrays.symbols import Symbol
+from numfuse.tracing.bytecode.hooks import Hooks
+from numfuse.tracing.capture import iteration
+from numfuse.tracing.classes import ITERATION
+from numfuse.tracing.trace.error_modes import ErrorState
+from numfuse.tracing.tracer import Tracer
+
+
+def _tracer() -> Tracer:
+    tracer = current.get()
+    assert isinstance(tracer, Tracer)
+    return tracer
+
+
+def _load_global(value: Any, name: str) -> Any:
+    tracer, frame = _tracer(), sys._getframe(1)
+    script, namespace = tracer.script, frame.f_globals
+    if name not in namespace:
+        script.require(f"{script.constant(name)} not in {script.constant(namespace)}")
+        namespace = frame.f_builtins
+    return tracer.wrapper.wrap(value, script.item(script.constant(namespace), name))
+
+
+def _import(level: int, name: str) -> None:
+    tracer, package = _tracer(), sys._getframe(1).f_globals.get("__package__")
+    if (module := importlib.util.resolve_name("." * level + name, package)) not in sys.modules:
+        tracer.script.require(
+            f"{tracer.script.constant(module)} not in {tracer.script.constant(sys.modules)}"
+        )
+        tracer.restart(f"it imports {module} for the first time")
+
+
+def _iterate(iterable: Any) -> Any:
+    _tracer().classes.use(iterable, ITERATION)
+    return iteration.iterate(iterable)
+
+
+def _handle(_: bool) -> None:
+    if not isinstance(error := sys.exception(), Exception | None):  # ours, which the user's code must not see
+        raise error
+    _tracer().restart("an exception is raised inside `try` or `with`")
+
+
+def _manage(manager: Any) -> Any:
+    return manager if type(manager) is ErrorState else _tracer().restart("it enters a `with` block")
+
+
+HOOKS = Hooks(
+    call=lambda function, /, *args, **kwargs: _tracer().interpreter.invoke(function, args, kwargs),
+    resolve=lambda function: _tracer().interpreter.resolve(function),
+    operate=lambda function: lambda *args: _tracer().interpreter.operate(function, args),
+    load_attr=lambda owner, name: _tracer().objects.attribute(owner, name),
+    store_attr=lambda value, owner, name: _tracer().objects.store_attribute(owner, name, value),
+    same=lambda left, right: _tracer().objects.same(left, right),
+    load_global=_load_global,
+    store_global=lambda value, name: _tracer().restart("it changes a global or an attribute"),
+    store_cell=lambda value, name: _tracer().wrapper.store_cell(value, name, sys._getframe(1).f_code),
+    use=lambda value, names: _tracer().classes.use(value, names),
+    imports=_import,
+    iterate=_iterate,
+    manage=_manage,
+    handle=_handle,
+    repeat=lambda site, scope: _tracer().repeat(site),
+    entered=lambda: None,
+    at_loop=lambda key, iterator: _tracer().capture.wants_loop(key, iterator),
+    is_lazy=lambda value: type(value) in (Array, Symbol) and _tracer().capture.wants_branch(value),
+    take_over=lambda flow, state: _tracer().capture.take_over(flow, state),
+)

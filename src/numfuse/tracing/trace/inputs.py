@@ -1,0 +1,73 @@
+"""The arrays that a traced program reads: those that each call supplies, and constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.eager import Eager, owner_of
+from numfuse.arrays.recorder import Recorder
+from numfuse.backends.gpu.residents import may_overlap
+from numfuse.graph.layout import Layout
+from numfuse.graph.nodes import Node
+from numfuse.tracing.trace.context import Trace
+from numfuse.tracing.trace.shapes import Shapes
+
+
+class Inputs:
+    def __init__(self, trace: Trace, recorder: Recorder, shapes: Shapes, is_placed: bool) -> None:
+        self._trace, self.recorder, self._shapes = trace, recorder, shapes
+        self.given: list[tuple[str, Array, Node]] = []  # the path, and the array and its value as it came in
+        self.constants: list[Node] = []
+        self.mapped: set[Cell] = set()  # of memory-mapped arrays, whose views have a class of their own
+        self.lent: dict[Cell, str] = {}  # the paths of the `nf.Array`s among them
+        self.home: Eager | None = None  # the owner of those, and so of the results
+        self.is_placed = is_placed  # the device was asked for, and does not follow the arrays
+
+    def add(self, memory: Any, path: str) -> Array:
+        array = self.recorder.input(memory, self._shapes.layout_of(memory, path))
+        self.given.append((path, array, array.cell.value))
+        return array
+
+    def borrow(self, array: Array, owner: Eager, path: str) -> Array:
+        """An input on the memory of an `nf.Array`. The call runs where that is."""
+        script, device = self._trace.script, self.recorder.device
+        script.require(
+            f"type({path}) is {script.constant(Array)} and {path}.owner is {script.constant(owner)} "
+            f"and {path}.scalar is {array.scalar} and {path}.writeable is {array.writeable}"
+        )
+        if (self.home or self.is_placed) and owner.device is not device:
+            self.home = self.home or owner_of(device)
+            self._trace.restart(f"it runs on {device or 'cpu'}, but uses an array on {owner.name}")
+        self.home, self.recorder.device = owner, owner.device
+        borrowed = self.add(owner.lend(array), script.let(f"{script.constant(owner)}.lend({path})"))
+        borrowed.scalar, borrowed.writeable = array.scalar, array.writeable
+        self.lent[borrowed.cell] = path
+        return borrowed
+
+    def constant(self, memory: np.ndarray[Any, Any]) -> Array:
+        """A read-only copy of an array that the trace has made from constants."""
+        layout = Layout(memory.shape, np.empty_like(memory).strides)
+        array = self.recorder.input(memory.copy(order="K"), layout)
+        array.writeable = False
+        self.constants.append(array.cell.value)
+        return array
+
+    def is_mapped(self, value: Any) -> bool:
+        """Whether it may be a `np.memmap`, which is traced as an array like any other."""
+        return type(value) is Array and value.cell in self.mapped
+
+    def writes_shared_memory(self) -> bool:
+        written = [node for _, array, node in self.given if array.cell.value is not node]
+        pairs = ((one, other) for one in written for _, _, other in self.given if other is not one)
+        return any(may_overlap(*map(self.recorder.memory_of, pair)) for pair in pairs)
+
+    def release(self) -> None:
+        for _, array, node in self.given:
+            array.twin = None
+            self.recorder.move(node, None)
+
+    def __iter__(self) -> Any:
+        return iter(self.given)

@@ -1,0 +1,229 @@
+"""Wraps the values that a trace reads from outside, and guards each by its *path*.
+
+A path is the variable of the guards that holds the value on each call. Arrays become lazy arrays, numbers
+symbols, the user's functions clones, and mutable objects proxies. Anything else is guarded to stay the same.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import types
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.eager import Eager
+from numfuse.arrays.operands import REAL_ARRAYS
+from numfuse.arrays.primitives import copy
+from numfuse.arrays.symbols import Symbol
+from numfuse.autodiff.transformations import Transformation
+from numfuse.errors import Unsupported
+from numfuse.nested import PLAIN, is_named_tuple, map_nested
+from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
+from numfuse.tracing.callables import INDEX_BUILDERS, INDEX_TRICKS, Inlined, contents_of, is_users
+from numfuse.tracing.classes import ITERATION, is_plain_class, overrides
+from numfuse.tracing.guests import Guest
+from numfuse.tracing.proxies import Opaque, Proxy
+from numfuse.tracing.trace.class_guards import ClassGuards
+from numfuse.tracing.trace.context import Trace
+from numfuse.tracing.trace.inputs import Inputs
+
+MOST_ITEMS = 4096  # in a container whose items are each guarded
+_SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED if dtype.kind != "b")})
+# These are guarded by their identity.
+_LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
+_LASTING += (Transformation, types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
+
+
+class Wrapper:
+    def __init__(self, trace: Trace, inputs: Inputs, classes: ClassGuards) -> None:
+        self._trace, self._inputs, self._classes = trace, inputs, classes
+        self.paths: dict[int, str] = {}  # of what the traced code holds, by its id
+        self._wrapped: dict[str, Any] = {}  # by path
+        self._first_paths: dict[int, tuple[str, Any]] = {}  # by the outside object's id
+        self._originals: dict[int, Any] = {}
+        self._functions: dict[types.CodeType, list[str]] = {}  # the paths of the outside ones
+
+    def wrap(self, value: Any, path: str) -> Any:
+        """What the traced code gets in place of `value`."""
+        if path not in self._wrapped:
+            if type(value) in _SYMBOLIC or type(value) in PLAIN or _is_immutable(type(value)):
+                self._wrapped[path] = self._wrap_immutable(value, path)
+            elif (first := self._first_paths.setdefault(id(value), (path, value))[0]) in self._wrapped:
+                self._trace.script.require(f"{path} is {first}")
+                self._wrapped[path] = self._wrapped[first]
+            else:
+                with self._trace.descending():
+                    wrapped = self._wrapped[path] = self._wrap_object(value, path)
+                self.paths[id(wrapped)], self._originals[id(wrapped)] = path, value
+        return self._wrapped[path]
+
+    def symbol(self, value: Any, path: str) -> Symbol:
+        return self._wrapped.setdefault(path, Symbol(self._trace.symbols, path, value))
+
+    def original(self, wrapped: Any) -> Any:
+        """The outside object that `wrapped` stands for."""
+        return self._originals.get(id(wrapped), wrapped)
+
+    def _wrap_immutable(self, value: Any, path: str) -> Any:
+        script = self._trace.script
+        if value is None or value is NotImplemented or type(value) is bool:
+            script.require_same(path, value)
+            return value
+        script.require_type(path, value)
+        # NumPy picks another dtype for an int that outgrows 64 bits.
+        if type(value) in _SYMBOLIC and (type(value) is not int or -(1 << 63) <= value < 1 << 63):
+            return self.symbol(value, path)
+        if type(value) is range:  # equal ones may have other bounds
+            bounds = script.constant((value.start, value.stop, value.step))
+            script.require(f"({path}.start, {path}.stop, {path}.step) == {bounds}")
+        else:
+            script.require(f"{path} == {script.constant(value)}")
+        return value
+
+    def _wrap_object(self, value: Any, path: str) -> Any:
+        trace, script, classes = self._trace, self._trace.script, self._classes
+        kind: Any = type(value)
+        if kind is np.ndarray and _is_compiled(value.dtype):
+            return self._inputs.add(value, path)  # the native call checks its type
+        if kind is Array and isinstance(value.owner, Eager):
+            return self._inputs.borrow(value, value.owner, path)
+        if kind is types.FunctionType and is_users(value, trace.package):
+            return self._clone_function(value, path)
+        if issubclass(kind, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
+            script.require_same(path, value)
+            if issubclass(kind, enum.EnumType):  # its members can be had without a hook
+                classes.guard(value)
+                for member in list(vars(value)["_member_map_"].values())[:1]:
+                    classes.admit(member)
+            if issubclass(kind, enum.Enum | type):
+                return classes.admit(value)
+            return Proxy(trace.objects, value, path) if kind in INDEX_BUILDERS else value
+        script.require_type(path, value)
+        if issubclass(kind, Guest):
+            return value.stand_in(trace, path)
+
+        def part(name: str) -> Any:
+            return self.wrap(getattr(value, name), script.attribute(path, name))
+
+        if kind is np.memmap:
+            array = self.wrap(np.asarray(value), script.call(np.asarray, path))
+            self._inputs.mapped.update([array.cell] if type(array) is Array else [])
+            return array
+        if kind is tuple:
+            return tuple(self.wrap_items(value, path))
+        if is_named_tuple(value) and not (getattr(value, "__dict__", None) or overrides(value) & ITERATION):
+            if kind.__dictoffset__:
+                script.require(f"not {path}.__dict__")
+            return classes.admit(tuple.__new__(kind, self.wrap_items(value, path)))
+        if kind is slice:
+            return slice(part("start"), part("stop"), part("step"))
+        if kind is types.MethodType:
+            return types.MethodType(part("__func__"), part("__self__"))
+        if kind is types.BuiltinFunctionType and isinstance(value.__self__, np.ufunc):
+            return getattr(part("__self__"), part("__name__"))
+        if kind is functools.partial:
+            return functools.partial(part("func"), *part("args"), **part("keywords"))
+        if issubclass(kind, Inlined) and value.can_join(self._inputs.recorder):
+            return part("__wrapped__")
+        if kind is np.ndarray:
+            script.require(f"{path}.dtype == {script.constant(value.dtype)}")
+        if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, trace.package):
+            classes.guard(kind)
+            return Proxy(trace.objects, value, path)
+        return Opaque(trace.objects, value, path)
+
+    def wrap_items(self, items: Any, path: str) -> list[Any]:
+        if len(items) > MOST_ITEMS:
+            self._trace.script.require(f"len({path}) > {MOST_ITEMS}")
+            self._trace.restart(f"a container has more than {MOST_ITEMS} items, too many to guard")
+        return list(map(self.wrap, items, self._trace.script.unpack(path, len(items))))
+
+    def wrap_dict(self, items: dict[Any, Any], path: str) -> dict[Any, Any]:
+        script = self._trace.script
+        if not items:
+            script.require(f"not {path}")
+            return {}
+        for key in items:
+            if type(key) not in PLAIN and not issubclass(type(self._classes.admit(key)), enum.Enum):
+                self._trace.restart("a dict has keys that cannot be guarded")
+        values = self.wrap_items(items.values(), script.let(f"{path}.values()"))
+        keys = script.constant([(type(key), key) for key in items])
+        script.require(f"[*zip(map(type, {path}), {path})] == {keys}")
+        return dict(zip(items, values))
+
+    # Functions
+
+    def _clone_function(self, function: types.FunctionType, path: str) -> types.FunctionType:
+        """A copy with cells and defaults of its own. Another closure of the same code passes its guards."""
+        script = self._trace.script
+        script.require_same(script.attribute(path, "__code__"), function.__code__)
+        script.require_same(script.attribute(path, "__globals__"), function.__globals__)
+        cells = tuple(types.CellType() for _ in function.__closure__ or ())
+        clone = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
+        self._wrapped[path] = clone  # it may refer to itself
+        self._functions.setdefault(function.__code__, []).append(path)
+        for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
+            for contents in contents_of(theirs):
+                variable = script.let(f"{path}.__closure__[{position}].cell_contents")
+                ours.cell_contents = self.wrap(contents, variable)
+        if function.__defaults__:
+            clone.__defaults__ = self.wrap(function.__defaults__, script.attribute(path, "__defaults__"))
+        if keywords := function.__kwdefaults__:
+            clone.__kwdefaults__ = self.wrap_dict(keywords, script.attribute(path, "__kwdefaults__"))
+        return clone
+
+    def store_cell(self, value: Any, name: str | None, writer: types.CodeType) -> Any:
+        """A store into a clone's cells, which its inner functions share, would not reach the original's."""
+        for code in self._functions if name else ():
+            if name in code.co_freevars and f"{writer.co_qualname}.".startswith(f"{code.co_qualname}."):
+                self._trace.restart("it assigns to a variable of an enclosing function")
+        return value
+
+    def guard_distinct_functions(self) -> None:
+        """Their clones are distinct, and `==` and `in` compare those."""
+        for paths in self._functions.values():
+            if len(paths) > 1:
+                self._trace.script.require(f"len({{{', '.join(paths)}}}) == {len(paths)}")
+
+    # Results of pure functions
+
+    def wrap_result(self, value: Any, path: str) -> Any:
+        """A result that the guards make anew on each call."""
+        if type(value) in (tuple, list) or is_named_tuple(value):
+            items = list(map(self.wrap_result, value, self._trace.script.unpack(path, len(value))))
+            return items if type(value) is list else tuple.__new__(type(value), items)
+        made = self.wrap(value, path)
+        return copy(made) if type(made) is Array and made.writeable else made
+
+    def wrap_constants(self, value: Any) -> Any:
+        """A result that is kept for all calls."""
+        return map_nested(value, self._constant)
+
+    def _constant(self, value: Any) -> Any:
+        if type(value) in PLAIN or (isinstance(value, np.generic) and type(value) is not np.void):
+            return value
+        if type(value) in REAL_ARRAYS:
+            try:
+                array = self._inputs.constant(value)
+            except Unsupported as refusal:
+                self._trace.restart(str(refusal))
+            return copy(array) if value.flags.writeable else array
+        if not isinstance(value, (*_LASTING, np.dtype, np.iinfo)):  # each call would get the same one
+            self._trace.restart(f"it makes a {type(value).__name__}")
+        return self.wrap(value, self._trace.script.constant(value))
+
+
+def _is_immutable(kind: type) -> bool:
+    return kind in (np.bool_, np.str_, types.NotImplementedType) or issubclass(kind, np.dtype)
+
+
+def _is_compiled(dtype: Any) -> bool:
+    return (dtype.kind in "biufc" and dtype.char not in "gG") or is_bfloat16(dtype)
+
+
+def _is_lasting_builtin(value: Any) -> bool:
+    is_builtin = type(value) is types.BuiltinFunctionType
+    return is_builtin and isinstance(value.__self__, types.ModuleType | type | None)
