@@ -29,6 +29,7 @@ from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Int, larger, smaller
 from numfuse.nested import leaves
 from numfuse.ops import reducers
+from numfuse.ops.dtypes import BOOL
 
 _CHEAP = 4096  # elements, which cost about as much as one call of NumPy
 _LONGEST = 1 << 24  # axis of a new array: a bound beyond this is more likely that of a dtype than of a loop
@@ -136,14 +137,15 @@ def _whole(extent: Int) -> Span:
 
 
 def _mask(values: Array, spans: Sequence[Span | None]) -> Array:
-    mask = constant(True, np.dtype(bool))
+    tests = []
     for axis, span in enumerate(spans):
         if span:
             if not span.is_tight and values.layout.size > _CHEAP and current.get().is_in_loop():
                 raise Unsupported("a slice of a large array has bounds that depend on the data")
             positions = spread(iota(values.dims[axis]), values.ndim - axis)
-            mask = mask & (positions >= span.start) & (positions < span.stop)
-    return shapes.stretch(mask, values.dims)
+            tests += [] if _are_equal(span.start, 0) else [positions >= span.start]
+            tests += [] if _are_equal(span.stop, values.dims[axis]) else [positions < span.stop]
+    return shapes.stretch(functools.reduce(operator.and_, tests or [constant(True, BOOL)]), values.dims)
 
 
 def _filled(values: Array, spans: Sequence[Span | None], fill: Any) -> Array:
