@@ -317,13 +317,14 @@ class Journal:
         return array
 
     def value(self, node: Node) -> Array:
-        """A read-only array with the values that `node` had. It lasts until the stretch ends."""
+        """A read-only array with the values that `node` had."""
         node = self.reader.find(node) if self.reader else node
         if is_saved(node):
             self.ask_for(node)
         self.catch_up()
         found = self._available(node) or self._remake(node)
-        return Array(self.recorder, Cell(found), found.layout, found.dtype, writeable=False)
+        self.recorder.cells.append(weakref.ref(cell := Cell(found)))  # as a cotangent, it may outlive a cut
+        return Array(self.recorder, cell, found.layout, found.dtype, writeable=False)
 
     def _available(self, node: Node) -> Node | None:
         found = self.snapshots.get(node, node)
