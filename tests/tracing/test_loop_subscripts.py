@@ -81,6 +81,12 @@ def new_arrays(a, x):
         a[:k, k].fill(k)
 
 
+def walks_a_slice(a, x):
+    for t in range(len(x)):
+        for k, value in enumerate(a[t, t + 1 :]):
+            x[k] += value
+
+
 def blocks(a, x):
     for i in range(0, len(x), 3):
         x[i : i + 3] -= x[i : i + 3].mean()
@@ -126,6 +132,7 @@ def filled_part(a, x):
         elimination,
         reflections,
         new_arrays,
+        walks_a_slice,
         blocks,
         correlations,
         maximum_of_nothing,

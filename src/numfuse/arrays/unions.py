@@ -64,7 +64,7 @@ def pairs_of(one: Any, other: Any) -> dict[type, tuple[Any, Any]]:
 
 def union(tag: Any, options: Mapping[type, Any]) -> Any:
     if not is_varying(tag):
-        return options[KINDS[tag]]
+        return options[KINDS[tag]] if type(tag) is int else tag  # or capture's marker for what is missing
     made = Symbol(current.get().symbols, None, None, tag.node, varying.loops_of([tag, *options.values()]))
     made.tag, made.options = tag, options
     return made

@@ -20,7 +20,6 @@ from numfuse.datasets.io.shards import Arrays, Shard, Spill, Spilled
 from numfuse.datasets.parts import Part, Schema, joined, run_parts
 from numfuse.datasets.stats import Summary, Survey, WorkerStats
 
-
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 _PATIENCE = 1.0  # seconds before progress is shown

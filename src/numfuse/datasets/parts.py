@@ -29,7 +29,6 @@ from numfuse.datasets.stats import Summary, Survey
 from numfuse.graph.layout import Layout
 from numfuse.programs import copies
 
-
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 T = TypeVar("T")

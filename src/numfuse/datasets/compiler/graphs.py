@@ -19,7 +19,6 @@ from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import DType
 from numfuse.programs import Signature, link
 
-
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 Dims: TypeAlias = tuple[Any, ...]  # plain integers

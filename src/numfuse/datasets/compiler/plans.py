@@ -27,7 +27,6 @@ from numfuse.graph.sizes import Size, resolve
 from numfuse.programs import Result, Signature
 from numfuse.programs.linking import resolved
 
-
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 _HEAVY = 4096  # elements, from which shared work on settings is worth doing only once

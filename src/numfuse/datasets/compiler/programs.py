@@ -25,7 +25,6 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.ops.reducers import may_overflow
 from numfuse.programs import Result, Signature
 
-
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 _LONGEST = 4000  # nodes that are planned together
