@@ -17,6 +17,7 @@ from numfuse.graph.sizes import Tape
 from numfuse.graph.verifier import verify_regions
 from numfuse.loops.copies import elide_copies
 from numfuse.loops.hoisting import hoist_invariants
+from numfuse.loops.peeling import peel_last_rounds
 from numfuse.loops.pruning import prune
 from numfuse.loops.saving import add_saved_results
 from numfuse.loops.stacks import carry_stacks
@@ -40,13 +41,25 @@ os.register_at_fork(
 )
 
 
+_LOOP_PASSES = (
+    add_saved_results,
+    carry_stacks,
+    prune,
+    elide_copies,
+    hoist_invariants,
+    prune,
+    peel_last_rounds,
+    prune,
+    unroll_loops,
+)
+
+
 def transform_loops(program: Region) -> Region:
     """The passes over a whole program. Those of `schedule` follow, for each subgraph in it."""
     if not any(node.regions for node in program.nodes):
         return program
-    program = elide_copies(prune(carry_stacks(add_saved_results(program))))
-    program = prune(hoist_invariants(program))
-    program = unroll_loops(program)
+    for transform in _LOOP_PASSES:
+        program = transform(program)
     verify_regions(program)
     return program
 

@@ -15,7 +15,7 @@ _NEVER = 1 << 62
 
 def elide_copies(program: Region) -> Region:
     """Dead nodes count as uses, so it comes after `prune`."""
-    return rewrite_controls(program, _elide)
+    return _without_copies(rewrite_controls(program, _elide))
 
 
 def _elide(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:

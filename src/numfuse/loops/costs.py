@@ -4,6 +4,8 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.records import OPS
 
+LARGE = 256  # elements, which take longer to walk than a kernel takes to launch
+HUGE = 1 << 17  # elements, which do not stay in a core's own cache
 _WHOLE_PASS = 64  # what does not fuse with its users
 
 

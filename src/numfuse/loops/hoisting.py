@@ -8,7 +8,7 @@ from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import consumed, walk
 from numfuse.loops.costs import element_cost
-from numfuse.loops.rewriting import keep, rewrite_controls, with_operands, with_regions
+from numfuse.loops.rewriting import keep, rewrite_controls, with_regions
 
 # A gather is missing: its indices need be in range only if a round runs.
 _MOVABLE = frozenset({Opcode.IOTA, Opcode.MAP, Opcode.VIEW, Opcode.REDUCE, Opcode.SCAN, Opcode.SEARCH}) | {
@@ -34,7 +34,7 @@ def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
     for each in body.nodes:
         is_invariant = all(operand in copies or operand not in inside for operand in each.operands)
         if is_invariant and each.kind in _MOVABLE and not each.raises:
-            copies[each] = with_operands(each, [copies.get(operand, operand) for operand in each.operands])
+            copies[each] = each.with_operands(copies.get(operand, operand) for operand in each.operands)
             costs[each] = element_cost(each) + max((costs.get(o, 0) for o in each.operands), default=0)
     moved = {
         each: copy

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node, Region
-from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import captured_by, is_control_result, results_by_node
+from numfuse.graph.opcodes import LEAVES, Opcode
+from numfuse.graph.regions import Loop, captured_by, is_control_result, results_by_node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64, DType
 
@@ -40,7 +40,7 @@ def rewrite_controls(
                 renamed.update((each, new[each.attr]) for each in results.get(node, ()) if each.attr in new)
             elif not is_control_result(node):
                 if not renamed.keys().isdisjoint(node.operands):
-                    renamed[node] = with_operands(node, [renamed.get(each, each) for each in node.operands])
+                    renamed[node] = node.with_operands(renamed.get(each, each) for each in node.operands)
                 nodes.append(renamed.get(node, node))
         subgraphs.append(tuple(nodes))
     arguments, last = (tuple(renamed.get(n, n) for n in each) for each in (region.arguments, region.results))
@@ -61,8 +61,27 @@ def append_control(
     return results
 
 
-def with_operands(node: Node, operands: Sequence[Node]) -> Node:
-    return Node(node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region, node.source)
+def append_loop(
+    like: Node, count: Int, initial: Sequence[Node], body: Region, how: Loop, nodes: list[Node]
+) -> list[Node]:
+    """Append a loop without stacks, and return the values that it carries."""
+    loop = with_regions(like, [scalar(count), *initial], [body], how)
+    types = {k: (each.dtype, each.layout) for k, each in enumerate(body.arguments)}
+    return list(append_control(loop, types, nodes).values())
+
+
+def append_round(loop: Node, index: Node, values: Sequence[Node], nodes: list[Node]) -> list[Node]:
+    """Append a copy of a body that has no regions in it, and return its results."""
+    (body,) = loop.regions
+    copies = {loop.attr.index: index}
+    for argument, value in zip(body.arguments, values):
+        if value.kind in LEAVES:  # the round may write it
+            nodes.append(value := Node(Opcode.MAP, "cast", (value,), value.dtype, value.layout))
+        copies[argument] = value
+    for node in body.nodes:
+        copies[node] = node.with_operands(copies.get(operand, operand) for operand in node.operands)
+        nodes.append(copies[node])
+    return [copies[result] for result in body.results]
 
 
 def with_regions(node: Node, own: Sequence[Node], regions: Sequence[Region], attr: Any = None) -> Node:
