@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -20,8 +19,6 @@ from numfuse.programs import Signature
 from numfuse.tracing.guests import Account
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
-
-_VARIABLE = re.compile(r"\b(?:v\d+(?:_\d+)?|args|kwargs)\b")
 
 
 class Columns(dict[Any, Array]):
@@ -56,7 +53,7 @@ class DatasetPlanner:
 
     def wrap(self, dataset: DatasetState, path: str) -> Columns:
         tracer, length = self._tracer, dataset.length
-        tracer.script.require(f"{path}.signature == {tracer.script.constant(dataset.signature)}")
+        tracer.script.require("{}.signature == {}", path, tracer.script.constant(dataset.signature))
         arrays = {}
         for name, (dtype, shape) in dataset.schema.items():
             layout = dense((length, *shape), dtype.itemsize)
@@ -85,7 +82,7 @@ class DatasetPlanner:
             is_dense = any(is_contiguous(node.layout, node.dtype.itemsize, order) for order in (False, True))
             if not is_dense or node.layout.offset != 0:
                 tracer.restart("it takes a dataset, and writes to an array that is not contiguous")
-        parameters = _from_arguments(tracer.script.lines)
+        parameters = tracer.script.from_arguments()
         settings = {node for node in signature.scalars if node.attr.name not in parameters}
         settings.update(
             node
@@ -125,14 +122,4 @@ class DatasetPlanner:
             if is_users_error and error and not dataset.holder.is_whole:
                 raise error from None
             script = self._tracer.script
-            script.require(f"{path}.note_recording({script.constant(reason)})")
-
-
-def _from_arguments(lines: Sequence[str]) -> set[str]:
-    """The variables of a trace's script that depend on the call's arguments."""
-    found = {"args", "kwargs"}
-    for line in lines:
-        targets, _, expression = line.partition(" = ")
-        if not found.isdisjoint(_VARIABLE.findall(expression)):
-            found.update(_VARIABLE.findall(targets))
-    return found
+            script.require("{}.note_recording({})", path, script.constant(reason))

@@ -36,6 +36,7 @@ from numfuse.programs.undoing import UNDONE, Undoing
 from numfuse.signals import reraise_interrupt
 from numfuse.tracing.lazy_values import state_of
 from numfuse.tracing.proxies import Proxy, StandIn
+from numfuse.tracing.script import Statement
 from numfuse.tracing.tracer import Tracer
 
 Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
@@ -140,7 +141,7 @@ def draft_replay(tracer: Tracer, function: Any, result: Any) -> Draft:
         else link(segments, signature, tracer.shapes.tape, device)
     )
     variant = _variant(tracer, Undoing(program, signature) if can_undo else program, template.views)
-    return Draft(_function(tracer.script.lines, lines), tracer.script.constants, variant, segments)
+    return Draft(_function(tracer.script.statements, lines), tracer.script.constants, variant, segments)
 
 
 def draft_restart(tracer: Tracer) -> Draft:
@@ -149,7 +150,8 @@ def draft_restart(tracer: Tracer) -> Draft:
         f"binding = bind({_arrays(tracer)}, {_indices(tracer)})",
         "return otherwise(args, kwargs) if binding is None else record(args, kwargs)",
     ]
-    source = _function(tracer.script.only_guards(lines[0]), lines)
+    kept = [*(path for path, _, _ in tracer.arrays.given), *tracer.shapes.indices]
+    source = _function(tracer.script.only_guards(kept), lines)
     return Draft(source, tracer.script.constants, _variant(tracer, None, []), [])
 
 
@@ -183,12 +185,12 @@ def _kind(memory: Any) -> tuple[Any, ...]:
     return memory.dtype, memory.ndim, offset_of(memory)
 
 
-def _function(guards: list[str], rest: list[str]) -> str:
+def _function(guards: list[Statement], rest: list[str]) -> str:
     head = [
         "def make(otherwise):",
         " def call(*args, **kwargs):",
         "  try:",
-        *(f"   {line}" for line in guards),
+        *(f"   {statement.line}" for statement in guards),
     ]
     tail = [
         "  except Exception as error: reraise_interrupt(error)",

@@ -4,19 +4,51 @@ from __future__ import annotations
 
 import keyword
 import operator
-import re
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 _INFIX = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/", operator.lt: "<"}
 _INFIX |= {operator.gt: ">", operator.le: "<=", operator.ge: ">=", operator.eq: "==", operator.pow: "**"}
-_VARIABLE = re.compile(r"\bv\d+\b")
+
+
+class Expression(str):
+    """Source that knows which variables it reads. Combine these with `fill`, as an f-string forgets that."""
+
+    variables: frozenset[str]
+
+    def __new__(cls, text: str, variables: Iterable[str]) -> Expression:
+        expression = super().__new__(cls, text)
+        expression.variables = frozenset(variables)
+        return expression
+
+
+def variables_of(operands: Iterable[object]) -> list[str]:
+    return [name for operand in operands if type(operand) is Expression for name in operand.variables]
+
+
+def fill(template: str, *operands: object) -> Expression:
+    return Expression(template.format(*operands), variables_of(operands))
+
+
+def listed(items: Sequence[str]) -> Expression:
+    return Expression(", ".join(items), variables_of(items))
+
+
+ARGS, KWARGS = Expression("args", ["args"]), Expression("kwargs", ["kwargs"])
+
+
+class Statement(NamedTuple):
+    line: str
+    targets: Sequence[str]
+    operands: frozenset[str]
+    is_guard: bool
 
 
 class Script:
     """Users' values and names enter only as numbered constants, or as plain ASCII identifiers."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.statements: list[Statement] = []
         self.constants: list[Any] = []
         self._known: dict[Any, str] = {}
 
@@ -27,48 +59,63 @@ class Script:
             self.constants.append(value)
         return self._known[key]
 
-    def let(self, expression: str) -> str:
-        if expression not in self._known:
-            self._known[expression] = f"v{len(self.lines)}"
-            self.lines.append(f"v{len(self.lines)} = {expression}")
-        return self._known[expression]
+    def let(self, template: str, *operands: object) -> str:
+        value = fill(template, *operands)
+        if value not in self._known:
+            name = f"v{len(self.statements)}"
+            self._known[value] = Expression(name, [name])
+            self.statements.append(Statement(f"{name} = {value}", [name], value.variables, False))
+        return self._known[value]
 
     def unpack(self, sequence: str, count: int) -> list[str]:
         """A variable for each item. It also guards their number."""
-        names = [f"v{len(self.lines)}_{position}" for position in range(count)]
-        self.lines.append(f"[{', '.join(names)}] = {sequence}")
-        return names
+        names = [f"v{len(self.statements)}_{position}" for position in range(count)]
+        line = fill("[{}] = {}", ", ".join(names), sequence)
+        self.statements.append(Statement(line, names, line.variables, True))
+        return [Expression(name, [name]) for name in names]
 
-    def require(self, condition: str) -> None:
-        line = f"if not ({condition}): raise LookupError"
+    def require(self, template: str, *operands: object) -> None:
+        line = fill(f"if not ({template}): raise LookupError", *operands)
         if line not in self._known:
             self._known[line] = ""
-            self.lines.append(line)
+            self.statements.append(Statement(line, (), line.variables, True))
 
     def require_same(self, name: str, value: Any) -> None:
         if name != self.constant(value):
-            self.require(f"{name} is {self.constant(value)}")
+            self.require("{} is {}", name, self.constant(value))
 
     def require_type(self, name: str, value: Any) -> None:
-        self.require(f"type({name}) is {self.constant(type(value))}")
+        self.require("type({}) is {}", name, self.constant(type(value)))
 
     def attribute(self, owner: str, name: str) -> str:
         plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        return self.let(f"{owner}.{name}" if plain else f"getattr({owner}, {self.constant(name)})")
+        return (
+            self.let("{}.{}", owner, name)
+            if plain
+            else self.let("getattr({}, {})", owner, self.constant(name))
+        )
 
     def item(self, container: str, key: Any) -> str:
-        return self.let(f"{container}[{self.constant(key)}]")
+        return self.let("{}[{}]", container, self.constant(key))
 
     def call(self, function: Any, *arguments: str) -> str:
         if len(arguments) == 2 and function in _INFIX:
-            return self.let(f" {_INFIX[function]} ".join(arguments))
-        return self.let(f"{self.constant(function)}({', '.join(arguments)})")
+            return self.let("{} {} {}", arguments[0], _INFIX[function], arguments[1])
+        return self.let("{}({})", self.constant(function), listed(arguments))
 
-    def only_guards(self, kept: str) -> list[str]:
-        """The lines without the arithmetic that neither a guard nor `kept` uses."""
-        needed, lines = set(_VARIABLE.findall(kept)), []
-        for line in reversed(self.lines):
-            if not line.startswith("v") or line.partition(" ")[0] in needed:
-                needed.update(_VARIABLE.findall(line))
-                lines.append(line)
-        return lines[::-1]
+    def only_guards(self, kept: Iterable[str]) -> list[Statement]:
+        """The statements without the arithmetic that neither a guard nor the `kept` expressions use."""
+        needed, live = set(variables_of(kept)), []
+        for statement in reversed(self.statements):
+            if statement.is_guard or not needed.isdisjoint(statement.targets):
+                needed |= statement.operands
+                live.append(statement)
+        return live[::-1]
+
+    def from_arguments(self) -> set[str]:
+        """The variables that depend on the call's arguments."""
+        found: set[str] = {ARGS, KWARGS}
+        for statement in self.statements:
+            if not found.isdisjoint(statement.operands):
+                found.update(statement.targets)
+        return found

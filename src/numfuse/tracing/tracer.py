@@ -34,7 +34,7 @@ from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.refusals import Refusal, Retrace
 from numfuse.tracing.guests import Planner
-from numfuse.tracing.script import Script
+from numfuse.tracing.script import ARGS, KWARGS, Script
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Restart
@@ -94,7 +94,7 @@ class Tracer(Recorder):
         self.outermost = sys._getframe()
         try:
             current.set(self)
-            arguments = wrapper.wrap_items(args, "args"), wrapper.wrap_dict(kwargs, "kwargs")
+            arguments = wrapper.wrap_items(args, ARGS), wrapper.wrap_dict(kwargs, KWARGS)
             result = self.invoke(wrapper.wrap(function, self.script.constant(function)), *arguments)
             if self.stopped:
                 raise self.stopped
@@ -185,7 +185,7 @@ class Tracer(Recorder):
     value = real
 
     def assume(self, setting: Callable[[], bool]) -> bool:
-        self.script.require(f"{self.script.constant(setting)}() is {(value := setting())}")
+        self.script.require("{}() is {}", self.script.constant(setting), value := setting())
         return value
 
     def defers(self, array: Array) -> bool:

@@ -203,7 +203,7 @@ class TraceInterpreter(Interpreter):
         if self._objects.inputs.is_mapped(value) and answer != issubclass(np.memmap, kinds):
             self._trace.restart("it asks for the type of a memory-mapped array")
         if not answer and any(isinstance(each, abc.ABCMeta) for each in tried):  # until it is registered
-            script.require(f"not issubclass({script.constant(kind)}, {self._symbols.emit(tried)})")
+            script.require("not issubclass({}, {})", script.constant(kind), self._symbols.emit(tried))
         return answer
 
     substitutes.of(

@@ -23,7 +23,7 @@ class ClassGuards:
         script = self._trace.script
         for base in open_bases(kind) if id(kind) not in self._guarded else ():
             if is_users(base, self._trace.package):
-                script.require(f"len({script.constant(vars(base))}) == {len(vars(base))}")
+                script.require("len({}) == {}", script.constant(vars(base)), len(vars(base)))
         self._guarded.add(id(kind))
 
     def admit(self, value: Any) -> Any:

@@ -26,7 +26,7 @@ class ErrorModes:
         if heeds_filters:
             is_usual += f" and {constant(warnings)}.filters == {constant(error_modes.quiet_filters)}"
             is_alike += f" and {constant(error_modes.raising_modes)}() == {constant(modes)}"
-        trace.script.require(is_alike if modes else f"({is_usual}) or ({is_alike})")
+        trace.script.require("{1}" if modes else "({0}) or ({1})", is_usual, is_alike)
 
     @contextlib.contextmanager
     def watching_apart(self) -> Iterator[None]:

@@ -26,7 +26,7 @@ def _load_global(value: Any, name: str) -> Any:
     tracer, frame = _tracer(), sys._getframe(1)
     script, namespace = tracer.script, frame.f_globals
     if name not in namespace:
-        script.require(f"{script.constant(name)} not in {script.constant(namespace)}")
+        script.require("{} not in {}", script.constant(name), script.constant(namespace))
         namespace = frame.f_builtins
     return tracer.wrapper.wrap(value, script.item(script.constant(namespace), name))
 
@@ -34,9 +34,7 @@ def _load_global(value: Any, name: str) -> Any:
 def _import(level: int, name: str) -> None:
     tracer, package = _tracer(), sys._getframe(1).f_globals.get("__package__")
     if (module := importlib.util.resolve_name("." * level + name, package)) not in sys.modules:
-        tracer.script.require(
-            f"{tracer.script.constant(module)} not in {tracer.script.constant(sys.modules)}"
-        )
+        tracer.script.require("{} not in {}", *map(tracer.script.constant, (module, sys.modules)))
         tracer.restart(f"it imports {module} for the first time")
 
 

@@ -34,15 +34,13 @@ class Inputs:
     def borrow(self, array: Array, owner: Eager, path: str) -> Array:
         """An input on the memory of an `nf.Array`. The call runs where that is."""
         script, device = self._trace.script, self.recorder.device
-        script.require(
-            f"type({path}) is {script.constant(Array)} and {path}.owner is {script.constant(owner)} "
-            f"and {path}.scalar is {array.scalar} and {path}.writeable is {array.writeable}"
-        )
+        script.require("type({0}) is {1} and {0}.owner is {2}", path, *map(script.constant, (Array, owner)))
+        script.require("{0}.scalar is {1} and {0}.writeable is {2}", path, array.scalar, array.writeable)
         if (self.home or self.is_placed) and owner.device is not device:
             self.home = self.home or owner_of(device)
             self._trace.restart(f"it runs on {device or 'cpu'}, but uses an array on {owner.name}")
         self.home, self.recorder.device = owner, owner.device
-        borrowed = self.add(owner.lend(array), script.let(f"{script.constant(owner)}.lend({path})"))
+        borrowed = self.add(owner.lend(array), script.let("{}.lend({})", script.constant(owner), path))
         borrowed.scalar, borrowed.writeable = array.scalar, array.writeable
         self.lent[borrowed.cell] = path
         return borrowed

@@ -129,7 +129,7 @@ class Objects:
 
     def _stored(self, real: Any, path: str, name: str) -> Any:
         if not hasattr(real, name):
-            self._script.require(f"not hasattr({path}, {self._script.constant(name)})")
+            self._script.require("not hasattr({}, {})", path, self._script.constant(name))
         return getattr(real, name)
 
     def _proxy_attribute(self, proxy: Proxy, name: str) -> Any:
@@ -146,7 +146,7 @@ class Objects:
                 return getattr(real, name)
             return self.wrapper.wrap(self._stored(real, path, name), self._script.attribute(path, name))
         if path is not None and hasattr(real, "__dict__") and not hasattr(type(rule), "__set__"):
-            self._script.require(f"{self._script.constant(name)} not in {path}.__dict__")
+            self._script.require("{} not in {}.__dict__", self._script.constant(name), path)
         return self.from_class(proxy, name)
 
     def from_class(self, instance: Any, name: str) -> Any:
@@ -213,7 +213,7 @@ class Objects:
         self._trace.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
 
     def _on_container(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        real, path, script = proxy._real, str(proxy._path), self._script
+        real, path, script = proxy._real, proxy._path or "", self._script
         if name in _CHANGES:
             self._trace.restart(f"it changes an outside {type(real).__name__}")
         if name == "__bool__":
@@ -244,7 +244,7 @@ class Objects:
         """A copy of an outside list or dict, with every item guarded."""
         if proxy._contents is None:
             wrap_all = self.wrapper.wrap_items if type(proxy._real) is list else self.wrapper.wrap_dict
-            proxy._contents = wrap_all(proxy._real, str(proxy._path))
+            proxy._contents = wrap_all(proxy._real, proxy._path or "")
         return proxy._contents.copy()
 
     def unwrapped(self, value: Any) -> Any:
@@ -269,7 +269,7 @@ class Objects:
         if one is None or other is None or (one[0] == "c" and other[0] == "c"):
             return False
         answer = self.wrapper.original(peek(left)) is self.wrapper.original(peek(right))
-        self._script.require(f"{one} is {'' if answer else 'not '}{other}")
+        self._script.require("{} is {}" if answer else "{} is not {}", one, other)
         return answer
 
     def _variable(self, value: Any) -> str | None:

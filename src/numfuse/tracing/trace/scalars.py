@@ -17,6 +17,7 @@ from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.tracing.budget import Budget
 from numfuse.tracing.callables import INDEX_TRICKS, is_users, reads_the_clock
 from numfuse.tracing.proxies import type_of
+from numfuse.tracing.script import Expression, fill, listed, variables_of
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.shapes import Shapes
@@ -48,10 +49,10 @@ class ScalarEvaluator:
             map_nested(symbols, pin)
             raise
         may_warn = isinstance(result, np.floating) and np.isnan(result)  # as `np.mean([])` does, on each call
-        if not (symbols or may_warn) or len(script.lines) > _GUARD_LINES + self._cost.nodes:
+        if not (symbols or may_warn) or len(script.statements) > _GUARD_LINES + self._cost.nodes:
             map_nested(symbols, pin)
             return self._wrapper.wrap_constants(result)
-        keywords = [f"**{self.emit(kwargs)}"] if kwargs else []
+        keywords = [fill("**{}", self.emit(kwargs))] if kwargs else []
         path = script.call(function, *map(self.emit, args), *keywords)
         if function in _KEEP_THEIR_TYPE and type(result) in (int, float):
             return self._wrapper.symbol(result, path)
@@ -77,11 +78,10 @@ class ScalarEvaluator:
     def emit(self, value: Any) -> str:
         """The guards' expression for symbols and constants, and for containers of them."""
         if type(value) in (tuple, list):
-            items = "".join(f"{self.emit(item)}, " for item in value)
-            return f"({items})" if type(value) is tuple else f"[{items}]"
+            template = "[{}]" if type(value) is list else "({},)" if value else "({})"
+            return fill(template, listed([self.emit(item) for item in value]))
         if type(value) is dict:
-            items = ", ".join(f"{self.emit(key)}: {self.emit(item)}" for key, item in value.items())
-            return f"{{{items}}}"
+            return fill("{{{}}}", listed([fill("{}: {}", *map(self.emit, pair)) for pair in value.items()]))
         if type(value) is slice or is_named_tuple(value):
             value = map_nested(value, pin)
         return value.name if type(value) is Symbol else self._trace.script.constant(value)
@@ -92,9 +92,9 @@ class ScalarEvaluator:
             return int(self._shapes.sizes[symbol.name])
         is_ordinary_float = not np.iscomplexobj(value) and value == value and value != 0
         if isinstance(value, int | np.integer) or is_ordinary_float:
-            script.require(f"{symbol.name} == {script.constant(value)}")
+            script.require("{} == {}", symbol.name, script.constant(value))
         else:  # NaN is unequal to itself, and the two zeros are equal
-            script.require(f"repr({symbol.name}) == {script.constant(repr(value))}")
+            script.require("repr({}) == {}", symbol.name, script.constant(repr(value)))
         return value
 
     def size(self, symbol: Symbol) -> Int:
@@ -111,6 +111,7 @@ class ScalarEvaluator:
         name = shapes.tape.expression(size.slot, shapes.names) if may_vary else None  # type: ignore[union-attr]
         if name is None:
             return int(size)
+        name = Expression(name, variables_of(shapes.names.values()))
         shapes.sizes[name] = size
         return self._wrapper.symbol(current(size), name)
 
@@ -119,9 +120,8 @@ class ScalarEvaluator:
 
     def guard_nan_identity(self, symbol: Symbol, other: Any) -> None:
         if type(other) is Symbol or other != other:
-            name = self.emit(other)
-            condition = f"{symbol.name} is not {name} or {name} == {name}"
+            condition = fill("{0} is not {1} or {1} == {1}", symbol.name, self.emit(other))
             if symbol.value is peek(other) and symbol.value != symbol.value:
-                self._trace.script.require(f"not ({condition})")
+                self._trace.script.require("not ({})", condition)
                 self._trace.restart("it compares a NaN with itself, which a container would find equal")
-            self._trace.script.require(condition)
+            self._trace.script.require("{}", condition)

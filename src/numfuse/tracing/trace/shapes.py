@@ -9,6 +9,7 @@ import numpy as np
 from numfuse.backends.gpu.residents import offset_of
 from numfuse.graph.layout import Layout, dense, fortran_order
 from numfuse.graph.sizes import Int, Tape
+from numfuse.tracing.script import fill
 
 
 class Shapes:
@@ -31,7 +32,9 @@ class Shapes:
             strides = tuple(int(stride) if abs(stride) <= 4 * memory.itemsize else stride for stride in given)
         assert tuple(extents) == shape  # which guards that they stay so
         if type(memory) is np.ndarray:
-            self.names |= {extent.slot: f"{path}.shape[{axis}]" for axis, extent in enumerate(extents)}
+            self.names |= {
+                extent.slot: fill("{}.shape[{}]", path, axis) for axis, extent in enumerate(extents)
+            }
         return Layout(shape, strides, offset_of(memory) or 0)
 
     def add_index(self, name: str, value: Any) -> None:

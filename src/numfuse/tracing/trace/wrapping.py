@@ -26,6 +26,7 @@ from numfuse.tracing.callables import INDEX_BUILDERS, INDEX_TRICKS, Inlined, con
 from numfuse.tracing.classes import ITERATION, is_plain_class, overrides
 from numfuse.tracing.guests import Guest
 from numfuse.tracing.proxies import Opaque, Proxy
+from numfuse.tracing.script import listed
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.inputs import Inputs
@@ -52,7 +53,7 @@ class Wrapper:
             if type(value) in _SYMBOLIC or type(value) in PLAIN or _is_immutable(type(value)):
                 self._wrapped[path] = self._wrap_immutable(value, path)
             elif (first := self._first_paths.setdefault(id(value), (path, value))[0]) in self._wrapped:
-                self._trace.script.require(f"{path} is {first}")
+                self._trace.script.require("{} is {}", path, first)
                 self._wrapped[path] = self._wrapped[first]
             else:
                 with self._trace.descending():
@@ -78,9 +79,9 @@ class Wrapper:
             return self.symbol(value, path)
         if type(value) is range:  # equal ones may have other bounds
             bounds = script.constant((value.start, value.stop, value.step))
-            script.require(f"({path}.start, {path}.stop, {path}.step) == {bounds}")
+            script.require("({0}.start, {0}.stop, {0}.step) == {1}", path, bounds)
         else:
-            script.require(f"{path} == {script.constant(value)}")
+            script.require("{} == {}", path, script.constant(value))
         return value
 
     def _wrap_object(self, value: Any, path: str) -> Any:
@@ -116,7 +117,7 @@ class Wrapper:
             return tuple(self.wrap_items(value, path))
         if is_named_tuple(value) and not (getattr(value, "__dict__", None) or overrides(value) & ITERATION):
             if kind.__dictoffset__:
-                script.require(f"not {path}.__dict__")
+                script.require("not {}.__dict__", path)
             return classes.admit(tuple.__new__(kind, self.wrap_items(value, path)))
         if kind is slice:
             return slice(part("start"), part("stop"), part("step"))
@@ -129,7 +130,7 @@ class Wrapper:
         if issubclass(kind, Inlined) and value.can_join(self._inputs.recorder):
             return part("__wrapped__")
         if kind is np.ndarray:
-            script.require(f"{path}.dtype == {script.constant(value.dtype)}")
+            script.require("{}.dtype == {}", path, script.constant(value.dtype))
         if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, trace.package):
             classes.guard(kind)
             return Proxy(trace.objects, value, path)
@@ -137,21 +138,21 @@ class Wrapper:
 
     def wrap_items(self, items: Any, path: str) -> list[Any]:
         if len(items) > MOST_ITEMS:
-            self._trace.script.require(f"len({path}) > {MOST_ITEMS}")
+            self._trace.script.require("len({}) > {}", path, MOST_ITEMS)
             self._trace.restart(f"a container has more than {MOST_ITEMS} items, too many to guard")
         return list(map(self.wrap, items, self._trace.script.unpack(path, len(items))))
 
     def wrap_dict(self, items: dict[Any, Any], path: str) -> dict[Any, Any]:
         script = self._trace.script
         if not items:
-            script.require(f"not {path}")
+            script.require("not {}", path)
             return {}
         for key in items:
             if type(key) not in PLAIN and not issubclass(type(self._classes.admit(key)), enum.Enum):
                 self._trace.restart("a dict has keys that cannot be guarded")
-        values = self.wrap_items(items.values(), script.let(f"{path}.values()"))
+        values = self.wrap_items(items.values(), script.let("{}.values()", path))
         keys = script.constant([(type(key), key) for key in items])
-        script.require(f"[*zip(map(type, {path}), {path})] == {keys}")
+        script.require("[*zip(map(type, {0}), {0})] == {1}", path, keys)
         return dict(zip(items, values))
 
     # Functions
@@ -167,7 +168,7 @@ class Wrapper:
         self._functions.setdefault(function.__code__, []).append(path)
         for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
             for contents in contents_of(theirs):
-                variable = script.let(f"{path}.__closure__[{position}].cell_contents")
+                variable = script.let("{}.__closure__[{}].cell_contents", path, position)
                 ours.cell_contents = self.wrap(contents, variable)
         if function.__defaults__:
             clone.__defaults__ = self.wrap(function.__defaults__, script.attribute(path, "__defaults__"))
@@ -186,7 +187,7 @@ class Wrapper:
         """Their clones are distinct, and `==` and `in` compare those."""
         for paths in self._functions.values():
             if len(paths) > 1:
-                self._trace.script.require(f"len({{{', '.join(paths)}}}) == {len(paths)}")
+                self._trace.script.require("len({{{}}}) == {}", listed(paths), len(paths))
 
     # Results of pure functions
 
