@@ -73,7 +73,7 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
 
 
 def _original(node: Node) -> Node:
-    while node.attr == "cast" and node not in current.get().computed:
+    while node.kind == Opcode.MAP and node.attr == "cast" and node not in current.get().computed:
         (source,) = node.operands
         if (source.dtype, source.shape) != (node.dtype, node.shape):
             break
