@@ -1,7 +1,7 @@
 """A graph as text."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -10,8 +10,8 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import UNBOUNDED
 
 
-def format_graph(graph: Graph) -> str:
-    return "\n".join(_Printer().block(graph.nodes, "return", graph.outputs))
+def format_graph(graph: Graph, comments: Mapping[Node, str] | None = None) -> str:
+    return "\n".join(_Printer(comments or {}).block(graph.nodes, "return", graph.outputs))
 
 
 def format_program(program: Region) -> str:
@@ -19,7 +19,8 @@ def format_program(program: Region) -> str:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, comments: Mapping[Node, str]) -> None:
+        self._comments = comments
         self._names: defaultdict[Node, str] = defaultdict(lambda: f"%{len(self._names)}")
 
     def block(self, nodes: Iterable[Node], ending: str, results: Sequence[Node]) -> Iterator[str]:
@@ -34,6 +35,7 @@ class _Printer:
                 yield from self._node(operand)
         words = [node.kind, _attribute(node), self._list(node.operands), node.region and f"at {node.region}"]
         head = self._names[node] if node.has_results else self._typed(node)
+        words.append(self._comments.get(node) and f" # {self._comments[node]}")
         yield f"{head} = {' '.join(filter(None, words))}"
         for title, region in zip(("body",) if node.kind == Opcode.LOOP else ("then", "else"), node.regions):
             given = [node.attr.index] if node.kind == Opcode.LOOP else []

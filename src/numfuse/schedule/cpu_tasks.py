@@ -6,14 +6,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from numfuse.graph.sizes import product
-from numfuse.schedule.chains import cut_chain, find_chains
+from numfuse.schedule.chains import cut_chain
 from numfuse.schedule.exprs import Buffer, Exprs
 from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import needs_second_pass
-from numfuse.schedule.nests import HostStep, Nest, Step, Store
+from numfuse.schedule.nests import Nest, Step, Store
 from numfuse.schedule.ordering import FEW_ROWS
 from numfuse.schedule.plan import Launch
-from numfuse.schedule.snapshots import repack, temporary
+from numfuse.schedule.snapshots import temporary
 from numfuse.schedule.tasks import cut_into_tasks
 from numfuse.schedule.turns import across_short_rows, across_transposes
 
@@ -22,35 +22,33 @@ _DEAR_ROW_END = 12  # the cost from which what follows a row's sums deserves pac
 _LONG_ROW = 256  # ...unless the row is this long
 
 
-def cut_for_cpu(
-    merged: Sequence[Step], kept: Collection[Buffer], exprs: Exprs, cheap_masks: bool
-) -> list[Launch | HostStep]:
-    steps: list[Step] = []
-    for step in merged:
-        if isinstance(step, Nest):
-            for nest in repack(step, exprs):
-                nest = simplify_loops(nest, exprs)
-                steps += [nest] if across_short_rows(nest, cheap_masks) else _finish_rows_apart(nest, exprs)
-        else:
-            steps.append(step)
-    runs = find_chains(_mark_brief(steps))
-    launches: list[Launch | HostStep] = []
+def launch_chains(
+    runs: Sequence[list[Step]], kept: Collection[Buffer], exprs: Exprs, cheap_masks: bool
+) -> list[Step | Launch]:
+    """One launch for each chain of nests. A step that is by itself stays as it is."""
+    steps: list[Step | Launch] = []
     for run in runs:
         nests = [step for step in run if isinstance(step, Nest)]
         if len(nests) > 1:
             others = (step for other in runs if other is not run for step in other)
             outside = set(kept).union(*(step.reads | step.writes for step in others))
             phases = cut_chain(nests, outside, exprs)
-            launches.append(Launch.of([across_short_rows(each, cheap_masks) or each for each in phases]))
-        elif nests:
-            turned = across_short_rows(nests[0], cheap_masks) or across_transposes(nests[0])
-            launches.append(Launch.of(cut_into_tasks(turned, exprs)))
+            steps.append(Launch.of([across_short_rows(each, cheap_masks) or each for each in phases]))
         else:
-            launches += [step for step in run if isinstance(step, HostStep)]
-    return launches
+            steps += run
+    return steps
 
 
-def _mark_brief(steps: list[Step]) -> list[Step]:
+def turn_packets(nest: Nest, cheap_masks: bool) -> Nest:
+    """Give each short row a lane, or else transpose strided operands in registers."""
+    return across_short_rows(nest, cheap_masks) or across_transposes(nest)
+
+
+def launch_on_cpu(nest: Nest, exprs: Exprs) -> Launch:
+    return Launch.of(cut_into_tasks(nest, exprs))
+
+
+def mark_brief(steps: list[Step]) -> list[Step]:
     """Work on a few parameters, beside the work on the data."""
     sizes = {step: product(axis.extent for axis in step.axes) for step in steps if isinstance(step, Nest)}
     small = [nest for nest, size in sizes.items() if nest.axes and size <= _BRIEF]
@@ -58,8 +56,10 @@ def _mark_brief(steps: list[Step]) -> list[Step]:
     return [replace(s, brief=True, split=False) if isinstance(s, Nest) and s in brief else s for s in steps]
 
 
-def _finish_rows_apart(nest: Nest, exprs: Exprs) -> list[Nest]:
+def finish_rows_apart(nest: Nest, exprs: Exprs, cheap_masks: bool) -> list[Nest]:
     """What follows the sums of a short row would fill one lane. In a nest of its own each lane has a row."""
+    if across_short_rows(nest, cheap_masks):
+        return [nest]
     if nest.vector not in nest.inner or nest.split or nest.ordered or needs_second_pass(nest):
         return [nest]
     ends = [e for e in nest.exprs if e.axes and e.axes.issubset(nest.outer)]

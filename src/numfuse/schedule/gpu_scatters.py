@@ -29,7 +29,8 @@ _REASON = "a scatter's writes are put in order, since they may collide"
 
 
 def order_scatter(nest: Nest, exprs: Exprs, largest: int) -> list[Nest | GpuLaunch]:
-    assert nest.scatter is not None
+    if nest.scatter is None:
+        return [nest]
     (store,), combine = nest.stores, nest.scatter.combine
     picking = frozenset[Axis]().union(*(index.axes for index in store.indices))
     colliding = [axis for axis in nest.axes if axis in picking or axis not in store.access.address.axes]

@@ -59,16 +59,16 @@ def sort_rows(
     return launches, words
 
 
-def sort_on_device(step: HostStep, exprs: Exprs, largest: int) -> list[Nest | GpuLaunch] | None:
-    """What does the work of `step`, if it is a sort of real numbers."""
+def sort_on_device(step: HostStep, exprs: Exprs, largest: int) -> list[Nest | GpuLaunch | HostStep]:
+    """Kernels for `step` if it is a sort of real numbers, and otherwise the step."""
     call = step.node.attr
     if call.name not in ("sort", "argsort") or step.operands[1].dtype.kind not in "biuf":
-        return None
+        return [step]
     result, source = step.operands
     shape = source.layout.shape
     has_other_options = bool(dict(call.options[1]).keys() - {"kind", "stable"})
     if has_other_options or not source.dtype.isnative or not shape or 0 in shape:
-        return None
+        return [step]
     along = call.options[0]
     positions = sorted(range(len(shape)), key=lambda position: position == along)
     axes = tuple(Axis(shape[position]) for position in positions)

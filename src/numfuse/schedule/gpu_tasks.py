@@ -2,58 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from numfuse.graph.nodes import Graph
 from numfuse.graph.sizes import Int, ceil_div, larger
 from numfuse.graph.traversal import postorder
-from numfuse.ops.dtypes import BOOL, F64, DType, arithmetic
-from numfuse.schedule.exprs import Buffer, Expr, Exprs, Linear
+from numfuse.ops.dtypes import BOOL, F64, DType
+from numfuse.schedule.exprs import Expr, Exprs, Linear
 from numfuse.schedule.gpu_forms import ENOUGH_THREADS, Form, blocks_for, choose_form, count_of, inner_axes
 from numfuse.schedule.gpu_launches import GpuLaunch
 from numfuse.schedule.gpu_limits import Limits
-from numfuse.schedule.gpu_matrices import cut_product, suits_library
-from numfuse.schedule.gpu_products import Product, fuse_products
-from numfuse.schedule.gpu_scatters import order_scatter
-from numfuse.schedule.gpu_sorts import sort_on_device
-from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import needs_second_pass
-from numfuse.schedule.nests import HostStep, Nest, Step, Store
-from numfuse.schedule.ordered_products import checked_scan
-from numfuse.schedule.plan import Launch
-from numfuse.schedule.snapshots import is_strided, repack, snapshot
+from numfuse.schedule.nests import Nest, Store
+from numfuse.schedule.snapshots import is_strided, snapshot
 from numfuse.schedule.tasks import split_reductions
 
 _IDLE = 16  # with this many times fewer threads than are enough, it pays to read long rows again
 
 
-def cut_for_gpu(
-    graph: Graph, steps: Sequence[Step], kept: Collection[Buffer], exprs: Exprs, limits: Limits
-) -> list[Launch | HostStep]:
-    """What runs `steps` on a device. Buffers outside `kept` may go unwritten."""
-    scalars = [arithmetic(node.dtype) for node in graph.of_kind("scalar")]
-    rounded = [_rounded_scalars(step, scalars, exprs) if isinstance(step, Nest) else step for step in steps]
-    launches: list[Launch | HostStep] = []
-    for step in fuse_products(rounded, kept, exprs, lambda product: suits_library(product, limits)):
-        for part in cut_product(step, exprs, limits) if isinstance(step, Product) else [step]:
-            launches += [part] if isinstance(part, Launch) else _cut_step(part, exprs, limits)
-    return launches
+def launch_on_gpu(nest: Nest, exprs: Exprs, limits: Limits) -> list[GpuLaunch]:
+    return _Cutter(exprs, limits).cut(nest)
 
 
-def _cut_step(step: Step, exprs: Exprs, limits: Limits) -> list[Launch | HostStep]:
-    cutter, largest = _Cutter(exprs, limits), limits.workgroup
-    if isinstance(step, HostStep):
-        parts = sort_on_device(step, exprs, largest)
-        return [step] if parts is None else [*cutter.launches(parts)]
-    simple = [simplify_loops(n, exprs) for each in checked_scan(step, exprs) for n in repack(each, exprs)]
-    nests = [steady for nest in simple for steady in _steady_indices(nest, exprs)]
-    return [
-        *cutter.launches(p for n in nests for p in (order_scatter(n, exprs, largest) if n.scatter else [n]))
-    ]
-
-
-def _rounded_scalars(nest: Nest, dtypes: Sequence[DType], exprs: Exprs) -> Nest:
+def round_scalars(nest: Nest, dtypes: Sequence[DType], exprs: Exprs) -> Nest:
     """The host passes each float in its own type, since not every GPU has float64."""
 
     def change(expr: Expr, operands: tuple[Expr, ...]) -> Expr:
@@ -63,7 +34,7 @@ def _rounded_scalars(nest: Nest, dtypes: Sequence[DType], exprs: Exprs) -> Nest:
     return nest.rewritten(change)
 
 
-def _steady_indices(nest: Nest, exprs: Exprs) -> list[Nest]:
+def snapshot_indices(nest: Nest, exprs: Exprs) -> list[Nest]:
     """Idle threads repeat the last element's loads, so an index must not come from memory being written."""
     picks = [o for e in nest.exprs if e.kind == "load" and e.attr.picks for o in e.operands]
     picks += [index for store in nest.stores for index in store.indices]
@@ -94,10 +65,10 @@ class _Cutter:
         self.exprs = exprs
         self.limits = limits
 
-    def launches(self, parts: Iterable[Nest | GpuLaunch]) -> list[GpuLaunch]:
-        return [each for part in parts for each in (self._cut(part) if isinstance(part, Nest) else [part])]
+    def launches(self, nests: Iterable[Nest]) -> list[GpuLaunch]:
+        return [launch for nest in nests for launch in self.cut(nest)]
 
-    def _cut(self, nest: Nest) -> list[GpuLaunch]:
+    def cut(self, nest: Nest) -> list[GpuLaunch]:
         if not nest.stores or any(axis.extent == 0 for axis in nest.outer):
             return []
         if not nest.inner:
@@ -115,7 +86,7 @@ class _Cutter:
             return self._split_scan(nest, form, blocks)
         if blocks > 1 and not needs_second_pass(nest):
             first, second = self._split(nest, blocks)
-            return [GpuLaunch.walking(first, form), *self._cut(second)]
+            return [GpuLaunch.walking(first, form), *self.cut(second)]
         if blocks > 1 and count_of(nest.outer, nest, form.width) * form.team * _IDLE <= ENOUGH_THREADS:
             return self.launches(self._peel(nest))
         return [GpuLaunch.walking(nest, form)]
@@ -160,6 +131,6 @@ class _Cutter:
         )
         return [
             GpuLaunch.walking(first, form),
-            *self._cut(replace(second, stores=tuple(stores), scans=True)),
+            *self.cut(replace(second, stores=tuple(stores), scans=True)),
             GpuLaunch.walking(replace(last, counters=first.counters), form),
         ]

@@ -105,7 +105,9 @@ def _required(graph: Graph) -> Placement:
             stored[node] = f"it is the result of {node.attr.name}"
         elif node.kind == Opcode.RESULT:
             stored[node] = stored[node.operands[0]]
-        elif node.kind in (Opcode.INPUT, Opcode.SCAN, Opcode.SCATTER, Opcode.CHECK):
+        elif node.kind == Opcode.INPUT:
+            stored[node] = "it is given"
+        elif node.kind in (Opcode.SCAN, Opcode.SCATTER, Opcode.CHECK):
             stored[node] = f"it is the result of a {node.kind}"
         if node.kind == Opcode.MAP and node.attr in ALGORITHMS:
             placement.persists[node.operands[0]] = ALGORITHMS[node.attr]

@@ -128,9 +128,7 @@ class _Stages:
         if node.has_results:
             values = [result for result in self.results if result.operands[0] is node]
             call = call._replace(options=(*call.options, tuple(result.attr for result in values)))
-        self.buffers.update(
-            (each, Buffer(each.layout.size * each.dtype.itemsize)) for each in (node, *values)
-        )
+        self.buffers.update((each, Buffer(each.layout.size * each.dtype.itemsize)) for each in values)
         results = [Operand(self.buffers[each], each.layout, each.dtype) for each in values]
         return HostStep(node, (*results, *operands), reads, {result.buffer for result in results}, call)
 
