@@ -7,7 +7,7 @@ import copy
 import types
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.error_modes import special_errors_matter
 from numfuse.arrays.forms import Form, form_of, name_of
+from numfuse.arrays.symbols import Evaluator
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.graph.builder import GraphBuilder
@@ -39,7 +40,21 @@ _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 current: contextvars.ContextVar[Recorder] = contextvars.ContextVar("recorder", default=None)  # type: ignore[arg-type]
 
 
+class Interpreter(Protocol):
+    """Runs the user's Python through hooks, for a transformation that calls back into it."""
+
+    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def type_of(self, value: Any) -> type:
+        """The type that the value has in plain Python."""
+
+    def unwrapped(self, value: Any) -> Any:
+        """`value` with lists and dicts in place of the proxies for them."""
+
+
 class Recorder:
+    symbols: Evaluator  # only in a trace
+    interpreter: Interpreter  # only during a jitted call
     is_hidden = True
     device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     selects = True  # whether `a[mask]` may stay unpacked

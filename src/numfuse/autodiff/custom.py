@@ -45,7 +45,7 @@ def stop_gradient(value: Any) -> Any:
 def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tuple[int, ...]) -> Any:
     """Call the function, or its forward rule if an argument is being differentiated."""
     function, forward, backward = functions
-    journal: Journal | None = interpreter().journal
+    journal: Journal | None = current.get().journal
     if journal is None or not journal.scopes:
         return interpreter().invoke(function, args, kwargs)
     if kwargs:

@@ -7,7 +7,7 @@ from typing import Any
 
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.operands import REAL_ARRAYS, as_array
-from numfuse.arrays.recorder import current
+from numfuse.arrays.recorder import Interpreter, current
 from numfuse.arrays.symbols import NUMBERS, is_union
 from numfuse.arrays.unions import promoted
 from numfuse.autodiff.cotangents import converted
@@ -21,9 +21,8 @@ Args = tuple[Any, ...]
 Keywords = dict[str, Any]
 
 
-def interpreter() -> Any:
-    """It can also `invoke` the user's code through its hooks, and give containers `unwrapped`."""
-    return current.get()
+def interpreter() -> Interpreter:
+    return current.get().interpreter
 
 
 def lifted(value: Any, what: str) -> Array:

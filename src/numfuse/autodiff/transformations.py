@@ -11,6 +11,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.forms import xp
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import cast, copy, iota
+from numfuse.arrays.recorder import current
 from numfuse.arrays.shapes import c_order, expand_dims, reshape
 from numfuse.autodiff.batching import map_over
 from numfuse.autodiff.journal import TransformError, is_inexact, journal_now
@@ -139,7 +140,7 @@ class Pullback:
 
     def __init__(self, linearized: Linearized) -> None:
         self.linearized = linearized
-        self.device = interpreter().device
+        self.device = current.get().device
 
 
 def vjp(function: Any, args: Args, kwargs: Keywords, has_aux: bool) -> Any:
@@ -151,7 +152,7 @@ def vjp(function: Any, args: Args, kwargs: Keywords, has_aux: bool) -> Any:
 def pull_back(pullback: Pullback, args: Args, kwargs: Keywords) -> Any:
     if len(args) != 1 or kwargs:
         raise TypeError("vjp: its function takes one cotangent, which is nested as the result is")
-    linearized, interpreter().device = pullback.linearized, pullback.device
+    linearized, current.get().device = pullback.linearized, pullback.device
     given = given_for(linearized.derivative.outputs, args[0], linearized.outputs, "vjp: a cotangent")
     return linearized.as_inputs(linearized.derivative.pull(given))
 

@@ -18,13 +18,16 @@ import typing
 import warnings
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from numfuse.arrays.forms import form_of
 from numfuse.arrays.recorder import Recorder
 from numfuse.frames import EVALUATORS, user_frames
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 
 
 class Inlined:
@@ -37,8 +40,8 @@ class Inlined:
         """Whether its work may become part of that recorder's."""
         raise NotImplementedError
 
-    def called_from(self, recording: Any) -> Any:
-        """What a recording calls in its place, if it does not join."""
+    def called_from(self, strict: bool, device: Gpu | None) -> Any:
+        """What a recording with those options calls in its place, if it does not join."""
         return self
 
 

@@ -29,8 +29,8 @@ from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
-from numfuse.tracing.collector import Stretch
 from numfuse.tracing.jit import Compiled, Jitted, jit
+from numfuse.tracing.record.collector import Stretch
 from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.transforms import Transformed
 
@@ -145,12 +145,12 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
     recording = jitted.recording(tracer.arrays.home or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
-    breaks = [Break(*at, why) for at, why in recording.breaks or [(stopped.source, stopped.reason)]]
-    if recording.is_wasted:
+    breaks = [Break(*at, why) for at, why in recording.recorder.breaks or [(stopped.source, stopped.reason)]]
+    if recording.recorder.is_wasted:
         too_small = ", and it has no compiled operations large enough to repay recording"
         return Report("numpy", stopped.reason + too_small * (stopped.reason != TINY_LOOP), breaks, [], [], [])
-    runs = Counter(stretch.listing for stretch in recording.stretches)
-    report, _ = _report(recording.stretches, runs, recording.device)
+    runs = Counter(stretch.listing for stretch in recording.recorder.stretches)
+    report, _ = _report(recording.recorder.stretches, runs, recording.recorder.device)
     return replace(report, mode="record", reason=stopped.reason, breaks=breaks)
 
 

@@ -27,9 +27,10 @@ from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.capture.refusals import Retrace
 from numfuse.tracing.footprint import Footprint
+from numfuse.tracing.record.collector import Collector
+from numfuse.tracing.record.resident import ResidentCollector
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
-from numfuse.tracing.resident import ResidentRecording
 from numfuse.tracing.trace.calls import TraceInterpreter
 from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.trace.hooks import HOOKS
@@ -141,11 +142,11 @@ class Jitted(Compiled, Generic[P, R]):
     def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
         """A recording for a call that uses the `nf.Array`s of `home`, or none."""
         if home:
-            return ResidentRecording(home, self.package, self.strict, explaining)
-        recording = Recording(self.package, self.strict, explaining)
+            return Recording(ResidentCollector(home, self.package, self.strict, explaining))
+        recorder = Collector(self.package, self.strict, explaining)
         if device := find_device(self.device):  # it was asked for, so nothing is too small for it
-            recording.device, recording.small = device, 0
-        return recording
+            recorder.device, recorder.small = device, 0
+        return Recording(recorder)
 
     def _check_devices(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if owner := find_owner((args, kwargs)):
@@ -216,7 +217,7 @@ class Jitted(Compiled, Generic[P, R]):
         home = home or find_owner((args, kwargs))
         recording = self.recording(home)
         result = self.counted(recording.record, self.__wrapped__, args, kwargs)
-        if recording.is_wasted:
+        if recording.recorder.is_wasted:
             self._footprint = self._footprint or Footprint(self.package)
             if self._footprint.learn(recording.functions.items()):
                 self._too_small.clear()

@@ -10,7 +10,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,22 @@ from numfuse.arrays.array import NO_KEYWORDS, Array, Selection
 from numfuse.arrays.forms import Method, form_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
-from numfuse.autodiff.transformations import Transformation
 from numfuse.frames import hide_plumbing, user_source
 from numfuse.graph.opcodes import INPUT
 from numfuse.nested import PLAIN, leaves
 from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
+from numfuse.tracing.arguments import SCALARS
 from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.bytecode.instrument import ANY_LOOP, replace_locals, with_hooks
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
 from numfuse.tracing.classes import class_attribute, overrides
-from numfuse.tracing.collector import SCALARS, Collector
 from numfuse.tracing.guests import Guest
+from numfuse.tracing.interpreter import Args, Interpreter, Keywords
 from numfuse.tracing.lazy_values import LazyMethod, array_attribute, real_type
-from numfuse.tracing.operators import COMPARISONS, OPERATORS, STORES
+from numfuse.tracing.operators import COMPARISONS, STORES
+from numfuse.tracing.record.collector import Collector
 from numfuse.tracing.substitutes import Substitutes
 
 _ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
@@ -55,148 +56,125 @@ _HARMLESS_PACKAGES = ("builtins", "numpy", "collections", "enum")  # whose descr
 _SHORT_WAY = {operator.add: "add", operator.sub: "subtract", operator.mul: "multiply"}
 
 
-class Recording(Collector):
+class Recording(Interpreter):
+    """The interpreter of record mode. It keeps lazy arrays from foreign code, which has no hooks."""
+
+    substitutes = Substitutes()
     # Operators, properties and callbacks are called by the hooks, whose frames count towards Python's limit.
     deepest = 8
 
-    def __init__(self, package: str, strict: bool = False, explaining: bool = False) -> None:
-        super().__init__(strict, explaining)
-        self.package = package
+    def __init__(self, recorder: Collector) -> None:
+        self.recorder, self.package, self.hooks = recorder, recorder.package, HOOKS
         self.functions: dict[types.CodeType, dict[str, Any]] = {}  # the code that has run, with its globals
         self._entries: frozenset[int] = frozenset()  # the functions that it and those around it record
         self._depth = 0
         self._unhooked: int | None = None  # the scope of the loop that has dropped its hooks
 
     def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.recorder.supervise(functools.partial(self._run, function), args, kwargs)
+
+    def _run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._entries = _active.get()._entries | {id(function)}
-        recorder, recording = current.get(), _active.get()
+        outer, recording, self.recorder.interpreter = current.get(), _active.get(), self
         try:
-            current.set(self)
+            current.set(self.recorder)
             _active.set(self)
             result = self.invoke(function, args, kwargs)
-            self.finish()
-            return self.realized(result) if self.has_lazy_arrays else result
+            self.recorder.finish()
+            return self.recorder.realized(result) if self.recorder.has_lazy_arrays else result
         except BaseException as error:
             hide_plumbing(error)
             try:
-                if self.journal or not is_interrupt(error):  # or it would wait for the kernel it ended
-                    self.finish()
+                if self.recorder.journal or not is_interrupt(
+                    error
+                ):  # or it would wait for the kernel it ended
+                    self.recorder.finish()
             except Exception as later:  # the first error is the one that NumPy would raise
                 reraise_interrupt(later)
             raise
         finally:
-            self.plain = True
+            self.recorder.plain = True
+            del self.recorder.interpreter  # a cycle would keep the call's values until a collection
             try:
-                current.set(recorder)
+                current.set(outer)
             finally:  # a signal handler may raise after any call
                 _active.set(recording)
 
-    def finish(self) -> None:
-        """What a suspended generator still holds is computed before the caller can change its inputs."""
-        self.flush()
-
     # Calls
 
-    def resolve(self, function: Any) -> Any:
-        is_method = type(function) is types.MethodType
-        target = function.__func__ if is_method else function
-        if not self.plain and issubclass(type(target), Inlined) and self._joins(target):
-            target = target.__wrapped__
-        if not self.plain and (twin := self._users_twin(target)):
-            return types.MethodType(twin, function.__self__) if is_method else twin
-        return functools.partial(HOOKS.call, function)
+    def invoke(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        return (self.recorder.call_plainly if self.recorder.plain else self.dispatch)(function, args, kwargs)
 
-    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        kind = type(function)
-        if self.plain:
-            return self._plainly(function, args, kwargs)
-        if kind is types.MethodType:
-            return self.invoke(function.__func__, (function.__self__, *args), kwargs)
-        if kind is types.BuiltinFunctionType and type(function.__self__) in REAL_ARRAYS:
-            return self.call(Method(function.__name__), (function.__self__, *args), kwargs)
-        if kind is types.BuiltinFunctionType and function in OPERATORS and args and not kwargs:
-            return self.operate(function, tuple(args))
-        if kind is functools.partial:
-            return self.invoke(function.func, (*function.args, *args), function.keywords | dict(kwargs))
-        substitute = _SUBSTITUTES.find(function)
-        if substitute and (result := substitute(self, *args, **kwargs)) is not NotImplemented:
-            return result
-        if kind is types.FunctionType:
-            return self._invoke_python(function, args, kwargs)
-        if kind is Transformation or kind is LazyMethod:
-            return function(*args, **kwargs)
-        if issubclass(kind, Inlined):
-            if self._joins(function):
-                return self.invoke(function.__wrapped__, args, kwargs)
-            return self._foreign(function.called_from(self), args, kwargs)  # by itself it may be replayed
-        if callables.is_transparent(function):
-            has_form = args and type(args[0]) in _ARRAYS and function is not iter and form_of(function)
-            return (self.call if has_form else self._transparent)(function, args, kwargs)
-        if issubclass(kind, type) and (made := self._instantiate(function, args, kwargs)) is not None:
-            return made
-        method = class_attribute(kind, "__call__")
-        if type(method) is types.FunctionType and callables.is_users(method, self.package):
-            return self.invoke(method, (function, *args), kwargs)
-        return self.call(function, args, kwargs)
+    def hooked_clone(self, function: Any) -> Any:
+        if self.recorder.plain:
+            return None
+        if issubclass(type(function), Inlined) and self._joins(function):
+            function = function.__wrapped__
+        return self.clone(function) if self.is_users(function) else None
 
-    def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if callables.is_transparent(function):
-            return function(*args, **kwargs)
-        if self._depth < self.deepest and (twin := self._users_twin(function)):
-            return self._run_hooked(twin, args, kwargs)
-        return self.call(function, args, kwargs)
-
-    def _users_twin(self, function: Any) -> Any:
-        is_users = type(function) is types.FunctionType and callables.is_users(function, self.package)
-        return self._twin(function) if is_users else None
-
-    def _twin(self, function: types.FunctionType) -> Any:
-        twin = with_hooks(function, HOOKS)
-        if twin:
-            self.literals.update(map(id, twin.__code__.co_consts))
+    def clone(self, function: types.FunctionType) -> Any:
+        clone = with_hooks(function, HOOKS)
+        if clone:
+            self.recorder.literals.update(map(id, clone.__code__.co_consts))
             self.functions[function.__code__] = function.__globals__
-        return twin
+        return clone
 
-    def _run_hooked(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_python(self, function: types.FunctionType, args: Args, kwargs: Keywords) -> Any:
+        if self._depth >= self.deepest or not (clone := self.hooked_clone(function)):
+            return self.recorder.call(function, args, kwargs)
         self._depth += 1
         try:
-            return twin(*args, **kwargs)
+            return clone(*args, **kwargs)
         finally:
             self._depth -= 1
 
-    def _joins(self, jitted: Any) -> bool:
-        may_fuse = self.graph.nodes and getattr(jitted, "package", None) != "numfuse"  # ours always replay
-        recurses = id(jitted.__wrapped__) in self._entries
-        if jitted.can_join(self) and (self.explaining or self.strict or self.journal or may_fuse or recurses):
-            self.ledger.exact = False  # by itself it would compile its small operations too
+    def call_library(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if type(function) is types.BuiltinFunctionType and type(function.__self__) in REAL_ARRAYS:
+            function, args = Method(function.__name__), (function.__self__, *args)
+        return self.recorder.call(function, args, kwargs)
+
+    def call_jitted(self, function: Inlined, args: Args, kwargs: Keywords) -> Any:
+        if self._joins(function):
+            return self.invoke(function.__wrapped__, args, kwargs)
+        alone = function.called_from(self.recorder.strict, self.recorder.device)  # so it may be replayed
+        return self.recorder.call_foreign(alone, args, kwargs)
+
+    def _joins(self, jitted: Inlined) -> bool:
+        recorder, recurses = self.recorder, id(jitted.__wrapped__) in self._entries
+        may_fuse = (
+            recorder.graph.nodes and getattr(jitted, "package", None) != "numfuse"
+        )  # ours always replay
+        is_wanted = recorder.explaining or recorder.strict or recorder.journal or may_fuse or recurses
+        if jitted.can_join(recorder) and is_wanted:
+            recorder.ledger.exact = False  # by itself it would compile its small operations too
             return True
         return False
 
-    def _instantiate(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """An instance, or None if making one is foreign code."""
-        if classes.is_named_tuple_class(kind):  # it holds lazy arrays as any tuple does
-            made = kind(*args, **kwargs)
-            return self.escaping(made) if overrides(made) else made
-        if classes.is_builtin_exception(kind):
-            return self._exception(kind, args, kwargs)
-        has_init = class_attribute(kind, "__init__") is not object.__init__
-        if not classes.is_plain_class(kind, self.package) or (not has_init and (args or kwargs)):
-            return None
-        instance: Any = object.__new__(kind)
-        if has_init and (result := self.invoke(instance.__init__, args, kwargs)) is not None:
-            raise TypeError(f"__init__() should return None, not {self.type_of(result).__name__!r}")
-        return instance
+    def make_named_tuple(self, kind: Any, args: Args, kwargs: Keywords) -> Any:
+        made = kind(*args, **kwargs)  # it holds lazy arrays as any tuple does
+        return self.escaping(made) if overrides(made) else made
 
-    def _exception(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._plainly(kind, args, kwargs)
+    def make_exception(self, kind: type, args: Args, kwargs: Keywords) -> Any:
+        return self.recorder.call_plainly(kind, args, kwargs)
 
-    def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def method(self, instance: Any, name: str) -> Any:
+        rule = class_attribute(type(instance), name)
+        is_unbound = type(rule) in (types.FunctionType, types.WrapperDescriptorType)
+        return types.MethodType(rule, instance) if is_unbound else getattr(instance, name)
+
+    def call_builtin(self, function: Any, args: Args, kwargs: Keywords) -> Any:
+        if type(function) is types.FunctionType:  # a named tuple's method
+            return function(*args, **kwargs)
+        has_rule = args and type(args[0]) in _ARRAYS and function is not iter and form_of(function)
+        return (self.recorder.call if has_rule else self._transparent)(function, args, kwargs)
+
+    def _transparent(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if callables.is_mutator(function):
             return self._mutate(function, args, kwargs)
         callback = 0 if function is functools.partial else callables.callback_position(function, len(args))
         operands = [value for position, value in enumerate(args) if position != callback]
-        if not all(map(self._is_inert, operands)):
-            return self._foreign(function, args, kwargs)
+        if not all(map(self.is_inert, operands)):
+            return self.recorder.call_foreign(function, args, kwargs)
         if function in _LAZY_ADAPTERS:
             return self._adapter(function, *callables.hooked_callbacks(HOOKS.call, function, args, kwargs))
         if function in callables.ITERATORS or function is operator.itemgetter:
@@ -206,12 +184,14 @@ class Recording(Collector):
         args, kwargs = callables.hooked_callbacks(HOOKS.call, function, args, kwargs)
         return function(*args, **kwargs)
 
-    def _adapter(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _adapter(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         """An iterator such as `zip`'s, whose sources give real arrays if foreign code advances it."""
 
         def holds_lazy_arrays(value: Any) -> bool:
             items = list(value) if type(value) in _DICT_VIEWS else value
-            return self.has_lazy_arrays and any(issubclass(type(item), Array) for item in leaves(items))
+            return self.recorder.has_lazy_arrays and any(
+                issubclass(type(item), Array) for item in leaves(items)
+            )
 
         if function in (iter, reversed):
             iterator = function(*args, **kwargs)
@@ -227,19 +207,19 @@ class Recording(Collector):
 
     def _with_unknown_items(self, args: tuple[Any, ...]) -> Any:
         """Operands whose items are about to be added or compared, which may run their methods unhooked."""
-        if not self.has_lazy_arrays or all(map(self._is_inert, leaves(args))):
+        if not self.recorder.has_lazy_arrays or all(map(self.is_inert, leaves(args))):
             return args
-        self.expect_foreign_code()
+        self.recorder.expect_foreign_code()
         return self.escaping(args)
 
-    def _mutate(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _mutate(self, method: Any, args: Args, kwargs: Keywords) -> Any:
         """Change a container, which may be anyone's."""
         stores_as_given = method.__name__ in ("append", "insert", "setdefault")
         if stores_as_given or (_INERT.issuperset(map(type, args)) and not kwargs):
             return method(*self.stored(tuple(args), method.__self__), **kwargs)
-        return self._foreign(method, args, kwargs)
+        return self.recorder.call_foreign(method, args, kwargs)
 
-    def _is_inert(self, value: Any) -> bool:
+    def is_inert(self, value: Any) -> bool:
         """Whether using it runs no foreign code."""
         kind = type(value)
         if kind in _INERT or kind is LazyMethod:
@@ -251,40 +231,44 @@ class Recording(Collector):
         if kind is functools.partial:
             return value.func is HOOKS.call
         if kind in _ADAPTERS:
-            return all(map(self._is_inert, _sources(value)))
+            return all(map(self.is_inert, _sources(value)))
         return issubclass(kind, tuple | np.dtype | enum.Enum | type) and not overrides(value)
 
     def use(self, value: Any, names: frozenset[str]) -> None:
-        if self.plain or type(value) in _INERT or self._is_inert(value):
+        if self.recorder.plain or type(value) in _INERT or self.is_inert(value):
             return
         if names is not classes.TRUTH or any(class_attribute(type(value), name) for name in names):
-            self.expect_foreign_code()
+            self.recorder.expect_foreign_code()
 
     # Operators
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
         first: Any = type(args[0])
         last = type(args[-1])
-        if self.plain:
-            return self._plainly(function, args, NO_KEYWORDS) if self.has_lazy_arrays else function(*args)
+        if self.recorder.plain:
+            return (
+                self.recorder.call_plainly(function, args, NO_KEYWORDS)
+                if self.recorder.has_lazy_arrays
+                else function(*args)
+            )
         if first in _CONTAINERS or (issubclass(first, tuple) and not overrides(args[0])):
-            if function in _SUBSCRIPTS or (last not in _ARRAYS and self._is_inert(args[-1])):
+            if function in _SUBSCRIPTS or (last not in _ARRAYS and self.is_inert(args[-1])):
                 return self._on_container(function, args)
         elif self._needs_no_hooks(function, *args):
             return function(*args)
         elif first in INDEX_BUILDERS and function is operator.getitem:
-            return self.call(first.__getitem__, args, NO_KEYWORDS)
+            return self.recorder.call(first.__getitem__, args, NO_KEYWORDS)
         if first in _INERT and last in _INERT:
-            return self.call(function, args, NO_KEYWORDS)
+            return self.recorder.call(function, args, NO_KEYWORDS)
         has_arrays = not _ARRAYS.isdisjoint(map(type, args))
-        otherwise = self.call if has_arrays else self._without_arrays
+        otherwise = self.recorder.call if has_arrays else self._without_arrays
         return operators.dispatch(self, function, args, lambda: otherwise(function, args, NO_KEYWORDS))
 
-    def _without_arrays(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    def _without_arrays(self, function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
         """An operator that is no break, as it costs no kernel."""
-        if all(map(self._is_inert, args)) and function not in STORES:
+        if all(map(self.is_inert, args)) and function not in STORES:
             return function(*args)
-        return self._foreign(function, args, kwargs)
+        return self.recorder.call_foreign(function, args, kwargs)
 
     def _on_container(self, function: Any, args: tuple[Any, ...]) -> Any:
         container, *rest = args
@@ -296,13 +280,13 @@ class Recording(Collector):
         uses_items = searches or function in COMPARISONS or function is operator.mod
         return function(*self._with_unknown_items(args) if uses_items else args)
 
-    def call_special(self, receiver: Any, name: str, args: Sequence[Any]) -> Any:
+    def call_special(self, receiver: Any, name: str, args: Args) -> Any:
         rule = class_attribute(self.type_of(receiver), name)
         if type(rule) is types.FunctionType:
             return self.invoke(rule, (receiver, *args), NO_KEYWORDS)
         if type(receiver) in PLAIN or (class_attribute(object, name) is rule and name != "__ne__"):
             return rule(receiver, *args)
-        return self._foreign(_call_special, (rule, receiver, *args), NO_KEYWORDS)
+        return self.recorder.call_foreign(_call_special, (rule, receiver, *args), NO_KEYWORDS)
 
     @staticmethod
     def same(left: Any, right: Any) -> bool:
@@ -318,7 +302,7 @@ class Recording(Collector):
     type_of = staticmethod(real_type)
 
     def unwrapped(self, value: Any) -> Any:
-        """A trace has stand-ins for outside containers. Record mode has the containers themselves."""
+        """A trace has proxies for outside containers. Record mode has the containers themselves."""
         return value
 
     def attribute(self, owner: Any, name: str) -> Any:
@@ -327,20 +311,24 @@ class Recording(Collector):
                 return getattr(owner, name)
             if owner.twin is not None:
                 return getattr(owner.twin, name)
-            return getattr(owner.owner.real(owner), name) if self.plain else array_attribute(owner, name)
-        if self.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
+            return (
+                getattr(owner.owner.real(owner), name)
+                if self.recorder.plain
+                else array_attribute(owner, name)
+            )
+        if self.recorder.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
         rule, fallback = (class_attribute(type(owner), each) for each in (name, "__getattr__"))
         if type(interceptor := class_attribute(type(owner), "__getattribute__")) is types.FunctionType:
             rule, fallback = None, interceptor
         elif rule is None and issubclass(type(owner), type):
             rule = class_attribute(owner, name)
-        elif type(rule) is property and fallback is None and self._users_twin(rule.fget):
+        elif type(rule) is property and fallback is None and self.hooked_clone(rule.fget):
             return self.invoke(rule.fget, (owner,), NO_KEYWORDS)
         is_computed = hasattr(type(rule), "__get__") and type(rule) not in _STORED_PLAINLY
         code = _code_of(rule) if is_computed else fallback
         if code is not None and callables.package_of(code) not in _HARMLESS_PACKAGES:
-            self.expect_foreign_code()
+            self.recorder.expect_foreign_code()
         return getattr(owner, name)
 
     def store_attribute(self, owner: Any, name: str, value: Any) -> None:
@@ -348,18 +336,18 @@ class Recording(Collector):
         runs_code = hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType
         runs_code = runs_code or type(class_attribute(type(owner), "__setattr__")) is types.FunctionType
         if runs_code or issubclass(type(owner), Array):
-            self._foreign(setattr, (owner, name, value), NO_KEYWORDS)
+            self.recorder.call_foreign(setattr, (owner, name, value), NO_KEYWORDS)
         else:
             setattr(owner, name, self.stored(value, owner))
 
     def stored(self, value: Any, holder: Any) -> Any:
         """`value` as it may go into `holder`. Another thread may take that as its turn to write an array."""
-        self.flush()
-        return self.realized(value)
+        self.recorder.flush()
+        return self.recorder.realized(value)
 
     def escaping(self, value: Any) -> Any:
         """`value` as code without hooks may get it."""
-        return self.realized(value)
+        return self.recorder.realized(value)
 
     def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
         return self.stored(value, namespace)
@@ -367,60 +355,62 @@ class Recording(Collector):
     def store_cell(self, value: Any, is_enclosing: bool) -> Any:
         if is_enclosing:
             return self.stored(value, None)
-        return self.realized(value) if self.realizer.has_seen_closure else value
+        return self.recorder.realized(value) if self.recorder.realizer.has_seen_closure else value
 
     def emit(self, value: Any) -> Any:
         """An item, for whoever advances an iterator."""
-        if not self.plain and not self.realizer.has_seen_iterator:
-            if self._is_inert(value):
+        if not self.recorder.plain and not self.recorder.realizer.has_seen_iterator:
+            if self.is_inert(value):
                 return value
-            self.realizer.has_seen_iterator = True  # as by `sum`, its methods may be given later items
-        if not self.plain:
-            self.expect_foreign_code()
+            self.recorder.realizer.has_seen_iterator = (
+                True  # as by `sum`, its methods may be given later items
+            )
+        if not self.recorder.plain:
+            self.recorder.expect_foreign_code()
         return self.escaping(value)
 
     # Loops and `with`
 
     def iterate(self, iterable: Any) -> Any:
-        if type(iterable) in (range, np.ndarray) or self.plain:
+        if type(iterable) in (range, np.ndarray) or self.recorder.plain:
             return iterable
-        if not self._is_inert(iterable):
-            return _Steps(self, self._foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
-        may_hold_lazy_arrays = self.has_lazy_arrays and type(iterable) is not types.GeneratorType
+        if not self.is_inert(iterable):
+            return _Steps(self, self.recorder.call_foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
+        may_hold_lazy_arrays = self.recorder.has_lazy_arrays and type(iterable) is not types.GeneratorType
         return _Steps(self, iter(iterable), is_foreign=False) if may_hold_lazy_arrays else iterable
 
     def repeat(self, scope: int | None, frame: types.FrameType) -> bool:
         """Cut a long loop where it goes round. Tell one that gains nothing to drop its hooks."""
-        if self.plain:  # foreign code drains a generator, or `np.errstate` has NumPy do everything
-            return frame.f_code.co_name == "<genexpr>" and not self.has_lazy_arrays
-        may_drop = self.ledger.charge_round() and scope is not None and self.small > 0
-        if may_drop or len(self.graph.nodes) >= LOOP_STRETCH:
-            self.flush()
-        if not may_drop or not self.ledger.write_off():
+        if self.recorder.plain:  # foreign code drains a generator, or `np.errstate` has NumPy do everything
+            return frame.f_code.co_name == "<genexpr>" and not self.recorder.has_lazy_arrays
+        may_drop = self.recorder.ledger.charge_round() and scope is not None and self.recorder.small > 0
+        if may_drop or len(self.recorder.graph.nodes) >= LOOP_STRETCH:
+            self.recorder.flush()
+        if not may_drop or not self.recorder.ledger.write_off():
             return False
-        if self.explaining:
-            self.breaks[user_source(), TINY_LOOP] = None
-        if self.has_lazy_arrays:
-            replace_locals(frame, self.realizer)
-        self.plain, self._unhooked = True, scope
+        if self.recorder.explaining:
+            self.recorder.breaks[user_source(), TINY_LOOP] = None
+        if self.recorder.has_lazy_arrays:
+            replace_locals(frame, self.recorder.realizer)
+        self.recorder.plain, self._unhooked = True, scope
         return True
 
     def resume(self, scope: int | None) -> bool:
         if self._unhooked is None or scope not in (ANY_LOOP, self._unhooked):
             return False
-        self.plain, self._unhooked = self.errors_matter(), None
+        self.recorder.plain, self._unhooked = self.recorder.errors_matter(), None
         return True
 
     def manage(self, manager: Any, name: str, *args: Any) -> Any:
         """Enter or leave a `with` block."""
         method = class_attribute(type(manager), name)
         if type(manager) is not np.errstate:
-            return self._foreign(_call_special, (method, manager, *args), NO_KEYWORDS)
-        mattered = self.errors_matter()
+            return self.recorder.call_foreign(_call_special, (method, manager, *args), NO_KEYWORDS)
+        mattered = self.recorder.errors_matter()
         result = method(manager, *args)
-        if mattered != self.errors_matter() and self is _active.get() and self._unhooked is None:
-            self.flush()
-            self.plain = not mattered
+        if mattered != self.recorder.errors_matter() and self is _active.get() and self._unhooked is None:
+            self.recorder.flush()
+            self.recorder.plain = not mattered
         return result
 
 
@@ -465,11 +455,15 @@ class _Steps:
     def __next__(self) -> Any:
         recording = self._recording
         if self.is_foreign:
-            if not recording.plain:
-                recording.expect_foreign_code()
+            if not recording.recorder.plain:
+                recording.recorder.expect_foreign_code()
             return next(self._iterator)
         item = next(self._iterator)
-        return recording.escaping(item) if recording.plain or recording.realizer.has_seen_iterator else item
+        return (
+            recording.escaping(item)
+            if recording.recorder.plain or recording.recorder.realizer.has_seen_iterator
+            else item
+        )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._iterator, name)  # `yield from` looks for `send`, `throw` and `close`
@@ -504,7 +498,7 @@ def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> No
     object.__setattr__(owner, name, recording.stored(value, owner))
 
 
-_SUBSTITUTES = Substitutes().of(
+Recording.substitutes.of(
     {
         isinstance: _is_instance,
         setattr: Recording.store_attribute,
@@ -513,11 +507,6 @@ _SUBSTITUTES = Substitutes().of(
         np.errstate: lambda _, **modes: np.errstate(**modes),
     }
 )
-
-# A generator may outlive the call that made it, and then runs with this one.
-_finished = Recording("")
-_finished.plain = _finished._has_run = True
-_active: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording", default=_finished)
 
 
 @functools.cache
@@ -530,10 +519,11 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
         if kind in SCALARS and other in SCALARS:
             return function(left, right)
         recording = _active.get()
-        node = left.cell.value if kind is Array and left.owner is recording else None
-        is_pending = node and node.kind != INPUT and node not in recording.computed
-        if op and is_pending and not (recording.plain or recording.explaining):
-            result = recording.combine(op, left, right)
+        recorder = recording.recorder
+        node = left.cell.value if kind is Array and left.owner is recorder else None
+        is_pending = node and node.kind != INPUT and node not in recorder.computed
+        if op and is_pending and not (recorder.plain or recorder.explaining):
+            result = recorder.combine(op, left, right)
             if result is not None:
                 return result
         return recording.operate(function, (left, right))
@@ -572,7 +562,7 @@ HOOKS = Hooks(
     store_cell=lambda value, name: _active.get().store_cell(value, name is not None),
     resolve=lambda function: _active.get().resolve(function),
     use=lambda value, names: None if type(value) is bool else _active.get().use(value, names),
-    imports=lambda level, name: None if name in sys.modules else _active.get().expect_foreign_code(),
+    imports=lambda level, name: None if name in sys.modules else _active.get().recorder.expect_foreign_code(),
     handle=_handle,
     same=Recording.same,
     manage=lambda manager: _Manager(_active.get(), manager) if _is_manager(manager) else manager,
@@ -583,3 +573,8 @@ HOOKS = Hooks(
     emit=lambda value: _active.get().emit(value),
     forget=lambda value: None if issubclass(type(value), Array) else value,
 )
+
+# A generator may outlive the call that made it, and then runs with this one.
+_finished = Recording(Collector("", strict=False, explaining=False))
+_finished.recorder.plain = _finished.recorder._has_run = True
+_active: contextvars.ContextVar[Recording] = contextvars.ContextVar("recording", default=_finished)

@@ -7,7 +7,7 @@ import inspect
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numfuse.arrays.eager import Eager
 from numfuse.arrays.recorder import Recorder, current
@@ -19,10 +19,15 @@ from numfuse.caches import Cache
 from numfuse.nested import map_nested
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.jit import CacheInfo, Compiled, Jitted, jit
+from numfuse.tracing.record.collector import Collector
+from numfuse.tracing.record.following import TransformingRecording
+from numfuse.tracing.record.transforming import TransformingCollector
 from numfuse.tracing.recording import Recording
 from numfuse.tracing.substitutes import SHARED
 from numfuse.tracing.tracer import Tracer
-from numfuse.tracing.transforming import TransformingRecording
+
+if TYPE_CHECKING:
+    from numfuse.backends.gpu.device import Gpu
 
 Function = Callable[..., Any]
 _transformations: Cache[Transformation] = Cache(256)  # equal ones are one object, which a guard can compare
@@ -33,9 +38,9 @@ class _JittedTransformation(Jitted[..., Any]):
     can_run_plainly = False
 
     def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
-        recording = TransformingRecording(home, self.package, self.strict, explaining)
-        recording.device = home.device if home else find_device(self.device)
-        return recording
+        recorder = TransformingCollector(home, self.package, self.strict, explaining)
+        recorder.device = home.device if home else find_device(self.device)
+        return TransformingRecording(recorder)
 
 
 class Transformed(Compiled):
@@ -100,11 +105,10 @@ class Transformed(Compiled):
         return Transformed(self.transformation, self.function, strict, device)
 
     def can_join(self, recorder: Recorder) -> bool:
-        return isinstance(recorder, Tracer | TransformingRecording) and super().can_join(recorder)
+        return isinstance(recorder, Tracer | TransformingCollector) and super().can_join(recorder)
 
-    def called_from(self, recording: Any) -> Transformed:
-        device = self.device or (recording.device and recording.device.name)
-        return self.with_options(self.strict or recording.strict, device)
+    def called_from(self, strict: bool, device: Gpu | None) -> Transformed:
+        return self.with_options(self.strict or strict, self.device or (device.name if device else None))
 
 
 def _layers(function: Any) -> list[Any]:
@@ -140,10 +144,9 @@ def _options_of(function: Any) -> tuple[bool, str | None]:
 
 def _call(function: Any, *args: Any) -> Any:
     """Call it through the hooks, if the caller runs through them."""
-    recorder: Any = current.get(None)
-    return (
-        recorder.invoke(function, args, {}) if isinstance(recorder, Tracer | Recording) else function(*args)
-    )
+    recorder = current.get()
+    is_hooked = isinstance(recorder, Tracer | Collector)
+    return recorder.interpreter.invoke(function, args, {}) if is_hooked else function(*args)
 
 
 def _argnums(argnums: Any) -> int | tuple[int, ...]:

@@ -40,7 +40,7 @@ class Capture:
         if type(value) is not Array:
             return is_varying(value)
         is_lazy = self._host.can_run_regions and value.layout.size == 1
-        return is_lazy and (bool(self.regions.open) or not self._host.is_constant(value))
+        return is_lazy and (bool(self.regions.open) or not self._host.folder.is_constant(value))
 
     def take_over(self, flow: Flow, state: State) -> Any:
         """The result of the function that has stopped in `state`."""

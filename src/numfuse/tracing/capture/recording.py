@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, NoReturn, Protocol, TypeVar
+from types import FrameType
+from typing import NoReturn, Protocol, TypeVar
 
-from numfuse.arrays.array import Array, Cell
+from numfuse.arrays.array import Cell
 from numfuse.arrays.control import OpenRegion
 from numfuse.errors import Source
 from numfuse.frames import user_frames
+from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.sizes import Int
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Side
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite
 from numfuse.tracing.proxies import Handler
+from numfuse.tracing.trace.error_modes import ErrorModes
+from numfuse.tracing.trace.folding import ConstantFolder
+from numfuse.tracing.trace.scalars import ScalarEvaluator
 
 T = TypeVar("T")
 
@@ -25,7 +29,11 @@ T = TypeVar("T")
 class Host(Handler, Protocol):
     """What capture needs of the tracer."""
 
-    outermost: Any  # the frame in which the trace began
+    outermost: FrameType  # in which the trace began
+    graph: GraphBuilder
+    symbols: ScalarEvaluator
+    folder: ConstantFolder
+    errors: ErrorModes
     source: Source
 
     @property
@@ -39,17 +47,7 @@ class Host(Handler, Protocol):
 
     def run_checks(self) -> None: ...
 
-    def extent(self, size: Int) -> Any: ...
-
-    def is_constant(self, array: Array) -> bool: ...
-
-    def watching_apart(self) -> contextlib.AbstractContextManager[None]:
-        """Keeps the tests for floating-point errors in the region that they belong to."""
-
     def before_write(self, cell: Cell) -> None: ...
-
-    def owns(self, node: Node) -> bool:
-        """Whether it was recorded in the innermost open region."""
 
 
 class Body:
@@ -64,12 +62,12 @@ class Body:
     def entered(self) -> Iterator[None]:
         outside = [cell.value for cell in self.written]
         host = self._regions.host
-        with host.watching_apart(), self.region.entered():
+        with host.errors.watching_apart(), self.region.entered():
             self._regions.open.append(self)
             for cell, value in zip(self.written, self._values):
                 cell.value = value
             try:
-                with host.watching_apart():
+                with host.errors.watching_apart():
                     yield
             finally:
                 self._regions.open.pop()
@@ -107,7 +105,7 @@ class Regions:
         if node.kind is Opcode.ARGUMENT:  # of one of ours, or of a region that a derivative is recording
             is_outside = any(node in body.region.arguments for body in self.open[:-1])
         else:
-            is_outside = bool(self.open) and not self.host.owns(node)
+            is_outside = bool(self.open) and node not in self.host.graph
         if is_outside:
             raise FirstWrite(cell)
 
@@ -125,7 +123,7 @@ class Regions:
                 known, written = len(written), [*written, write.cell]
 
 
-def held_by_callers(outermost: Any) -> Heap:
+def held_by_callers(outermost: FrameType) -> Heap:
     """What the callers of the user's current function can reach."""
     frames = user_frames(outermost)
     next(frames)

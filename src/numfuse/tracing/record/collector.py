@@ -1,4 +1,4 @@
-"""The half of record mode that faces libraries: each call is collected for a kernel, or else run at once.
+"""The recorder of record mode: each library call is added to the graph, or else run at once.
 
 Real arrays stay real, and their memory is always up to date, since a write to it lands at once. So the only
 pending work is the reading of it, which is finished before anything else can write there.
@@ -6,11 +6,10 @@ pending work is the reading of it, which is finished before anything else can wr
 
 from __future__ import annotations
 
-import enum
 import itertools
 import math
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from numfuse.arrays import error_modes
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.float_errors import Suspected, Watch
 from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
-from numfuse.arrays.operands import REAL_ARRAYS, scalar_node
+from numfuse.arrays.operands import scalar_node
 from numfuse.arrays.primitives import new, read
 from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current
 from numfuse.errors import Source, StrictError
@@ -27,17 +26,15 @@ from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
 from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.opcodes import MAP
-from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested, refilled
-from numfuse.ops.dtypes import F32, F64, SUPPORTED
+from numfuse.nested import leaves, map_nested, refilled
+from numfuse.ops.dtypes import F32, F64
 from numfuse.tracing import callables
+from numfuse.tracing.arguments import Arguments, Visit
 from numfuse.tracing.budget import SMALL, Ledger
 from numfuse.tracing.classes import overrides
 from numfuse.tracing.lazy_values import Realizer
 from numfuse.tracing.operators import READS, STORES
 
-SCALARS = PLAIN | {dtype.type for dtype in SUPPORTED}
-_OPTIONS = (type, np.dtype, enum.Enum)
-_NESTS = (tuple, list, dict, slice)
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
 
@@ -55,11 +52,9 @@ class Stretch(NamedTuple):
 
 
 class Collector(Recorder):
-    package: str
-
-    def __init__(self, strict: bool, explaining: bool) -> None:
+    def __init__(self, package: str, strict: bool, explaining: bool) -> None:
         super().__init__()
-        self.strict, self.explaining = strict, explaining
+        self.package, self.strict, self.explaining = package, strict, explaining
         self.small = 0 if strict else SMALL  # elements, below which NumPy does an operation
         self.plain = False  # NumPy does everything: foreign code is running, or recording does not pay
         self.ledger = Ledger()
@@ -79,43 +74,31 @@ class Collector(Recorder):
         """Whether plain NumPy would have been quicker, and have given the same bits, whatever the filters."""
         return self.ledger.is_wasted and self.small > 0 and not self.watch
 
+    def supervise(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Make the recorded call, with whatever has to come before and after it."""
+        return run(args, kwargs)
+
+    def finish(self) -> None:
+        """What a suspended generator still holds is computed before the caller can change its inputs."""
+        self.flush()
+
     # Choosing
 
     def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.plain or current.get(None) is not self:
-            return self._plainly(function, args, kwargs)
-        reals: list[Any] = []
-        others: list[Any] = []
-
-        def sort(value: Any) -> Any:
-            kind = type(value)
-            if issubclass(kind, Array) and value.owner is self and not self.is_pending(value):
-                kind = type(value := self.handed_out(value))
-            if kind in REAL_ARRAYS:
-                reals.append(value)
-            elif kind not in SCALARS and not (issubclass(kind, _OPTIONS) and not overrides(value)):
-                others.append(value)
-            return value
-
-        def sort_nested(value: Any) -> Any:
-            if type(value) in SCALARS:
-                return value
-            if is_library and (type(value) in _NESTS or is_named_tuple(value)) and not overrides(value):
-                return map_nested(value, sort, refilled)
-            return sort(value)  # unknown code may only want one item of a long list
-
+        if self.plain or current.get() is not self:
+            return self.call_plainly(function, args, kwargs)
         is_library = form is not None or type(function) in (Method, Attribute) or callables.is_pure(function)
-        args = [sort_nested(value) for value in args]
-        kwargs = kwargs and {name: sort_nested(value) for name, value in kwargs.items()}
-        lazy = [value for value in others if issubclass(type(value), Array)]
+        # Unknown code may want only one item of a long list.
+        given = Arguments(args, kwargs, self._if_computed, _in_place if is_library else _as_a_whole)
+        args, kwargs, lazy, reals, others = given.args, given.kwargs, given.lazy, given.concrete, given.others
         is_lazy = bool(lazy)
         if visible := [array.owner for array in lazy if not array.owner.is_hidden]:
-            return self._foreign(visible[0].call, (function, tuple(args), dict(kwargs)), {})
+            return self.call_foreign(visible[0].call, (function, args, kwargs), {})
         is_numpys = form is not None and form.role is Role.OPAQUE and self.device is None
         is_trivial = form is None and is_library and not is_lazy and all(x.size < self.small for x in reals)
         if is_numpys or is_trivial:
-            if others:  # no kernel is lost, so it is no break
-                return self._foreign(function, args, kwargs)
+            if lazy or others:  # no kernel is lost, so it is no break
+                return self.call_foreign(function, args, kwargs)
             return self._in_numpy(function, args, kwargs, reals)
         if form and not is_lazy and not self._is_worth_recording(function, form, args, reals):
             if not others or form.role is Role.CREATES:
@@ -128,10 +111,14 @@ class Collector(Recorder):
             return self._in_numpy(function, args, kwargs, reals)
         return result
 
+    def _if_computed(self, value: Any) -> Any:
+        is_ours = issubclass(type(value), Array) and value.owner is self
+        return self.handed_out(value) if is_ours and not self.is_pending(value) else value
+
     def collect(
         self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        """Run the lazy form, and then whatever cannot wait."""
+        """Run the lowering rule, and then whatever cannot wait."""
         if self.explaining or self.journal:
             self.graph.source = user_source()
         try:
@@ -203,7 +190,7 @@ class Collector(Recorder):
         return function(*args, **kwargs)
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
-        result = self._foreign(function, args, kwargs)  # NumPy's own error comes first
+        result = self.call_foreign(function, args, kwargs)  # NumPy's own error comes first
         self.note_break(reason)
         return result
 
@@ -216,21 +203,21 @@ class Collector(Recorder):
     def expect_foreign_code(self) -> None:
         self.flush()
 
-    def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Run code that may do anything, with no work pending and no lazy array in its sight."""
         if self.plain:
-            return self._plainly(function, args, kwargs)
+            return self.call_plainly(function, args, kwargs)
         self.expect_foreign_code()
         self.ledger.charge_call()
         if not self.has_lazy_arrays:  # it may keep a closure or an iterator until there are some
             self.realizer((function, *args, *kwargs.values()))
         self.plain = True
         try:
-            return self._plainly(function, args, kwargs)
+            return self.call_plainly(function, args, kwargs)
         finally:
             self.plain = self.errors_matter()
 
-    def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.has_lazy_arrays:
             function, args, kwargs = self.realizer((function, tuple(args), dict(kwargs)))
         if function is super and not args:
@@ -278,6 +265,14 @@ class Collector(Recorder):
 
     def saw_segment(self, segment: Segment) -> None:
         self.stretches.append(Stretch.of(segment, map(self.memory_of, segment.inputs)))
+
+
+def _in_place(container: Any, visit: Visit) -> Any:
+    return visit(container) if overrides(container) else map_nested(container, visit, refilled)
+
+
+def _as_a_whole(container: Any, visit: Visit) -> Any:
+    return visit(container)
 
 
 def from_users_line(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Record mode for a transformation such as `grad`.
+"""The recorder of record mode under a transformation such as `grad`.
 
 A value that depends on the transformed arguments must stay lazy, or its derivative would be lost. So every
 array that the function makes stays lazy, even in containers and attributes, until the call ends. And the
@@ -12,8 +12,8 @@ import operator
 import types
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from numfuse.arrays.eager import Eager
 from numfuse.arrays.forms import Attribute, Form, Method, Role, name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
-from numfuse.arrays.recorder import current, view_of, window_on
+from numfuse.arrays.recorder import Interpreter, current, view_of, window_on
 from numfuse.autodiff.journal import Journal, TransformError
 from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
@@ -34,9 +34,10 @@ from numfuse.nested import leaves, map_nested
 from numfuse.ops.dtypes import I64
 from numfuse.signals import WeakSet
 from numfuse.tracing import callables
+from numfuse.tracing.arguments import Arguments
 from numfuse.tracing.lazy_values import Realizer, state_of
 from numfuse.tracing.operators import STORES
-from numfuse.tracing.recording import HOOKS, Recording
+from numfuse.tracing.record.collector import Collector
 
 # These look at a value, and give nothing that has a derivative.
 _LOOKS = (bool, int, round, hash, len, repr, str, format, print, operator.contains, warnings.warn)
@@ -44,9 +45,14 @@ _LOOKS += (math.isnan, math.isinf, math.isfinite, math.floor, math.ceil)  # type
 _REMEDY = "Use NumPy's functions, give it a rule with nf.custom_vjp, or pass it nf.stop_gradient(value)."
 
 
-class TransformingRecording(Recording):
+class Follower(Interpreter, Protocol):
+    def follow(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Run a library's Python through the hooks, or give `NotImplemented`."""
+
+
+class TransformingCollector(Collector):
     journal: Journal
-    deepest = 1 << 30  # NumPy cannot take over
+    interpreter: Follower
 
     def __init__(self, home: Eager | None, package: str, strict: bool, explaining: bool) -> None:
         super().__init__(package, strict, explaining)
@@ -54,19 +60,17 @@ class TransformingRecording(Recording):
         self.journal = Journal(self, keeps_nodes=False)
         self._is_looking = False  # foreign code is shown dependent values
         self._is_checking = False  # vmap checks its first example, as it does all of them later
-        self._followed = 0  # library functions on the stack that run through the hooks
         self._exposed: set[Node] = set()  # inputs on memory that others can write
         self._outside_cells: WeakSet[Cell] = WeakSet()
         self._effects: list[Cell] = []
         self._packed: dict[int, tuple[Selection, Array]] = {}
-        self._holders: dict[int, Any] = {}  # that have been given lazy arrays
-        self._globals: list[tuple[dict[str, Any], str]] = []
+        self.holders: dict[int, Any] = {}  # that have been given lazy arrays
+        self.globals: list[tuple[dict[str, Any], str]] = []
 
-    def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        run = super().record
+    def supervise(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.home:
-            return self.home.on_real_arrays(lambda *args, **kwargs: run(function, args, kwargs), args, kwargs)
-        return run(function, args, kwargs)
+            return self.home.on_real_arrays(lambda *args, **kwargs: run(args, kwargs), args, kwargs)
+        return run(args, kwargs)
 
     @staticmethod
     def errors_matter() -> bool:
@@ -77,10 +81,10 @@ class TransformingRecording(Recording):
         if self.journal.outlives_call:
             self._protect()
         self.realizer = Realizer(self.literals)
-        for namespace, name in self._globals:
+        for namespace, name in self.globals:
             if name in namespace:
                 namespace[name] = self.realized(namespace[name])
-        for holder in self._holders.values():
+        for holder in self.holders.values():
             if type(holder) in (list, dict, set, types.FunctionType):
                 self.realized(holder)
             else:
@@ -92,18 +96,16 @@ class TransformingRecording(Recording):
 
     def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.plain or current.get(None) is not self:
-            return self._plainly(function, args, kwargs)
-        args, kwargs = map_nested((tuple(args), dict(kwargs)), self._prepared)
-        values = leaves((args, kwargs))
-        is_lazy = any(isinstance(value, Array) for value in values)
-        has_reals = any(type(value) in REAL_ARRAYS for value in values)
+            return self.call_plainly(function, args, kwargs)
+        given = Arguments(args, kwargs, self._prepared)
+        args, kwargs, is_lazy, has_reals = given.args, given.kwargs, given.lazy, given.concrete
         if form and (is_lazy or form.role is Role.CREATES or (has_reals and form.role is not Role.VIEWS)):
             result = self.collect(function, form, args, kwargs)
             if self._effects:
                 self.flush()
             return result
         if not is_lazy and (form or type(function) in (Method, Attribute) or callables.is_pure(function)):
-            return self._foreign(function, args, kwargs)
+            return self.call_foreign(function, args, kwargs)
         return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
 
     def _prepared(self, value: Any) -> Any:
@@ -118,30 +120,17 @@ class TransformingRecording(Recording):
                 packed = selection.values[self._true_positions(selection.mask)]
                 self._packed[id(selection)] = selection, packed
             return self.call(function, args, kwargs)
-        if not self._any_depends(given):
+        if not self.any_depends(given):
             return super().fall_back(function, args, kwargs, reason)
         if function in (operator.getitem, operator.setitem) and any(map(_is_mask, leaves(args[1]))):
             return self.call(function, (args[0], self._without_masks(args[1]), *args[2:]), kwargs)
         # A library's Python may well be made of operations that have derivatives.
         implementation = getattr(function, "_implementation", function)
-        is_python = type(implementation) is types.FunctionType and not _only_looks(function, args)
-        if is_python and (twin := self._twin(implementation)):
-            return self._follow(twin, args, kwargs)
+        is_python = type(implementation) is types.FunctionType and not is_observer(function, args)
+        result = self.interpreter.follow(implementation, args, kwargs) if is_python else NotImplemented
+        if result is not NotImplemented:
+            return result
         return super().fall_back(function, args, kwargs, reason)
-
-    def _follow(self, twin: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        self._followed += 1
-        try:
-            return self._run_hooked(twin, args, kwargs)
-        finally:
-            self._followed -= 1
-
-    def _invoke_python(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """A library's inner functions and comprehensions get their arrays through closures and iterators."""
-        is_inner = self._followed and "<locals>" in function.__code__.co_qualname
-        if is_inner and callables.package_of(function) != "numfuse":
-            return self._follow(self._twin(function) or function, args, kwargs)
-        return super()._invoke_python(function, args, kwargs)
 
     def _without_masks(self, key: Any) -> tuple[Any, ...]:
         items = key if type(key) is tuple else (key,)
@@ -151,15 +140,15 @@ class TransformingRecording(Recording):
     def _true_positions(self, mask: Any) -> Any:
         return self.fall_back(np.nonzero, (mask,), NO_KEYWORDS, "the length of a[mask] depends on the data")
 
-    def _foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_foreign(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.plain:
-            return self._plainly(function, args, kwargs)
-        only_looks, given = _only_looks(function, args), leaves((tuple(args), dict(kwargs)))
-        depends = self._any_depends(given)
+            return self.call_plainly(function, args, kwargs)
+        only_looks, given = is_observer(function, args), leaves((tuple(args), dict(kwargs)))
+        depends = self.any_depends(given)
         if not only_looks and not _keeps_to_its_arguments(function, args):
             if depends:
-                raise self._loss(function)
-            return super()._foreign(function, args, kwargs)
+                raise self.loss(function)
+            return super().call_foreign(function, args, kwargs)
         arrays = [value for value in given if type(value) in REAL_ARRAYS]
         only_reads = only_looks or function is operator.getitem or isinstance(function, Attribute)
         if not only_reads and (written := arrays[:1] if function in STORES else arrays):
@@ -167,21 +156,21 @@ class TransformingRecording(Recording):
                 self.flush()
             self._protect(written)
         if only_looks or depends:
-            return self._look(function, args, kwargs, only_looks)
+            return self.look(function, args, kwargs, only_looks)
         self.plain = True
         try:
-            result = self._plainly(function, args, kwargs)
+            result = self.call_plainly(function, args, kwargs)
         finally:
             self.plain = False
         owns_memory = type(result) is np.ndarray and result.flags.owndata
         is_new = owns_memory and all(result is not value for value in self.realized(given))
         return self._made_lazy(result) if is_new else result
 
-    def _look(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], only_looks: bool) -> Any:
+    def look(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], only_looks: bool) -> Any:
         """Show dependent values to a function, whose result must be free of floats."""
         self.plain = self._is_looking = True
         try:
-            result = self._plainly(function, args, kwargs)
+            result = self.call_plainly(function, args, kwargs)
         except ValueError as error:
             if only_looks or "read-only" not in str(error):  # it tried to write to what it was shown
                 raise
@@ -189,12 +178,12 @@ class TransformingRecording(Recording):
         finally:
             self.plain = self._is_looking = False
         if not only_looks and (result is None or any(map(_may_have_derivative, leaves(result)))):
-            raise self._loss(function)
+            raise self.loss(function)
         return result
 
-    def _plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def call_plainly(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if not self._is_looking:
-            return super()._plainly(function, args, kwargs)
+            return super().call_plainly(function, args, kwargs)
 
         def shown(value: Any) -> Any:
             return value.owner.real(value) if isinstance(value, Array) else value
@@ -213,30 +202,14 @@ class TransformingRecording(Recording):
         array.cell.fixed, array.twin = False, None
         return array
 
-    def _transparent(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if _only_looks(function, args) and any(isinstance(value, Array) for value in args):
-            return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
-        if callables.module_of(function) in ("math", "cmath") and self._any_depends(args):
-            raise self._loss(function)
-        return super()._transparent(function, args, kwargs)
-
-    def _exception(self, kind: type, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        return self._look(kind, args, kwargs, True)
-
-    def _twin(self, function: types.FunctionType) -> Any:
-        if function.__closure__:
-            self._holders[id(function.__closure__)] = function
-            self.literals.add(id(function.__code__))
-        return super()._twin(function)
-
     # Dependence
 
-    def _any_depends(self, values: Sequence[Any]) -> bool:
+    def any_depends(self, values: Sequence[Any]) -> bool:
         lazy = [value for value in values if isinstance(value, Array)]
         arrays = [part for a in lazy for part in ((a.values, a.mask) if isinstance(a, Selection) else (a,))]
         return bool(self.journal.scopes_of([array.cell.value for array in arrays]))
 
-    def _loss(self, function: Any = None) -> TransformError:
+    def loss(self, function: Any = None) -> TransformError:
         what = "code that numfuse cannot follow" if function is None else name_of(function)
         if self.journal.scopes[-1].is_batch:
             return TransformError(
@@ -257,7 +230,7 @@ class TransformingRecording(Recording):
                 "from one example to the next. Use np.where in place of a branch."
             )
         if scopes and not self._is_looking:
-            raise self._loss()
+            raise self.loss()
         if self._is_looking or (array.scalar and not array.cell.fixed):
             memory = self.download(array.cell.value)
             return window_on(memory, Array(self, array.cell, array.layout, array.dtype, array.scalar, False))
@@ -342,39 +315,12 @@ class TransformingRecording(Recording):
         for cell in written:
             self._expose(cell)
 
-    # Stores, whose lazy arrays are replaced when the call ends
-
-    def stored(self, value: Any, holder: Any) -> Any:
-        self._holders[id(holder)] = holder
-        self.realizer.forget(holder)
-        return value
-
-    def escaping(self, value: Any) -> Any:
-        return self.realized(value) if self.plain and not self._any_depends(leaves(value)) else value
-
-    def emit(self, value: Any) -> Any:
-        return self.escaping(value)
-
-    def store_global(self, value: Any, name: str | None, namespace: dict[str, Any]) -> Any:
-        self._globals += [(namespace, name)] if name else []
-        return value
-
-    def store_cell(self, value: Any, is_enclosing: bool) -> Any:
-        return value
-
-    def _mutate(self, method: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if method.__name__ == "extend" and not all(map(self._is_inert, args)):
-            return self._foreign(method, args, kwargs)
-        if method.__name__ == "sort":
-            args, kwargs = callables.hooked_callbacks(HOOKS.call, method, args, kwargs)
-        return method(*self.stored(tuple(args), method.__self__), **kwargs)
-
 
 def _is_mask(value: Any) -> bool:
     return isinstance(value, (Array, *REAL_ARRAYS)) and value.dtype == bool and value.ndim > 0
 
 
-def _only_looks(function: Any, args: Sequence[Any]) -> bool:
+def is_observer(function: Any, args: Sequence[Any]) -> bool:
     formats = function is operator.mod and isinstance(args[0], str)
     formats = formats or isinstance(getattr(function, "__self__", None), str)
     return (

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,21 +19,20 @@ from numfuse.arrays.forms import Form, Role, name_of
 from numfuse.graph.listing import Segment
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
-from numfuse.tracing.collector import from_users_line
-from numfuse.tracing.recording import Recording
+from numfuse.tracing.record.collector import Collector, from_users_line
 
 
-class ResidentRecording(Recording):
+class ResidentCollector(Collector):
     def __init__(self, home: Eager, package: str, strict: bool, explaining: bool) -> None:
         super().__init__(package, strict, explaining)
         self.home, self.device = home, home.device
         self.small = 0
 
-    def record(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def supervise(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self.home.flush()
         token = watcher.set(self if self.strict or self.explaining else None)
         try:
-            result = super().record(function, args, kwargs)
+            result = run(args, kwargs)
             self.home.flush()
         finally:
             watcher.reset(token)
@@ -48,10 +47,10 @@ class ResidentRecording(Recording):
 
     def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.plain or (callables.package_of(function) == "numfuse" and not isinstance(function, tuple)):
-            return self._plainly(function, args, kwargs)
+            return self.call_plainly(function, args, kwargs)
         owner = self.home if form and form.role is Role.CREATES else find_owner((args, kwargs))
         if owner is None:
-            return self._plainly(function, args, kwargs)
+            return self.call_plainly(function, args, kwargs)
         require_one_device(name_of(function), self.home.name, (args, kwargs))
         with contextlib.suppress(Suspected):
             return owner.run_form(function, form, args, kwargs, self.new_watch())
