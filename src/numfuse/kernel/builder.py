@@ -40,6 +40,7 @@ class KernelBuilder:
     def __init__(self, features: Features) -> None:
         self.features = features
         self._scopes = [_Scope(0)]
+        self.count = 0  # instructions in a run, roughly, if each loop of unknown length runs once
         self._scratches: dict[Hashable, int] = {}
         self.active: Value | None = None  # the lanes that hold real data; the others need no rare path
 
@@ -142,14 +143,24 @@ class KernelBuilder:
     def buffer(self, position: int, dtype: DType, *, written: bool, unit: int | None = None) -> Value:
         return self._pure("buffer", dtype, 1, (), Memory(position, unit or dtype.itemsize, written))
 
+    def moved(self, buffer: Value) -> Value:
+        """The buffer where its parameter now says that it is."""
+        return self._ordered("buffer", buffer.dtype, 1, (), cast(Instr, buffer).attr)
+
     def scratch(
-        self, length: Value, dtype: DType, name: Hashable = None, times: int = 1, spare: int = 0
+        self,
+        length: Value,
+        dtype: DType,
+        name: Hashable = None,
+        times: int = 1,
+        spare: int = 0,
+        unit: int = 0,
     ) -> Value:
         """Room for `length * times + spare` elements. Calls with one `name` get the same memory."""
         scopes, self._scopes = self._scopes, self._scopes[:1]  # it belongs to the task, not to a branch
         length, self._scopes = length * times + spare, scopes
         position = self._scratches.setdefault(object() if name is None else name, len(self._scratches) + 1)
-        return self._pure("scratch", dtype, 1, (length,), Memory(position, dtype.itemsize, True))
+        return self._pure("scratch", dtype, 1, (length,), Memory(position, unit or dtype.itemsize, True))
 
     def load(self, buffer: Value, index: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         """Load consecutive elements, or gather them if `index` is a packet."""
@@ -169,6 +180,9 @@ class KernelBuilder:
     def prefetch(self, buffer: Value, index: Value) -> None:
         self._ordered("prefetch", buffer.dtype, 1, (buffer, index))
 
+    def invoke(self, name: str, *words: Value | int) -> None:
+        self._ordered("invoke", BOOL, 1, tuple(map(self.index, words)), name)
+
     # Control flow
 
     def loop(
@@ -178,23 +192,28 @@ class KernelBuilder:
         step: Value | int,
         initial: Sequence[Value],
         body: Callable[[Value, list[Value]], Sequence[Value]],
+        exits: bool = False,
     ) -> list[Value]:
         """Run `body(index, carried)` for `range(start, stop, step)`, and return what it carried last.
 
         Whatever does not depend on the loop, loads included, runs even if the loop is empty. If `body` turns
-        a carried scalar into a packet, it is built again, and starts from a packet.
+        a carried scalar into a packet, it is built again, and starts from a packet. With `exits`, the first
+        carried value says whether to go on.
         """
         operands = (self.index(start), self.index(stop), self.index(step), *initial)
+        before = self.count
         block = self._block([operands[0], *initial], lambda i, *carried: body(i, list(carried)), hoists=True)
         if any(result.lanes > lanes_of(first) for result, first in zip(block.results, initial)):
             self._scopes.pop()
             widened = [self.splat(x, max(r.lanes, lanes_of(x))) for r, x in zip(block.results, initial)]
-            return self.loop(start, stop, step, widened, body)
+            return self.loop(start, stop, step, widened, body, exits)
         block.results = [
             cast(Instr, self.splat(r, a.lanes)) for r, a in zip(block.results, block.arguments[1:])
         ]
         self._scopes.pop()
-        return self._structured("loop", operands, (block,), block.results)
+        if isinstance(start, int) and isinstance(stop, int) and isinstance(step, int):
+            self.count = before + (self.count - before) * len(range(start, stop, step))
+        return self._structured("loop", operands, (block,), block.results, exits)
 
     def branch(
         self,
@@ -281,6 +300,7 @@ class KernelBuilder:
         if instr is None:
             instr = scope.known[key] = Instr(self, op, dtype, lanes, operands, attr, depth)
             scope.block.instrs.append(instr)
+            self.count += 1
         return instr
 
     def _ordered(
@@ -288,6 +308,7 @@ class KernelBuilder:
     ) -> Instr:
         instr = Instr(self, op, dtype, lanes, operands, attr, len(self._scopes) - 1)
         self._scopes[-1].block.instrs.append(instr)
+        self.count += 1
         return instr
 
 

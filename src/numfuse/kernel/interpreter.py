@@ -78,7 +78,7 @@ class _Thread:
         for instr in block.instrs:
             operands = [values[operand] for operand in instr.operands]
             if instr.op == "loop":
-                values[instr] = yield from self.loop(instr.blocks[0], *operands)
+                values[instr] = yield from self.loop(instr, *operands)
             elif instr.op == "if":
                 values[instr] = yield from self.block(instr.blocks[0 if operands[0][0] else 1])
             elif instr.op == "barrier":
@@ -95,10 +95,12 @@ class _Thread:
                 values[instr] = self.evaluate(instr, *operands)
         return [values[result] for result in block.results]
 
-    def loop(self, body: Block, start: Lanes, stop: Lanes, step: Lanes, *initial: Lanes) -> Run:
+    def loop(self, instr: Instr, start: Lanes, stop: Lanes, step: Lanes, *initial: Lanes) -> Run:
         carried = list(initial)
         for index in range(start[0], stop[0], step[0]):
-            carried = yield from self.block(body, [np.array([index], I64), *carried])
+            carried = yield from self.block(instr.blocks[0], [np.array([index], I64), *carried])
+            if instr.attr and not carried[0][0]:
+                break
         return carried
 
     def evaluate(self, instr: Instr, *operands: Any) -> Any:

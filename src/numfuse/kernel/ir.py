@@ -21,12 +21,16 @@ has `lanes` elements: a packet on a CPU, usually one on a GPU. Besides `ops.valu
 | store | buffer, index, value, mask? | streaming | streaming stores are aligned and bypass the cache |
 | scatter | buffer, index, value, mask? | | later lanes win |
 | prefetch | buffer, index | | a hint; the index may be out of range |
-| loop | start, stop, step, initial... | | one block, taking the index and the carried values |
+| loop | start, stop, step, initial... | exits | one block, taking the index and the carried values |
 | if | condition | | two blocks |
 | call | arguments | `Kernel` | a scalar routine, applied to each lane |
 | result | loop, if or call | position | one of its results |
 | exchange | value | distance | the value of the thread whose number is ours xor `distance` |
 | barrier | | | all threads of the task meet |
+| invoke | int64s and memories | name | call the CPU's runtime; if that fails, the kernel ends |
+
+A loop that `exits` ends after a round whose first result is false. Only CPUs have such loops. `invoke` may
+change a parameter, which a later `buffer` then sees.
 
 `matrices` adds the operations on matrix tiles.
 """
@@ -42,7 +46,7 @@ import numpy as np
 from numfuse.ops.dtypes import DType
 from numfuse.ops.values import Builder, Value
 
-EFFECTS = frozenset({"store", "scatter", "prefetch", "barrier", "tile_store"})
+EFFECTS = frozenset({"store", "scatter", "prefetch", "barrier", "tile_store", "invoke"})
 
 
 class Memory(NamedTuple):

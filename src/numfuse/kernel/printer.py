@@ -6,7 +6,7 @@ import numpy as np
 
 from numfuse.kernel.ir import EFFECTS, Block, Instr, Kernel, Memory
 
-_FLAGS = {"store": "streaming", "scatter": "streaming", "if": "unlikely"}
+_FLAGS = {"store": "streaming", "scatter": "streaming", "if": "unlikely", "loop": "exits"}
 
 
 def format_kernel(kernel: Kernel) -> str:

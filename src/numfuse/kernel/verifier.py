@@ -85,6 +85,10 @@ def _type_faults(instr: Instr) -> Iterator[str]:
     if op in TILE_OPS:
         yield from _tile_faults(instr)
         return
+    if op == "invoke":
+        words = [operand for operand in operands if operand.op not in _MEMORIES]
+        yield from _compare("operands", words, [_INDEX] * len(words))
+        return
     if op != "loop" and any(is_tile(operand.dtype) for operand in operands):
         yield "it does not take a matrix tile"
     is_carried_tile = op == "result" and is_tile(instr.dtype)
@@ -167,6 +171,8 @@ def _flow_faults(instr: Instr) -> Iterator[str]:
         yield from _compare("bounds", operands[:3], [_INDEX] * 3)
         yield from _compare("block arguments", blocks[0].arguments, [_INDEX, *carried])
         yield from _compare("block results", blocks[0].results, carried)
+        if instr.attr:
+            yield from _compare("the value that says whether to go on", operands[3:4], [(BOOL, 1)])
         if operands[2].op == "const" and operands[2].number < 1:
             yield "its step is not positive"
     elif instr.op == "if":

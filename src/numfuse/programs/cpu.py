@@ -26,6 +26,7 @@ from numfuse.programs.linking import (
     Repeat,
     Signature,
 )
+from numfuse.programs.sequential import SequentialPiece
 
 _CALL_WORK = 4096  # what a segment costs however small its arrays are
 
@@ -34,7 +35,7 @@ class CpuProgram:
     def __init__(self, steps: Sequence[Step], signature: Signature, tape: Tape) -> None:
         self._tape = tape
         self._table = table = Table(tape)
-        self._addresses: dict[Piece, Size] = {}  # where each piece's own table will be
+        self._addresses: dict[Piece | SequentialPiece, Size] = {}  # of each piece's own table, or kernel
         for node in signature.arrays:
             if signature.written is None:
                 table.add(layouts.ARRAY)
@@ -65,7 +66,10 @@ class CpuProgram:
                         (each, 0) if isinstance(each, int) else (0, _bits(each.attr))
                         for each in (*arrays, *scalars)
                     ]
-                    table.add_call(layouts.RUN, operands, self._addresses[piece])
+                    if isinstance(piece, SequentialPiece):
+                        operands += [(0, word) for word in piece.words]
+                    kind = layouts.SEQUENTIAL if isinstance(piece, SequentialPiece) else layouts.RUN
+                    table.add_call(kind, operands, self._addresses[piece])
                 case Release(slots):
                     for slot in slots:
                         table.add(layouts.RELEASE, slot)
@@ -83,8 +87,13 @@ class CpuProgram:
         return table
 
     def bind(self, values: list[int]) -> Callable[..., Any]:
-        needs, work = [], 0
+        needs: list[Any] = []
+        work = 0
         for piece, address in self._addresses.items():
+            if isinstance(piece, SequentialPiece):
+                needs.append(piece)
+                values[address.slot] = piece.compiled.address
+                continue
             procedure, own = piece.procedure(values)
             table = procedure.table.pack(own)
             needs.append((procedure, table))

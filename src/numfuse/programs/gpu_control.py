@@ -47,6 +47,7 @@ def bind_code(code: Sequence[Any], values: list[int]) -> list[Any]:
     def bound(instruction: Any) -> tuple[Any, ...]:
         match instruction:
             case Call(piece, allocated, arrays, scalars):
+                assert isinstance(piece, Piece)  # sequential kernels are for the CPU
                 if piece not in routines:
                     routines[piece] = bind_piece(piece, values)
                 operands = [(n, 0) if isinstance(n, int) else (0, n(values)) for n in (*arrays, *scalars)]  # type: ignore[operator]

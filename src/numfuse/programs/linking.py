@@ -13,8 +13,10 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import consumed, is_in_place, is_unbounded
 from numfuse.graph.sizes import Int, resolve
+from numfuse.loops.small import is_small
 from numfuse.ops.dtypes import DType
 from numfuse.pipeline import planner_for
+from numfuse.programs.sequential import SequentialPiece
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
@@ -64,7 +66,7 @@ Operand: TypeAlias = tuple[int, Int]  # a slot, and a number to add to it. Slot 
 
 
 class Call(NamedTuple):
-    piece: Piece
+    piece: Piece | SequentialPiece
     allocated: list[tuple[int, Int]]  # before it: slots, each with its bytes
     arrays: list[int]  # the slots of its inputs, then those of its new outputs
     scalars: list[int | Node]  # each a slot, or a node that has its value
@@ -145,13 +147,15 @@ class Linker:
             yield from self._release(n for n in used if n in owned and last_use.get(n, step) is step)
 
     def _step(self, step: Step) -> list[Instruction]:
+        if isinstance(step, Control) and self._device is None and is_small(step):
+            return [self._call(step, SequentialPiece(step))]
         if isinstance(step, Control):
             return self._loop(step) if step.node.kind is Opcode.LOOP else self._branch(step)
         if step.listing not in self.pieces:
             self.pieces[step.listing] = Piece(step.listing, self._device)
         return [self._call(step, self.pieces[step.listing])]
 
-    def _call(self, step: Step, piece: Piece) -> Call:
+    def _call(self, step: Step, piece: Piece | SequentialPiece) -> Call:
         piece.runs += 1
         slots = self.slots
         call = Call(piece, [], [slots[node] for node in step.inputs], [slots.get(n, n) for n in step.scalars])

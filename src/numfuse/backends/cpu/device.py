@@ -16,6 +16,7 @@ from numfuse.backends.cpu.host import default_threads, find_processor
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.backends.cpu.runtime.loader import Runtime
 from numfuse.caches import Cache
+from numfuse.kernel.ir import Kernel
 from numfuse.lower.cpu import lower_for_cpu
 from numfuse.schedule.blueprint import Blueprint
 
@@ -49,6 +50,17 @@ def compile_kernel(blueprint: Blueprint) -> Compiled:
         module = emit_kernel(lower_for_cpu(blueprint, target), compiler.processor)
         compiled = _kernels.put(blueprint, Compiled(module.text, compiler.load(module)))
         tally.compiles += compiled.loaded.compiled
+    return compiled
+
+
+@signals.isolated
+def compile_sequential(kernel: Kernel) -> Compiled:
+    module = emit_kernel(kernel, compiler.processor)
+    compiled = _kernels.get(module.text)
+    if compiled is None:
+        loaded = compiler.load(module, imports=runtime.services)
+        compiled = _kernels.put(module.text, Compiled(module.text, loaded))
+        tally.compiles += loaded.compiled
     return compiled
 
 

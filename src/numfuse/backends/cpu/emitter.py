@@ -1,6 +1,6 @@
 """Kernel IR to LLVM IR text.
 
-A kernel becomes `i64 kernel(ptr parameters, i64 task)`, which returns 0, or 1 if memory ran out. A routine
+A kernel becomes `i64 kernel(ptr parameters, i64 task)`, which returns 0, or why it failed. A routine
 becomes `void name(i64 lanes, ptr argument..., ptr result...)`, a module of its own that kernels link to.
 """
 
@@ -19,6 +19,7 @@ from numfuse.ops.values import NATIVE
 
 # Without these LLVM splits 512-bit vectors in two on processors that it thinks prefer 256 bits.
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_STACK_BYTES = 32 << 10  # of scratch memory; the rest is on the heap
 _METADATA = '!0 = !{i32 1}\n!1 = !{!"branch_weights", i32 1, i32 100000}\n'
 
 
@@ -63,6 +64,7 @@ class _Emitter(Accessor):
     def __init__(self, processor: Processor) -> None:
         super().__init__(processor)
         self.heap: list[str] = []
+        self.stack_bytes = 0
         self.results: dict[Instr, list[str]] = {}
         self.needs: dict[str, Module] = {}
 
@@ -80,12 +82,19 @@ class _Emitter(Accessor):
         self.columns = outer
         return [self.names[result] for result in block.results]
 
-    def leave(self, status: int = 0) -> None:
+    def leave(self, status: str = "0") -> None:
         for pointer in self.heap:
             self.call("void", "free", ("ptr", pointer))
         if self.streams:  # streaming stores are weakly ordered, and another thread may read them next
             self.lines.append("  fence seq_cst")
         self.lines.append(f"  ret i64 {status}")
+
+    def leave_if(self, condition: str, status: str) -> None:
+        failed, fine = self.labels("failed", "fine")
+        self.lines.append(f"  br i1 {condition}, label %{failed}, label %{fine}")
+        self.start(failed)
+        self.leave(status)
+        self.start(fine)
 
     # Values
 
@@ -169,15 +178,14 @@ class _Emitter(Accessor):
         return self.let(f"load ptr, ptr {slot}")
 
     def _scratch(self, instr: Instr) -> str:
-        size = self.let(f"mul {self.typed(instr.operands[0])}, {instr.dtype.itemsize}")
+        (length,) = instr.operands
+        nbytes = int(length.number) * instr.dtype.itemsize if length.op == "const" else _STACK_BYTES
+        if self.stack_bytes + nbytes < _STACK_BYTES:
+            self.stack_bytes += nbytes
+            return self.slot(f"[{nbytes} x i8]", min(64, 1 << nbytes.bit_length()))
+        size = self.let(f"mul {self.typed(length)}, {instr.dtype.itemsize}")
         pointer = self.call("ptr", "malloc", ("i64", self.let(f"add i64 {size}, 64")))
-        failed, fine = self.labels("failed", "fine")
-        self.lines.append(
-            f"  br i1 {self.let(f'icmp eq ptr {pointer}, null')}, label %{failed}, label %{fine}"
-        )
-        self.start(failed)
-        self.leave(1)
-        self.start(fine)
+        self.leave_if(self.let(f"icmp eq ptr {pointer}, null"), "1")
         self.heap.append(pointer)
         past = self.let(f"getelementptr i8, ptr {pointer}, i64 63")
         return self.call("ptr", "llvm.ptrmask.p0.i64", ("ptr", past), ("i64", "-64"))
@@ -193,13 +201,24 @@ class _Emitter(Accessor):
 
         start, stop, step = (self.names[bound] for bound in instr.operands[:3])
         initial = [(self.type(value), self.names[value]) for value in instr.operands[3:]]
-        self.results[instr] = self.counted(start, stop, step, initial, body)
+        self.results[instr] = self.counted(start, stop, step, initial, body, instr.attr)
         return ""
 
     def _if(self, instr: Instr) -> str:
         then, otherwise = (functools.partial(self.block, block) for block in instr.blocks)
         kinds = [self.type(like) for like in instr.blocks[0].results]
         self.results[instr] = self.either(self.names[instr.operands[0]], then, otherwise, kinds, instr.attr)
+        return ""
+
+    def _invoke(self, instr: Instr) -> str:
+        words = self.slot(f"[{len(instr.operands)} x i64]")
+        for position, word in enumerate(instr.operands):
+            kind = "ptr" if word.op in ("buffer", "scratch") else "i64"
+            address = self.let(f"getelementptr i64, ptr {words}, i64 {position}")
+            self.lines.append(f"  store {kind} {self.names[word]}, ptr {address}")
+        count = ("i64", str(len(instr.operands)))
+        status = self.call("i64", instr.attr, ("ptr", words), count, ("ptr", "%parameters"), ("i64", "%task"))
+        self.leave_if(self.let(f"icmp ne i64 {status}, 0"), status)
         return ""
 
     def _call(self, instr: Instr) -> str:

@@ -13,6 +13,7 @@ from numfuse import signals
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.cpu.runtime import layouts
 from numfuse.graph.layout import Layout, broadcast_to, span
+from numfuse.graph.nodes import HostCall
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Tape, product
 from numfuse.ops.dtypes import DType, component
@@ -108,15 +109,17 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
                 table.add_call(layouts.GUFUNC, operands + [(0, n) for n in sizes], _matmul_loop(result.dtype))
                 work = work + product(sizes[:4])
             case HostStep():
-                needs.append(_HostFunction(action))
+                is_check = action.node.kind == Opcode.CHECK
+                extents = action.node.where.shape if is_check else ()
+                types = [(len(operand.layout.shape), operand.dtype) for operand in action.operands]
+                needs.append(HostFunction(action.call, types, len(extents)))
                 operands = [(0, id(needs[-1]))]
                 for buffer, layout, _ in action.operands:
                     operands += [
                         (slots[buffer], layout.offset),
                         *((0, n) for n in (*layout.shape, *layout.strides)),
                     ]
-                is_check = action.node.kind == Opcode.CHECK
-                operands += [(0, extent) for extent in (action.node.where.shape if is_check else ())]
+                operands += [(0, extent) for extent in extents]
                 table.add_call(layouts.HOST, operands, slots[action.operands[0].buffer] if is_check else 0)
     table.add(layouts.END)
     return Procedure(table, work, needs)
@@ -142,13 +145,13 @@ def _matmul_loop(dtype: DType) -> int:
     return loops[np.matmul.types.index(f"{dtype.char}{dtype.char}->{dtype.char}")]
 
 
-class _HostFunction:
+class HostFunction:
     """Calls an opaque node's function on NumPy views of the buffers whose layouts are in `words`."""
 
-    def __init__(self, step: HostStep) -> None:
-        self.call = step.call
-        self.operands = [(len(operand.layout.shape), operand.dtype) for operand in step.operands]
-        self.extras = len(step.node.region.shape) if step.node.region else 0
+    def __init__(self, call: HostCall, operands: Sequence[tuple[int, DType]], extras: int) -> None:
+        self.call = call
+        self.operands = operands  # the rank and dtype of each
+        self.extras = extras
 
     @signals.isolated
     def __call__(self, *words: int) -> None:

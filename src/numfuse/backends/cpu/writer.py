@@ -76,10 +76,10 @@ class Writer:
         self.lines.append(f"  {text}")
         return ""
 
-    def slot(self, kind: str) -> str:
+    def slot(self, kind: str, alignment: int = 16) -> str:
         """Room on the stack."""
         name = f"%slot{len(self.stack)}"
-        self.stack.append(f"  {name} = alloca {kind}, align 16")
+        self.stack.append(f"  {name} = alloca {kind}, align {alignment}")
         return name
 
     def labels(self, *names: str) -> list[str]:
@@ -96,8 +96,9 @@ class Writer:
         step: str,
         initial: list[tuple[str, str]],
         body: Callable[[str, list[str]], list[str]],
+        exits: bool = False,
     ) -> list[str]:
-        """A loop that tests at its foot, so that an iteration takes one branch."""
+        """A loop that tests at its foot, so that an iteration takes one branch. For `exits`, see `ir`."""
         head, done = self.labels("loop", "done")
         before = self.label
         self.lines.append(
@@ -108,9 +109,9 @@ class Writer:
         index, *carried = [self.let("") for _ in range(len(initial) + 1)]
         results = body(index, carried)
         following = self.let(f"add nsw i64 {index}, {step}")
-        self.lines.append(
-            f"  br i1 {self.let(f'icmp slt i64 {following}, {stop}')}, label %{head}, label %{done}"
-        )
+        again = self.let(f"icmp slt i64 {following}, {stop}")
+        again = self.let(f"and i1 {again}, {results[0]}") if exits else again
+        self.lines.append(f"  br i1 {again}, label %{head}, label %{done}")
         phis = [
             f"phi {kind} [{first}, %{before}], [{last}, %{self.label}]"
             for (kind, first), last in zip([("i64", start), *initial], [following, *results])

@@ -43,6 +43,7 @@ from numfuse.backends.cpu.runtime.layouts import (
     RELEASE,
     RESTING,
     RUN,
+    SEQUENTIAL,
     SHARE_A_FILE,
     WRITEABLE,
 )
@@ -312,6 +313,12 @@ def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, c
                 return failure
             first += word[phase]
         return 0
+    if instruction == SEQUENTIAL:
+        failure = call(word[rest], values + WORD, caller)
+        for position in range(count):
+            operand = operands + 2 * WORD * position
+            word[frame + word[operand] * WORD] = word[values + WORD + position * WORD] - word[operand + WORD]
+        return failure
     if instruction == GUFUNC:
         word[STATE + RESTING] = 1
         call(word[rest], values + WORD, values + 4 * WORD, values + 8 * WORD, 0)
@@ -320,6 +327,21 @@ def invoke(instruction: int, operands: int, count: int, rest: int, frame: int, c
         return 0
     word[STATE + RESTING] = 1  # BLAS may want the cores
     return call_python(word[values + WORD], values + 2 * WORD, count - 1, caller)
+
+
+# What a sequential kernel invokes.
+
+
+def poll_from_kernel(words: int, count: int, parameters: int, caller: int) -> int:
+    return poll_clock(caller)
+
+
+def grow_from_kernel(words: int, count: int, parameters: int, caller: int) -> int:
+    return grow(parameters + word[words] * WORD, word[words + WORD])
+
+
+def call_from_kernel(words: int, count: int, parameters: int, caller: int) -> int:
+    return call_python(word[words], words + WORD, count - 1, caller) or poll_clock(caller)
 
 
 def call_python(function: int, words: int, count: int, caller: int) -> int:

@@ -31,11 +31,12 @@ RUN = 3  # count, operands..., procedure (its frame's length, then its instructi
 LAUNCH = 4  # count, operands..., kernel, phases, (tasks, work)...
 HOST = 5  # count, function, operands..., slot: calls Python, unless the slot is not 0 and points at a zero
 GUFUNC = 6  # count, operands (3 addresses, 4 sizes, the steps)..., one of NumPy's inner loops
-MOVE = 7  # count, (target slot, source slot)...: all at once
-READ = 8  # slot, operand (the address of a bool or an int64), bytes
-GROW = 9  # the slot of a stack, the slot of an index, the bytes of a row
-LOOP = 10  # the slot of the index, operands (count, whether to go on), the body's length, the body
-BRANCH = 11  # operand, the lengths of the two arms, the arms; each block has its END
+SEQUENTIAL = 7  # count, operands..., kernel: its task is the caller's record, and it may move a slot's memory
+MOVE = 8  # count, (target slot, source slot)...: all at once
+READ = 9  # slot, operand (the address of a bool or an int64), bytes
+GROW = 10  # the slot of a stack, the slot of an index, the bytes of a row
+LOOP = 11  # the slot of the index, operands (count, whether to go on), the body's length, the body
+BRANCH = 12  # operand, the lengths of the two arms, the arms; each block has its END
 
 # How an argument of a call is read.
 CHECKED_ARRAY, ARRAY, FLOAT, INTEGER = range(4)

@@ -21,6 +21,7 @@ from numfuse.backends.mappings import share_a_file
 MISS = object()  # what a native call returns for arguments that it was not made for
 
 _HANDLER_FUNCTIONS = ("handler_malloc", "handler_calloc", "handler_realloc", "handler_free")
+_SERVICES = ("poll_from_kernel", "grow_from_kernel", "call_from_kernel")
 _PYARRAY_SCALAR, _PYARRAY_NEW_FROM_DESCR = 60, 94  # positions in NumPy's table of C functions
 _METH_FASTCALL = 0x80
 
@@ -48,9 +49,13 @@ class Runtime:
             "enter", translate([allocator, threads, calls], compiler.processor.triple.startswith("x86"))
         )
         self._code = compiler.load(
-            module, 0, ("stop_workers", "shrink_pool", *_HANDLER_FUNCTIONS), {"STATE": self._state}
+            module,
+            0,
+            ("stop_workers", "shrink_pool", *_HANDLER_FUNCTIONS, *_SERVICES),
+            {"STATE": self._state},
         )
         addresses = self._code.addresses
+        self.services = {name: addresses[name] for name in _SERVICES}  # what kernels may invoke
 
         self._names = (b"numfuse_call", b"mem_handler")
         self._method = struct.pack("PPiP", address_of(self._names[0]), addresses["enter"], _METH_FASTCALL, 0)

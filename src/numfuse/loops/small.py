@@ -1,0 +1,70 @@
+"""Which loops and branches become one sequential kernel: those whose own work is on small arrays.
+
+An array that is only indexed, or written in place, stays in memory, so its size does not count. The choice
+guards no size but those that decide it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from numfuse.graph.blocks import Control, walk_steps
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import WRITES, Opcode
+from numfuse.graph.regions import consumed, is_in_place, is_unbounded
+from numfuse.graph.sizes import Int, Shape, current, product
+from numfuse.lower.small_linalg import LARGEST_SIDE, ROUTINES
+from numfuse.ops.dtypes import SUPPORTED, component
+
+_LONGEST = 255  # elements along one axis; beyond this a launch costs less than the work that it starts
+_LARGEST = 1024  # elements of a node that may have to be stored
+_MOST_TERMS = 16**3  # of a sum, such as a matrix product
+
+
+def is_small(control: Control) -> bool:
+    steps = list(walk_steps([control]))
+    nodes = [node for step in steps for node in (*step.nodes, *step.inputs)]
+    made = (each for step in steps[1:] if isinstance(step, Control) for each in consumed(step.node))
+    grows_inside = any(each.kind == Opcode.EMPTY and is_unbounded(each) for each in made)
+    if not all(node.dtype in SUPPORTED for node in nodes) or grows_inside:
+        return False
+    own = [node for step in steps for node in step.nodes if node not in step.inputs]
+    if not all(map(_is_supported, own)):
+        return False
+    terms = {node.operands[0] for node in own if node.kind == Opcode.REDUCE}
+    limits: list[tuple[Int, int]] = []
+    for node in own:
+        for shape in _domains(node):
+            limits += [(extent, _LONGEST) for extent in shape]
+            limits.append(
+                (product(shape), _MOST_TERMS if node in terms or node.kind == Opcode.REDUCE else _LARGEST)
+            )
+        if node.kind == Opcode.OPAQUE:
+            limits += [(extent, LARGEST_SIDE) for operand in node.operands for extent in operand.shape]
+    limits.sort(key=lambda pair: 0 < current(pair[0]) <= pair[1])  # if one fails, it alone is guarded
+    return all(0 < size <= limit for size, limit in limits)
+
+
+def _is_supported(node: Node) -> bool:
+    if node.kind == Opcode.OPAQUE:
+        matrix, *others = node.operands
+        are_real = all(each.dtype.kind != "c" for each in node.operands)
+        is_single = node.attr.name in ROUTINES and len(matrix.shape) == 2
+        return are_real and is_single and all(len(each.shape) <= 2 for each in others)
+    if node.region and node.has_value:  # registers cannot be read as another type
+        new = node.operands[1] if node.kind in WRITES else node
+        return component(new.dtype) == component(node.operands[0].dtype)
+    return node.kind != Opcode.SEARCH
+
+
+def _domains(node: Node) -> Iterator[Shape]:
+    """The shapes that the kernel walks for it."""
+    if node.regions:
+        results = node.regions[0].results
+        yield from (each.shape for k, each in enumerate(results) if not is_in_place(node, k))
+    elif node.kind in WRITES:
+        yield node.where.shape[: len(node.where.shape) - len(node.operands[2:])]
+    elif node.kind == Opcode.OPAQUE:
+        yield from (operand.shape for operand in node.operands)
+    elif node.kind not in (Opcode.EMPTY, Opcode.CHECK):
+        yield node.operands[0].shape if node.kind == Opcode.REDUCE else node.shape
