@@ -83,6 +83,16 @@ class Tape:
         is_short = function in _SOURCES and all(0 < len(part) < _LONGEST_SOURCE for part in parts)
         return _SOURCES[function].format(*parts) if is_short else None
 
+    def relatives(self, sizes: Iterable[Size]) -> set[int]:
+        """The slots of all the values that have an input in common with one of `sizes`."""
+        slots = {size.slot for size in sizes}
+        for _, left, right, result, expected in reversed(self._steps):
+            slots.update((left, right) if expected is None and result in slots else ())
+        slots.intersection_update(self.inputs)
+        for _, left, right, result, expected in self._steps:
+            slots.update((result,) if expected is None and (left in slots or right in slots) else ())
+        return slots
+
     def _new(self, value: int) -> Size:
         self.values.append(value)
         return Size(self, len(self.values) - 1, value)

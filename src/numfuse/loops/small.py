@@ -23,6 +23,8 @@ _MOST_TERMS = 16**3  # of a sum, such as a matrix product
 
 def is_small(control: Control) -> bool:
     steps = list(walk_steps([control]))
+    if not any(step.node.kind is Opcode.LOOP for step in steps if isinstance(step, Control)):
+        return False  # a branch alone would not repay being compiled for each shape
     nodes = [node for step in steps for node in (*step.nodes, *step.inputs)]
     made = (each for step in steps[1:] if isinstance(step, Control) for each in consumed(step.node))
     grows_inside = any(each.kind == Opcode.EMPTY and is_unbounded(each) for each in made)
@@ -54,7 +56,7 @@ def _is_supported(node: Node) -> bool:
     if node.region and node.has_value:  # registers cannot be read as another type
         new = node.operands[1] if node.kind in WRITES else node
         return component(new.dtype) == component(node.operands[0].dtype)
-    return node.kind != Opcode.SEARCH
+    return True
 
 
 def _domains(node: Node) -> Iterator[Shape]:

@@ -13,17 +13,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.kernel.builder import KernelBuilder, lanes_of
+from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower import memory
 from numfuse.lower.accumulators import Accumulators, Partials
 from numfuse.lower.ordered_products import multiply_in_order
 from numfuse.lower.points import Point, flatten, unflatten
+from numfuse.lower.searching import search
 from numfuse.lower.target import Target
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import I64, U64, component
-from numfuse.ops.integers import bit_length
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Number, Value, select
+from numfuse.ops.values import Number, Value
 from numfuse.schedule.blueprint import Param, Phase, Place, Row, Write
 
 
@@ -238,27 +238,14 @@ class PhaseLowering(abc.ABC):
         return self.builder.between(low, high, point.lanes)
 
     def _search(self, point: Point, row: Row, needle: Value) -> Value:
-        """A binary search that takes the same steps in every lane. NaN sorts last."""
         place, length, side = row.attr
-
-        def passes_over(position: Value) -> Value:
-            entry: Any = memory.load(point, place, picked=[position])
-            low, high = (entry, needle) if side == "left" else (needle, entry)
-            before = OPS["less"].expand([low, high], np.dtype(bool))
-            assert isinstance(before, Value)
-            if entry.dtype.kind == "f":
-                before = before | (high.ne(high) & low.eq(low))
-            return before if side == "left" else ~before
-
-        def halve(_: Value, carried: list[Value]) -> list[Value]:
-            base, left = carried
-            half = left >> 1
-            return [select(passes_over(base + half), base + half, base), left - half]
-
-        count = point.number(length)
-        start = self.builder.splat(self.builder.index(0), lanes_of(needle))
-        base, _ = self.builder.loop(0, bit_length(count - 1), 1, [start, count], halve)
-        return base + passes_over(base).convert(I64)
+        return search(
+            self.builder,
+            lambda at: memory.load(point, place, picked=[at]),
+            point.number(length),
+            needle,
+            side,
+        )
 
 
 def lower_phases(builder: KernelBuilder, phases: Sequence[Phase], lower: Callable[[Phase], None]) -> None:

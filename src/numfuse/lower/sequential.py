@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from numfuse.graph.blocks import Block, Control, segments_in
 from numfuse.graph.nodes import Node
-from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import consumed, is_in_place, is_unbounded
-from numfuse.graph.sizes import Size
+from numfuse.graph.opcodes import WRITES, Opcode
+from numfuse.graph.regions import argument_like, consumed, is_in_place, is_unbounded, walk
+from numfuse.graph.sizes import Int, Size
 from numfuse.kernel.ir import Kernel
+from numfuse.lower.forwarding import Forward, find_forwards
 from numfuse.lower.small_arrays import Memory, Storage
-from numfuse.lower.small_nodes import IN_REGISTERS, NodeLowering, PythonCall
+from numfuse.lower.small_nodes import NodeLowering, PythonCall
 from numfuse.lower.target import Target
 from numfuse.ops.dtypes import BOOL, F64, I64, component
 from numfuse.ops.records import OPS
@@ -52,6 +53,15 @@ def lower_sequential(control: Control, target: Target) -> SequentialKernel:
     return SequentialKernel(lowering.builder.finish("kernel"), homes, list(lowering.words))
 
 
+def _lengths(control: Control) -> Iterator[Int]:
+    """The counts of loops, and the extents of the axes that are indexed."""
+    for node in walk([control.node]):
+        if node.kind is Opcode.LOOP and node.operands[0].kind == Opcode.SCALAR:
+            yield node.operands[0].attr
+        elif node.kind in (Opcode.GATHER, Opcode.SCATTER):
+            yield from node.where.shape[-len(node.operands[1 + (node.kind in WRITES) :]) :]
+
+
 class _Lowering(NodeLowering):
     def __init__(self, control: Control, fresh: Sequence[Node], target: Target) -> None:
         arrays = [*control.inputs, *fresh]
@@ -66,6 +76,8 @@ class _Lowering(NodeLowering):
             self.bind(node, OPS["cast"].expand([word], node.dtype))
         nodes = [node for segment in segments_in([control]) for node in segment.nodes]
         self.indexed.update(n.operands[0] for n in nodes if n.kind in (Opcode.GATHER, Opcode.SCATTER))
+        lengths = [size for size in _lengths(control) if isinstance(size, Size)]
+        self.lengths.update(lengths[0].tape.relatives(lengths) if lengths else ())
         self._fuel = builder.index(_FUEL)
 
     def control(self, step: Control) -> None:
@@ -80,9 +92,6 @@ class _Lowering(NodeLowering):
             else:
                 self.segment(step)
         return [self.storage(node) for node in block.results]
-
-    def _needs_memory(self, node: Node) -> bool:
-        return node in self.indexed or node.layout.size > IN_REGISTERS
 
     def _given(self, step: Control, position: int, in_memory: bool) -> Storage:
         """The operand, in memory if it must be there. An array that is passed in place may have any size."""
@@ -100,7 +109,7 @@ class _Lowering(NodeLowering):
             elif value is not home:
                 is_overwritten = value in homes
                 moves.append(
-                    (node, home, self.scratch(node.dtype, int(node.layout.size)) if is_overwritten else value)
+                    (node, home, self.scratch(node.dtype, self.size(node)) if is_overwritten else value)
                 )
                 if is_overwritten:
                     self.copy(node, moves[-1][2], value)
@@ -123,9 +132,7 @@ class _Lowering(NodeLowering):
             if is_in_place(step.node, k):
                 homes.append(memory if isinstance(memory := given[k], Memory) else None)
             else:
-                homes.append(
-                    self.scratch(node.dtype, int(node.layout.size)) if self._needs_memory(node) else None
-                )
+                homes.append(self.scratch(node.dtype, self.size(node)) if self.needs_memory(node) else None)
 
         def arm(block: Block) -> Callable[[], list[Value]]:
             def lower() -> list[Value]:
@@ -142,7 +149,7 @@ class _Lowering(NodeLowering):
         builder, (block,), loop = self.builder, step.blocks, step.node.attr
         nodes, count = block.arguments, self.number(step.node.operands[0])
         in_place = [is_in_place(step.node, k) for k in range(len(nodes))]
-        in_memory = [not stays and self._needs_memory(node) for node, stays in zip(nodes, in_place)]
+        in_memory = [not stays and self.needs_memory(node) for node, stays in zip(nodes, in_place)]
         given = [self._given(step, k, needed) for k, needed in enumerate(in_memory)]
         homes = [
             each if isinstance(each, Memory) and (stays or needed) else None
@@ -151,20 +158,38 @@ class _Lowering(NodeLowering):
         stacks = [k for k, n in enumerate(consumed(step.node)) if n.kind == Opcode.EMPTY and is_unbounded(n)]
         initial = [builder.const(True, BOOL)] * loop.exits + self._pass(nodes, homes, given)
 
+        forwards = [
+            each
+            for each in find_forwards(step)
+            if in_place[each.position] and not self.needs_memory(each.load)
+        ]
+        self.remembered.update((each.write, each.load) for each in forwards)
+
         def body(index: Value, carried: list[Value]) -> list[Value]:
-            first = builder.count
+            first, ahead = builder.count, iter(carried[len(initial) :])
             self.bind(loop.index, index)
             self._grow(step, stacks, index)
+            self.forwarded.update((each.load, self.unpacked(each.load, ahead)) for each in forwards)
             results = self._block(block, self._receive(nodes, homes, carried[loop.exits :]))
             going = [self.number(node) for node in block.results[len(nodes) :]]
             _, *packets = self._pass(nodes, homes, results)
+            packets += [p for each in forwards for p in self.packets(each.load, self.forwarded[each.write])]
             return [*going, self._spend(builder.count - first + 1), *packets]
 
+        def run() -> list[Value]:
+            loaded = [packet for each in forwards for packet in self._first_load(each, given[each.position])]
+            return builder.loop(0, count, 1, [*initial, *loaded], body, loop.exits)[: len(initial)]
+
         # Nothing is hoisted out of the branch, so a loop that is empty reads nothing.
-        last = builder.branch(
-            count > 0, lambda: builder.loop(0, count, 1, initial, body, loop.exits), lambda: initial
-        )
+        last = builder.branch(count > 0, run, lambda: initial)
         return self._receive(nodes, homes, last[loop.exits :])
+
+    def _first_load(self, forward: Forward, storage: Storage) -> list[Value]:
+        load, indices = forward.load, [argument_like(index) for index in forward.load.operands[1:]]
+        for index, terms in zip(indices, forward.first_indices):
+            numbers = (self.number(node) * factor for node, factor in terms.items() if node)
+            self.bind(index, sum(numbers, self.builder.index(terms[None])))
+        return self.packets(load, self.store(load, self.view(storage, load.dtype, load.where, indices)))
 
     def _spend(self, work: int) -> Value:
         """The fuel that is left. When it runs out, Python's signal handlers get their turn."""

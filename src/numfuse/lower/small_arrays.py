@@ -1,7 +1,7 @@
 """The arrays of a sequential kernel: where they are stored, and how one packet of them is read or written.
 
-An array is a `View` of registers or memory, or a `Formula` that is computed where it is read. Shapes are
-plain integers. Offsets and strides are in bytes, and for memory they may be values of the kernel.
+An array is a `View` of registers or memory, or a `Formula` that is computed where it is read. Offsets and
+strides are in bytes. For memory they may be values of the kernel, and extents may be symbols.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from numfuse.graph.sizes import Shape
 from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower.memory import as_number
 from numfuse.lower.points import flatten
@@ -100,7 +101,7 @@ Storage: TypeAlias = Registers | Memory
 class View(NamedTuple):
     storage: Storage | Counter
     dtype: DType
-    shape: tuple[int, ...]
+    shape: Shape
     strides: tuple[Distance, ...]
     offset: Distance = 0
     picks: tuple[tuple[Array, Distance], ...] = ()  # indices that come from the data, each with its stride
@@ -130,7 +131,7 @@ class View(NamedTuple):
 class Formula(NamedTuple):
     op: str
     dtype: DType
-    shape: tuple[int, ...]
+    shape: Shape
     operands: Sequence[Array]
 
     def read(self, position: Position) -> Number:

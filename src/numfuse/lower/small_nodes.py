@@ -18,11 +18,12 @@ from numfuse.graph.layout import Layout, dense
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.opcodes import LEAVES, Opcode
-from numfuse.graph.sizes import Int, Size
+from numfuse.graph.sizes import Int, Shape, Size, product
 from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower.accumulators import Accumulators
 from numfuse.lower.memory import as_number
 from numfuse.lower.points import flatten
+from numfuse.lower.searching import search
 from numfuse.lower.small_arrays import (
     Array,
     Counter,
@@ -45,7 +46,8 @@ from numfuse.ops.dtypes import F64, I64, DType, component
 from numfuse.ops.values import Number, Value
 from numfuse.schedule.blueprint import Row
 
-IN_REGISTERS = 64  # elements of one node
+_IN_REGISTERS = 64  # elements of one node
+_ALWAYS_FIXED = 8  # elements along an axis
 _LONGEST_FORMULA = 40  # instructions
 
 
@@ -65,6 +67,9 @@ class NodeLowering:
         self.words: dict[Size | PythonCall, int] = {}
         self.stored: dict[Node, Storage] = {}  # each in the node's own layout
         self.indexed: set[Node] = set()  # at positions that registers cannot have
+        self.lengths: set[int] = set()  # the tape's slots of the sizes that go with a count or an index
+        self.forwarded: dict[Node, Storage] = {}  # the values of loads, and of writes, that skip memory
+        self.remembered: dict[Node, Node] = {}  # for each such write, a load that it serves
         self._first_word = given
         self._lazy: dict[Node, Array] = {}
         self._uses: collections.Counter[Node] = collections.Counter()  # still to come, in this segment
@@ -76,26 +81,36 @@ class NodeLowering:
             return word
         return self.builder.param(self.words.setdefault(word, self._first_word + len(self.words)), I64)
 
+    def shape(self, shape: Shape) -> Shape:
+        """The shape, with the extents that the code is specialised to as plain integers."""
+        return tuple(extent if self._varies(extent) else int(extent) for extent in shape)
+
+    def _varies(self, extent: Int) -> bool:
+        return isinstance(extent, Size) and extent.slot in self.lengths and extent > _ALWAYS_FIXED
+
+    def size(self, node: Node) -> Int:
+        return product(self.shape(node.shape))
+
+    def needs_memory(self, node: Node) -> bool:
+        return node in self.indexed or any(map(self._varies, node.shape)) or node.layout.size > _IN_REGISTERS
+
     def view(self, storage: Storage, dtype: DType, layout: Layout, indices: Sequence[Node] = ()) -> View:
-        """It fixes the shape, and of memory only those strides that follow from the shape."""
-        rank = len(layout.shape) - len(indices)
-        shape = tuple(map(int, layout.shape[:rank]))
-        is_fixed, nbytes = isinstance(storage, Registers), math.prod(shape) * dtype.itemsize
+        """Of memory it fixes only those strides that follow from the fixed extents."""
+        rank, is_fixed = len(layout.shape) - len(indices), isinstance(storage, Registers)
+        shape = tuple(map(int, layout.shape[:rank])) if is_fixed else self.shape(layout.shape[:rank])
+        fixed = [extent if isinstance(extent, int) else 1 for extent in shape]
 
         def stride(size: Int, extent: int) -> Distance:
-            return int(size) if is_fixed or abs(size) * extent <= nbytes else self.word(size)
+            is_inner = is_fixed or abs(size) * extent <= math.prod(fixed) * dtype.itemsize
+            return int(size) if is_inner else self.word(size)
 
-        strides = tuple(stride(size, n) if n > 1 else 0 for size, n in zip(layout.strides, shape))
-        picks = tuple(
-            (self.array(index), stride(size, 1)) for index, size in zip(indices, layout.strides[rank:])
-        )
+        strides = tuple(0 if n == 1 else stride(size, k) for size, n, k in zip(layout.strides, shape, fixed))
+        steps = [stride(size, 1) for size in layout.strides[rank:]]
         offset = int(layout.offset) if is_fixed else self.word(layout.offset)
-        if not any(index.shape for index in indices):
-            offset, picks = (
-                sum((self.number(index) * step for index, (_, step) in zip(indices, picks)), offset),
-                (),
-            )
-        return View(storage, dtype, shape, strides, offset, picks)
+        if any(index.shape for index in indices):
+            return View(storage, dtype, shape, strides, offset, tuple(zip(map(self.array, indices), steps)))
+        offset = sum((self.number(index) * step for index, step in zip(indices, steps)), offset)
+        return View(storage, dtype, shape, strides, offset)
 
     # Values
 
@@ -123,7 +138,7 @@ class NodeLowering:
             return storage
         if not storage.cells:  # an empty array may have any size
             return self.scratch(node.dtype, node.layout.size)
-        self.copy(node, memory := self.scratch(node.dtype, int(node.layout.size)), storage)
+        self.copy(node, memory := self.scratch(node.dtype, self.size(node)), storage)
         return memory
 
     def scratch(self, dtype: DType, size: Int) -> Memory:
@@ -137,19 +152,19 @@ class NodeLowering:
         walk.visit(lambda position: destination.write(position, values.read(position)))
 
     def store(self, like: Node, array: Array, in_memory: bool = False) -> Storage:
-        shape = tuple(map(int, like.shape))
-        walk = self.walk(shape, _order(like.layout), [array])
+        walk = self.walk(self.shape(like.shape), _order(like.layout), [array])
         (array,) = self._readable(walk, [array])
         result = self._result(like, walk, in_memory)
         walk.visit(lambda position: result.write(position, array.read(position)))
         return result.storage  # type: ignore[return-value]
 
-    def walk(self, shape: Sequence[int], order: Sequence[int], arrays: Sequence[Array], **how: Any) -> Walk:
-        return Walk(self.builder, self.target, shape, order, arrays, **how)
+    def walk(self, shape: Shape, order: Sequence[int], arrays: Sequence[Array], **how: Any) -> Walk:
+        extents = [int(extent) if how.get("unrolls") else self.word(extent) for extent in shape]
+        return Walk(self.builder, self.target, extents, order, arrays, **how)
 
     def _result(self, node: Node, walk: Walk, in_memory: bool = False) -> View:
-        size = int(node.layout.size)
-        in_memory = in_memory or node in self.indexed or size > IN_REGISTERS or (walk.has_loops and size > 1)
+        size = self.size(node)
+        in_memory = in_memory or self.needs_memory(node) or (walk.has_loops and size > 1)
         storage = self.scratch(node.dtype, size) if in_memory else Registers(self.builder, node.dtype)
         return self.view(storage, node.dtype, node.layout)
 
@@ -160,7 +175,7 @@ class NodeLowering:
     def _spilled(self, array: Array) -> Array:
         if isinstance(array, Formula):
             return array._replace(operands=[self._spilled(each) for each in array.operands])
-        if not isinstance(array.storage, Registers) or math.prod(array.shape) == 1:
+        if not isinstance(array.storage, Registers) or product(array.shape) == 1:
             return array._replace(picks=tuple((self._spilled(pick), stride) for pick, stride in array.picks))
         shape = tuple(1 if stride == 0 else extent for extent, stride in zip(array.shape, array.strides))
         return self._in_scratch(array._replace(shape=shape), _order(Layout(shape, array.strides)))  # type: ignore[arg-type]
@@ -195,7 +210,7 @@ class NodeLowering:
     def _operands(self, nodes: Sequence[Node], shape: Sequence[Int]) -> list[Array]:
         """A formula is stored if broadcasting would repeat its work."""
         for node in nodes:
-            if isinstance(self._lazy.get(node), Formula) and node.layout.size != math.prod(map(int, shape)):
+            if isinstance(self._lazy.get(node), Formula) and node.layout.size != product(shape):
                 self.storage(node)
         return [self.array(node) for node in nodes]
 
@@ -203,19 +218,23 @@ class NodeLowering:
         match node.kind:
             case Opcode.MAP:
                 self._lazy[node] = self._map(node)
+            case Opcode.VIEW | Opcode.GATHER if node in self.forwarded:
+                self.stored[node] = self.forwarded[node]
             case Opcode.VIEW | Opcode.GATHER:
                 source, *indices = node.operands
                 self._lazy[node] = self.view(
                     self.storage(source, bool(indices)), node.dtype, node.where, indices
                 )
             case Opcode.IOTA:
-                self._lazy[node] = View(Counter(self.builder), I64, (int(node.shape[0]),), (1,))
+                self._lazy[node] = View(Counter(self.builder), I64, self.shape(node.shape), (1,))
             case Opcode.EMPTY:
                 self.stored[node] = Registers(self.builder, node.dtype)
             case Opcode.REDUCE:
                 self.stored[node] = self._reduce(node)
             case Opcode.SCAN:
                 self.stored[node] = self._scan(node)
+            case Opcode.SEARCH:
+                self.stored[node] = self._search(node)
             case Opcode.OPAQUE:
                 taken = [
                     each for each in segment.nodes if each.kind == Opcode.RESULT and node in each.operands
@@ -229,13 +248,13 @@ class NodeLowering:
 
     def _map(self, node: Node) -> Array:
         operands = self._operands(node.operands, node.shape)
-        shape = tuple(map(int, node.shape))
+        shape = self.shape(node.shape)
         if node.attr == "cast" and (operands[0].dtype, operands[0].shape) == (node.dtype, shape):
             return operands[0]
         return Formula(_weakened(node), node.dtype, shape, operands)
 
     def _reduce(self, node: Node) -> Storage:
-        reducer, dtype, shape = node.attr[0], node.operands[0].dtype, tuple(map(int, node.operands[0].shape))
+        reducer, dtype, shape = node.attr[0], node.operands[0].dtype, self.shape(node.operands[0].shape)
         axes = [axis - len(shape) for axis in node.attr[1]]
         in_order = reducers.may_overflow(reducer, dtype)
         operands = self._operands(node.operands, shape)
@@ -269,9 +288,7 @@ class NodeLowering:
 
     def _scan(self, node: Node) -> Storage:
         op, axis, values = node.attr[0], node.attr[1] - len(node.shape), self.array(node.operands[0])
-        walk = self.walk(
-            tuple(map(int, node.shape)), _order(node.layout), [values], reduced=[axis], serial=[axis]
-        )
+        walk = self.walk(self.shape(node.shape), _order(node.layout), [values], reduced=[axis], serial=[axis])
         (values,), result = self._readable(walk, [values]), self._result(node, walk)
         start = reducers.identity(self.builder, op, node.dtype)
         if op == "add" and reducers.rounds(op, node.dtype):  # only -0.0 leaves every first element as it is
@@ -286,9 +303,25 @@ class NodeLowering:
         walk.visit(lambda position: walk.carry(position, start, step) and None)
         return result.storage  # type: ignore[return-value]
 
+    def _search(self, node: Node) -> Storage:
+        table, needles = self.storage(node.operands[0], in_memory=True), self.array(node.operands[1])
+        (count,), (stride,), _ = node.operands[0].layout
+        every = range(-len(node.shape), 0)
+        walk = self.walk(self.shape(node.shape), every, [needles], serial=every)
+        (needles,), result = self._readable(walk, [needles]), self._result(node, walk)
+
+        def entry_at(index: Value) -> Value:
+            return table.load(index * self.word(stride), 0, 1)
+
+        length = self.builder.index(self.word(count))
+        walk.visit(
+            lambda at: result.write(at, search(self.builder, entry_at, length, needles.read(at), node.attr))
+        )
+        return result.storage  # type: ignore[return-value]
+
     def _write(self, node: Node) -> Storage:
         old, new, *indices = node.operands
-        is_tiny = not indices and isinstance(self.storage(old), Registers) and old.layout.size <= IN_REGISTERS
+        is_tiny = not indices and isinstance(self.storage(old), Registers) and not self.needs_memory(old)
         storage = self.storage(old, in_memory=not is_tiny)
         if isinstance(storage, Registers):  # those of the old value may still be read
             cells, storage = storage.cells, Registers(self.builder, node.dtype)
@@ -300,6 +333,9 @@ class NodeLowering:
                 self.storage(waiting)
         window = self.view(storage, new.dtype, node.where, indices)
         (values,) = self._operands([new], window.shape)
+        if load := self.remembered.get(node):
+            self.forwarded[node] = self.store(load, values)
+            values = self.view(self.forwarded[node], load.dtype, load.layout)
         every = range(-len(window.shape), 0)
         how: dict[str, Any] = {"serial": every} if window.picks else {"unrolls": is_tiny}
         order = every if window.picks else _order(node.where.take_axes(range(len(every))))
