@@ -15,9 +15,11 @@ from numfuse.backends.gpu.errors import DeviceError
 from numfuse.backends.gpu.pool import MemoryStats
 from numfuse.backends.gpu.transfers import MemcpyDirection, Traffic, Transfers, track_transfers
 from numfuse.errors import Source, StrictError
+from numfuse.explain.analysis import explain
+from numfuse.explain.entries import Break, KernelReport, RegionReport
+from numfuse.explain.report import Report
 from numfuse.pickling import publish as _publish
 from numfuse.schedule.gpu_limits import CooperativeMatrixLayout
-from numfuse.tracing.explain import Break, KernelReport, RegionReport, Report, explain
 from numfuse.tracing.jit import CacheInfo, Jitted, jit
 from numfuse.tracing.transforms import (
     Transformed,

@@ -14,7 +14,7 @@ from typing import Any
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import asarray
-from numfuse.tracing.explain import Report
+from numfuse.explain.report import Report
 
 # Where to find the names of the files that old pickles mention. The files' names must never be updated.
 _OLD_FILES = {

@@ -1,5 +1,7 @@
 """`explain` tells how a call runs, and changes nothing."""
 
+import importlib
+import pkgutil
 import sys
 import types
 
@@ -51,3 +53,9 @@ def test_a_function_without_a_source_file():
     namespace = {}
     exec(compile("def f(x):\n    return x * 2", "<cell 3>", "exec"), namespace)
     assert "<cell 3>:2" in str(nf.explain(namespace["f"], np.ones(5)))
+
+
+def test_explain_stays_a_function_when_its_package_is_imported():
+    for module in pkgutil.iter_modules(importlib.import_module("numfuse.explain").__path__):
+        importlib.import_module(f"numfuse.explain.{module.name}")
+    assert nf.explain(np.exp, np.ones(3)).mode == "replay"

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import copy
-import linecache
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 from numfuse.arrays import tensors
 from numfuse.arrays.eager import find_owner
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
+from numfuse.explain.entries import Break, KernelReport, RegionReport
+from numfuse.explain.report import Report
 from numfuse.graph.blocks import Control, Step, segments_in, walk_steps
 from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Graph, Node
@@ -35,86 +36,6 @@ from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.transforms import Transformed
 
 _MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
-
-
-class Break(NamedTuple):
-    file: str
-    line: int
-    reason: str
-
-
-@dataclass(frozen=True)
-class KernelReport:
-    code: str | bytes
-    lines: tuple[Source, ...]  # of the user's code that it fuses
-    packet_width: int
-    aligned: bool
-    bytes_moved: int  # in one run, counting each element that it reads or writes once
-    reasons: tuple[str, ...]  # why its results go to memory
-    runs: int = 1
-    notes: tuple[str, ...] = ()  # how it uses a GPU, such as the layouts and tiles of a matrix product
-
-    def __str__(self) -> str:
-        packets = f"packets of {self.packet_width}, {'aligned' if self.aligned else 'unaligned'}"
-        head = f"{packets}, {self.bytes_moved:,} bytes moved" + (
-            f", runs {self.runs} times" if self.runs > 1 else ""
-        )
-        fused = [f"    {source}: {linecache.getline(*source).strip()}" for source in self.lines]
-        return "\n".join(
-            [
-                head,
-                *fused,
-                *(f"    {note}" for note in self.notes),
-                *(f"    ends because {reason}" for reason in self.reasons),
-            ]
-        )
-
-
-class RegionReport(NamedTuple):
-    """A loop or a branch that is compiled."""
-
-    kind: str  # "loop" or "branch"
-    source: Source
-    how: str
-    kernels: tuple[int, ...]  # the numbers of those inside it
-
-    def __str__(self) -> str:
-        inside = f", around kernel{'s' * (len(self.kernels) > 1)} {', '.join(map(str, self.kernels))}"
-        return f"{self.kind} at {self.source}: {self.how}" + inside * bool(self.kernels)
-
-
-@dataclass(frozen=True)
-class Report:
-    mode: str  # "replay", "record" or "numpy"
-    reason: str  # why it is not replayed
-    breaks: list[Break]
-    kernels: list[KernelReport]
-    steps: list[str]  # what NumPy computes between the kernels, such as a sort or a large matrix product
-    graphs: list[Graph]
-    device: str = "cpu"
-    notes: tuple[str, ...] = ()  # how a dataset among the arguments is read
-    regions: tuple[RegionReport, ...] = ()
-    program: str = ""  # the text of the whole graph, if it has regions
-
-    def __str__(self) -> str:
-        parts = [f"mode: {self.mode}" + (f", because {self.reason}" if self.reason else "")]
-        parts += [f"device: {self.device}"] * (self.device != "cpu")
-        parts += self.notes
-        where = "in NumPy" if self.device == "cpu" else "through the host"
-        parts += [f"break at {file}:{line}: {reason}" for file, line, reason in self.breaks]
-        parts += map(str, self.regions)
-        parts += [f"kernel {number}: {kernel}" for number, kernel in enumerate(self.kernels)]
-        return "\n".join(parts + [f"{where}: {step}" for step in self.steps])
-
-    __repr__ = __str__
-
-    def _repr_html_(self) -> str:
-        from numfuse.tracing.drawing import draw
-
-        return draw(self)
-
-    def graph_text(self) -> str:
-        return self.program or "\n\n".join(map(format_graph, self.graphs))
 
 
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:

@@ -1,4 +1,4 @@
-"""A report as a picture for notebooks: the kernels as boxes in the order that they run, and their data."""
+"""A graph as a picture for notebooks: the kernels as boxes in the order that they run, and their data."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import linecache
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numfuse.backends.cpu.device import compile_kernel
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.errors import NOWHERE, Source
+from numfuse.explain.entries import KernelReport
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.pipeline import schedule
@@ -18,12 +19,9 @@ from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
 from numfuse.schedule.plan import Launch
 
-if TYPE_CHECKING:
-    from numfuse.tracing.explain import Report
-
 # In pixels, for a monospaced font of 12.
 _CHARACTER, _LINE, _PADDING, _GAP, _ARROW, _LANE = 7.3, 18, 10, 36, 26, 12
-_LONGEST_LINE, _MOST_LINES, _MOST_ARRAYS, _MOST_GRAPHS = 84, 14, 6, 8
+_LONGEST_LINE, _MOST_LINES, _MOST_ARRAYS = 84, 14, 6
 _KERNEL, _HOST, _ARRAY = "#3b82c4", "#d08a1d", "#808080"  # legible on light and dark pages
 
 
@@ -36,20 +34,7 @@ class _Box(NamedTuple):
     writes: list[Buffer]
 
 
-def draw(report: Report) -> str:
-    """HTML with no scripts and no outside files."""
-    heading = f"<b>mode: {report.mode}</b> on {escape(report.device)}"
-    parts = [heading + escape(f", because {report.reason}" if report.reason else "")]
-    parts += map(escape, report.notes)
-    parts += [escape(f"break at {_place(Source(file, line))}: {why}") for file, line, why in report.breaks]
-    parts += [escape(str(each).replace(str(each.source), _place(each.source))) for each in report.regions]
-    parts += [_picture(report, graph) for graph in report.graphs[:_MOST_GRAPHS]]
-    if len(report.graphs) > _MOST_GRAPHS:
-        parts.append(f"and {len(report.graphs) - _MOST_GRAPHS} more graphs, whose kernels print() lists")
-    return "".join(f'<div style="margin:8px 0;overflow-x:auto">{part}</div>' for part in parts)
-
-
-def _place(source: Source) -> str:
+def short_source(source: Source) -> str:
     return f"{PurePath(source.file).name}:{source.line}"
 
 
@@ -63,14 +48,14 @@ def _first(texts: Sequence[str], most: int) -> list[str]:
 
 
 def _quoted(sources: Sequence[Source]) -> list[str]:
-    lines = [f"{_place(source)}: {linecache.getline(*source).strip()}" for source in sources]
+    lines = [f"{short_source(source)}: {linecache.getline(*source).strip()}" for source in sources]
     return _first(lines, _MOST_LINES)
 
 
-def _kernel_box(report: Report, launch: Any, device: Any) -> _Box:
+def _kernel_box(kernels: Sequence[KernelReport], launch: Any, device: Any) -> _Box:
     code = device.compile(launch.recipe).code.source if device else compile_kernel(launch.blueprint).code
     lines = tuple(sorted({node.source for nest in launch.phases for node in nest.nodes} - {NOWHERE}))
-    alike = [(number, kernel) for number, kernel in enumerate(report.kernels) if kernel.code == code]
+    alike = [(number, kernel) for number, kernel in enumerate(kernels) if kernel.code == code]
     number, kernel = max(alike, key=lambda pair: len(set(pair[1].lines) & set(lines)))
     title = f"kernel {number}: {_size(kernel.bytes_moved)} moved, packets of {kernel.packet_width}"
     title += f", runs {kernel.runs} times" if kernel.runs > 1 else ""
@@ -82,10 +67,10 @@ def _kernel_box(report: Report, launch: Any, device: Any) -> _Box:
     return _Box(title, _KERNEL, _quoted(kernel.lines), remarks, reads, writes)
 
 
-def _boxes(report: Report, actions: Sequence[Any], device: Any) -> Iterator[_Box]:
+def _boxes(kernels: Sequence[KernelReport], actions: Sequence[Any], device: Any) -> Iterator[_Box]:
     for action in actions:
         if isinstance(action, Launch):
-            yield _kernel_box(report, action, device)
+            yield _kernel_box(kernels, action, device)
         elif isinstance(action, HostStep) and action.node.kind == Opcode.OPAQUE:
             buffers, count = [operand.buffer for operand in action.operands], len(action.writes)
             title = f"{action.node.attr.name}, in NumPy"
@@ -96,13 +81,14 @@ def _label(node: Node) -> str:
     return f"{node.dtype}[{', '.join(map(str, node.shape))}]"
 
 
-def _picture(report: Report, graph: Graph) -> str:
-    device = find_device(report.device)
+def draw(graph: Graph, kernels: Sequence[KernelReport], device_name: str) -> str:
+    """An SVG element."""
+    device = find_device(device_name)
     plan = schedule(graph, device)
     inputs = graph.of_kind(Opcode.INPUT)
     homes = [node for node in graph.outputs if node.has_value and _origin(node).kind != Opcode.INPUT]
     labels = {buffer: _label(node) for buffer, node in zip(plan.parameters, [*inputs, *homes])}
-    canvas = _Canvas(list(_boxes(report, plan.actions, device)), labels, plan.parameters[: len(inputs)])
+    canvas = _Canvas(list(_boxes(kernels, plan.actions, device)), labels, plan.parameters[: len(inputs)])
     return canvas.svg() if canvas.boxes else ""
 
 
