@@ -6,7 +6,7 @@ count, and no count takes many more passes than if it were unrolled in full.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
@@ -24,8 +24,8 @@ from numfuse.loops.rewriting import (
 )
 
 _WHOLE = (Opcode.MAP, Opcode.UPDATE)  # what a round makes a carried array with, if it walks all of it
-_BALANCED = 48  # vector instructions for each element, which take longer than its trip to memory and back
-_REDUCTION_COST = 12  # it ends a kernel, but what follows it shares the next with the next round
+_BALANCED = 32  # vector instructions for each element, which take as long as its trip to memory and back
+_REDUCTION_COST = 2  # it ends a kernel, but what follows it shares the next with the next round
 _MOST_ROUNDS = 8
 _MOST_NODES = 128
 
@@ -61,6 +61,8 @@ def _rounds_at_once(body: Region) -> int:
     if not large or any(node.regions for node in nodes):
         return 1
     inside = {*body.arguments, *nodes}
+    if not all(_fuses(node, inside) for node in nodes if node.kind in (Opcode.GATHER, Opcode.SCATTER)):
+        return 1
     if any(node.kind == Opcode.VIEW and node.shape and node.operands[0] in inside for node in nodes):
         # Neighbours come from the round before. Two steps in place take turns with a second buffer.
         writes = any(node.kind == Opcode.UPDATE and node.where.size * 2 > node.layout.size for node in nodes)
@@ -69,6 +71,16 @@ def _rounds_at_once(body: Region) -> int:
     while rounds < _MOST_ROUNDS and rounds * cost < _BALANCED and 2 * rounds * len(nodes) <= _MOST_NODES:
         rounds *= 2
     return rounds
+
+
+def _fuses(access: Node, inside: Container[Node]) -> bool:
+    """Whether a gather or scatter is a plain walk along a row, which no earlier round has to store."""
+    is_gather = access.kind == Opcode.GATHER
+    indices = access.operands[1 if is_gather else 2 :]
+    strides = access.where.strides[: -len(indices)]
+    if any(index.shape for index in indices) or (is_gather and access.operands[0] in inside):
+        return False
+    return not strides or access.dtype.itemsize in strides
 
 
 def _cost(node: Node) -> int:

@@ -17,11 +17,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import BOOL, DType
 from numfuse.ops.records import OPS
@@ -89,7 +88,7 @@ class Linear(NamedTuple):
 class Shift(NamedTuple):
     """What picks add to an address when all elements have the same, as in `x[t + 1]`."""
 
-    bases: tuple[Node, ...]  # each pick is one of these plus a constant...
+    bases: tuple[Hashable, ...]  # each pick is what one of these stands for, plus a constant...
     offset: Int  # ...and these are the bytes that the constants add
 
 

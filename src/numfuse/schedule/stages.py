@@ -12,11 +12,12 @@ from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import HOST_CALLS, WRITES, Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, U16, DType, arithmetic, is_bfloat16, storage
-from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, Shift
+from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
 from numfuse.schedule.ordered_products import in_blocks, in_order, is_ordered_product
 from numfuse.schedule.ordering import order_axes
 from numfuse.schedule.placement import Placement, box, window
+from numfuse.schedule.shifts import find_shifts
 from numfuse.schedule.snapshots import avoid_overwriting
 
 Index: TypeAlias = tuple[Linear, ...]  # one for each axis of a node
@@ -52,36 +53,11 @@ def _address(layout: Layout, index: Index) -> Linear:
     return Linear.of(layout.offset, zip(index, layout.strides))
 
 
-def _shift(node: Node) -> Shift | None:
-    """For a gather or scatter whose indices have no axes."""
-    indices = node.operands[1 + (node.kind == Opcode.SCATTER) :]
-    if any(index.shape for index in indices):
-        return None
-    bases, steps = zip(*map(_base_and_step, indices))
-    return Shift(
-        bases, sum(step * stride for step, stride in zip(steps, node.where.strides[-len(indices) :]))
-    )
-
-
-def _base_and_step(index: Node) -> tuple[Node, int]:
-    step = 0
-    while index.kind == Opcode.MAP and all(operand.dtype == I64 for operand in index.operands):
-        first, *others = index.operands
-        if index.attr == "add" and first.kind == Opcode.CONST:
-            first, *others = index.operands[::-1]
-        if index.attr in ("add", "subtract") and others[0].kind == Opcode.CONST:
-            number = int.from_bytes(others[0].attr, "little", signed=True)
-            step += number if index.attr == "add" else -number
-        elif index.attr != "cast":
-            break
-        index = first
-    return index, step
-
-
 class _Stages:
     def __init__(self, graph: Graph, placement: Placement, exprs: Exprs) -> None:
         self.placement = placement
         self.exprs = exprs
+        self.shifts = find_shifts(graph)
         # Every input from the start, since a check also holds back writes to those first used after it.
         self.buffers = {
             n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind(Opcode.INPUT)
@@ -158,7 +134,9 @@ class _Stages:
         rank = len(node.where.shape) - len(indices)
         axes, index = _domain(node.where.shape[:rank])
         value, *picked = self._broadcast_all([new, *indices], index, self.exprs.true)
-        shift = _shift(node) if indices and not node.attr.combine else None  # no two elements collide then
+        shift = (
+            self.shifts.get(node) if indices and not node.attr.combine else None
+        )  # no two elements collide then
         access = Access(buffer, _address(node.where, index), value.dtype, node.where.strides[rank:], shift)
         return Nest(tuple(axes), (Store(access, value, tuple(picked)),), scatter=None if shift else node.attr)
 
@@ -180,7 +158,7 @@ class _Stages:
     def _load(
         self, node: Node, source: Node, layout: Layout, index: Index, guard: Expr, picked: Sequence[Expr] = ()
     ) -> Expr:
-        picks, shift = layout.strides[len(index) :], _shift(node) if picked else None
+        picks, shift = layout.strides[len(index) :], self.shifts.get(node) if picked else None
         access = Access(self.buffers[source], _address(layout, index), storage(node.dtype), picks, shift)
         if all(linear == Linear() for linear in index):
             guard = self.exprs.true  # the first element is always there
