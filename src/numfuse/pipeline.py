@@ -67,6 +67,7 @@ _LOOP_PASSES = (
     peel_last_rounds,
     prune,
     unroll_loops,
+    prune,
 )
 
 

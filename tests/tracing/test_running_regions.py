@@ -72,7 +72,24 @@ def test_only_the_last_round_computes_what_only_later_code_reads():
     assert text.index("absolute") > text.rindex("yield")
 
 
-@pytest.mark.parametrize("function", [swapped, in_place, diffuse, history, last_change])
+def until_the_end(u, end):
+    time, step = 0.0, 0.5
+    while time < end:
+        u *= 0.5
+        u += time
+        time, step = time + step, 1.5 - step
+    return time
+
+
+def diffuse_while(u, steps):
+    while steps > 0:
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+        steps -= 1
+
+
+@pytest.mark.parametrize(
+    "function", [swapped, in_place, diffuse, history, last_change, until_the_end, diffuse_while]
+)
 def test_every_remainder_of_an_unrolled_loop(function, device):
     check_rolled(function, lambda: (random(1001), 47), device)
     jitted = jit(function, device)

@@ -1,19 +1,32 @@
 """Unroll light loops over large arrays, so that several rounds share one pass through memory.
 
 A loop becomes a row of loops with fewer and fewer rounds in their bodies. So the code is the same for every
-count, and no count takes many more passes than if it were unrolled in full.
+count, and no count takes many more passes than if it were unrolled in full. A `while` on a counter chooses
+in each round between a long body and a short one.
 """
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
+from numfuse.graph.layout import SCALAR
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import Loop, argument_like, consumed, is_unbounded, known_count, loop_index
+from numfuse.graph.regions import (
+    UNBOUNDED,
+    Loop,
+    argument_like,
+    captured_by,
+    consumed,
+    is_unbounded,
+    known_count,
+    loop_index,
+)
 from numfuse.graph.sizes import Int, Size, larger
+from numfuse.graph.traversal import reachable
 from numfuse.loops.costs import HUGE, LARGE, element_cost
 from numfuse.loops.rewriting import (
+    append_control,
     append_loop,
     append_round,
     constant,
@@ -21,7 +34,9 @@ from numfuse.loops.rewriting import (
     keep,
     rewrite_controls,
     scalar,
+    with_regions,
 )
+from numfuse.ops.dtypes import BOOL
 
 _WHOLE = (Opcode.MAP, Opcode.UPDATE)  # what a round makes a carried array with, if it walks all of it
 _BALANCED = 32  # vector instructions for each element, which take as long as its trip to memory and back
@@ -35,6 +50,13 @@ def unroll_loops(program: Region) -> Region:
 
 
 def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
+    if (
+        node.kind is Opcode.LOOP
+        and _can_look_ahead(node)
+        and (rounds := _rounds_at_once(node.regions[0])) > 1
+    ):
+        own = [node.operands[0], *consumed(node)]
+        return keep(with_regions(node, own, [_looking_ahead(node, rounds)]), results, nodes)
     count = known_count(node) if node.kind is Opcode.LOOP else None
     if count is None or (rounds := _rounds_at_once(node.regions[0])) == 1:
         return keep(node, results, nodes)
@@ -51,6 +73,34 @@ def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int,
             )
         done = done + repeats * size
     return dict(enumerate(values))
+
+
+def _can_look_ahead(loop: Node) -> bool:
+    """Whether it is like `while t < end`: arithmetic on single numbers decides, and cannot raise."""
+    (body,), count = loop.regions, loop.operands[0]
+    is_while = loop.attr.exits and count.kind == Opcode.CONST and count.attr == constant(UNBOUNDED).attr
+    if not is_while or loop.raises or any(loop.attr.index in node.operands for node in body.nodes):
+        return False
+    sources = {node: node.operands for node in body.nodes}
+    sources |= {argument: (result,) for argument, result in zip(body.arguments, body.results)}
+    deciding = filter(sources.__contains__, reachable(body.results[-1:], lambda node: sources.get(node, ())))
+    return all(node.kind in (Opcode.MAP, Opcode.ARGUMENT) and not node.shape for node in deciding)
+
+
+def _looking_ahead(loop: Node, rounds: int) -> Region:
+    """A body that does `rounds` rounds if that many are to come, and else one. It needs pruning."""
+    (body,) = loop.regions
+    arguments = tuple(map(argument_like, body.arguments))
+    nodes: list[Node] = []
+    values, goes_on = list(arguments), Node(Opcode.CONST, b"\1", (), BOOL, SCALAR)
+    for _ in range(rounds - 1):
+        values = append_round(loop, loop.attr.index, values, nodes)
+        nodes.append(goes_on := Node(Opcode.MAP, "logical_and", (goes_on, values[-1]), BOOL, SCALAR))
+    arms = [_repeated(loop, loop.attr.index, 0, size) for size in (rounds, 1)]
+    operands = (goes_on, *arguments, *captured_by(arms))
+    branch = Node(Opcode.IF, None, operands, BOOL, SCALAR, None, loop.source, tuple(arms))
+    results = append_control(branch, {k: (n.dtype, n.layout) for k, n in enumerate(body.results)}, nodes)
+    return Region(arguments, (tuple(nodes),), tuple(results.values()))
 
 
 def _rounds_at_once(body: Region) -> int:
