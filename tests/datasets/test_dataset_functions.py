@@ -56,6 +56,23 @@ def test_derivatives(name, transform):
     assert_same(derivative(PARAMETERS, nf.prepare(ROWS, storage="streaming")), result)
 
 
+def with_decompositions(p, d):
+    values, vectors = np.linalg.eigh(np.outer(p, p) + np.diag([1.0, 2.0, 3.0]))
+    centre = ((d["v"] @ abs(vectors)).sum(axis=1) * p[0]).mean()
+    return ((d["x"] - centre) ** 2 * values[0]).sum() + np.linalg.slogdet(d["v"].T @ d["v"])[1]
+
+
+def across_axes(p, d):
+    flat = (d["m"] * p[0]).reshape(len(d["m"]), -1)
+    return np.tanh(flat[:, 3:12:2]).sum(axis=0), (flat[:, 7] * flat[:, ::-1][:, 1]).sum()
+
+
+@pytest.mark.parametrize("function", [with_decompositions, across_axes])
+def test_several_results_of_one_call_and_views_across_axes(function):
+    actual = nf.jit(function, strict=True)(PARAMETERS, nf.prepare(ROWS, storage="streaming"))
+    assert_same(actual, function(PARAMETERS, ROWS), **CLOSE)
+
+
 def test_mapping_over_parameters():
     many = PARAMETERS + np.linspace(0, 1, 7)[:, None]
     actual = nf.vmap(likelihood, in_axes=(0, None))(many, nf.prepare(ROWS, storage="streaming"))

@@ -98,7 +98,7 @@ class DatasetPlanner:
     def account(self) -> Account:
         plan = Plan(self._trace, self._tracer.tape.values)
         device = self._datasets[0].holder.local_device
-        segments = list(plan.shared_segments()) if device is self._tracer.device else []
+        segments = plan.shared_segments() if device is self._tracer.device else []
         for each in plan.passes:
             if each.is_parametric and not each.collapse:
                 length = min(block_rows(each.program, each.terms, device), each.length)
@@ -108,7 +108,7 @@ class DatasetPlanner:
     def _notes(self, plan: Plan) -> Iterator[str]:
         for number, dataset in enumerate(self._datasets):
             name = "the dataset" if len(self._datasets) == 1 else f"dataset {number + 1}"
-            if obstacle := plan.obstacle(number):
+            if obstacle := plan.obstacles.get(number):
                 yield f"{name} has to be resident, for {obstacle}"
             for each in plan.passes:
                 if each.dataset == number:

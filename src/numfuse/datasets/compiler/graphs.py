@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,11 +16,12 @@ from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Tape
 from numfuse.graph.traversal import reachable
-from numfuse.ops.dtypes import DType
+from numfuse.ops.dtypes import I64, DType
 from numfuse.programs import Signature, link
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
+
 Dims: TypeAlias = tuple[Any, ...]  # plain integers
 _GIVEN = LEAVES | {Opcode.INPUT}
 _LARGEST_PACKED = 64  # elements; a larger array is not worth copying to save an argument
@@ -64,6 +65,9 @@ class Builder(GraphBuilder):
 
     def constant(self, number: Any, dtype: DType) -> Node:
         return self.add(Opcode.CONST, np.array(number, dtype).tobytes(), (), dtype, SCALAR)
+
+    def iota(self, length: Any) -> Node:
+        return self.add(Opcode.IOTA, None, (), I64, dense((length,), I64.itemsize))
 
     def view(self, source: Node, region: Layout) -> Node:
         if region == source.layout:
@@ -125,9 +129,7 @@ class Builder(GraphBuilder):
                 old = node.operands[0]
                 if old not in clones or old in kept or last_use[old] is not node or old in node.operands[1:]:
                     operands[0] = graph.add(Opcode.MAP, "cast", (operands[0],), old.dtype, old.layout)
-            clones[node] = graph.add(
-                each.kind, each.attr, tuple(operands), node.dtype, node.layout, each.region
-            )
+            clones[node] = graph.add(each.kind, each.attr, (*operands,), node.dtype, node.layout, each.region)
         subgraphs = [*main.subgraphs, main.nodes, *ending.subgraphs, ending.nodes]
         return list_segments(subgraphs, [clones[output] for output in outputs]), clones
 
@@ -147,6 +149,18 @@ class StagedBuilder(Builder):
                 self.parametric.add(node)
             self.levels[node] = max(self.levels.get(operand, 0) for operand in parametric or node.operands)
         return node
+
+
+def moved_axes(rank: int, source: int, destination: int) -> tuple[int, ...]:
+    """The order of axes that `np.moveaxis` gives."""
+    others = [axis for axis in range(rank) if axis != source]
+    return (*others[:destination], source, *others[destination:])[:rank]
+
+
+def with_unit_axes(layout: Layout, axes: Collection[int]) -> Layout:
+    kept = zip(*layout[:2])
+    pairs = [(1, 0) if axis in axes else next(kept) for axis in range(len(layout.shape) + len(axes))]
+    return Layout(tuple(extent for extent, _ in pairs), tuple(stride for _, stride in pairs))
 
 
 def call_of(segments: Sequence[Segment], signature: Signature, device: Gpu | None) -> Callable[..., Any]:
@@ -187,6 +201,12 @@ class Packing:
         item = self.items[position]
         layout = dense(item.shape if shape is None else shape, item.dtype.itemsize)
         return layout._replace(offset=self.slots[position][1] * item.dtype.itemsize)
+
+    def unpack(self, builder: Builder, packs: dict[int, Node]) -> dict[int, Node]:
+        """The items that are in these packs, by their positions."""
+        return {
+            n: builder.view(packs[k], self.region(n)) for n, (k, _) in enumerate(self.slots) if k in packs
+        }
 
     def pack(self, builder: Builder, nodes: Sequence[Node]) -> list[Node]:
         packs: dict[int, Node] = {}

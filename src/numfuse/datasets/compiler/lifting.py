@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.datasets.compiler.graphs import Dims, StagedBuilder, call_of
+from numfuse.datasets.compiler.graphs import Dims, StagedBuilder, call_of, moved_axes
 from numfuse.datasets.compiler.rows import BatchedCall, Role, RowBuilder, index_map_of, region_of
 from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, index_map, memory_order
 from numfuse.graph.nodes import Node, Scatter
@@ -44,7 +44,7 @@ class Lifter:
         rank, length = len(node.where.shape) - len(indices), node.where.shape[along]
         for axis, index in enumerate(indices, rank):
             fits = node.where.shape[axis] == index.layout.size == length
-            if fits and rank - len(index.shape) + longest_axis(index) == along and self._counts(index):
+            if fits and picking_axis(node, axis, rank) == along and self._counts(index):
                 return axis
         return None
 
@@ -55,7 +55,7 @@ class Lifter:
         if any(x.kind == Opcode.INPUT or (x.kind == Opcode.SCALAR and x.attr is None) for x in leaves):
             return False
         flat = shared.view(shared.in_c_order(index), dense((index.layout.size,), I64.itemsize))
-        differs = shared.map("not_equal", BOOL, flat, shared.add(Opcode.IOTA, None, (), I64, flat.layout))
+        differs = shared.map("not_equal", BOOL, flat, shared.iota(flat.layout.size))
         found = shared.add(Opcode.REDUCE, ("logical_or", (0,)), [differs], BOOL, SCALAR)
         segments, clones = shared.segments_of(shared.work_for([found]), [found], len(shared.serials))
         return not call_of(segments, Signature((), (), [Result(clones[found], SCALAR, BOOL)]), None)()
@@ -71,9 +71,7 @@ class Lifter:
         if node.kind == Opcode.SCALAR and node.attr is not None:
             with np.errstate(all="ignore"):
                 return rows.constant(np.array(node.attr).astype(node.dtype), node.dtype)
-        if (node.kind, node.attr) == (Opcode.MAP, "cast") and node.operands[
-            0
-        ].layout == node.layout == SCALAR:
+        if node.attr == "cast" and node.operands[0].layout == node.layout == SCALAR:
             return rows.map("cast", node.dtype, self._uniform(node.operands[0], rows))
         return rows.imported(node)
 
@@ -95,10 +93,8 @@ class Lifter:
             try:
                 row = self._lift(node, where)
             except (MixesRows, RecursionError):
-                order = [where.axis, *(k for k in range(len(node.shape)) if k != where.axis)]
-                moved = self.shared.mark(
-                    self.shared.in_c_order(self._view(node, node.layout.take_axes(order)))
-                )
+                region = node.layout.take_axes(moved_axes(len(node.shape), where.axis, 0))
+                moved = self.shared.mark(self.shared.in_c_order(self._view(node, region)))
                 if moved in self._rowwise:
                     raise MixesRows from None
                 row = self.rows[where.dataset].imported(moved, Role.SLICED)
@@ -125,9 +121,7 @@ class Lifter:
                 rank = len(node.operands[0].shape)
                 axis = [k for k in range(rank) if k not in axes][axis]
                 operands = [self._aligned(x, rank, Rowwise(dataset, axis)) for x in node.operands]
-                return rows.op(
-                    Opcode.REDUCE, (reducer, axes_without(axes, axis)), operands, node.dtype, shape
-                )
+                return rows.op(node.kind, (reducer, axes_without(axes, axis)), operands, node.dtype, shape)
             case Opcode.SCAN if node.attr[1] != axis:
                 attr = (node.attr[0], *axes_without([node.attr[1]], axis))
                 return rows.op(Opcode.SCAN, attr, [self._row(node.operands[0], where)], node.dtype, shape)
@@ -149,9 +143,8 @@ class Lifter:
             shape = shape[next((k for k, extent in enumerate(shape) if extent != 1), len(shape)) :]
             part = region.take_axes(others[len(others) - len(shape) :])._replace(shape=shape)
             if part != source.layout or node.dtype != source.dtype:
-                source = self._share(
-                    Opcode.VIEW, None, [source], node.dtype, dense(shape, node.dtype.itemsize), part
-                )
+                layout = dense(shape, node.dtype.itemsize)
+                source = self._share(Opcode.VIEW, None, [source], node.dtype, layout, part)
             return rows.broadcast(self._uniform(source, rows), region.take_axes(others).shape)
         long = [k for k, extent in enumerate(source.shape) if extent != 1]
         axis = next((k for k in long if source.layout.strides[k] == region.strides[where.axis]), None)
@@ -161,10 +154,8 @@ class Lifter:
         row = _read_as(rows, row, node)
         region = region._replace(offset=region.offset - region.offset % itemsize)
         coordinates, strides = index_map_of(region, source.layout), row.layout.strides
-        if coordinates is None and memory_order(source.layout, itemsize) == (
-            axis,
-            *range(1, len(source.shape)),
-        ):
+        is_in_c_order = memory_order(source.layout, itemsize) == (axis, *range(1, len(source.shape)))
+        if coordinates is None and is_in_c_order:
             strides = (row.dtype.itemsize,)  # as when images become vectors
             coordinates = index_map(region, dense((source.shape[0], row.layout.size), itemsize))
         rest = _rest(coordinates, axis, where.axis)
@@ -177,9 +168,7 @@ class Lifter:
             return self._lift_write_to_part(node, where, shape)
         rank = len(node.where.shape) - len(others) + (not is_gather)
         along = where.axis if is_gather else axis_along(node, where.axis)
-        if along >= rank:
-            index = others[along - len(node.where.shape)]
-            along = rank - len(index.shape) + longest_axis(index)
+        along = picking_axis(node, along, rank)
         picked = self._counting_index(node, along)
         runner = along if picked is None else picked
         axes = [k for k, c in enumerate(coordinates) if any(other == runner for other, _ in c.steps)]
@@ -269,8 +258,12 @@ def axis_along(node: Node, axis: int) -> int:
     raise MixesRows
 
 
-def longest_axis(node: Node) -> int:
-    return node.shape.index(max(node.shape)) if node.shape else 0
+def picking_axis(node: Node, along: int, rank: int) -> int:
+    """An axis of a node's region. For one that an index picks, the axis that the index runs down."""
+    if along < rank:
+        return along
+    shape = node.operands[along - len(node.where.shape)].shape
+    return rank - len(shape) + (shape.index(max(shape)) if shape else 0)
 
 
 def _rest(coordinates: IndexMap | None, axis: int, along: int) -> IndexMap:
@@ -284,9 +277,8 @@ def region_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int], s
     """A region of an array with these strides, less the `dropped` axes, along which it must not move."""
     if any(axis in dropped for coordinate in coordinates for axis, _ in coordinate.steps):
         raise MixesRows
-    return region_of(shape, coordinates, strides).take_axes(
-        [k for k in range(len(shape)) if k not in dropped]
-    )
+    kept = [axis for axis in range(len(shape)) if axis not in dropped]
+    return region_of(shape, coordinates, strides).take_axes(kept)
 
 
 def axes_without(axes: Sequence[int], dropped: int) -> tuple[int, ...]:

@@ -84,6 +84,7 @@ class Pass:
             position += len(group)
         self.needs_first = list(self._term_values)  # of the nodes that do not depend on parameters
         self.needs = list(self._values)
+        self.constants: Values = {}
         if self.collapse:
             self._plan_collapse(split, self.collapse)
 
@@ -103,16 +104,12 @@ class Pass:
             batcher.add(node)
         factors = [batcher.values[node] for node in collapse.factors]
         (self._factors,) = Packing([Item(collapse.dtype, ())] * len(factors)).pack(shared, factors)
-        self._tables = {shared.input(I64, table.shape): table.copy() for table in collapse.monomials}
-        results = collapse.results([rows.imported(node) for node in self._tables], self.length)
+        self.constants = {shared.input(I64, table.shape): table.copy() for table in collapse.monomials}
+        results = collapse.results([rows.imported(node) for node in self.constants], self.length)
         self.moments = RowProgram(rows, results, rows_innermost=True, is_packed=False)
         self._moment_values = _arguments(shared, rows, self.moments, results)
         self.needs_first += self._moment_values
         self.needs.append(self._factors)
-
-    @property
-    def constants(self) -> Values:
-        return dict(self._tables) if self.collapse else {}
 
     def make_ready(self, values: Values, holder: Runner) -> None:
         """Do what does not depend on the parameters."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import marshal
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -19,7 +19,7 @@ from numfuse.backends.gpu.residents import Resident
 from numfuse.caches import Cache
 from numfuse.datasets.compiler.graphs import call_of
 from numfuse.datasets.compiler.passes import Pass, Runner, Values
-from numfuse.datasets.compiler.splitting import Split
+from numfuse.datasets.compiler.splitting import Split, Sum
 from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
@@ -29,7 +29,9 @@ from numfuse.programs.linking import resolved
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
+
 _HEAVY = 4096  # elements, from which shared work on settings is worth doing only once
+_SLOW = (Opcode.OPAQUE, Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER)
 _LARGEST_SETTING = 256 << 10  # bytes; comparing a larger array on each call would cost more than it saves
 
 
@@ -104,7 +106,7 @@ class Plan:
         self._link(final, results, writes, signature.stays)
         self._final = final
         del self._split, self._trace
-        self._obstacles = split.obstacles
+        self.obstacles = split.obstacles
 
     # Planning
 
@@ -153,33 +155,27 @@ class Plan:
         for node in nodes:
             if node.kind in WRITES and node.operands[0] in aliases:
                 aliases[node] = aliases.pop(node.operands[0])
-        news = [
-            (clones[first], split.collected(clones[node], is_kept=False)) for node, first in aliases.items()
-        ]
-        copies = [(old, shared.copy(new, old.layout)) for old, new in news]  # before any write lands
-        writes = [
-            shared.fresh(Opcode.UPDATE, None, pair, pair[0].dtype, pair[0].layout, pair[0].layout)
-            for pair in copies
-        ]
-        return results, writes, effects
+        writes = []
+        for node, first in aliases.items():
+            old = clones[first]
+            writes.append((old, shared.copy(split.collected(clones[node], is_kept=False), old.layout)))
+        # All the copies are taken before any write lands.
+        updates = [shared.fresh(Opcode.UPDATE, None, (a, b), a.dtype, a.layout, a.layout) for a, b in writes]
+        return results, updates, effects
 
     def _arrange(self, final: _Stage) -> tuple[list[_Stage], list[_Stage]]:
         """The stages that need no parameters, and the others."""
         split = self._split
-        sums = {each.node: each for each in split.sums}
 
-        def order(node: Node) -> tuple[bool, int, int]:
-            return node in split.shared.parametric, split.shared.levels[node], sums[node].dataset
+        def order(each: Sum) -> tuple[bool, int, int]:
+            return each.node in split.shared.parametric, split.shared.levels[each.node], each.dataset
 
         needed = sorted(split.sums_behind(final.wanted), key=order)
-        first: list[_Stage] = []
-        later: list[_Stage] = []
-        for (is_parametric, _), level in itertools.groupby(needed, lambda node: order(node)[:2]):
-            groups = itertools.groupby(level, order)
-            passes = [Pass(split, [sums[node] for node in group], is_parametric) for _, group in groups]
-            (later if is_parametric else first).append(
-                _Stage([n for each in passes for n in each.needs], passes)
-            )
+        first, later = list[_Stage](), list[_Stage]()
+        for (is_parametric, _), level in itertools.groupby(needed, lambda each: order(each)[:2]):
+            passes = [Pass(split, list(sums), is_parametric) for _, sums in itertools.groupby(level, order)]
+            stage = _Stage([node for each in passes for node in each.needs], passes)
+            (later if is_parametric else first).append(stage)
         ahead = [node for stage in later for each in stage.passes for node in each.needs_first]
         wanted = [node for stage in (*later, final) for node in stage.wanted]
         return [*first, _Stage([*ahead, *self._heavy_settings(wanted)])], later
@@ -192,11 +188,7 @@ class Plan:
             if node in split.shared.levels and node not in split.shared.parametric and not node.raises:
                 light.add(node)
                 sizes = (operand.layout.size for operand in node.operands)
-                is_long = (
-                    node.kind in (Opcode.OPAQUE, Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER)
-                    and max(sizes) >= _HEAVY
-                )
-                if is_long or not heavy.isdisjoint(node.operands):
+                if (node.kind in _SLOW and max(sizes) >= _HEAVY) or not heavy.isdisjoint(node.operands):
                     heavy.add(node)
         used = (operand for node in nodes if node not in light for operand in node.operands)
         return [node for node in dict.fromkeys((*used, *wanted)) if node in heavy]
@@ -206,10 +198,8 @@ class Plan:
         shared, stages, made = self._split.shared, [*self._first, *self._stages, final], set[Node]()
         for stage in stages:
             stage.nodes = shared.work_for(stage.wanted, made)
-            stored = (node for node in stage.nodes if not node.has_results)
-            made.update(
-                node for node in stored if shared.definition(node).kind not in (Opcode.VIEW, Opcode.EMPTY)
-            )
+            cheap = {x for x in stage.nodes if shared.definition(x).kind in (Opcode.VIEW, Opcode.EMPTY)}
+            made.update(node for node in stage.nodes if node not in cheap and not node.has_results)
             made.update(stage.wanted)
         used: set[Node] = set()
         carried: set[Any] = set()
@@ -249,7 +239,7 @@ class Plan:
             if type(array) not in _MEMORY or (array.shape, array.strides, array.dtype) != expected:
                 return MISS
         for number, dataset in enumerate(datasets):
-            dataset.check_usable(self._obstacles.get(number))
+            dataset.check_usable(self.obstacles.get(number))
         values = dict(zip(self._arguments, given))
         values.update(self._ready(values, datasets))
         for stage in self._stages:
@@ -275,12 +265,8 @@ class Plan:
             datasets[0].remember(key, ready)
         return ready
 
-    def shared_segments(self) -> Iterator[Segment]:
-        for stage in (*self._stages, self._final):
-            yield from stage.segments
-
-    def obstacle(self, dataset: int) -> str | None:
-        return self._obstacles.get(dataset)
+    def shared_segments(self) -> list[Segment]:
+        return [segment for stage in (*self._stages, self._final) for segment in stage.segments]
 
 
 _MEMORY = (np.ndarray, Resident)

@@ -12,13 +12,7 @@ import numpy as np
 from numfuse.caches import Cache
 from numfuse.datasets.compiler.batching import Batcher
 from numfuse.datasets.compiler.graphs import Builder, Item, Packing, call_of
-from numfuse.datasets.compiler.rows import (
-    Role,
-    RowBuilder,
-    reducer_of,
-    role_of,
-    width,
-)
+from numfuse.datasets.compiler.rows import Role, RowBuilder, reducer_of, role_of, width
 from numfuse.graph.listing import Segment, list_segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
@@ -27,6 +21,7 @@ from numfuse.programs import Result, Signature
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
+
 _LONGEST = 4000  # nodes that are planned together
 
 
@@ -67,17 +62,11 @@ class RowProgram:
     def graph(self, length: int) -> tuple[list[Segment], Signature]:
         builder = Builder()
         packs = [builder.input(pack.dtype, pack.shape) for pack in self.uniforms.packs]
-        uniforms = [
-            builder.view(packs[k], self.uniforms.region(n)) for n, (k, _) in enumerate(self.uniforms.slots)
-        ]
-        block = Batcher(builder, length, uniforms, self.rows_innermost)
+        uniforms = self.uniforms.unpack(builder, dict(enumerate(packs)))
+        block = Batcher(builder, length, list(uniforms.values()), self.rows_innermost)
         carried = {k: builder.input(*self.packing.packs[k][:2]) for k in self.carried}
         row = self.listing.graph()
-        earlier = {
-            row.outputs[n]: builder.view(carried[k], self.packing.region(n))
-            for n, (k, _) in enumerate(self.packing.slots)
-            if k in carried
-        }
+        earlier = {row.outputs[n]: node for n, node in self.packing.unpack(builder, carried).items()}
         for node, source in zip(row.nodes, self.sources):
             builder.source = source
             block.add(node, earlier.get(node))

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numfuse.datasets.compiler.graphs import Dims
+from numfuse.datasets.compiler.graphs import Dims, moved_axes, with_unit_axes
 from numfuse.datasets.compiler.lifting import (
     Lifter,
     MixesRows,
@@ -17,7 +17,7 @@ from numfuse.datasets.compiler.lifting import (
     axes_without,
     axis_along,
     coordinates_of,
-    longest_axis,
+    picking_axis,
     region_without,
     result_axis,
 )
@@ -35,8 +35,6 @@ _NAMES = {
     Opcode.VIEW: "a slice or reshape",
     Opcode.SCAN: "a running result",
     Opcode.GATHER: "picking rows by index",
-}
-_NAMES |= {
     Opcode.UPDATE: "a write to some rows",
     Opcode.SCATTER: "a write by index",
     Opcode.SEARCH: "a search in a column",
@@ -55,7 +53,7 @@ class Split(Lifter):
 
     def __init__(self, lengths: Sequence[int]) -> None:
         super().__init__(lengths)
-        self.sums: list[Sum] = []
+        self.sums: dict[Node, Sum] = {}
         self.obstacles: dict[int, str] = {}  # why a dataset is needed whole
         self._summed: dict[Any, Node] = {}
 
@@ -65,18 +63,11 @@ class Split(Lifter):
         self._lifted[node, where] = self.rows[dataset].read(Role.COLUMN, name, dtype, shape)
         return node if self.lengths[dataset] > 1 else self.collected(node)
 
-    def add(
-        self,
-        kind: Opcode,
-        attr: Any,
-        operands: Sequence[Node],
-        dtype: DType,
-        layout: Layout,
-        region: Layout | None,
-    ) -> Node:
+    def add(self, kind: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
+        """As a builder's. It gives the node of the shared graph that has the value."""
         for rows in self.rows:
             rows.source = self.shared.source
-        node = self._share(kind, attr, operands, dtype, layout, region)
+        node = self._share(kind, attr, operands, *rest)
         if node in self._rowwise or node in self._summed:
             return self._summed.get(node, node)
         try:
@@ -87,7 +78,7 @@ class Split(Lifter):
             for operand in filter(self._rowwise.__contains__, operands):
                 self.obstacles.setdefault(self._rowwise[operand].dataset, name + at)
             whole = [self.collected(operand) for operand in operands]
-            self._summed[node] = self._share(kind, attr, whole, dtype, layout, region)
+            self._summed[node] = self._share(kind, attr, whole, *rest)
         return self._summed[node]
 
     def collected(self, node: Node, is_kept: bool = True) -> Node:
@@ -95,16 +86,15 @@ class Split(Lifter):
         if (where := self._rowwise.get(node)) is None:
             return node
         result = self.rows[where.dataset].collect(self._lifted[node, where])
-        axes = [*range(1, len(node.shape))]
-        axes.insert(where.axis, 0)
-        return self._sum(where.dataset, result, node.layout, tuple(axes), not is_kept)
+        axes = moved_axes(len(node.shape), 0, where.axis)
+        return self._sum(where.dataset, result, node.layout, axes, not is_kept)
 
-    def sums_behind(self, wanted: Sequence[Node]) -> list[Node]:
+    def sums_behind(self, wanted: Sequence[Node]) -> list[Sum]:
         """The sums that `wanted` depend on, in the order in which they were made."""
-        results = {each.node: each.result for each in self.sums}
-        links = results | {node: origin for rows in self.rows for node, origin in rows.origins.items()}
+        links = {node: origin for rows in self.rows for node, origin in rows.origins.items()}
+        links |= {node: each.result for node, each in self.sums.items()}
         found = set(reachable(wanted, lambda node: [links[node]] if node in links else node.operands))
-        return [node for node in results if node in found]
+        return [each for node, each in self.sums.items() if node in found]
 
     def _sum(
         self, dataset: int, result: Node, layout: Layout, axes: Any = None, each_call: bool = False
@@ -113,12 +103,11 @@ class Split(Lifter):
         if key not in self._summed:
             rows, shared = self.rows[dataset], self.shared
             node = self._summed[key] = shared.fresh(Opcode.INPUT, None, (), result.dtype, layout)
-            shared.levels[node] = (
-                1 if each_call and result not in rows.parametric else rows.levels[result] + 1
-            )
-            if each_call or result in rows.parametric:
+            is_data_only = result not in rows.parametric
+            shared.levels[node] = 1 if each_call and is_data_only else rows.levels[result] + 1
+            if each_call or not is_data_only:
                 shared.parametric.add(node)
-            self.sums.append(Sum(node, dataset, result, axes or tuple(range(len(layout.shape)))))
+            self.sums[node] = Sum(node, dataset, result, axes or tuple(range(len(layout.shape))))
         return self._summed[key]
 
     # Where the rows are in a node
@@ -141,10 +130,7 @@ class Split(Lifter):
             case Opcode.VIEW:
                 axis = axis_along(node, axis)
             case Opcode.GATHER if len(found) == 1 and position == 0:
-                axis = axis_along(node, axis)
-                if axis >= len(node.shape):
-                    index = node.operands[1 + axis - len(node.shape)]
-                    axis = len(node.shape) - len(index.shape) + longest_axis(index)
+                axis = picking_axis(node, axis_along(node, axis), len(node.shape))
             case Opcode.GATHER:
                 position, (dataset, axis) = found[-1]
                 axis += len(node.shape) - len(node.operands[position].shape)
@@ -197,15 +183,14 @@ class Split(Lifter):
 
         def total(name: str, row: Node) -> Node:
             result = rows.op(Opcode.REDUCE, (name, (ROWS, *trailing)), [row], row.dtype, node.shape)
-            return self._sum(where.dataset, result, _relaid(node, row.dtype))
+            order = memory_order(node.layout, node.dtype.itemsize)
+            return self._sum(where.dataset, result, dense(node.shape, row.dtype.itemsize, order))
 
         if not indices:
             return total(reducer, values)
         # The winner's value takes one pass, and the first index that has it another.
         best = total("maximum" if reducer == "argmax" else "minimum", values)
-        kept = iter(zip(*best.layout[:2]))
-        spread = [(1, 0) if axis in axes else next(kept) for axis in range(len(shape)) if axis != where.axis]
-        region = Layout(tuple(extent for extent, _ in spread), tuple(stride for _, stride in spread))
+        region = with_unit_axes(best.layout, trailing)
         is_best = rows.map("equal", BOOL, values, self._uniform(self._view(best, region), rows))
         wins = rows.map("logical_or", BOOL, is_best, rows.map("isnan", BOOL, values))
         return total("minimum", rows.map("where", I64, wins, *indices, rows.constant(2**63 - 1, I64)))
@@ -225,14 +210,7 @@ class Split(Lifter):
         start = rows.broadcast(rows.constant(reducers.start(reducer, old.dtype), old.dtype), bins.shape)
         operands = [start, *(self._aligned(operand, rank, where) for operand in (new, *indices))]
         region = region_without(region.shape, coordinates, [where.axis], start.layout.strides)
-        result = rows.op(
-            Opcode.SCATTER, Histogram(node.attr.combine), operands, old.dtype, bins.shape, region
-        )
+        result = rows.op(node.kind, Histogram(node.attr.combine), operands, old.dtype, bins.shape, region)
         total = self._sum(where.dataset, result, dense(bins.shape, old.dtype.itemsize))
         combined = self.shared.mark(self.shared.map(reducer, old.dtype, self._view(old, bins), total))
         return self._share(Opcode.UPDATE, None, [old, combined], old.dtype, old.layout, bins)
-
-
-def _relaid(node: Node, dtype: DType) -> Layout:
-    """The node's layout for another dtype."""
-    return dense(node.shape, dtype.itemsize, memory_order(node.layout, node.dtype.itemsize))
