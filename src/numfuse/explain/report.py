@@ -55,5 +55,9 @@ class Report:
             parts.append(f"and {len(self.graphs) - _MOST_DRAWINGS} more graphs, whose kernels print() lists")
         return "".join(f'<div style="margin:8px 0;overflow-x:auto">{part}</div>' for part in parts)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Only an old pickle has a state, and its graphs are of an earlier compiler."""
+        vars(self).update(state, graphs=[])
+
     def graph_text(self) -> str:
         return self.program or "\n\n".join(map(format_graph, self.graphs))
