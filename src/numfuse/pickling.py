@@ -28,7 +28,7 @@ _OLD_FILES = {
         array_api/_manipulation array_api/_products array_api/_searching array_api/_statistics""",
     "numfuse.autodiff.transformations": "autodiff/transformations",  # Transformation, and its rules
     "numfuse.autodiff.custom": "autodiff/custom",  # the rule custom_vjp
-    "numfuse.arrays.array": "arrays/array",  # _on_device
+    "numfuse.arrays.eager": "arrays/array",  # _on_device
 }
 _SUCCESSORS: dict[str, list[str]] = {}
 for _successor, _files in _OLD_FILES.items():

@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import numfuse as nf
-from numfuse.arrays.dlpack import _consumed, _tensor_in
+from numfuse.arrays.dlpack import _consumed
+from numfuse.arrays.exporting import tensor_in
 
 DEFAULT, OTHER = 1, 77
 
@@ -54,7 +55,7 @@ class Library:
     def from_dlpack(self, source):
         assert source.__dlpack_device__() == (2, 0)
         capsule = source.__dlpack__(stream=self.current, max_version=(1, 0))
-        assert _tensor_in(capsule).device_type == 2
+        assert tensor_in(capsule).device_type == 2
         return self.ndarray(_consumed(capsule)[0])
 
 
@@ -84,7 +85,7 @@ class Tensor:
         count = own.queued
         self.library.driver.objects[stream][1].add(lambda: own.run_until(count))
         capsule = self.memory.__dlpack__(max_version=max_version)
-        _tensor_in(capsule).device_type = 2
+        tensor_in(capsule).device_type = 2
         return capsule
 
 

@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from numfuse.arrays import exporting
 from numfuse.arrays.forms import Attribute, Method
+from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node
@@ -29,6 +31,10 @@ class Owner(Protocol):
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
     def real(self, array: Array) -> Any: ...
+
+    def lend(self, array: Array) -> Any: ...
+
+    def to_device(self, array: Array, device: str, stream: None) -> Any: ...
 
 
 class Cell:
@@ -120,11 +126,7 @@ class Array:
 
     def to_device(self, device: str, /, *, stream: None = None) -> Any:
         """The array on `device`. It is copied unless it is there already."""
-        if self.owner.is_hidden:
-            return self.owner.call(Method("to_device"), (self, device), {"stream": stream})
-        if stream is not None:
-            raise ValueError("to_device: each device has one stream of its own, so `stream` must be None")
-        return _on_device(self, device, self.scalar)
+        return self.owner.to_device(self, device, stream)
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self.dtype.type if self.scalar else np.ndarray, name)
@@ -170,14 +172,19 @@ class Array:
         copy: bool | None = None,
     ) -> Any:
         """A capsule on the array's memory, for another library's `from_dlpack`."""
-        return _sharing().export(self, stream, max_version, dl_device, copy)
+        return exporting.export(self, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _sharing().device_of(self)
+        return exporting.device_of(self)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        return _sharing().cuda_array_interface(self)
+        return exporting.cuda_array_interface(self)
+
+    def _shared(self) -> Resident:
+        resident = self.owner.lend(self)
+        resident.allocation.is_shared = self.cell.fixed = resident.gpu.driver.neighbours.are_present = True
+        return resident
 
     def __reduce__(self) -> Any:
         return self.owner.real(self).__reduce__()  # outside a jitted function, see `numfuse.pickling`
@@ -236,22 +243,6 @@ class Array:
     __lshift__, __rlshift__, __ilshift__ = _arithmetic("lshift")
     __rshift__, __rrshift__, __irshift__ = _arithmetic("rshift")
     __divmod__, __rdivmod__ = _binary(divmod), _reflected(divmod)
-
-
-def _sharing() -> Any:
-    from numfuse.arrays import dlpack  # which needs this module
-
-    return dlpack
-
-
-def _on_device(values: Any, device: str, scalar: bool) -> Array:
-    from numfuse.arrays.eager import asarray, owner_of
-
-    if isinstance(values, Array) and values.owner is owner_of(device):
-        return values
-    array = asarray(values, device=device)
-    array.scalar = scalar
-    return array
 
 
 class Selection(Array):

@@ -107,8 +107,9 @@ def branch(condition: Node, given: Sequence[Node], then: Region, otherwise: Regi
 def _control(opcode: Opcode, attr: Any, operands: tuple[Node, ...], regions: tuple[Region, ...]) -> Node:
     recorder = current.get()
     recorder.run_checks()
-    for given in operands[1 : 1 + len(regions[0].arguments)] if recorder.journal else ():
-        recorder.journal.before_write(Cell(given))
+    if recorder.journal:
+        for given in operands[1 : 1 + len(regions[0].arguments)]:
+            recorder.journal.before_write(Cell(given))
     node = recorder.graph.add(opcode, attr, operands, BOOL, SCALAR, None, regions)
     if node.raises:
         recorder.add_step(node)

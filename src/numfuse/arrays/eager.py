@@ -13,7 +13,15 @@ import numpy as np
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.forms import Form, Role, form_of, name_of
 from numfuse.arrays.loans import Loans
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Lost, Recorder, current, window_on
+from numfuse.arrays.recorder import (
+    LONGEST_STRETCH,
+    LOOP_STRETCH,
+    ErrorWatch,
+    Lost,
+    Recorder,
+    current,
+    window_on,
+)
 from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.backends.gpu.residents import Resident
@@ -26,9 +34,9 @@ from numfuse.graph.opcodes import INPUT
 from numfuse.nested import call_converted, leaves
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.programs import copies
+from numfuse.programs.transfers import transfer
 
 if TYPE_CHECKING:
-    from numfuse.arrays.float_errors import Watch
     from numfuse.backends.gpu.device import Gpu
 
 
@@ -89,7 +97,7 @@ class Eager(Recorder):
         form: Form | None,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
-        watch: Watch | None = None,
+        watch: ErrorWatch | None = None,
     ) -> Any:
         with self._lock:
             if self.in_form:
@@ -165,6 +173,18 @@ class Eager(Recorder):
     def own(self, memory: Any, layout: Layout, dtype: Any, scalar: bool = False) -> Array:
         """An array on memory of this device."""
         return Array(self, Cell(Node(INPUT, memory, (), dtype, layout), True), layout, dtype, scalar)
+
+    def fetch(self, array: Array) -> Array:
+        """A copy of another device's array."""
+        source = array.owner.lend(array)
+        memory: Any = copies.empty_like(self.device, source)
+        transfer(memory, source)
+        return self.own(memory, copies.layout_of(memory), array.dtype, array.scalar)
+
+    def to_device(self, array: Array, device: str, stream: None) -> Array:
+        if stream is not None:
+            raise ValueError("to_device: each device has one stream of its own, so `stream` must be None")
+        return _on_device(array, device, array.scalar)
 
     def lend(self, array: Array) -> Any:
         """The array's own memory, computed: an `ndarray` or a `Resident`. The borrower must not keep it."""
@@ -264,11 +284,17 @@ def asarray(a: Any, dtype: Any = None, *, device: str | None = None, copy: bool 
     if copy is False and (owner.device or is_ours):
         raise ValueError(f"asarray: moving an array to {owner.name} takes a copy, but copy=False was given")
     if is_ours:
-        from numfuse.arrays.memory import moved
-
-        return asarray(moved(a, owner), dtype)
+        return asarray(owner.fetch(a), dtype)
     memory = np.array(a, dtype, copy=None if owner.device else copy is not False)
     try:
         return owner.adopt(memory)
     except Unsupported as refusal:
         raise TypeError(f"asarray: {refusal}. Keep such data in a NumPy array.") from None
+
+
+def _on_device(values: Any, device: str, scalar: bool) -> Array:
+    if isinstance(values, Array) and values.owner is owner_of(device):
+        return values
+    array = asarray(values, device=device)
+    array.scalar = scalar
+    return array

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from numfuse.arrays.array import Array
+from numfuse.arrays.array import Array, Owner
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.programs import copies
 
-if TYPE_CHECKING:
-    from numfuse.arrays.eager import Eager
+
+class Lender(Owner, Protocol):
+    def adopt(self, memory: np.ndarray[Any, Any]) -> Array: ...
 
 
 class Loans:
     """On the CPU the code gets the arrays' own memory. From a GPU it gets copies."""
 
-    def __init__(self, owner: Eager) -> None:
+    def __init__(self, owner: Lender) -> None:
         self._owner = owner
         self._originals: dict[int, Any] = {}
         self._reals: dict[int, Any] = {}

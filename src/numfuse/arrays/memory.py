@@ -11,18 +11,9 @@ from numfuse.arrays.eager import Eager, cpu, owner_of, owners
 from numfuse.backends.cpu import device as cpu_device
 from numfuse.backends.gpu.discovery import find_device, opened
 from numfuse.backends.gpu.pool import MemoryStats
-from numfuse.backends.gpu.residents import may_overlap
-from numfuse.backends.gpu.transfers import MemcpyDirection, counted
-from numfuse.backends.mappings import share_a_file
+from numfuse.backends.gpu.transfers import MemcpyDirection
 from numfuse.graph.layout import overlaps_itself
-from numfuse.programs import copies
-
-_DIRECTIONS = {
-    (False, False): MemcpyDirection.HOST_TO_HOST,
-    (False, True): MemcpyDirection.HOST_TO_DEVICE,
-    (True, False): MemcpyDirection.DEVICE_TO_HOST,
-    (True, True): MemcpyDirection.DEVICE_TO_DEVICE,
-}
+from numfuse.programs.transfers import transfer
 
 
 def memcpy(dst: Any, src: Any) -> MemcpyDirection:
@@ -33,29 +24,9 @@ def memcpy(dst: Any, src: Any) -> MemcpyDirection:
     _check_copy(dst, src)
     to, origin = _owner(dst), _owner(src)
     target, source = (o.lend(a) if isinstance(a, Array) else a for o, a in ((to, dst), (origin, src)))
-    direction = _DIRECTIONS[bool(origin.device), bool(to.device)]
     if not to.device:
         cpu.flush()  # pending work may read this memory
-    if direction is MemcpyDirection.HOST_TO_DEVICE:
-        copies.upload_into(target, source)
-    elif direction is MemcpyDirection.DEVICE_TO_HOST:
-        copies.download_into(target, source)
-    else:
-        with counted(direction, to.name, source.nbytes, [each.device for each in (origin, to)]):
-            _copy_alike(target, source)
-    return direction
-
-
-def _copy_alike(target: Any, source: Any) -> None:
-    if isinstance(target, np.ndarray):
-        np.copyto(target, source.copy() if share_a_file([target], [source]) else source)
-    elif target.gpu is not source.gpu:
-        copies.upload_into(target, copies.download(source))
-    else:
-        if may_overlap(target, source):
-            source, given = copies.empty_like(source.gpu, source), source
-            copies.copy_on_device(source, given)
-        copies.copy_on_device(target, source)
+    return transfer(target, source)
 
 
 def _owner(array: Any) -> Eager:
@@ -76,16 +47,6 @@ def _check_copy(dst: Any, src: Any) -> None:
         is_writeable = dst.flags.writeable
     if not is_writeable and dst.size:
         raise ValueError("memcpy: dst is read-only. Copy into a new array.")
-
-
-def moved(array: Array, owner: Eager) -> Array:
-    """A copy on another device."""
-    source = _owner(array).lend(array)
-    memory: Any = copies.empty_like(owner.device, source)
-    result = owner.own(memory, copies.layout_of(memory), array.dtype)
-    memcpy(result, array)
-    result.scalar = array.scalar
-    return result
 
 
 def synchronize(device: str | None = None) -> None:

@@ -37,7 +37,7 @@ def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
         return None
     if exponent in (3, 4):
         return _repeated(x, int(exponent))
-    if exponent == 1.5 and getattr(current.get(), "journal", None) is not None:
+    if exponent == 1.5 and current.get().journal is not None:
         return None  # the derivative of x * sqrt(x) at 0 is not a number
     if exponent in (1.5, -0.5):
         x = xp.where(x == -np.inf, np.inf, x) + 0.0  # as pow takes them

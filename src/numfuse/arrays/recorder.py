@@ -7,6 +7,7 @@ import copy
 import types
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,7 +15,7 @@ import numpy as np
 from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.error_modes import special_errors_matter
-from numfuse.arrays.forms import Form, form_of, name_of
+from numfuse.arrays.forms import Form, Method, form_of, name_of
 from numfuse.arrays.symbols import Evaluator
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import Unsupported
@@ -29,7 +30,6 @@ from numfuse.programs import Run, copies
 from numfuse.signals import is_interrupt, reraise_interrupt
 
 if TYPE_CHECKING:
-    from numfuse.arrays.float_errors import Watch
     from numfuse.backends.gpu.device import Gpu
 
 LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
@@ -52,15 +52,35 @@ class Interpreter(Protocol):
         """`value` with lists and dicts in place of the proxies for them."""
 
 
+class ErrorWatch(Protocol):
+    """Adds tests for floating-point errors to the nodes of a lowering rule."""
+
+    def run(self, function: Any, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def catch_up(self) -> None: ...
+
+
+class Observer(Protocol):
+    """The tape of the transformations, as the layers below them see it."""
+
+    def inside(self, arguments: list[Node]) -> AbstractContextManager[None]: ...
+
+    def before_write(self, cell: Cell) -> None: ...
+
+    def differentiates(self, array: Array) -> bool: ...
+
+    def scopes_of(self, nodes: Sequence[Node]) -> Sequence[object]: ...
+
+
 class Recorder:
     symbols: Evaluator  # only in a trace
     interpreter: Interpreter  # only during a jitted call
     is_hidden = True
     device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     selects = True  # whether `a[mask]` may stay unpacked
-    journal: Any = None  # of the transformations, such as `grad`, that have run in it
+    journal: Observer | None = None  # of the transformations, such as `grad`, that have run in it
     literals: Container[int] = ()  # the ids of numbers that are written in the user's code
-    watch: Watch | None = None  # tests the nodes of the next form for floating-point errors
+    watch: ErrorWatch | None = None  # tests the nodes of the next form for floating-point errors
 
     def __init__(self) -> None:
         self._run: Run | None = None  # that a flush is busy with
@@ -306,6 +326,12 @@ class Recorder:
         """The NumPy array or scalar that `array` stands for, on the same memory."""
         self.flush()
         return self.handed_out(array)
+
+    def lend(self, array: Array) -> Any:
+        return self.real(array)
+
+    def to_device(self, array: Array, device: str, stream: None) -> Any:
+        return self.call(Method("to_device"), (array, device), {"stream": stream})
 
     def handed_out(self, array: Array) -> Any:
         """`real` for an array that has been computed."""

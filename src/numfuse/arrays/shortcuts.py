@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.arrays.array import Array
+from numfuse.arrays.array import Array, Owner
 from numfuse.arrays.operands import scalar_node
 from numfuse.arrays.primitives import compute
 from numfuse.graph.layout import Layout
@@ -39,7 +39,7 @@ class Shortcut(NamedTuple):
 shortcuts: dict[Any, Shortcut] = {}
 
 
-def key_of(owner: Any, function: Any, args: Sequence[Any]) -> Any:
+def key_of(owner: Owner, function: Any, args: Sequence[Any]) -> Any:
     """None unless the operands are Python numbers, and arrays of `owner` that are all of their cells."""
     if type(function) not in (np.ufunc, type(abs)) or function not in _STEADY:
         return None

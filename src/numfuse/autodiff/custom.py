@@ -10,14 +10,14 @@ from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.forms import name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import read
-from numfuse.arrays.recorder import current
-from numfuse.autodiff.journal import Custom, Journal, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.journal import Custom, TransformError, copy_natively, is_inexact, journal_now
 from numfuse.autodiff.operands import (
     Args,
     Keywords,
     call,
     given_for,
     interpreter,
+    journal_if_any,
     lifted,
     shaped_like,
 )
@@ -26,7 +26,7 @@ from numfuse.graph.nodes import Node
 
 
 def stop_gradient(value: Any) -> Any:
-    journal: Journal | None = getattr(current.get(None), "journal", None)
+    journal = journal_if_any()
     if journal is None or not journal.scopes:
         return value
 
@@ -45,7 +45,7 @@ def stop_gradient(value: Any) -> Any:
 def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tuple[int, ...]) -> Any:
     """Call the function, or its forward rule if an argument is being differentiated."""
     function, forward, backward = functions
-    journal: Journal | None = current.get().journal
+    journal = journal_if_any()
     if journal is None or not journal.scopes:
         return interpreter().invoke(function, args, kwargs)
     if kwargs:

@@ -11,7 +11,7 @@ from numfuse.arrays.recorder import Interpreter, current
 from numfuse.arrays.symbols import NUMBERS, is_union
 from numfuse.arrays.unions import promoted
 from numfuse.autodiff.cotangents import converted
-from numfuse.autodiff.journal import TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.journal import Journal, TransformError, copy_natively, is_inexact, journal_now
 from numfuse.autodiff.trees import matched
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
@@ -23,6 +23,11 @@ Keywords = dict[str, Any]
 
 def interpreter() -> Interpreter:
     return current.get().interpreter
+
+
+def journal_if_any() -> Journal | None:
+    recorder = current.get()
+    return journal_now() if recorder and recorder.journal else None
 
 
 def lifted(value: Any, what: str) -> Array:

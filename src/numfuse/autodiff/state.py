@@ -12,9 +12,9 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.forms import lazy
 from numfuse.arrays.operands import as_array, as_target
 from numfuse.arrays.primitives import assign, view
-from numfuse.arrays.recorder import PastForm, current
+from numfuse.arrays.recorder import PastForm
 from numfuse.autodiff.journal import Journal, TransformError, journal_now
-from numfuse.autodiff.operands import Args, Keywords, interpreter, protected
+from numfuse.autodiff.operands import Args, Keywords, interpreter, journal_if_any, protected
 from numfuse.frames import user_source
 
 
@@ -25,7 +25,7 @@ def store_state(target: Any, values: Any, what: str) -> None:
 
 @lazy(store_state)
 def _store_state(target: Any, values: Any, what: str) -> None:
-    journal, targets, values = current.get().journal, [as_target(target)], as_array(values)
+    journal, targets, values = journal_if_any(), [as_target(target)], as_array(values)
     if journal is None:
         return assign(targets[0], values)
     while targets[-1].cell in journal.originals:

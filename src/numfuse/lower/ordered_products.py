@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
+from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops import reducers
 from numfuse.ops.floats import format_of, isfinite, isinf, isnan
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select, select_number
 from numfuse.schedule.blueprint import Row
 
-if TYPE_CHECKING:
-    from numfuse.lower.passes import PhaseLowering
-
 _MARGIN = 16  # covers rounding, and the difference between a complex number's modulus and `_size`
 
 
-def multiply_in_order(walk: PhaseLowering, point: Point, row: Row) -> Any:
+class Walk(Protocol):
+    """The lowering of a phase, which calls this module."""
+
+    builder: KernelBuilder
+    ranges: dict[int, tuple[Value, Value]]
+
+    @property
+    def rows(self) -> Sequence[Row]: ...
+
+    def compute(self, point: Point, roots: Sequence[int]) -> None: ...
+
+    def serial(self, point: Point, axes: Sequence[int], carried: Any, body: Callable[..., Any]) -> Any: ...
+
+    def loop(self, start: Value, stop: Value, step: int, carried: Any, body: Callable[..., Any]) -> Any: ...
+
+
+def multiply_in_order(walk: Walk, point: Point, row: Row) -> Any:
     builder, axes, (factor, *summary) = walk.builder, row.attr[1], row.operands
     (one,) = reducers.identity(builder, "multiply", row.dtype)
     start = unflatten([one], [builder.splat(part, point.lanes) for part in flatten([one])])

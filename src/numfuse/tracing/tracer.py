@@ -20,6 +20,7 @@ from numfuse.arrays.forms import Form
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current
 from numfuse.arrays.symbols import is_union, is_varying
+from numfuse.autodiff.journal import Journal
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.errors import Source
 from numfuse.frames import in_try, user_source
@@ -60,6 +61,7 @@ class Options(NamedTuple):
 
 
 class Tracer(Recorder):
+    journal: Journal | None = None
     symbols: ScalarEvaluator
     interpreter: TraceInterpreter
 
@@ -162,7 +164,8 @@ class Tracer(Recorder):
         result = super().enter(function, form, args, kwargs)
         if self.checks:
             self.run_checks()
-        if self._written_outside and self.journal.scopes_of([self._written_outside.pop().value]):
+        journal, written = self.journal, self._written_outside
+        if journal and written and journal.scopes_of([written.pop().value]):
             self.restart("a transformed value is written into an outside array")
         return result
 
