@@ -346,6 +346,101 @@ def counts_a_size(x, n):
     return np.zeros(size, x.dtype)
 
 
+@rolled
+def appends_in_two_loops(x, n):
+    log = []
+    for k in range(n):
+        x = x * 0.5 + k
+        log.append(x[0])
+    for k in range(n):
+        x = x * 0.5 - k
+        log.append(x[1])
+    return np.array(log)
+
+
+@rolled
+def appends_before_the_step(x, n):
+    log = []
+    for _ in range(n):
+        log.append(x)
+        x = x * 0.5 + 1
+    return log
+
+
+@rolled
+def appends_a_state_that_may_stay(x, n):
+    chain = []
+    for k in range(n):
+        if x[k % 5] > 2:
+            x = x[::-1] * 0.5 + 1
+        chain.append(x)
+    return np.array(chain)
+
+
+@rolled
+def returns_a_list_and_its_array(x, n):
+    log = []
+    while len(log) < n:
+        log.append(x * len(log))
+    return np.array(log), log
+
+
+@rolled
+def returns_its_history_from_two_places(x, n):
+    log = []
+    for _ in range(n):
+        x = x * 0.5
+        log.append(abs(x).max())
+        if log[-1] < 0.003:
+            return x, np.array(log)
+    return -x, np.array(log)
+
+
+@refused
+def returns_items_that_may_be_one_array(x, n):
+    chain, y = [], x * 2
+    for k in range(n):
+        if y[k % 5] > 2:
+            y = y * 0.5
+        chain.append(y)
+    return chain
+
+
+@refused
+def writes_an_item_two_rounds_later(x, n):
+    log, new, old, older = [], x * 1, x * 2, x * 3
+    for _ in range(n):
+        older += 1
+        new, old, older = new + 1, new, old
+        log.append(new)
+    return np.array(log)
+
+
+@refused
+def asks_for_identity(x, n):
+    y, count = x, 0
+    for k in range(n):
+        count += y is x
+        if x[k % 5] > 2:
+            y = y * 2
+    return count
+
+
+@refused
+def writes_what_a_generator_holds(x, n):
+    def twice(y):
+        yield y
+        yield y * 1
+
+    def bump(y):
+        y = y if y[1] > 0 else -y
+        y += n
+
+    items = twice(x * 2)
+    bump(next(items))
+    return next(items)
+
+
 @refused
 def shares_an_iterator(x, n):
     steps = enumerate(range(2 * n))

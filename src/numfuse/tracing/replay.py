@@ -232,8 +232,10 @@ class _Template:
 
     def rows(self, stack: Node, length: Node) -> str:
         """The array `stack[:length]`, for an int64 with no axes that is at most the number of rounds."""
-        name, result = f"r{len(self.results)}", Result(stack, stack.layout, stack.dtype, length=length)
-        self.results.append(result)
+        if id(stack) in self._names:  # its memory can be handed over only once
+            return self._names[id(stack)]
+        name = self._names[id(stack)] = f"r{len(self.results)}"
+        self.results.append(Result(stack, stack.layout, stack.dtype, length=length))
         if self.tracer.arrays.home:
             home, dtype, layout = map(
                 self.tracer.script.constant, (self.tracer.arrays.home, stack.dtype, layout_of)

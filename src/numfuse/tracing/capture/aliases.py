@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.graph.sizes import Size
+from numfuse.graph.traversal import reachable
 
 
 class Origin(NamedTuple):
@@ -23,12 +24,13 @@ class Aliases:
     def __init__(self) -> None:
         self._others: dict[Cell, frozenset[Cell]] = {}
         self._frozen: set[Cell] = set()
+        self._copied: dict[Cell, list[Cell]] = {}
         self._origins: dict[int, tuple[Array, dict[int, Origin]]] = {}
 
     def copy(self) -> Aliases:
         made = Aliases()
         made._others, made._origins = dict(self._others), dict(self._origins)
-        made._frozen = set(self._frozen)
+        made._frozen, made._copied = set(self._frozen), dict(self._copied)
         return made
 
     def of(self, cell: Cell) -> frozenset[Cell]:
@@ -41,12 +43,20 @@ class Aliases:
                 self._others[cell] = self.of(cell) | {other}
                 self._others[other] = self.of(other) | {cell}
 
+    def note_copy(self, cell: Cell, values: Iterable[Any]) -> None:
+        """In Python it is one of these arrays, whether or not anything else still holds them."""
+        self._copied[cell] = [value.cell for value in values if type(value) is Array]
+
+    def lineage(self, cell: Cell) -> set[Cell]:
+        """The cell, and all that it may be a copy of."""
+        return set(reachable([cell], lambda each: self._copied.get(each, ())))
+
     def freeze(self, cell: Cell) -> None:
         """A list has a copy of it, which would not see a write."""
         self._frozen.add(cell)
 
     def is_frozen(self, cell: Cell) -> bool:
-        return cell in self._frozen
+        return bool(self._frozen) and not self._frozen.isdisjoint(self.lineage(cell))
 
     def origins(self, array: Array) -> dict[int, Origin]:
         """By the id of the source."""

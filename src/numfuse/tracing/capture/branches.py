@@ -128,6 +128,7 @@ class Fork:
                 node, *[x if x is not MISSING else y for x, y in ((one, other), (other, one))]
             )
         array, aliases = kind.array(node), self._regions.aliases
+        aliases.note_copy(array.cell, (one, other))
         for uses, source in zip(self._uses, (one, other)):
             if is_array(source):
                 cell = source.cell

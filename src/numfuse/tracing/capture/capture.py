@@ -42,11 +42,18 @@ class Capture:
         is_lazy = self._host.can_run_regions and value.layout.size == 1
         return is_lazy and (bool(self.regions.open) or not self._host.folder.is_constant(value))
 
+    def before_is(self, one: Any, other: Any) -> None:
+        """Regions pass on copies, so two arrays that are distinct in the trace may be one in Python."""
+        are_arrays = type(one) is type(other) is Array and one is not other
+        if self.is_used and are_arrays and not (one.cell.fixed and other.cell.fixed):
+            self.refuse("it asks whether two arrays are the same object", None)
+
     def take_over(self, flow: Flow, state: State) -> Any:
         """The result of the function that has stopped in `state`."""
         is_outermost, self.is_used = not self.regions.open and not self._open, True
         try:
-            return Driver(self.regions, self, flow, state, held_by_callers(self._host.outermost)).result()
+            held = held_by_callers(self._host.outermost, state.token)
+            return Driver(self.regions, self, flow, state, held).result()
         except Refusal as refusal:
             if not is_outermost:
                 raise

@@ -186,7 +186,9 @@ class Driver:
         if head not in peeled.exits:
             return peeled
         count = course.count if course.count is UNBOUNDED else course.count - 1
-        rest = course._replace(count=count, has_a_round=type(count) is not Symbol, may_unroll=False)
+        rest = course._replace(
+            count=count, has_a_round=type(count) is not Symbol, may_unroll=False, is_peeled=True
+        )
         return self._split(peeled, head, lambda again: self._rest(again, rest, done + 1), course.exits)
 
     def _roll(self, start: Side, course: Course, positions: Callable[[Any], list[Any]]) -> Paths:
@@ -226,7 +228,7 @@ class Driver:
                 return map_nested(value, replaced, known=lambda part: stand_ins.get(id(part), part))
             return stand_ins.get(id(value), value)
 
-        for value, slots in start.heap.objects.values():
+        for value, slots in Heap(start.heap.values.values()).objects.values():
             fill(value, {key: replaced(item) for key, item in slots.items()})
         paths = Paths(
             {name: replaced(value) for name, value in start.paths.variables.items()}, start.paths.exits

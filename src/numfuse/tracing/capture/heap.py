@@ -16,7 +16,7 @@ from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.callables import contents_of
 from numfuse.tracing.capture.iteration import Iteration
-from numfuse.tracing.capture.lists import GrowingList, Past, Rows
+from numfuse.tracing.capture.lists import Deferred, GrowingList, Past, Rows
 from numfuse.tracing.lazy_values import LazyMethod, state_of
 from numfuse.tracing.proxies import Proxy
 
@@ -90,6 +90,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.tag, *value.options.values()
     if kind is Past:
         return [part.stacks if isinstance(part, Rows) else part for part in value.parts]
+    if kind is Deferred:
+        return value.items.slots.values()
     if kind is LazyMethod:
         return (value.__self__,)
     return gc.get_referents(value) if kind in _BUILTIN_HOLDERS else ()

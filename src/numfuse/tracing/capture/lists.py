@@ -19,7 +19,7 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
 from numfuse.tracing.capture.aliases import Aliases
-from numfuse.tracing.capture.phis import Type, is_datum, type_of
+from numfuse.tracing.capture.phis import Type, is_array, is_datum, type_of
 from numfuse.tracing.proxies import Handler, StandIn
 
 
@@ -31,6 +31,7 @@ class Rows:
     types: list[Type]  # of their rows
     is_tuple: bool
     length: Node
+    is_shared: bool  # whether in Python an item may share memory with another, or with an older array
 
     def array(self) -> Array:
         return xp.stack(self.stacks, 1) if self.is_tuple else self.stacks[0]
@@ -123,7 +124,7 @@ class GrowingList(StandIn):
         if self.past.exits:
             self.concrete()
         if not all(isinstance(part, list) or part.has_size for part in self.parts):
-            return _Deferred(self) if function in _AS_ARRAY and is_alone else self.concrete()
+            return Deferred(self) if function in _AS_ARRAY and is_alone else self.concrete()
         call = current.get().call
         pieces = [
             call(np.array, [part], {}) if isinstance(part, list) else part.array() for part in self.parts
@@ -132,6 +133,15 @@ class GrowingList(StandIn):
 
     def source(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
         """An expression for the real list."""
+        if any(isinstance(part, Rows) and part.is_shared for part in self.parts):
+            self._handler.refuse("it returns a list whose items may share memory", self.past.loops)
+        last = self.slots.get("last")
+        whole = self.copies(spell, rows)
+        has_identity = any(map(is_array, columns(last)))
+        return f"{constant(_ending_with)}({whole}, {spell(last)})" if has_identity else whole
+
+    def copies(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str]) -> str:
+        """An expression for a list with equal items."""
 
         def items(part: list[Any] | Rows) -> str:
             if isinstance(part, list):
@@ -139,13 +149,10 @@ class GrowingList(StandIn):
             each = [rows(part, k) + ".tolist()" * bool(kind.number) for k, kind in enumerate(part.types)]
             return f"zip({', '.join(each)})" if part.is_tuple else each[0]
 
-        whole = f"[{', '.join(f'*{items(part)}' for part in self.parts)}]"
-        last = self.slots.get("last")
-        has_identity = type(last) is Array and not last.scalar
-        return f"{constant(_ending_with)}({whole}, {spell(last)})" if has_identity else whole
+        return f"[{', '.join(f'*{items(part)}' for part in self.parts)}]"
 
 
-class _Deferred(StandIn):
+class Deferred(StandIn):
     """The array of a list whose length is known only at run time. It can only be returned."""
 
     __slots__ = ("items",)
@@ -160,7 +167,7 @@ class _Deferred(StandIn):
         self.items.concrete()
 
     def source(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
-        return f"{constant(np.array)}({spell(self.items)})"
+        return f"{constant(np.array)}({self.items.copies(spell, rows)})"
 
 
 _AS_ARRAY = (np.array, np.asarray)

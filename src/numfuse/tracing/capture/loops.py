@@ -44,6 +44,7 @@ class Course(NamedTuple):
     count: Any
     has_a_round: bool  # whatever the data are
     may_unroll: bool = True
+    is_peeled: bool = False
     borrows: bool = False  # it works on copies of others' arrays that it rebinds, and writes them back
     skip: State | None = None  # where a `while` goes on if it has no round
 
@@ -93,7 +94,7 @@ class Roller:
                     raise Mismatch("the loop ends in its first round")
                 if self._is_short(end):
                     raise Short
-                self._stacker.end_round(begin.heap, end.heap, self._is_outside)
+                self._stacker.end_round(begin.heap, end.heap)
                 if self._is_settled(begin, end, replaced):
                     return self._emit(begin, end)
             except BaseException:
@@ -248,6 +249,7 @@ class Roller:
                 initial = value is go_on if self._is_flag(value, end) else MISSING
                 nexts[id(self._carry(initial, type_of(value), value).value)] = value
         others = self._others(nexts)
+        is_shared = self._hold_rows(nexts)
         carried = list(self._carried.values())
         with body.entered():
             for each in carried:
@@ -284,9 +286,30 @@ class Roller:
             )
 
         paths = self._ending(begin, end, result).merge()
-        self._stacker.finish(nodes[len(initial) :])
+        self._stacker.finish(nodes[len(initial) :], is_shared)
         self._give_back(after)
         return paths
+
+    def _hold_rows(self, nexts: dict[int, Any]) -> bool:
+        """Keep what the lists hold from being written. Returns whether their items may share memory."""
+        aliases = self._regions.aliases
+        arrays = {each.value.cell: each for each in self._carried.values() if is_array(each.value)}
+        for cell, each in arrays.items():
+            aliases.note_copy(cell, (each.initial, nexts[id(each.value)]))
+        lineages = [aliases.lineage(row.cell) for row in filter(is_array, self._stacker.rows)]
+        listed = set().union(*lineages)
+        written = [*self._body.written, *(cell for cell, x in arrays.items() if cell.value is not x.argument)]
+        if any(listed & aliases.lineage(cell) for cell in written):
+            raise Aliased("the loop writes an array that it may have appended to a list")
+        carried = [arrays[cell] for cell in listed & arrays.keys()]
+        repeats = any(each.value.cell in aliases.lineage(nexts[id(each.value)].cell) for each in carried)
+        private = {x.initial.cell for x in carried if is_array(x.initial) and not aliases.of(x.value.cell)}
+        is_old = any(map(self._is_outside, listed - private))
+        if is_old and carried and not repeats and not self._course.is_peeled:
+            raise Mismatch("the loop appends an array that is not new in its first round")
+        for cell in listed:
+            aliases.freeze(cell)
+        return repeats or is_old or len(listed) < sum(map(len, lineages))
 
     def _others(self, nexts: dict[int, Any]) -> dict[int, set[Cell]]:
         """For each carried array, the cells that it may share memory with in a later round."""
@@ -332,8 +355,9 @@ class Roller:
         fresh = {key: cells for key, cells in others.items() if after[key].cell.value is nodes[key]}
         for key, cells in fresh.items():
             twins = [after[other].cell for other in fresh if not cells.isdisjoint(fresh[other])]
-            if aliases.is_frozen(nexts[key].cell):
-                aliases.freeze(after[key].cell)
+            aliases.note_copy(
+                after[key].cell, [nexts[key] if self._has_a_round else self._carried[key].value]
+            )
             aliases.link(after[key].cell, [*twins, *filter(self._is_outside, cells)])
             flags = self._carried[key].origins.values()
             aliases.set_origins(after[key], [Origin(source, after[id(flag.value)]) for source, flag in flags])

@@ -14,7 +14,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
-from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.lists import Deferred, GrowingList
 from numfuse.tracing.capture.phis import MISSING, describe, is_datum
 from numfuse.tracing.capture.refusals import Grown, Mismatch
 from numfuse.tracing.proxies import Proxy
@@ -58,6 +58,9 @@ def _are_same(one: Any, other: Any) -> bool:
     if type(one) is Array:
         same_view = (one.layout, one.dtype, one.scalar) == (other.layout, other.dtype, other.scalar)
         return one.cell is other.cell and same_view and one.writeable == other.writeable
+    if type(one) is Deferred:
+        ours, theirs = one.items.slots, other.items.slots
+        return ours.keys() == theirs.keys() and all(ours[key] is theirs[key] for key in ours)
     if type(one) in PLAIN or isinstance(one, np.generic):
         return one == other and repr(one) == repr(other)
     return type(one) in (slice, np.dtype) and one == other

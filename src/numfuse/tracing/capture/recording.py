@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
-from typing import NoReturn, Protocol, TypeVar
+from typing import Any, NoReturn, Protocol, TypeVar
 
 from numfuse.arrays.array import Cell
 from numfuse.arrays.control import OpenRegion
@@ -123,8 +123,11 @@ class Regions:
                 known, written = len(written), [*written, write.cell]
 
 
-def held_by_callers(outermost: FrameType) -> Heap:
-    """What the callers of the user's current function can reach."""
-    frames = user_frames(outermost)
-    next(frames)
-    return Heap([value for frame in frames for value in frame.f_locals.values()])
+def held_by_callers(outermost: FrameType, arguments: Sequence[Any]) -> Heap:
+    """What the callers of the user's current function can reach.
+
+    That includes its `arguments`, which may be on a caller's stack or in a generator, where none can look.
+    """
+    _, *callers = user_frames(outermost)
+    variables = [value for frame in callers for value in frame.f_locals.values()]
+    return Heap([*variables, *arguments] if callers else [])

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from numfuse.arrays import varying
-from numfuse.arrays.array import Cell
 from numfuse.arrays.control import array_on
 from numfuse.graph.nodes import Node
 from numfuse.nested import map_nested
@@ -14,7 +13,7 @@ from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.lists import GrowingList, Past, Rows, appended, columns
 from numfuse.tracing.capture.phis import is_array, type_of
 from numfuse.tracing.capture.recording import Regions
-from numfuse.tracing.capture.refusals import Grown, Mismatch, Refusal
+from numfuse.tracing.capture.refusals import Grown, Refusal
 
 
 class Stacker:
@@ -39,7 +38,7 @@ class Stacker:
                 each.slots["last"] = map_nested(self._items[id(each)], undefined_like)
             self._hold_last(each)
 
-    def end_round(self, begin: Heap, end: Heap, is_outside: Callable[[Cell], bool]) -> None:
+    def end_round(self, begin: Heap, end: Heap) -> None:
         """Take the round's items out of the lists. Raises `Grown` for those that need a stand-in first."""
         grown, self._items = [], {}
         for value, old in begin.objects.values():
@@ -54,17 +53,12 @@ class Stacker:
                 grown.append(value)
         if grown:
             raise Grown(grown)
-        for row in filter(is_array, self.rows):
-            if is_outside(row.cell):
-                raise Refusal("the loop appends an array that is not new")
-            if any(map(is_outside, self._regions.aliases.of(row.cell))):
-                raise Mismatch("the loop appends an array that is not new in its first round")
 
     @property
     def rows(self) -> list[Any]:
         return [row for item in self._items.values() for row in columns(item)]
 
-    def finish(self, stacks: list[Node]) -> None:
+    def finish(self, stacks: list[Node], is_shared: bool) -> None:
         """The loop has ended, with one stack for each of `rows`."""
         remaining = iter(stacks)
         for each in self._lists:
@@ -72,7 +66,15 @@ class Stacker:
             if (item := self._items.get(id(each))) is not None:
                 arrays = [array_on(next(remaining)) for _ in columns(item)]
                 length = varying.node_of(each.length() - self._slots_before(each)["length"])
-                parts += (Rows(arrays, [type_of(row) for row in columns(item)], type(item) is tuple, length),)
+                parts += (
+                    Rows(
+                        arrays,
+                        [type_of(row) for row in columns(item)],
+                        type(item) is tuple,
+                        length,
+                        is_shared,
+                    ),
+                )
             each.slots["past"] = Past(parts, each.past.loops)
             self._hold_last(each)
 

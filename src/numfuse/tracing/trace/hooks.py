@@ -43,6 +43,11 @@ def _iterate(iterable: Any) -> Any:
     return iteration.iterate(iterable)
 
 
+def _same(left: Any, right: Any) -> bool:
+    _tracer().capture.before_is(left, right)
+    return _tracer().objects.same(left, right)
+
+
 def _handle(_: bool) -> None:
     if not isinstance(error := sys.exception(), Exception | None):  # ours, which the user's code must not see
         raise error
@@ -59,7 +64,7 @@ HOOKS = Hooks(
     operate=lambda function: lambda *args: _tracer().interpreter.operate(function, args),
     load_attr=lambda owner, name: _tracer().objects.attribute(owner, name),
     store_attr=lambda value, owner, name: _tracer().objects.store_attribute(owner, name, value),
-    same=lambda left, right: _tracer().objects.same(left, right),
+    same=_same,
     load_global=_load_global,
     store_global=lambda value, name: _tracer().restart("it changes a global or an attribute"),
     store_cell=lambda value, name: _tracer().wrapper.store_cell(value, name, sys._getframe(1).f_code),
@@ -69,7 +74,7 @@ HOOKS = Hooks(
     manage=_manage,
     handle=_handle,
     repeat=lambda site, scope: _tracer().repeat(site),
-    entered=lambda: None,
+    entered=lambda: list(sys._getframe(1).f_locals.values()),
     at_loop=lambda key, iterator: _tracer().capture.wants_loop(key, iterator),
     is_lazy=lambda value: type(value) in (Array, Symbol) and _tracer().capture.wants_branch(value),
     take_over=lambda flow, state: _tracer().capture.take_over(flow, state),
