@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from numfuse.arrays.control import array_on, branch, copy_of, loop, open_region
 from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import cast, read, scalar_on
-from numfuse.autodiff.copying import Copier, integer, rounds_of, row_of
+from numfuse.autodiff.copying import Copier, integer, rounds_of, rounds_run, row_of
 from numfuse.autodiff.cotangents import Cotangent, Sums
 from numfuse.autodiff.journal import is_inexact, unroll
 from numfuse.autodiff.residuals import Residuals
@@ -113,8 +113,7 @@ class _Backward:
 
     def loop(self, state: list[Node]) -> list[Node]:
         control, rows = self._control, rounds_of(self._control)
-        count = saved_result(control, None) if control.attr.exits else control.operands[0]
-        count = self._journal.value(count).cell.value
+        count = rounds_run(self._journal, control)
         body, how, saved = self._reversed(state, None, count, lambda node: saved_result(control, node, rows))
         if self._needs_checkpoints(saved):
             return self._by_chunks(state, count)

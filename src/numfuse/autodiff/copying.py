@@ -40,6 +40,12 @@ def rounds_of(control: Node) -> Int:
     return UNBOUNDED if count is None else larger(count, 0)
 
 
+def rounds_run(journal: Journal, control: Node) -> Node:
+    return journal.value(
+        saved_result(control, None) if control.attr.exits else control.operands[0]
+    ).cell.value
+
+
 def row_of(stack: Node, index: Node) -> Node:
     shape, strides, _ = stack.layout
     row = Layout(shape[1:], strides[1:])

@@ -116,6 +116,7 @@ class Journal:
         self.reader: Reader | None = None
         self._asked: set[Node] = set()
         self._region: object = None  # that is being recorded
+        self._around: list[tuple[object, list[Node]]] = []  # the regions that it lies in, with their nodes
         self._region_of: dict[Node, object] = {}
         self._nodes, self._seen = recorder.graph.nodes, len(recorder.graph.nodes)
 
@@ -190,9 +191,11 @@ class Journal:
         self._region_of.update(dict.fromkeys(new, arguments))
         for scope in self.scopes:
             scope.dependent.update(node for node in new if scope.is_batch or is_inexact(node.dtype))
+        self._around.append(outer[:2])
         try:
             yield
         finally:
+            self._around.pop()
             self._region, self._nodes, self._seen = outer
 
     @contextlib.contextmanager
@@ -204,13 +207,17 @@ class Journal:
             self.reader = outer
 
     def ask_for(self, saved: Node) -> None:
-        """Record a result that a loop or branch did not have."""
+        """Record a result that a loop or branch did not have, in the region that this is part of."""
         self.catch_up()
         if saved not in self._asked:
-            if self._region_of.get(saved.operands[0]) is not self._region:
-                unroll("a loop or branch is differentiated inside another, which it is not part of")
             self._asked.add(saved)
-            self.recorder.graph.nodes.append(saved)
+            region, regions = (
+                self._region_of.get(saved.operands[0]),
+                (*self._around, (self._region, self._nodes)),
+            )
+            next(nodes for each, nodes in regions if each is region).append(saved)
+            for scope in self.scopes:
+                scope.dependent.update(filter(scope.reaches, [saved]))
 
     def end_stretch(self) -> None:
         self.catch_up()
@@ -287,7 +294,7 @@ class Journal:
         node = array.cell.value
         if array.scalar or not array.writeable:
             return array
-        if not is_dense(node) or not array.dtype.isnative:
+        if not is_dense(node) or not array.dtype.isnative or self.recorder.graph.depth:
             return self.copied(copy_natively(array), array)
         cell = Cell(node)
         self.borrowers.setdefault(node, WeakSet()).add(cell)

@@ -197,6 +197,8 @@ class _Write:
 
 
 def backward_update(sums: Sums, node: Node, cotangent: Cotangent) -> None:
+    if node.where.size * 2 > node.layout.size:  # a copy fuses with a stencil's transpose; a write does not
+        cotangent = cotangent._replace(is_owned=False)
     write = _Write(sums, node, cotangent)
     written = copy(write.window(write.value))
     assign(write.window(write.value), constant(0, write.value.dtype))

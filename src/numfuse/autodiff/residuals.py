@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from numfuse.arrays.control import OpenRegion
 from numfuse.autodiff.copying import Copier, is_relaid, remade, row_of
-from numfuse.autodiff.journal import Journal
+from numfuse.autodiff.journal import Journal, is_inexact
 from numfuse.graph.dataflow import is_saved, saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import WRITES, Opcode
@@ -69,7 +69,7 @@ class Residuals:
             if node in self._found:
                 continue
             if not self._owns(node):
-                self._found[node] = self._outside(lambda: node)  # noqa: B023
+                self._found[node] = self._outside(node)
             elif self._is_saved(node):
                 self._found[node] = self._saved(node)
             elif is_control_result(node):
@@ -90,19 +90,19 @@ class Residuals:
         if node in self._given or node in self._memory or (custom and custom.scope in self._journal.scopes):
             return True
         if is_control_result(node):
-            return not _is_stack(node) or not self._memory.isdisjoint(node.operands[0].operands)
+            origin = _origin(node)
+            if is_saved(origin) and origin.attr.node is None:
+                return False  # it must agree with the stacks, which only a second run can give
+            return not _is_stack(origin) or not self._memory.isdisjoint(node.operands[0].operands)
         if node.kind in (Opcode.VIEW, Opcode.GATHER) and node.operands[0] in self._memory:
             share = _SMALL_SHARE if node.kind == Opcode.VIEW else 1
             return node.layout.size * share <= node.operands[0].layout.size
-        if node.kind in (Opcode.OPAQUE, Opcode.REDUCE) and node in self._varying:
-            sizes = [operand.layout.size for operand in node.operands]
-            return any(size > _WORTH_SAVING and size >= node.layout.size for size in sizes)
-        return False
+        return node in self._varying and (_is_decision(node) or _is_dear(node))
 
     def _saved(self, node: Node) -> Node:
         if self._control.kind is Opcode.IF:
-            return self._outside(lambda: self._given.get(node) or saved_result(self._control, node))
-        stack = self._outside(lambda: self._stack_of(node))
+            return self._outside(self._given.get(node) or saved_result(self._control, node))
+        stack = self._outside(self._stack_of(node))
         self.stacks[stack] = node
         return row_of(stack, self._row)
 
@@ -129,12 +129,12 @@ class Residuals:
         self._context.enter_context(self.open.entered())
         self._context.enter_context(self._journal.reading(self))
 
-    def _outside(self, node: Callable[[], Node]) -> Node:
+    def _outside(self, node: Node) -> Node:
         """Its value in the region around this one."""
         reader = self._journal.reader
         self._context.close()
         try:
-            return self._journal.value(node()).cell.value
+            return self._journal.value(node).cell.value
         finally:
             self._enter()
             self._journal.reader = reader
@@ -146,8 +146,25 @@ def _overwritten_by(node: Node) -> Node | None:
     return node.operands[0] if node.kind in WRITES else None
 
 
+def _origin(result: Node) -> Node:
+    """The result of the innermost control node, if branches only pass it on."""
+    while is_saved(result) and result.operands[0].kind is Opcode.IF and is_control_result(result.attr.node):
+        result = result.attr.node
+    return result
+
+
 def _is_stack(result: Node) -> bool:
     (control,) = result.operands
-    if control.kind is Opcode.LOOP:
-        return bool(result.attr.node) if is_saved(result) else result.attr >= len(consumed(control))
-    return is_saved(result) and is_control_result(result.attr.node) and _is_stack(result.attr.node)
+    return control.kind is Opcode.LOOP and (is_saved(result) or result.attr >= len(consumed(control)))
+
+
+def _is_decision(node: Node) -> bool:
+    """A condition or an index made from floats, which another kernel might round differently."""
+    return not node.shape and not is_inexact(node.dtype) and any(is_inexact(x.dtype) for x in node.operands)
+
+
+def _is_dear(node: Node) -> bool:
+    """A maximum is missing, as its rule must find it again among the values that it is given."""
+    is_sum = node.kind == Opcode.OPAQUE or (node.kind == Opcode.REDUCE and node.attr[0] == "add")
+    sizes = [operand.layout.size for operand in node.operands] if is_sum else []
+    return any(size > _WORTH_SAVING and size >= node.layout.size for size in sizes)

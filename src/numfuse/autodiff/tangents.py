@@ -12,14 +12,14 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.control import array_on, branch, loop, open_region
 from numfuse.arrays.operands import constant
 from numfuse.autodiff.control import Active
-from numfuse.autodiff.copying import Copier
+from numfuse.autodiff.copying import Copier, rounds_of, rounds_run
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
 from numfuse.autodiff.journal import Custom, Scope
 from numfuse.autodiff.residuals import Residuals
 from numfuse.graph.dataflow import saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.regions import Loop, consumed, is_unbounded, loop_index
+from numfuse.graph.regions import Loop, consumed, is_in_place, is_unbounded, loop_index, walk
 
 # From a scope, its inputs, its outputs and the inputs' tangents, to the outputs' tangents.
 Push = Callable[[Scope, list[Node], list[Node], Sequence[Array | None]], list[Array]]
@@ -60,7 +60,12 @@ class _Tangents:
         with journal.composing(control.source):
             nodes = [consumed(control)[k] for k in active.carried]
             initial = [like(x, self._given.get(x, constant(0, x.dtype))).cell.value for x in nodes]
-        results = self._loop(initial) if control.kind is Opcode.LOOP else self._branch(initial)
+        if control.kind is Opcode.IF:
+            results = self._branch(initial)
+        elif journal.reader and initial and _stores_elements(control):
+            results = self._inner_loop(initial)
+        else:
+            results = self._loop(initial)
         found = {active.results[k]: x for k, x in zip(active.passed, results) if k in active.results}
         for node, row in self._rows.items():
             saved = saved_result(results[0].operands[0], row, node.shape[0] if node.shape else 0)
@@ -78,6 +83,16 @@ class _Tangents:
         results = [*tangents, *values[: len(initial) - count], *values[-1:] * control.attr.exits]
         how = Loop(index, exits=control.attr.exits)
         return loop(copier.renamed(control.operands[0]), initial, body.finish(results), how)
+
+    def _inner_loop(self, initial: list[Node]) -> list[Node]:
+        """It reads saved values. To compute them again it would copy its arrays in each outer round."""
+        control, journal, index = self._active.control, self._active.journal, loop_index()
+        (region,), count = control.regions, rounds_run(journal, control)
+        residuals = Residuals(journal, control, region, initial)
+        residuals.at_round(index, index, lambda node: saved_result(control, node, rounds_of(control)))
+        with residuals.entered() as arguments:
+            tangents = self._through(region, arguments)
+        return loop(count, initial, residuals.open.finish(tangents), Loop(index))
 
     def _branch(self, initial: list[Node]) -> list[Node]:
         control, journal, arms = self._active.control, self._active.journal, []
@@ -98,6 +113,11 @@ class _Tangents:
         nodes = [array.cell.value for array in pushed]
         self._rows.update(zip(sources, nodes[len(active.passed) :]))
         return nodes[: len(active.passed)]
+
+
+def _stores_elements(control: Node) -> bool:
+    is_in_place_somewhere = any(is_in_place(control, k) for k in range(len(consumed(control))))
+    return is_in_place_somewhere and any(node.kind == Opcode.SCATTER for node in walk([control]))
 
 
 def _is_zero_stack(tangent: Array) -> bool:

@@ -19,6 +19,7 @@ class GraphBuilder:
     def __init__(self) -> None:
         self.nodes: list[Node] = []  # of the subgraph that is open
         self.subgraphs: list[list[Node]] = []  # the earlier ones; each is scheduled by itself
+        self.depth = 0  # the number of regions that are open
         self.effects: list[Node] = []  # the nodes that can raise
         self.source = NOWHERE  # the user's line, which new nodes are given
 
@@ -52,10 +53,12 @@ class GraphBuilder:
     def inside(self, region: GraphBuilder) -> Iterator[None]:
         """Meanwhile it stands for `region`, and what is added goes there."""
         outer = self.nodes, self.subgraphs, self.effects
+        self.depth += 1
         try:
             self.nodes, self.subgraphs, self.effects = region.nodes, region.subgraphs, region.effects
             yield
         finally:
+            self.depth -= 1
             region.nodes = self.nodes
             self.nodes, self.subgraphs, self.effects = outer
 

@@ -11,6 +11,7 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import consumed, is_control_result, stack_layout, walk
 from numfuse.graph.sizes import Int
+from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import I64
 
 
@@ -80,13 +81,12 @@ def ancestors(
         for region in node.regions:
             for position, (argument, given) in enumerate(zip(region.arguments, consumed(node))):
                 feeds[argument] += [given, region.results[position]] if node.kind is Opcode.LOOP else [given]
-    found: set[Node] = set()
-    pending = list(wanted)
-    while pending:
-        if (node := pending.pop()) not in found and (is_saved(node) or within(node)):
-            found.add(node)
-            if is_control_result(node) and node.operands[0] in feeds:
-                pending += [*node.operands, *sources_of(node)]
-            else:
-                pending += feeds.get(node, ())
-    return found
+
+    def inputs(node: Node) -> Iterable[Node]:
+        is_inner_result = is_control_result(node) and node.operands[0] in feeds
+        return filter(counts, [*node.operands, *sources_of(node)] if is_inner_result else feeds.get(node, ()))
+
+    def counts(node: Node) -> bool:
+        return is_saved(node) or within(node)
+
+    return set(reachable(filter(counts, wanted), inputs))
