@@ -223,7 +223,8 @@ def _is_inside_small_copy(update: Node, stored: dict[Node, str]) -> bool:
     if len(shape) < 2 or len(region) != len(shape) or _uncopied(old, stored).kind != "input":
         return False
     is_small = update.layout.size * update.dtype.itemsize <= _FIRST_CACHE
-    return is_small and shape[-2] >= _MANY_ROWS and TINY < region[-1] < shape[-1]
+    is_fill = not update.operands[1].shape  # as in the transpose of a stencil, which is masked anyway
+    return is_small and not is_fill and shape[-2] >= _MANY_ROWS and TINY < region[-1] < shape[-1]
 
 
 def _is_column(update: Node) -> bool:

@@ -82,18 +82,22 @@ class Range(StandIn):
         return range(*map(pin, self.bounds))
 
 
-def make_range(handler: Handler, *bounds: Any) -> Any:
+def make_range(handler: Handler, is_constant: Callable[[Array], bool], *bounds: Any) -> Any:
     is_lazy = any(type(bound) in (Symbol, Array) for bound in bounds)
-    if not is_lazy or not 1 <= len(bounds) <= 3 or not all(map(_is_integer, bounds)):
+    if (
+        not is_lazy
+        or not 1 <= len(bounds) <= 3
+        or not all(_is_integer(bound, is_constant) for bound in bounds)
+    ):
         return NotImplemented
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     step = int(step)
     return Range(handler, (_as_int(start), _as_int(stop), step)) if step else NotImplemented
 
 
-def _is_integer(value: Any) -> bool:
+def _is_integer(value: Any, is_constant: Callable[[Array], bool]) -> bool:
     if type(value) is Array:
-        return value.scalar and value.dtype.kind in "iu" and varying.varies(value)
+        return value.scalar and value.dtype.kind in "iu" and not is_constant(value)
     return type(peek(value)) is int or isinstance(peek(value), np.integer)
 
 

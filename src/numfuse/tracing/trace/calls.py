@@ -209,7 +209,9 @@ class TraceInterpreter(Interpreter):
     substitutes.of(
         {
             len: lambda self, value: self._objects.length(value),
-            range: lambda self, *bounds: iteration.make_range(self._objects, *bounds),
+            range: lambda self, *bounds: iteration.make_range(
+                self._objects, self._trace.folder.is_constant, *bounds
+            ),
             zip: lambda _, *args, **kwargs: iteration.zipped(*args, **kwargs),
             enumerate: lambda _, *args, **kwargs: iteration.enumerated(*args, **kwargs),
             reversed: lambda _, sequence: iteration.backwards(sequence),

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol
 
+from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import Evaluator
 from numfuse.errors import Source
 from numfuse.tracing.proxies import Handler
@@ -17,6 +18,10 @@ class Restart(BaseException):
 
     def __init__(self, reason: str, source: Source) -> None:
         self.reason, self.source = reason, source
+
+
+class Folder(Protocol):
+    def is_constant(self, array: Array) -> bool: ...
 
 
 class Trace(Protocol):
@@ -34,6 +39,9 @@ class Trace(Protocol):
 
     @property
     def objects(self) -> Handler: ...
+
+    @property
+    def folder(self) -> Folder: ...
 
     def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
