@@ -32,8 +32,7 @@ def refusal(node: Node, problem: str) -> TransformError:
 
 def unroll(reason: str) -> NoReturn:
     """Have the trace start again without regions."""
-    tracer: Any = current.get()
-    raise tracer.refuse(reason, None)
+    current.get().symbols.refuse(reason, None)
 
 
 class Custom(NamedTuple):
@@ -361,6 +360,7 @@ def journal_now() -> Journal:
     recorder = current.get()
     if recorder.journal is None:  # only a trace starts one this late
         recorder.journal = Journal(recorder, keeps_nodes=True)
+    assert isinstance(recorder.journal, Journal)
     return recorder.journal
 
 
