@@ -98,6 +98,14 @@ class Recorder:
     def nodes(self) -> list[Node]:
         return self.graph.nodes
 
+    @property
+    def source(self) -> Any:
+        return self.graph.source
+
+    @source.setter
+    def source(self, source: Any) -> None:
+        self.graph.source = source
+
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

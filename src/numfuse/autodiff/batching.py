@@ -211,7 +211,7 @@ class Batcher:
             function(a, **keywords | {"axis": tuple(k + 1 for k in keywords["axis"])}), quantiles, 0
         )
 
-    def _result(self, node: Node) -> Array:
+    def _one_of_several(self, node: Node) -> Array:
         return self.batches[node.operands[0]][node.attr]
 
     def _of_two_matrices(self, node: Node) -> Array:
@@ -283,5 +283,5 @@ _RULES: dict[Opcode, Callable[[Batcher, Node], Any]] = {
     Opcode.SEARCH: Batcher._search,
     Opcode.CHECK: Batcher._check,
     Opcode.OPAQUE: Batcher._opaque,
-    Opcode.RESULT: Batcher._result,
+    Opcode.RESULT: Batcher._one_of_several,
 }

@@ -38,7 +38,7 @@ class Node:
 
     def __init__(
         self,
-        kind: str,
+        kind: Opcode,
         attr: Any,
         operands: tuple[Node, ...],
         dtype: DType,
@@ -102,5 +102,5 @@ class Graph(NamedTuple):
     nodes: list[Node]  # operands first, and in the program's order
     outputs: list[Node]
 
-    def of_kind(self, kind: str) -> list[Node]:
+    def of_kind(self, kind: Opcode) -> list[Node]:
         return [node for node in self.nodes if node.kind == kind]
