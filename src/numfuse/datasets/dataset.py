@@ -19,6 +19,8 @@ from numfuse.datasets.state import DatasetState
 from numfuse.datasets.tracing import DatasetPlanner
 from numfuse.tracing.guests import Guest
 from numfuse.tracing.jit import jit
+from numfuse.tracing.trace.context import Trace
+from numfuse.tracing.tracer import Tracer
 
 _STORAGES = ("auto", "resident", "streaming")
 
@@ -93,8 +95,10 @@ class PreparedDataset(DatasetState, Guest, Mapping[Any, Any]):
             "a prepared dataset cannot be pickled. Pass its source, and prepare it where it is used."
         )
 
-    def stand_in(self, tracer: Any, path: str) -> Any:
-        tracer.planner = tracer.planner or DatasetPlanner(tracer)
+    def stand_in(self, tracer: Trace, path: str) -> Any:
+        assert isinstance(tracer, Tracer)
+        if not isinstance(tracer.planner, DatasetPlanner):
+            tracer.planner = DatasetPlanner(tracer)
         return tracer.planner.wrap(self, path)
 
 

@@ -35,7 +35,7 @@ class Columns(dict[Any, Array]):
             getattr(self._dataset, name)
             self._tracer.restart(f"it uses the {name} of a prepared dataset")
         path = self._tracer.script.attribute(self._path, "stats")
-        return Proxy(self._tracer, self._dataset.stats, path)
+        return Proxy(self._tracer.objects, self._dataset.stats, path)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a prepared dataset cannot be changed")
@@ -72,7 +72,7 @@ class DatasetPlanner:
 
     def link(self, segments: Sequence[Segment], signature: Signature) -> Trace:
         tracer = self._tracer
-        for dataset in self._datasets if tracer.home or tracer.is_placed else ():
+        for dataset in self._datasets if tracer.arrays.home or tracer.arrays.is_placed else ():
             if dataset.holder.local_device is not tracer.device:
                 raise ValueError(
                     f"the function runs on the device {tracer.device or 'cpu'}, but its dataset is "
@@ -86,17 +86,17 @@ class DatasetPlanner:
         settings = {node for node in signature.scalars if node.attr.name not in parameters}
         settings.update(
             node
-            for path, _, node in tracer.arrays
+            for path, _, node in tracer.arrays.given
             if path not in parameters and type(node.attr) is np.ndarray
         )
         settings.difference_update(signature.written or ())
         lengths = [dataset.length for dataset in self._datasets]
-        constants = set(tracer.constants)
+        constants = set(tracer.arrays.constants)
         self._trace = Trace(segments, signature, tracer.device, lengths, self._columns, settings, constants)
         return self._trace
 
     def account(self) -> Account:
-        plan = Plan(self._trace, self._tracer.tape.values)
+        plan = Plan(self._trace, self._tracer.shapes.tape.values)
         device = self._datasets[0].holder.local_device
         segments = plan.shared_segments() if device is self._tracer.device else []
         for each in plan.passes:

@@ -15,7 +15,7 @@ from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.arrays.forms import name_of
-from numfuse.arrays.recorder import Recorder
+from numfuse.arrays.recorder import Recorder, current
 from numfuse.autodiff.journal import TransformError
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
@@ -27,6 +27,7 @@ from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.callables import Inlined, package_of
 from numfuse.tracing.capture.refusals import Retrace
 from numfuse.tracing.footprint import Footprint
+from numfuse.tracing.proxies import JittedFunction
 from numfuse.tracing.record.collector import Collector
 from numfuse.tracing.record.resident import ResidentCollector
 from numfuse.tracing.recording import Recording
@@ -256,5 +257,11 @@ def jit(function: Any = None, /, *, device: str | None = None, strict: bool = Fa
 
 
 @TraceInterpreter.substitutes.add(jit)
-def _jit_in_a_trace(_: TraceInterpreter, *args: Any, device: str | None = None, strict: bool = False) -> Any:
-    return args[0] if args and device is None else NotImplemented
+def _jit_in_a_trace(
+    interpreter: TraceInterpreter, *args: Any, device: str | None = None, strict: bool = False
+) -> Any:
+    if len(args) != 1 or device is not None or not interpreter.invoke(callable, args, {}):
+        return NotImplemented
+    tracer = current.get()
+    assert isinstance(tracer, Tracer)
+    return JittedFunction(tracer.objects, Jitted, args[0])

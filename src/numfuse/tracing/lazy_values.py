@@ -6,7 +6,7 @@ import functools
 import gc
 import types
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,7 @@ def state_of(instance: Any) -> dict[str, Any]:
     """The attributes that are stored in an object."""
     kind = type(instance)
     slots = [name for name in dir(kind) if type(getattr(kind, name, None)) is types.MemberDescriptorType]
+    slots += ["args"] * issubclass(kind, BaseException)
     filled = [name for name in slots if hasattr(instance, name) and name != "__dict__"]
     return {name: getattr(instance, name) for name in (*getattr(instance, "__dict__", ()), *filled)}
 
@@ -150,3 +151,28 @@ class Realizer:
             for contents in contents_of(cell):
                 if (real := self._nested(contents, holders)) is not contents:
                     cell.cell_contents = real
+
+
+class ObjectRealizer(Realizer):
+    """It also enters the objects that `enters` picks, and leaves alone the lazy arrays that `keeps` picks."""
+
+    def __init__(
+        self, inner_code: Container[int], enters: Callable[[Any], bool], keeps: Callable[[Array], bool]
+    ) -> None:
+        super().__init__(inner_code)
+        self._enters, self._keeps = enters, keeps
+
+    def _leaf(self, holders: list[Any], value: Any) -> Any:
+        array = value.__self__ if type(value) is LazyMethod else value
+        if issubclass(type(array), Array):
+            return value if self._keeps(array) else super()._leaf(holders, value)
+        holders += [value] if self._enters(value) else []
+        return super()._leaf(holders, value)
+
+    def _clean_holder(self, holder: Any, holders: list[Any]) -> None:
+        super()._clean_holder(holder, holders)
+        if self._enters(holder):
+            is_class = issubclass(type(holder), type)
+            for name, value in (dict(vars(holder)) if is_class else state_of(holder)).items():
+                if (real := self._nested(value, holders)) is not value:
+                    (type.__setattr__ if is_class else object.__setattr__)(holder, name, real)

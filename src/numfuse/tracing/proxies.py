@@ -5,10 +5,13 @@ A proxy shows nothing by itself: every use of it, operators included, goes to th
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NoReturn, Protocol
 
+from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import peek
+from numfuse.tracing.callables import Inlined
 from numfuse.tracing.lazy_values import real_type
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift divmod"
@@ -64,8 +67,32 @@ class StandIn(Proxy):
         return spell(self.concrete())
 
 
+class JittedFunction(Inlined):
+    """Stands for a jitted function, whose calls the trace inlines."""
+
+    __slots__ = ("__wrapped__", "_handler", "_kind")
+
+    def __init__(self, handler: Handler, kind: type, function: Any) -> None:
+        self._handler, self._kind, self.__wrapped__ = handler, kind, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return current.get().interpreter.invoke(self.__wrapped__, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in functools.WRAPPER_ASSIGNMENTS:
+            return self._handler.attribute(self.__wrapped__, name)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self._handler.refuse(f"it reads the {name} of a jitted function", frozenset())
+
+    def __repr__(self) -> str:
+        self._handler.refuse("it formats a jitted function", frozenset())
+
+
 def type_of(value: Any) -> type:
     """The type that a value of a trace has in plain Python."""
+    if type(value) is JittedFunction:
+        return value._kind
     return type(value._real) if isinstance(value, Proxy) else real_type(peek(value))
 
 

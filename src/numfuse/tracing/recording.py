@@ -195,12 +195,10 @@ class Recording(Interpreter):
 
         if function in (iter, reversed):
             iterator = function(*args, **kwargs)
-            return _Steps(self, iterator, is_foreign=False) if holds_lazy_arrays(args[0]) else iterator
+            return Steps(self, iterator, is_foreign=False) if holds_lazy_arrays(args[0]) else iterator
         sources = range(function in (map, filter), 1 if function is enumerate else len(args))
         guarded = [
-            _Steps(self, iter(value), is_foreign=False)
-            if k in sources and holds_lazy_arrays(value)
-            else value
+            Steps(self, iter(value), is_foreign=False) if k in sources and holds_lazy_arrays(value) else value
             for k, value in enumerate(args)
         ]
         return function(*guarded, **kwargs)
@@ -226,7 +224,7 @@ class Recording(Interpreter):
             return True
         if kind is types.GeneratorType:
             return any(constant is HOOKS.emit for constant in value.gi_code.co_consts)
-        if kind is _Steps:
+        if kind is Steps:
             return not value.is_foreign
         if kind is functools.partial:
             return value.func is HOOKS.call
@@ -375,9 +373,9 @@ class Recording(Interpreter):
         if type(iterable) in (range, np.ndarray) or self.recorder.plain:
             return iterable
         if not self.is_inert(iterable):
-            return _Steps(self, self.recorder.call_foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
+            return Steps(self, self.recorder.call_foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
         may_hold_lazy_arrays = self.recorder.has_lazy_arrays and type(iterable) is not types.GeneratorType
-        return _Steps(self, iter(iterable), is_foreign=False) if may_hold_lazy_arrays else iterable
+        return Steps(self, iter(iterable), is_foreign=False) if may_hold_lazy_arrays else iterable
 
     def repeat(self, scope: int | None, frame: types.FrameType) -> bool:
         """Cut a long loop where it goes round. Tell one that gains nothing to drop its hooks."""
@@ -442,14 +440,14 @@ def _is_basic(key: Any) -> bool:
     return True
 
 
-class _Steps:
+class Steps:
     """An iterator. A foreign one may refill the very buffer that pending work reads, and any other may hold
     lazy arrays when its loop drops its hooks."""
 
     def __init__(self, recording: Recording, iterator: Iterator[Any], is_foreign: bool) -> None:
         self._recording, self._iterator, self.is_foreign = recording, iterator, is_foreign
 
-    def __iter__(self) -> _Steps:
+    def __iter__(self) -> Steps:
         return self
 
     def __next__(self) -> Any:

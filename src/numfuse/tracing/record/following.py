@@ -11,11 +11,11 @@ from typing import Any
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import name_of
-from numfuse.nested import leaves
+from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
 from numfuse.tracing.interpreter import Args, Keywords
 from numfuse.tracing.record.transforming import TransformingCollector, is_observer
-from numfuse.tracing.recording import Recording
+from numfuse.tracing.recording import Recording, Steps
 
 
 class TransformingRecording(Recording):
@@ -46,14 +46,20 @@ class TransformingRecording(Recording):
         return super().call_python(function, args, kwargs)
 
     def make_exception(self, kind: type, args: Args, kwargs: Keywords) -> Any:
-        return self.recorder.look(kind, args, kwargs, True)
+        error = kind(*args, **kwargs)
+        return self.stored(error, error)
 
     def _transparent(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if is_observer(function, args) and any(isinstance(value, Array) for value in args):
             return self.recorder.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
         if callables.module_of(function) in ("math", "cmath") and self.recorder.any_depends(args):
             raise self.recorder.loss(function)
-        return super()._transparent(function, args, kwargs)
+        result = super()._transparent(function, args, kwargs)
+        if callables.package_of(function) != "itertools":
+            return result
+        if not all(map(self.is_inert, args[callables.callback_position(function, len(args)) == 0 :])):
+            return result  # it was made as foreign code
+        return map_nested(result, lambda each: Steps(self, each, is_foreign=False))  # `tee` gives several
 
     def _mutate(self, method: Any, args: Args, kwargs: Keywords) -> Any:
         if method.__name__ == "extend" and not all(map(self.is_inert, args)):

@@ -35,7 +35,8 @@ from numfuse.ops.dtypes import I64
 from numfuse.signals import WeakSet
 from numfuse.tracing import callables
 from numfuse.tracing.arguments import Arguments
-from numfuse.tracing.lazy_values import Realizer, state_of
+from numfuse.tracing.classes import is_plain_class
+from numfuse.tracing.lazy_values import ObjectRealizer, Realizer
 from numfuse.tracing.operators import STORES
 from numfuse.tracing.record.collector import Collector
 
@@ -84,13 +85,22 @@ class TransformingCollector(Collector):
         for namespace, name in self.globals:
             if name in namespace:
                 namespace[name] = self.realized(namespace[name])
-        for holder in self.holders.values():
-            if type(holder) in (list, dict, set, types.FunctionType):
-                self.realized(holder)
-            else:
-                for name, value in state_of(holder).items():
-                    if (real := self.realized(value)) is not value:
-                        object.__setattr__(holder, name, real)
+        ObjectRealizer(self.literals, self._is_holder, lambda _: False)([*self.holders.values()])
+
+    def _is_holder(self, value: Any) -> bool:
+        return id(value) in self.holders
+
+    def _reveal(self, values: Any) -> None:
+        """Put real arrays into the objects that foreign code is given, unless a derivative would be lost."""
+
+        def enters(value: Any) -> bool:
+            kind = type(value)
+            return (
+                self._is_holder(value) or kind is types.SimpleNamespace or is_plain_class(kind, self.package)
+            )
+
+        if self.holders:
+            ObjectRealizer(self.literals, enters, lambda array: self.any_depends([array]))(values)
 
     # Calls
 
@@ -148,6 +158,7 @@ class TransformingCollector(Collector):
         if not only_looks and not _keeps_to_its_arguments(function, args):
             if depends:
                 raise self.loss(function)
+            self._reveal((function, *args, *kwargs.values()))
             return super().call_foreign(function, args, kwargs)
         arrays = [value for value in given if type(value) in REAL_ARRAYS]
         only_reads = only_looks or function is operator.getitem or isinstance(function, Attribute)

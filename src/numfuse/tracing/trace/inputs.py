@@ -66,6 +66,3 @@ class Inputs:
         for _, array, node in self.given:
             array.twin = None
             self.recorder.move(node, None)
-
-    def __iter__(self) -> Any:
-        return iter(self.given)

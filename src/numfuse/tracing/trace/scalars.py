@@ -62,6 +62,8 @@ class ScalarEvaluator:
         """Call it on concrete values, unless its result might depend on more than those."""
         restart = self._trace.restart
         self._classes.require_inert((args, kwargs))
+        if len(args) == 2 and isinstance(args[0], INDEX_TRICKS) and isinstance(args[1], str):
+            restart("np.r_ is given a string, which names its caller's variables")
         for value in leaves((args, kwargs)):
             is_users_class = isinstance(value, type) and is_users(value, self._trace.package)
             if is_users_class or not (type(value) in PLAIN or isinstance(value, _PURE_ARGUMENTS)):

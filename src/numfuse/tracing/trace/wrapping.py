@@ -9,6 +9,8 @@ from __future__ import annotations
 import enum
 import functools
 import types
+from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -16,16 +18,16 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import Eager
 from numfuse.arrays.operands import REAL_ARRAYS
-from numfuse.arrays.primitives import copy
+from numfuse.arrays.primitives import copy, view
 from numfuse.arrays.symbols import Symbol
 from numfuse.autodiff.transformations import Transformation
 from numfuse.errors import Unsupported
-from numfuse.nested import PLAIN, is_named_tuple, map_nested
-from numfuse.ops.dtypes import SUPPORTED, is_bfloat16
+from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
+from numfuse.ops.dtypes import CANONICAL, SUPPORTED, is_bfloat16
 from numfuse.tracing.callables import INDEX_BUILDERS, INDEX_TRICKS, Inlined, contents_of, is_users
 from numfuse.tracing.classes import ITERATION, is_plain_class, overrides
 from numfuse.tracing.guests import Guest
-from numfuse.tracing.proxies import Opaque, Proxy
+from numfuse.tracing.proxies import JittedFunction, Opaque, Proxy
 from numfuse.tracing.script import listed
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Trace
@@ -128,7 +130,7 @@ class Wrapper:
         if kind is functools.partial:
             return functools.partial(part("func"), *part("args"), **part("keywords"))
         if issubclass(kind, Inlined) and value.can_join(self._inputs.recorder):
-            return part("__wrapped__")
+            return JittedFunction(trace.objects, kind, part("__wrapped__"))
         if kind is np.ndarray:
             script.require("{}.dtype == {}", path, script.constant(value.dtype))
         if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, trace.package):
@@ -191,17 +193,32 @@ class Wrapper:
 
     # Results of pure functions
 
-    def wrap_result(self, value: Any, path: str) -> Any:
+    def wrap_result(self, value: Any, path: str, views: Container[int] | None = None) -> Any:
         """A result that the guards make anew on each call."""
+        views = _views_in(value) if views is None else views
         if type(value) in (tuple, list) or is_named_tuple(value):
-            items = list(map(self.wrap_result, value, self._trace.script.unpack(path, len(value))))
+            paths = self._trace.script.unpack(path, len(value))
+            items = [self.wrap_result(*pair, views) for pair in zip(value, paths)]
             return items if type(value) is list else tuple.__new__(type(value), items)
         made = self.wrap(value, path)
-        return copy(made) if type(made) is Array and made.writeable else made
+        return copy(made) if type(made) is Array and made.writeable and id(value) not in views else made
 
     def wrap_constants(self, value: Any) -> Any:
         """A result that is kept for all calls."""
-        return map_nested(value, self._constant)
+        if type(value) in PLAIN or not (views := _views_in(value)):
+            return map_nested(value, self._constant)
+        bases = {id(base): base for base in views.values()}
+        flat = {key: self._constant(base.ravel("K")) for key, base in bases.items()}
+
+        def wrap_leaf(leaf: Any) -> Any:
+            if (base := views.get(id(leaf))) is None:
+                return self._constant(leaf)
+            offset, dtype = leaf.ctypes.data - base.ctypes.data, CANONICAL[leaf.dtype]
+            array = view(flat[id(base)], leaf.shape, leaf.strides, offset, dtype)
+            array.writeable = leaf.flags.writeable
+            return array
+
+        return map_nested(value, wrap_leaf)
 
     def _constant(self, value: Any) -> Any:
         if type(value) in PLAIN or (isinstance(value, np.generic) and type(value) is not np.void):
@@ -215,6 +232,21 @@ class Wrapper:
         if not isinstance(value, (*_LASTING, np.dtype, np.iinfo)):  # each call would get the same one
             self._trace.restart(f"it makes a {type(value).__name__}")
         return self.wrap(value, self._trace.script.constant(value))
+
+
+def _views_in(result: Any) -> dict[int, Any]:
+    """The base of each array, by its id, that a copy would give other strides or part from the others."""
+    arrays = [x for x in leaves(result) if type(x) is np.ndarray and x.dtype in CANONICAL and x.size]
+    pairs = [(array, base) for array in arrays if (base := _base_of(array)) is not None]
+    users = Counter(id(base) for _, base in pairs)
+    return {id(x): base for x, base in pairs if users[id(base)] > 1 or x.strides != np.empty_like(x).strides}
+
+
+def _base_of(array: Any) -> Any:
+    """The array that owns its memory, if one does."""
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array if type(array) is np.ndarray and array.flags.owndata else None
 
 
 def _is_immutable(kind: type) -> bool:
