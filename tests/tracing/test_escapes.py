@@ -36,7 +36,7 @@ VIEWS = {
     "rot90": lambda a: np.rot90([[1, 2, 3], [4, 5, 6]]),
     "real": lambda a: np.real([1j, 2.0]),
     "windows": lambda a: np.lib.stride_tricks.sliding_window_view([1.0, 2.0, 3.0], 2),
-    "columns": lambda a: np.split([[1.0, 2.0], [3.0, 4.0]], 2, axis=1)[1],
+    "columns": lambda a: np.split([[1.0, 2.0], [3.0, 4.0]], [1], axis=1)[1],
 }
 
 
@@ -46,7 +46,7 @@ def test_a_view_of_a_constant_keeps_its_strides(view):
         made = view(a)
         return made, made.strides
 
-    jitted = nf.jit(function)
+    jitted = nf.jit(function, strict=True)
     for a in (1.0, 2.0):
         (actual, strides), (expected, _) = jitted(a), function(a)
         np.testing.assert_array_equal(actual, expected, strict=True)

@@ -361,6 +361,7 @@ def journal_now() -> Journal:
     if recorder.journal is None:  # only a trace starts one this late
         recorder.journal = Journal(recorder, keeps_nodes=True)
     assert isinstance(recorder.journal, Journal)
+    assert isinstance(recorder.journal, Journal)
     return recorder.journal
 
 

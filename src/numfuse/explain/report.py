@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from html import escape
+from typing import Any
 
 from numfuse.errors import Source
 from numfuse.explain.drawing import draw, short_source

@@ -247,18 +247,3 @@ class Tracer(Recorder):
             self.restart(reason)
         self.graph.end_subgraph()
         self.cells = []
-
-    # Until their users reach the parts themselves
-
-    constants = property(lambda self: self.arrays.constants)
-    home = property(lambda self: self.arrays.home)
-    is_placed = property(lambda self: self.arrays.is_placed)
-    tape = property(lambda self: self.shapes.tape)
-    attribute = property(lambda self: self.objects.attribute)
-    special = property(lambda self: self.objects.special)
-    type_of = property(lambda self: self.objects.type_of)
-    unwrapped = property(lambda self: self.objects.unwrapped)
-    extent = property(lambda self: self.symbols.extent)
-    is_constant = property(lambda self: self.folder.is_constant)
-    watching_apart = property(lambda self: self.errors.watching_apart)
-    owns = property(lambda self: self.graph.__contains__)

@@ -111,7 +111,7 @@ class Fork:
             choices = [(self._condition, *pair) for pair in zip(*exported)]
             return [record(Opcode.MAP, "where", each, each[1].dtype, SCALAR) for each in choices]
         regions = [body.region.finish([*body.memory, *nodes]) for body, nodes in zip(bodies, exported)]
-        written, self._regions.host.source = bodies[0].written, self._source
+        written, self._regions.host.graph.source = bodies[0].written, self._source
         results = branch(self._condition, [cell.value for cell in written], *regions)
         for cell, result in zip(written, results):
             cell.value = result

@@ -95,7 +95,7 @@ class Driver:
         return self._fork(site, flag, paths, lambda: go_on(one), lambda: self._proceed(others, stops))
 
     def _fork(self, site: int, condition: Any, paths: Paths, *arms: Arm) -> Paths:
-        source = self._regions.host.source = self._flow.source(site)
+        source = self._regions.host.graph.source = self._flow.source(site)
         try:
             if len(self._regions.open) >= _DEEPEST:
                 raise Refusal(f"its branches on values are nested more than {_DEEPEST} deep")
@@ -207,7 +207,7 @@ class Driver:
         except Mismatch:
             return None
         if course.count % 2:
-            paths = self._round(paths, self._regions.host.extent(course.count + (done - 1)))
+            paths = self._round(paths, self._regions.host.symbols.extent(course.count + (done - 1)))
         return self._left(paths, course)
 
     def _with_stand_ins(self, start: Side, grown: Grown, course: Course) -> Paths:
@@ -219,7 +219,7 @@ class Driver:
         if any(id(each) in self._held.values for each in lists):
             raise Refusal("the loop appends to a list that its caller holds")
         stand_ins = {
-            id(each): growing(self._regions.host, lambda: self._regions.aliases, each, course.key)
+            id(each): growing(self._regions.host.objects, lambda: self._regions.aliases, each, course.key)
             for each in lists
         }
 

@@ -18,7 +18,7 @@ from numfuse.tracing.callables import contents_of
 from numfuse.tracing.capture.iteration import Iteration
 from numfuse.tracing.capture.lists import Deferred, GrowingList, Past, Rows
 from numfuse.tracing.lazy_values import LazyMethod, state_of
-from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.proxies import JittedFunction, Proxy
 
 Contents = dict[Any, Any]
 _BUILTIN_HOLDERS = (types.BuiltinMethodType, *map(type, ({}.keys(), {}.values(), {}.items())))
@@ -92,6 +92,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return [part.stacks if isinstance(part, Rows) else part for part in value.parts]
     if kind is Deferred:
         return value.items.slots.values()
+    if kind is JittedFunction:
+        return (value.__wrapped__,)
     if kind is LazyMethod:
         return (value.__self__,)
     return gc.get_referents(value) if kind in _BUILTIN_HOLDERS else ()

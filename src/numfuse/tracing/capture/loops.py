@@ -266,7 +266,7 @@ class Roller:
             for x in carried
         ]
         initial = [*(cell.value for cell in body.written), *initial]
-        self._regions.host.source = self._course.source
+        self._regions.host.graph.source = self._course.source
         rounds = self._count if go_on is True and type(self._count) is not Symbol else UNBOUNDED
         nodes = loop(
             varying.node_of(self._count),

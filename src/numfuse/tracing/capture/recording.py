@@ -18,15 +18,15 @@ from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Side
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite
-from numfuse.tracing.proxies import Handler
 from numfuse.tracing.trace.error_modes import ErrorModes
 from numfuse.tracing.trace.folding import ConstantFolder
+from numfuse.tracing.trace.objects import Objects
 from numfuse.tracing.trace.scalars import ScalarEvaluator
 
 T = TypeVar("T")
 
 
-class Host(Handler, Protocol):
+class Host(Protocol):
     """What capture needs of the tracer."""
 
     outermost: FrameType  # in which the trace began
@@ -34,7 +34,7 @@ class Host(Handler, Protocol):
     symbols: ScalarEvaluator
     folder: ConstantFolder
     errors: ErrorModes
-    source: Source
+    objects: Objects
 
     @property
     def can_run_regions(self) -> bool: ...
