@@ -134,6 +134,20 @@ def test_a_row_is_computed_where_it_belongs():
     assert len(nf.explain(next_row, random(41, 3001)).kernels) == 1
 
 
+def relax(u):
+    change = 1.0
+    while change > 1e-3:
+        old = u.copy()
+        u[1:-1, 1:-1] = 0.25 * (u[2:, 1:-1] + u[:-2, 1:-1] + u[1:-1, 2:] + u[1:-1, :-2])
+        change = np.abs(u - old).max()
+    return old
+
+
+def test_a_stencil_reads_the_copy_that_is_there(device):
+    report = check_rolled(relax, lambda: (random(41, 41),), device)
+    assert not any("same statement" in reason for kernel in report.kernels for reason in kernel.reasons)
+
+
 def nested(u, steps):
     for outer in range(steps):
         if u.max() > 3:

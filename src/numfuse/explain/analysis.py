@@ -91,7 +91,9 @@ def _replayed(steps: Sequence[Step], device: Any, memory_of: Callable[[Node], An
         kernels = (k for each in segments_in([step]) for k in numbers.get(concrete[each.listing], ()))
         kind = "loop" if step.node.kind is Opcode.LOOP else "branch"
         inside.setdefault((kind, step.node.source, _how(step, device)), set()).update(kernels)
-    regions = tuple(RegionReport(*key, tuple(sorted(kernels))) for key, kernels in inside.items())
+    loops = {source for kind, source, _ in inside if kind == "loop"}  # a branch on their line is part of them
+    shown = [key for key in inside if key[0] == "loop" or key[1] not in loops]
+    regions = tuple(RegionReport(*key, tuple(sorted(inside[key]))) for key in shown)
     return replace(report, regions=regions, program=_program_text(steps) if regions else "")
 
 

@@ -19,7 +19,7 @@ def elide_copies(program: Region) -> Region:
 
 
 def _elide(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    regions = list(map(_without_copies, node.regions))
+    regions = [_reading_copies(_without_copies(region)) for region in node.regions]
     return keep(with_regions(node, [node.operands[0], *consumed(node)], regions), results, nodes)
 
 
@@ -49,6 +49,23 @@ def _without_copies(region: Region) -> Region:
             taken.update({source: taken[copy]} if copy in taken else {})
     only = {*walk(nodes)}.difference(originals)
     return rewrite_controls(region, keep, _Chained(originals), only) if originals else region
+
+
+def _reading_copies(region: Region) -> Region:
+    """After `old = u.copy()`, a stencil over `u` reads `old`, and so needs no snapshot of its own."""
+    nodes = region.nodes
+    positions = {node: position for position, node in enumerate(nodes)}
+    last_use = {operand: positions[node] for node in nodes for operand in node.operands}
+    copies: dict[Node, Node] = {}  # that outlive their originals
+    views = {}
+    for node in nodes:
+        if _is_copy(node):
+            (source,) = node.operands
+            if last_use.get(node, 0) > last_use[source] and _is_stencil([nodes[last_use[source]]]):
+                copies[source] = node
+        elif node.kind == Opcode.VIEW and node.operands[0] in copies:
+            views[node] = node.with_operands([copies[node.operands[0]]])
+    return rewrite_controls(region, keep, views) if views else region
 
 
 def _memories(operands: Sequence[Node]) -> list[Node]:
