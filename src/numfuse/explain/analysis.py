@@ -13,18 +13,20 @@ from numfuse.arrays.eager import find_owner
 from numfuse.arrays.error_modes import errors_matter
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
-from numfuse.explain.entries import Break, KernelReport, RegionReport
+from numfuse.explain.entries import WHOLE, Break, KernelReport, RegionReport
 from numfuse.explain.report import Report
-from numfuse.graph.blocks import Control, Step, segments_in, walk_steps
+from numfuse.graph.blocks import Control, Step, walk_steps
 from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.printer import format_graph
-from numfuse.graph.regions import known_count
+from numfuse.graph.regions import is_unbounded, known_count
 from numfuse.graph.sizes import current, product
+from numfuse.loops.small import is_small
 from numfuse.lower.cpu_packets import packet_width
 from numfuse.nested import leaves
 from numfuse.pipeline import schedule
+from numfuse.programs.sequential import SequentialPiece
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
@@ -76,34 +78,67 @@ def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _replayed(steps: Sequence[Step], device: Any, memory_of: Callable[[Node], Any]) -> Report:
-    segments = segments_in(steps)
+    launched = list(_runs(steps, 1, device))
+    segments = [step for step, _ in launched if isinstance(step, Segment)]
     concrete = {each: each.with_sizes(current, current) for each in {segment.listing for segment in segments}}
     stretches = [
         Stretch.of(segment, map(memory_of, segment.inputs))._replace(listing=concrete[segment.listing])
         for segment in segments
     ]
     runs: Counter[Listing] = Counter()
-    for segment, count in _runs(steps, 1):
-        runs[concrete[segment.listing]] += count
+    for step, count in launched:
+        if isinstance(step, Segment):
+            runs[concrete[step.listing]] += count
     report, numbers = _report(stretches, runs, device)
+    holders: dict[Node, int] = {}  # for the loops and branches in a sequential kernel, its number
+    for step, count in launched:
+        if isinstance(step, Control):
+            holders |= {each.node: len(report.kernels) for each in _controls_in([step])}
+            report.kernels.append(_sequential(step, count))
     inside: dict[tuple[str, Source, str], set[int]] = {}  # an unrolled loop has several nodes
-    for step in (each for each in walk_steps(steps) if isinstance(each, Control)):
-        kernels = (k for each in segments_in([step]) for k in numbers.get(concrete[each.listing], ()))
+    for step in _controls_in(steps):
+        kernels = {holders[each.node] for each in _controls_in([step]) if each.node in holders}
+        if step.node not in holders:
+            own = (each for each, _ in _runs([step], 1, device) if isinstance(each, Segment))
+            kernels.update(k for each in own for k in numbers.get(concrete[each.listing], ()))
         kind = "loop" if step.node.kind is Opcode.LOOP else "branch"
-        inside.setdefault((kind, step.node.source, _how(step, device)), set()).update(kernels)
+        how = WHOLE if step.node in holders else _how(step, device)
+        inside.setdefault((kind, step.node.source, how), set()).update(kernels)
     loops = {source for kind, source, _ in inside if kind == "loop"}  # a branch on their line is part of them
     shown = [key for key in inside if key[0] == "loop" or key[1] not in loops]
     regions = tuple(RegionReport(*key, tuple(sorted(inside[key]))) for key in shown)
     return replace(report, regions=regions, program=_program_text(steps) if regions else "")
 
 
-def _runs(steps: Sequence[Step], count: int) -> Iterator[tuple[Segment, int]]:
-    """How often each segment runs. A loop counts once if its rounds depend on the data."""
+def _controls_in(steps: Sequence[Step]) -> list[Control]:
+    return [step for step in walk_steps(steps) if isinstance(step, Control)]
+
+
+def _sequential(control: Control, runs: int) -> KernelReport:
+    piece = SequentialPiece(control)
+    nodes = [node for step in walk_steps([control]) for node in step.nodes if node not in step.inputs]
+    arrays = [node for node in (*control.inputs, *control.outputs) if not is_unbounded(node)]
+    return KernelReport(
+        piece.compiled.code,
+        tuple(sorted({node.source for node in nodes} - {NOWHERE})),
+        packet_width=max(instr.lanes for instr in piece.kernel.body.walk()),
+        aligned=False,
+        bytes_moved=sum(current(node.layout.size) * node.dtype.itemsize for node in arrays),
+        reasons=(),
+        runs=runs,
+        notes=("sequential, with small arrays in registers",),
+    )
+
+
+def _runs(steps: Sequence[Step], count: int, device: Any) -> Iterator[tuple[Step, int]]:
+    """How often each segment or sequential kernel runs. A loop counts once if the data decide its rounds."""
     for step in steps:
-        if isinstance(step, Control):
+        if isinstance(step, Control) and (device or not is_small(step)):
             rounds = known_count(step.node) if step.node.kind is Opcode.LOOP else None
             for block in step.blocks:
-                yield from _runs(block.steps, count * (1 if rounds is None else max(current(rounds), 0)))
+                yield from _runs(
+                    block.steps, count * (1 if rounds is None else max(current(rounds), 0)), device
+                )
         else:
             yield step, count
 

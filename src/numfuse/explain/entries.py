@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from numfuse.errors import Source
 
+WHOLE = "is compiled whole"  # how a region runs that is part of one sequential kernel
+
 
 class Break(NamedTuple):
     file: str
@@ -51,5 +53,6 @@ class RegionReport(NamedTuple):
     kernels: tuple[int, ...]  # the numbers of those inside it
 
     def __str__(self) -> str:
-        inside = f", around kernel{'s' * (len(self.kernels) > 1)} {', '.join(map(str, self.kernels))}"
+        where = "into" if self.how == WHOLE else "around"
+        inside = f", {where} kernel{'s' * (len(self.kernels) > 1)} {', '.join(map(str, self.kernels))}"
         return f"{self.kind} at {self.source}: {self.how}" + inside * bool(self.kernels)
