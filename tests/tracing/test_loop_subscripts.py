@@ -168,3 +168,14 @@ def test_gradients(function):
     by_a, by_x = nf.grad(loss, (0, 1))(a, x)
     slope = (loss(a + da, x + dx) - loss(a - da, x - dx)) / 2
     assert (by_a * da).sum() + by_x @ dx == pytest.approx(slope, rel=1e-5)
+
+
+@pytest.mark.parametrize("take", [lambda a, k: a[:k] * 2, lambda a, k: a[:, :k] * 2, lambda a, k: a[:, k:].T])
+def test_results_of_varying_shape_have_numpys_strides(take):
+    def function(a, x):
+        count = 0
+        for value in x:
+            count += bool(value > 0)
+        return take(a, count)
+
+    check(function, arguments, strict=False)

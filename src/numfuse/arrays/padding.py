@@ -52,11 +52,16 @@ class Span(NamedTuple):
 class Padded(Array):
     """Rules that do not know it meet `Unsupported` when they ask for its layout."""
 
-    __slots__ = ("spans", "values")
+    __slots__ = ("has_gaps", "spans", "values")
 
-    def __init__(self, values: Array, spans: Sequence[Span | None]) -> None:
-        self.values = values  # a view, if it is a slice
-        self.spans = tuple(spans)
+    def __init__(self, values: Array, spans: Sequence[Span | None], source: Any = None) -> None:
+        """`values` are new, or else a view of `source`."""
+        self.values, self.spans = values, tuple(spans)
+        # Whether its strides are wider than those that NumPy would have given it.
+        if source is None:
+            self.has_gaps = any(spans[1:]) or not shapes.is_contiguous(values)
+        else:
+            self.has_gaps = type(source) is Padded and source.has_gaps
         self.owner, self.dtype = values.owner, values.dtype
         self.scalar, self.writeable, self.twin = False, values.writeable, None
 
@@ -128,8 +133,8 @@ def _parts(array: Any) -> tuple[Array, list[Span | None]]:
     return values, list(array.spans) if type(array) is Padded else [None] * values.ndim
 
 
-def _padded(values: Array, spans: Sequence[Span | None]) -> Array:
-    return Padded(values, spans) if any(spans) else values
+def _padded(values: Array, spans: Sequence[Span | None], source: Any = None) -> Array:
+    return Padded(values, spans, source) if any(spans) else values
 
 
 def _whole(extent: Int) -> Span:
@@ -268,7 +273,7 @@ def _subscript(array: Any, key: Any) -> tuple[Array, list[Span | None]]:
 @_rule(operator.getitem)
 def _getitem(_: Any, array: Any, key: Any) -> Array:
     values, spans = _subscript(array, key)
-    return _padded(values, spans) if spans or any(item is ... for item in _items(key)) else values[()]
+    return _padded(values, spans, array) if spans or any(item is ... for item in _items(key)) else values[()]
 
 
 @_rule(operator.setitem)
@@ -323,7 +328,7 @@ def _shape(_: Any, array: Padded) -> tuple[Any, ...]:
     return tuple(span.length if span else int(n) for span, n in zip(array.spans, array.values.dims))
 
 
-_rule(Attribute("T"), np.transpose)(lambda _, array: Padded(array.values.T, array.spans[::-1]))
+_rule(Attribute("T"), np.transpose)(lambda _, array: Padded(array.values.T, array.spans[::-1], array))
 
 
 # Element by element

@@ -282,6 +282,8 @@ class _Template:
 
     def _array(self, array: Array) -> str:
         if isinstance(array, Padded):
+            if array.has_gaps:
+                self.tracer.restart("it returns a new array whose rows' length depends on the data")
             parts = [":".join(map(self.spell, span[:2])) if span else ":" for span in array.spans]
             return f"{self.spell(array.values)}[{', '.join(parts)}]"
         if isinstance(array, Selection):
