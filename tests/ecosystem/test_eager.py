@@ -154,7 +154,7 @@ def test_a_long_loop_stays_short_in_memory():
     x, longest = nf.asarray(np.zeros(10)), 0
     for _ in range(3000):
         x = x * 1.0 + 1
-        longest = max(longest, len(x.owner.nodes))
+        longest = max(longest, len(x.owner.graph.nodes))
     assert longest < 500 and np.asarray(x).tolist() == [3000] * 10
 
 

@@ -20,6 +20,7 @@ from numfuse.arrays.recorder import (
     Lost,
     Recorder,
     current,
+    input_on,
     window_on,
 )
 from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
@@ -172,7 +173,7 @@ class Eager(Recorder):
 
     def own(self, memory: Any, layout: Layout, dtype: Any, scalar: bool = False) -> Array:
         """An array on memory of this device."""
-        return Array(self, Cell(Node(INPUT, memory, (), dtype, layout), True), layout, dtype, scalar)
+        return Array(self, Cell(input_on(memory, dtype, layout), True), layout, dtype, scalar)
 
     def fetch(self, array: Array) -> Array:
         """A copy of another device's array."""
@@ -238,11 +239,12 @@ class Eager(Recorder):
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
-    if node.kind != INPUT or type(node.attr) is Lost:
+    storage = node.attr
+    if node.kind != INPUT or type(storage.memory) is Lost:
         return False
-    if type(node.attr) is Resident:
-        return node.attr.allocation.is_shared
-    return sys.getrefcount(node.attr) > 2 or not node.attr.flags.owndata
+    if type(storage.memory) is Resident:
+        return storage.memory.allocation.is_shared
+    return sys.getrefcount(storage.memory) > 2 or not storage.memory.flags.owndata
 
 
 cpu = Eager(None)

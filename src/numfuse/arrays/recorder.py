@@ -72,6 +72,19 @@ class Observer(Protocol):
     def scopes_of(self, nodes: Sequence[Node]) -> Sequence[object]: ...
 
 
+class Storage:
+    """What an input node knows of its memory. That is the recorder's, which may move it or let go of it."""
+
+    __slots__ = ("memory",)
+
+    def __init__(self, memory: Any) -> None:
+        self.memory = memory
+
+
+def input_on(memory: Any, dtype: DType, layout: Layout) -> Node:
+    return Node(INPUT, Storage(memory), (), dtype, layout)
+
+
 class Recorder:
     symbols: Evaluator  # only in a trace
     interpreter: Interpreter  # only during a jitted call
@@ -93,18 +106,6 @@ class Recorder:
         self.wrote_outside = False
         self._written: list[Cell] = []  # on host memory: their writes must land even if no array is left
         self.in_form = False
-
-    @property
-    def nodes(self) -> list[Node]:
-        return self.graph.nodes
-
-    @property
-    def source(self) -> Any:
-        return self.graph.source
-
-    @source.setter
-    def source(self, source: Any) -> None:
-        self.graph.source = source
 
     # Calls
 
@@ -167,7 +168,7 @@ class Recorder:
     def input(self, memory: Any, layout: Layout) -> Array:
         """A lazy array on host or device memory."""
         dtype = self.checked_dtype(memory.dtype)
-        cell = Cell(Node(INPUT, memory, (), dtype, layout), fixed=True)
+        cell = Cell(input_on(memory, dtype, layout), fixed=True)
         writeable = type(memory) is Resident or _is_writeable(memory)
         array = Array(self, cell, layout, dtype, writeable=writeable)
         array.twin = memory
@@ -231,12 +232,12 @@ class Recorder:
 
     def memory_of(self, node: Node) -> Any:
         """An `ndarray`, a `Resident` or `Lost`. None while the node is pending."""
-        return node.attr if node.kind == INPUT else self.computed.get(node)
+        return node.attr.memory if type(node.attr) is Storage else self.computed.get(node)
 
     def move(self, node: Node, memory: Any) -> None:
         """From now on, the node's values are in other memory."""
-        if node.kind == INPUT:
-            node.attr = memory
+        if type(node.attr) is Storage:
+            node.attr.memory = memory
         else:
             self.computed[node] = memory
 
@@ -260,7 +261,7 @@ class Recorder:
         for cell in cells:
             node = cell.value
             if node in computed:
-                cell.value = Node(INPUT, computed[node], (), node.dtype, node.layout)
+                cell.value = input_on(computed[node], node.dtype, node.layout)
         computed.clear()
 
     # Values

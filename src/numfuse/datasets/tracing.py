@@ -59,7 +59,7 @@ class DatasetPlanner:
             layout = dense((length, *shape), dtype.itemsize)
             if 0 in layout.shape:
                 node = Node(Opcode.EMPTY, None, (), dtype, Layout(layout.shape, (0,) * len(layout.shape)))
-                tracer.nodes.append(node)
+                tracer.graph.nodes.append(node)
             else:
                 node = Node(Opcode.INPUT, None, (), dtype, layout)
                 self._columns[node] = (len(self._datasets), name)
@@ -87,7 +87,7 @@ class DatasetPlanner:
         settings.update(
             node
             for path, _, node in tracer.arrays.given
-            if path not in parameters and type(node.attr) is np.ndarray
+            if path not in parameters and type(tracer.memory_of(node)) is np.ndarray
         )
         settings.difference_update(signature.written or ())
         lengths = [dataset.length for dataset in self._datasets]

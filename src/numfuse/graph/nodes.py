@@ -6,16 +6,17 @@ memory if it is ever stored, and what the `region` of a node that uses it refers
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from numfuse.errors import NOWHERE, Source
 from numfuse.graph.layout import Layout
-from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import DType
 
-__all__ = ["LEAVES", "WRITES", "Graph", "HostCall", "Node", "Region", "Scatter"]
+_arguments = operator.attrgetter("kind", "attr", "operands", "dtype", "layout", "region", "source", "regions")
 
 
 class Scatter(NamedTuple):
@@ -28,16 +29,28 @@ class HostCall(NamedTuple):
     function: Callable[..., Any]  # called as function(*results, *operands, *options), on NumPy arrays
     options: tuple[Any, ...] = ()
     raises: bool = False  # on bad data, which makes it an ordered effect
-    is_tuple: bool = (
-        False  # it has several results, and is given a last option: the positions of those needed
-    )
+    is_tuple: bool = False  # it has several results; the positions of those needed are its last option
 
 
-class Node:
+class _Fields:
     __slots__ = ("attr", "dtype", "kind", "layout", "operands", "region", "regions", "source")
 
-    def __init__(
-        self,
+
+class Node(_Fields):
+    """It is frozen, and equal only to itself. `graph.opcodes` says what its fields mean."""
+
+    __slots__ = ()
+    kind: Opcode
+    attr: Any
+    operands: tuple[Node, ...]
+    dtype: DType
+    layout: Layout
+    region: Layout | None
+    source: Source
+    regions: tuple[Region, ...]
+
+    def __new__(
+        cls,
         kind: Opcode,
         attr: Any,
         operands: tuple[Node, ...],
@@ -46,15 +59,26 @@ class Node:
         region: Layout | None = None,
         source: Source = NOWHERE,
         regions: tuple[Region, ...] = (),
-    ) -> None:
-        self.kind = kind
-        self.attr = attr
-        self.operands = operands
-        self.dtype = dtype
-        self.layout = layout
-        self.region = region
-        self.source = source
-        self.regions = regions
+    ) -> Node:
+        node: Any = _Fields()  # filled and then frozen, which is several times quicker than a dataclass
+        node.kind = kind
+        node.attr = attr
+        node.operands = operands
+        node.dtype = dtype
+        node.layout = layout
+        node.region = region
+        node.source = source
+        node.regions = regions
+        node.__class__ = cls
+        return node
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"a node is frozen, so its {name} cannot change. Make another node.")
+
+    __delattr__ = __setattr__
+
+    def __reduce__(self) -> Any:
+        return Node, _arguments(self)
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """A node like it, which must have no regions."""

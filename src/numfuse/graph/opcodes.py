@@ -2,7 +2,7 @@
 
 | opcode | operands | attr | value |
 |---|---|---|---|
-| input | | | memory that exists already |
+| input | | the executor's handle, if any | memory that exists already |
 | scalar | | its value | a number passed at run time, or the index of a loop |
 | const | | bytes | a number built into the code |
 | argument | | | what a region is given |

@@ -22,7 +22,7 @@ from numfuse.arrays.eager import Eager
 from numfuse.arrays.forms import Attribute, Form, Method, Role, name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
-from numfuse.arrays.recorder import Interpreter, current, view_of, window_on
+from numfuse.arrays.recorder import Interpreter, current, input_on, view_of, window_on
 from numfuse.autodiff.journal import Journal, TransformError
 from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
@@ -273,7 +273,7 @@ class TransformingCollector(Collector):
             memory = self.memory_of(node)
             if written is None or any(may_overlap(each, memory) for each in written):
                 self._exposed.remove(node)
-                successor = Node(Opcode.INPUT, memory, (), node.dtype, node.layout)
+                successor = input_on(memory, node.dtype, node.layout)
                 self.move(node, _duplicate(node, memory))
                 for cell in [cell for cell in self._outside_cells if cell.value is node]:
                     cell.value = successor
