@@ -32,14 +32,16 @@ class Arguments:
         convert: Visit,
         descend: Callable[[Any, Visit], Any] = map_nested,
     ) -> None:
-        """`convert` replaces each leaf, and `descend` applies a function to the leaves of a container."""
+        """`convert` may replace a leaf that is not NumPy's. `descend` visits the leaves of a container."""
         self._convert = convert
         self.lazy: list[Array] = []
         self.concrete: list[Any] = []  # NumPy's arrays
         self.others: list[Any] = []
         values = [*args, *kwargs.values()]
         for position, value in enumerate(values):
-            if (kind := type(value)) not in SCALARS:
+            if (kind := type(value)) is np.ndarray:
+                self.concrete.append(value)
+            elif kind not in SCALARS:
                 is_nested = kind in _CONTAINERS or (kind is not Array and is_named_tuple(value))
                 values[position] = descend(value, self._visit) if is_nested else self._visit(value)
         self.args = tuple(values[: len(args)])

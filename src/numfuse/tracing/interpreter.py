@@ -8,6 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from numfuse.autodiff.transformations import Transformation
 from numfuse.tracing import callables, classes
 from numfuse.tracing.bytecode.hooks import Hooks
@@ -17,6 +19,7 @@ from numfuse.tracing.substitutes import Substitutes
 
 Args = Sequence[Any]
 Keywords = Mapping[str, Any]
+_NUMPY_FUNCTIONS = (np.ufunc, type(np.sum))  # the commonest callees, and none has a substitute
 
 
 class Interpreter(ABC):
@@ -36,6 +39,8 @@ class Interpreter(ABC):
                     (*function.args, *args),
                     {**function.keywords, **kwargs},
                 )
+        if kind in _NUMPY_FUNCTIONS:
+            return self.call_library(function, args, kwargs)
         if kind is LazyMethod:
             return self.call_array_method(function, args, kwargs)
         if kind is Transformation:

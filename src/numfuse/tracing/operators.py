@@ -29,7 +29,7 @@ STORES = frozenset({*IN_PLACE, operator.setitem, operator.delitem})
 OPERATORS = READS | STORES
 
 
-class Interpreter(Protocol):
+class ObjectModel(Protocol):
     package: str
 
     def type_of(self, value: Any) -> type: ...
@@ -44,24 +44,22 @@ class _Attempt(NamedTuple):
     receiver: int  # which operand
 
 
-def dispatch(
-    interpreter: Interpreter, function: Any, args: Sequence[Any], otherwise: Callable[[], Any]
-) -> Any:
+def dispatch(objects: ObjectModel, function: Any, args: Sequence[Any], otherwise: Callable[[], Any]) -> Any:
     """Apply an operator. It is left to `otherwise` unless the user's own method has the first say."""
-    kinds = list(map(interpreter.type_of, args))
+    kinds = list(map(objects.type_of, args))
     attempts = [each for each in _attempts(function, kinds) if _rule(kinds, each) is not _MISSING]
     # Python's numbers decline all that is no number, and have no sequence methods to try afterwards.
     deciding = [each for each in attempts if kinds[each.receiver] not in (int, float, complex, bool)]
     rule = _rule(kinds, deciding[0]) if deciding else None
-    if type(rule) is not types.FunctionType or not is_users(rule, interpreter.package):
+    if type(rule) is not types.FunctionType or not is_users(rule, objects.package):
         return otherwise()
     is_binary = function in ARITHMETIC or function in IN_PLACE or function in COMPARISONS
     for name, receiver in attempts:
-        result = interpreter.call_special(args[receiver], name, [*args[:receiver], *args[receiver + 1 :]])
+        result = objects.call_special(args[receiver], name, [*args[:receiver], *args[receiver + 1 :]])
         if not is_binary or result is not NotImplemented:
             return bool(result) if function is operator.contains else result
     if function in (operator.eq, operator.ne):
-        return interpreter.same(*args) == (function is operator.eq)
+        return objects.same(*args) == (function is operator.eq)
     raise _unsupported(function, *(kind.__name__ for kind in kinds))
 
 

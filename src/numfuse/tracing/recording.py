@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-import enum
 import functools
-import gc
-import itertools
 import operator
 import sys
 import types
@@ -32,23 +29,13 @@ from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
 from numfuse.tracing.classes import class_attribute, overrides
 from numfuse.tracing.guests import Guest
 from numfuse.tracing.interpreter import Args, Interpreter, Keywords
-from numfuse.tracing.lazy_values import LazyMethod, array_attribute, real_type
+from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.operators import COMPARISONS, STORES
 from numfuse.tracing.record.collector import Collector
+from numfuse.tracing.record.inertness import ARRAYS, CONTAINERS, DICT_VIEWS, INERT, Steps, is_inert
 from numfuse.tracing.substitutes import Substitutes
 
-_ARRAYS = frozenset({Array, Selection, *REAL_ARRAYS})
-_CONTAINERS = frozenset({list, tuple, dict, set, frozenset, str})
-_DICT_VIEWS = frozenset(map(type, ({}.keys(), {}.values(), {}.items())))
-_SAMPLES: tuple[Any, ...] = ([], {}, {}.values(), {}.items(), (), set(), "", "\u20ac", range(0))
-_SIMPLE_ITERATORS = frozenset({np.ndindex, *(type(iter(sample)) for sample in _SAMPLES)})
-_SIMPLE_ITERATORS |= {type(reversed(sample)) for sample in _SAMPLES[:4]}
-# Using one of these runs no foreign code.
-_INERT = SCALARS | _ARRAYS | _CONTAINERS | _DICT_VIEWS | _SIMPLE_ITERATORS | {slice, types.FunctionType}
-_INERT_OBJECTS = _INERT - _ARRAYS
-_ADAPTERS = frozenset(
-    {type(iter(np.empty(0))), *(each for each in callables.ITERATORS if type(each) is type)}
-)
+_INERT_OBJECTS = INERT - ARRAYS
 _LAZY_ADAPTERS = (zip, enumerate, map, filter, iter, reversed)  # which keep no item
 _SUBSCRIPTS = (operator.getitem, operator.setitem, operator.delitem)
 _STORED_PLAINLY = (types.FunctionType, types.MemberDescriptorType)
@@ -75,26 +62,25 @@ class Recording(Interpreter):
 
     def _run(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._entries = _active.get()._entries | {id(function)}
-        outer, recording, self.recorder.interpreter = current.get(), _active.get(), self
+        recorder, outer, recording = self.recorder, current.get(), _active.get()
+        recorder.interpreter = self
         try:
-            current.set(self.recorder)
+            current.set(recorder)
             _active.set(self)
             result = self.invoke(function, args, kwargs)
-            self.recorder.finish()
-            return self.recorder.realized(result) if self.recorder.has_lazy_arrays else result
+            recorder.finish()
+            return recorder.realized(result) if recorder.has_lazy_arrays else result
         except BaseException as error:
             hide_plumbing(error)
             try:
-                if self.recorder.journal or not is_interrupt(
-                    error
-                ):  # or it would wait for the kernel it ended
-                    self.recorder.finish()
+                if recorder.journal or not is_interrupt(error):  # or it would wait for the kernel it ended
+                    recorder.finish()
             except Exception as later:  # the first error is the one that NumPy would raise
                 reraise_interrupt(later)
             raise
         finally:
-            self.recorder.plain = True
-            del self.recorder.interpreter  # a cycle would keep the call's values until a collection
+            recorder.plain = True
+            del recorder.interpreter  # a cycle would keep the call's values until a collection
             try:
                 current.set(outer)
             finally:  # a signal handler may raise after any call
@@ -141,9 +127,8 @@ class Recording(Interpreter):
 
     def _joins(self, jitted: Inlined) -> bool:
         recorder, recurses = self.recorder, id(jitted.__wrapped__) in self._entries
-        may_fuse = (
-            recorder.graph.nodes and getattr(jitted, "package", None) != "numfuse"
-        )  # ours always replay
+        # Our own functions always replay.
+        may_fuse = recorder.graph.nodes and getattr(jitted, "package", None) != "numfuse"
         is_wanted = recorder.explaining or recorder.strict or recorder.journal or may_fuse or recurses
         if jitted.can_join(recorder) and is_wanted:
             recorder.ledger.exact = False  # by itself it would compile its small operations too
@@ -165,7 +150,7 @@ class Recording(Interpreter):
     def call_builtin(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if type(function) is types.FunctionType:  # a named tuple's method
             return function(*args, **kwargs)
-        has_rule = args and type(args[0]) in _ARRAYS and function is not iter and form_of(function)
+        has_rule = args and type(args[0]) in ARRAYS and function is not iter and form_of(function)
         return (self.recorder.call if has_rule else self._transparent)(function, args, kwargs)
 
     def _transparent(self, function: Any, args: Args, kwargs: Keywords) -> Any:
@@ -186,19 +171,18 @@ class Recording(Interpreter):
 
     def _adapter(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         """An iterator such as `zip`'s, whose sources give real arrays if foreign code advances it."""
+        has_any = self.recorder.has_lazy_arrays
 
         def holds_lazy_arrays(value: Any) -> bool:
-            items = list(value) if type(value) in _DICT_VIEWS else value
-            return self.recorder.has_lazy_arrays and any(
-                issubclass(type(item), Array) for item in leaves(items)
-            )
+            items = list(value) if type(value) in DICT_VIEWS else value
+            return has_any and any(issubclass(type(item), Array) for item in leaves(items))
 
         if function in (iter, reversed):
             iterator = function(*args, **kwargs)
-            return Steps(self, iterator, is_foreign=False) if holds_lazy_arrays(args[0]) else iterator
+            return self.watched(iterator) if holds_lazy_arrays(args[0]) else iterator
         sources = range(function in (map, filter), 1 if function is enumerate else len(args))
         guarded = [
-            Steps(self, iter(value), is_foreign=False) if k in sources and holds_lazy_arrays(value) else value
+            self.watched(iter(value)) if k in sources and holds_lazy_arrays(value) else value
             for k, value in enumerate(args)
         ]
         return function(*guarded, **kwargs)
@@ -213,27 +197,18 @@ class Recording(Interpreter):
     def _mutate(self, method: Any, args: Args, kwargs: Keywords) -> Any:
         """Change a container, which may be anyone's."""
         stores_as_given = method.__name__ in ("append", "insert", "setdefault")
-        if stores_as_given or (_INERT.issuperset(map(type, args)) and not kwargs):
+        if stores_as_given or (INERT.issuperset(map(type, args)) and not kwargs):
             return method(*self.stored(tuple(args), method.__self__), **kwargs)
         return self.recorder.call_foreign(method, args, kwargs)
 
     def is_inert(self, value: Any) -> bool:
-        """Whether using it runs no foreign code."""
-        kind = type(value)
-        if kind in _INERT or kind is LazyMethod:
-            return True
-        if kind is types.GeneratorType:
-            return any(constant is HOOKS.emit for constant in value.gi_code.co_consts)
-        if kind is Steps:
-            return not value.is_foreign
-        if kind is functools.partial:
-            return value.func is HOOKS.call
-        if kind in _ADAPTERS:
-            return all(map(self.is_inert, _sources(value)))
-        return issubclass(kind, tuple | np.dtype | enum.Enum | type) and not overrides(value)
+        return type(value) in INERT or is_inert(value, HOOKS)
+
+    def watched(self, iterator: Iterator[Any], is_foreign: bool = False) -> Steps:
+        return Steps(self.recorder, self.escaping, iterator, is_foreign)
 
     def use(self, value: Any, names: frozenset[str]) -> None:
-        if self.recorder.plain or type(value) in _INERT or self.is_inert(value):
+        if self.recorder.plain or type(value) in INERT or self.is_inert(value):
             return
         if names is not classes.TRUTH or any(class_attribute(type(value), name) for name in names):
             self.recorder.expect_foreign_code()
@@ -242,24 +217,22 @@ class Recording(Interpreter):
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
         first: Any = type(args[0])
-        last = type(args[-1])
-        if self.recorder.plain:
-            return (
-                self.recorder.call_plainly(function, args, NO_KEYWORDS)
-                if self.recorder.has_lazy_arrays
-                else function(*args)
-            )
-        if first in _CONTAINERS or (issubclass(first, tuple) and not overrides(args[0])):
-            if function in _SUBSCRIPTS or (last not in _ARRAYS and self.is_inert(args[-1])):
+        last, recorder = type(args[-1]), self.recorder
+        if recorder.plain:
+            if recorder.has_lazy_arrays:
+                return recorder.call_plainly(function, args, NO_KEYWORDS)
+            return function(*args)
+        if first in CONTAINERS or (issubclass(first, tuple) and not overrides(args[0])):
+            if function in _SUBSCRIPTS or (last not in ARRAYS and self.is_inert(args[-1])):
                 return self._on_container(function, args)
         elif self._needs_no_hooks(function, *args):
             return function(*args)
         elif first in INDEX_BUILDERS and function is operator.getitem:
-            return self.recorder.call(first.__getitem__, args, NO_KEYWORDS)
-        if first in _INERT and last in _INERT:
-            return self.recorder.call(function, args, NO_KEYWORDS)
-        has_arrays = not _ARRAYS.isdisjoint(map(type, args))
-        otherwise = self.recorder.call if has_arrays else self._without_arrays
+            return recorder.call(first.__getitem__, args, NO_KEYWORDS)
+        if first in INERT and last in INERT:
+            return recorder.call(function, args, NO_KEYWORDS)
+        has_arrays = not ARRAYS.isdisjoint(map(type, args))
+        otherwise = recorder.call if has_arrays else self._without_arrays
         return operators.dispatch(self, function, args, lambda: otherwise(function, args, NO_KEYWORDS))
 
     def _without_arrays(self, function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
@@ -314,7 +287,7 @@ class Recording(Interpreter):
                 if self.recorder.plain
                 else array_attribute(owner, name)
             )
-        if self.recorder.plain or type(owner) in _INERT or type(owner) is types.ModuleType:
+        if self.recorder.plain or type(owner) in INERT or type(owner) is types.ModuleType:
             return getattr(owner, name)
         rule, fallback = (class_attribute(type(owner), each) for each in (name, "__getattr__"))
         if type(interceptor := class_attribute(type(owner), "__getattribute__")) is types.FunctionType:
@@ -373,9 +346,9 @@ class Recording(Interpreter):
         if type(iterable) in (range, np.ndarray) or self.recorder.plain:
             return iterable
         if not self.is_inert(iterable):
-            return Steps(self, self.recorder.call_foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
+            return self.watched(self.recorder.call_foreign(iter, (iterable,), NO_KEYWORDS), is_foreign=True)
         may_hold_lazy_arrays = self.recorder.has_lazy_arrays and type(iterable) is not types.GeneratorType
-        return Steps(self, iter(iterable), is_foreign=False) if may_hold_lazy_arrays else iterable
+        return self.watched(iter(iterable)) if may_hold_lazy_arrays else iterable
 
     def repeat(self, scope: int | None, frame: types.FrameType) -> bool:
         """Cut a long loop where it goes round. Tell one that gains nothing to drop its hooks."""
@@ -420,17 +393,6 @@ def _call_special(rule: Any, receiver: Any, *args: Any) -> Any:
     return (rule.__get__(receiver, type(receiver)) if hasattr(type(rule), "__get__") else rule)(*args)
 
 
-def _sources(adapter: Any) -> Iterator[Any]:
-    """What an iterator such as `zip`'s draws from, and the function that it calls."""
-    for part in gc.get_referents(adapter):
-        if type(adapter) is itertools.chain and type(part) in _SIMPLE_ITERATORS:
-            yield from (source for sources in gc.get_referents(part) for source in sources)
-        elif type(part) is tuple:  # which cannot be iterated, as an exhausted source leaves a NULL in it
-            yield from (item for item in gc.get_referents(part) if issubclass(type(item), Iterator))
-        else:
-            yield part
-
-
 def _is_basic(key: Any) -> bool:
     """Whether it is a subscript of ints and slices, which NumPy answers at once."""
     for item in key if type(key) is tuple else (key,):
@@ -438,33 +400,6 @@ def _is_basic(key: Any) -> bool:
         if not PLAIN.issuperset(map(type, parts)):
             return False
     return True
-
-
-class Steps:
-    """An iterator. A foreign one may refill the very buffer that pending work reads, and any other may hold
-    lazy arrays when its loop drops its hooks."""
-
-    def __init__(self, recording: Recording, iterator: Iterator[Any], is_foreign: bool) -> None:
-        self._recording, self._iterator, self.is_foreign = recording, iterator, is_foreign
-
-    def __iter__(self) -> Steps:
-        return self
-
-    def __next__(self) -> Any:
-        recording = self._recording
-        if self.is_foreign:
-            if not recording.recorder.plain:
-                recording.recorder.expect_foreign_code()
-            return next(self._iterator)
-        item = next(self._iterator)
-        return (
-            recording.escaping(item)
-            if recording.recorder.plain or recording.recorder.realizer.has_seen_iterator
-            else item
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._iterator, name)  # `yield from` looks for `send`, `throw` and `close`
 
 
 def _is_manager(value: Any) -> bool:
@@ -489,7 +424,7 @@ def _is_instance(recording: Recording, /, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 2 or kwargs or not all(map(classes.asks_only_the_type, classes.classes_in(args[1]))):
         return NotImplemented
     value, kinds = args
-    return issubclass(real_type(value), kinds) if type(value) in _ARRAYS else isinstance(value, kinds)
+    return issubclass(real_type(value), kinds) if type(value) in ARRAYS else isinstance(value, kinds)
 
 
 def _set_directly(recording: Recording, owner: Any, name: str, value: Any) -> None:

@@ -1,29 +1,26 @@
 """Versions of Python's own helpers that go through the hooks, both in a trace and in record mode.
 
-Each is called with the tracer or the recording first. It returns `NotImplemented` to decline a call.
+Each is called with the interpreter first. It returns `NotImplemented` to decline a call.
 """
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from numfuse.arrays import recorder
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import Method
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class Interpreter(Protocol):
-    def invoke(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
-
+class Interpreter(recorder.Interpreter, Protocol):
     def attribute(self, owner: Any, name: str) -> Any: ...
-
-    def type_of(self, value: Any) -> type: ...
 
 
 class Substitutes(dict[int, Callable[..., Any]]):
@@ -48,9 +45,9 @@ SHARED = Substitutes()
 
 
 @SHARED.add(getattr)
-def _get_attribute(tracer: Interpreter, owner: Any, name: str, *default: Any) -> Any:
+def _get_attribute(interpreter: Interpreter, owner: Any, name: str, *default: Any) -> Any:
     try:
-        return tracer.attribute(owner, name)
+        return interpreter.attribute(owner, name)
     except AttributeError:
         if default:
             return default[0]
@@ -58,44 +55,44 @@ def _get_attribute(tracer: Interpreter, owner: Any, name: str, *default: Any) ->
 
 
 @SHARED.add(hasattr)
-def _has_attribute(tracer: Interpreter, owner: Any, name: str) -> bool:
+def _has_attribute(interpreter: Interpreter, owner: Any, name: str) -> bool:
     missing = object()
-    return _get_attribute(tracer, owner, name, missing) is not missing
+    return _get_attribute(interpreter, owner, name, missing) is not missing
 
 
 @SHARED.add(type)
-def _type(tracer: Interpreter, *args: Any, **options: Any) -> Any:
-    return tracer.type_of(args[0]) if len(args) == 1 else NotImplemented
+def _type(interpreter: Interpreter, *args: Any, **options: Any) -> Any:
+    return interpreter.type_of(args[0]) if len(args) == 1 else NotImplemented
 
 
 @SHARED.add(callable)
-def _is_callable(tracer: Interpreter, value: Any) -> bool:
-    return any("__call__" in vars(base) for base in tracer.type_of(value).__mro__)
+def _is_callable(interpreter: Interpreter, value: Any) -> bool:
+    return any("__call__" in vars(base) for base in interpreter.type_of(value).__mro__)
 
 
 @SHARED.add(object.__init__)
-def _initialise(tracer: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
+def _initialise(interpreter: Interpreter, /, *args: Any, **kwargs: Any) -> Any:
     return None if len(args) == 1 and not kwargs else NotImplemented
 
 
 @SHARED.add(np.iterable)
-def _is_iterable(tracer: Interpreter, y: Any) -> Any:
+def _is_iterable(interpreter: Interpreter, y: Any) -> Any:
     return y.ndim > 0 if isinstance(y, Array) else NotImplemented
 
 
 @SHARED.add(copy.copy, copy.deepcopy)
-def _copy(tracer: Interpreter, value: Any, *memo: Any) -> Any:
+def _copy(interpreter: Interpreter, value: Any, *memo: Any) -> Any:
     is_array = isinstance(value, Array) and not memo
     return value.owner.call(Method("__copy__"), (value,), {}) if is_array else NotImplemented
 
 
 @SHARED.add(dataclasses.replace)
-def _replace(tracer: Interpreter, instance: Any, /, **changes: Any) -> Any:
-    kind = tracer.type_of(instance)
+def _replace(interpreter: Interpreter, instance: Any, /, **changes: Any) -> Any:
+    kind = interpreter.type_of(instance)
     if not dataclasses.is_dataclass(kind):
         return NotImplemented
     names = [field.name for field in dataclasses.fields(kind) if field.init]
     if names != list(kind.__dataclass_fields__):
         return NotImplemented  # some are not stored, or not given to `__init__`
-    kept = {name: tracer.attribute(instance, name) for name in names if name not in changes}
-    return tracer.invoke(kind, (), kept | changes)
+    kept = {name: interpreter.attribute(instance, name) for name in names if name not in changes}
+    return interpreter.invoke(kind, (), kept | changes)

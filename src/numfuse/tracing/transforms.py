@@ -240,7 +240,7 @@ class custom_vjp(Inlined):  # a class under a function's name, as in JAX
 
 
 def _as_it_is(function: Function) -> Function:
-    return lambda tracer, *args, **kwargs: function(*args, **kwargs)
+    return lambda _, *args, **kwargs: function(*args, **kwargs)
 
 
 for _function in (

@@ -15,7 +15,7 @@ from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
 from numfuse.tracing.interpreter import Args, Keywords
 from numfuse.tracing.record.transforming import TransformingCollector, is_observer
-from numfuse.tracing.recording import Recording, Steps
+from numfuse.tracing.recording import Recording
 
 
 class TransformingRecording(Recording):
@@ -59,7 +59,7 @@ class TransformingRecording(Recording):
             return result
         if not all(map(self.is_inert, args[callables.callback_position(function, len(args)) == 0 :])):
             return result  # it was made as foreign code
-        return map_nested(result, lambda each: Steps(self, each, is_foreign=False))  # `tee` gives several
+        return map_nested(result, self.watched)  # `tee` gives several
 
     def _mutate(self, method: Any, args: Args, kwargs: Keywords) -> Any:
         if method.__name__ == "extend" and not all(map(self.is_inert, args)):

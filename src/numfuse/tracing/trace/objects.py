@@ -256,7 +256,7 @@ class Objects:
             with self._trace.descending():
                 return self.unwrapped(contents)
 
-        return map_nested(value, unwrap)
+        return value if type(value) is Array else map_nested(value, unwrap)
 
     def same(self, left: Any, right: Any) -> bool:
         if left is right or left is None or right is None:
