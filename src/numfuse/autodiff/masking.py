@@ -69,7 +69,7 @@ class ControlBatcher(Batcher):
             copier = self._copier or Copier(self.journal, node, raises=True)
             self.batches[node] = (self._loop if node.kind is Opcode.LOOP else self._branch)(node, copier)
         elif is_control_result(node):
-            self.batches[node] = self._result(node, self.batches[node.operands[0]])
+            self.batches[node] = self._control_result(node, self.batches[node.operands[0]])
         elif node.kind == Opcode.GATHER and (window := self._window_on_stack(node)) is not None:
             picks = [self._masked(pick, len(node.shape)) for pick in node.operands[1:]]
             self.batches[node] = gather(window, picks)
@@ -115,7 +115,7 @@ class ControlBatcher(Batcher):
 
     # Results
 
-    def _result(self, node: Node, mapped: _Mapped) -> Array:
+    def _control_result(self, node: Node, mapped: _Mapped) -> Array:
         (control,) = node.operands
         if not is_saved(node):
             new, is_stack = mapped.results[node.attr], node.attr >= len(consumed(control))
