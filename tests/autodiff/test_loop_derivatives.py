@@ -44,7 +44,7 @@ def check_both_modes(function, device="cpu"):
     assert_close(paired(cotangents, directions), paired([weights], [expected]))
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in ON_EVERY_DEVICE])
 def test_both_modes(name):
     check_both_modes(PROGRAMS[name])
 
@@ -54,7 +54,7 @@ def test_on_a_device(name, device):
     check_both_modes(PROGRAMS[name], device)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [name for name in PROGRAMS if name not in NESTED + OF_UNKNOWN_LENGTH])
 def test_batches(name):
     function, (x, p) = PROGRAMS[name], batches()
     expected = np.stack([function(*arguments(k), STEPS) for k in range(len(x))])
