@@ -127,6 +127,13 @@ def in_namespace(item):
     return space
 
 
+def appended_later(item):
+    items = []
+    iterator = iter(items)
+    items.append(item)
+    return iterator
+
+
 HOLDERS = {
     "attribute": (Box, lambda box: box.item),
     "slot": (Slotted, lambda box: box.item),
@@ -135,6 +142,7 @@ HOLDERS = {
     "method": (lambda a: Box(a).__init__, lambda method: method.__self__.item),
     "exception": (ValueError, lambda error: error.args[0]),
     "iter": (lambda a: iter([a]), next),
+    "appended later": (appended_later, next),
     "rows": (lambda a: iter(a[None]), next),
     "generator": (lambda a: (each for each in [a]), next),
     "zip": (lambda a: zip([a], [1]), lambda pairs: next(pairs)[0]),

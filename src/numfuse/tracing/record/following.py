@@ -9,13 +9,18 @@ from __future__ import annotations
 import types
 from typing import Any
 
+import numpy as np
+
 from numfuse.arrays.array import Array
 from numfuse.arrays.forms import name_of
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
 from numfuse.tracing.interpreter import Args, Keywords
+from numfuse.tracing.record.inertness import Steps
 from numfuse.tracing.record.transforming import TransformingCollector, is_observer
 from numfuse.tracing.recording import Recording
+
+_ITERATORS = callables.ITERATORS - {np.ndindex}
 
 
 class TransformingRecording(Recording):
@@ -55,11 +60,11 @@ class TransformingRecording(Recording):
         if callables.module_of(function) in ("math", "cmath") and self.recorder.any_depends(args):
             raise self.recorder.loss(function)
         result = super()._transparent(function, args, kwargs)
-        if callables.package_of(function) != "itertools":
+        if function not in _ITERATORS or type(result) is Steps or any(result is x for x in args):
             return result
         if not all(map(self.is_inert, args[callables.callback_position(function, len(args)) == 0 :])):
             return result  # it was made as foreign code
-        return map_nested(result, self.watched)  # `tee` gives several
+        return map_nested(result, self.watched)  # its sources may yet be given lazy arrays
 
     def _mutate(self, method: Any, args: Args, kwargs: Keywords) -> Any:
         if method.__name__ == "extend" and not all(map(self.is_inert, args)):
