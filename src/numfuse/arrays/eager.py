@@ -212,7 +212,7 @@ class Eager(Recorder):
         asker = current.get(None)
         if asker is not None and asker is not self and asker.in_form:
             raise Unsupported(f"one operand is an nf.Array on {self.name}")  # whose owner then gets the call
-        return super().real(array)
+        return Recorder.real(self, array)
 
     def handed_out(self, array: Array) -> Any:
         """The array on the host. A GPU's is a copy."""
@@ -229,12 +229,12 @@ class Eager(Recorder):
 
     def flush(self) -> None:
         with self._lock:
-            super().flush()
+            Recorder.flush(self)
 
     def run(self, segment: Segment) -> list[Any]:
         if watching := watcher.get():
             watching.saw_segment(segment)
-        return super().run(segment)
+        return Recorder.run(self, segment)
 
 
 def _is_shared(node: Node) -> bool:

@@ -17,12 +17,13 @@ from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import NUMBERS, Symbol, derive, is_varying, peek
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import SCALAR, dense
-from numfuse.graph.nodes import Node
+from numfuse.graph.nodes import Node, new_node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Shape, Size
 from numfuse.nested import leaves
 from numfuse.ops.dtypes import BOOL, CANONICAL, F64, I64, DType, arithmetic, component, is_bfloat16, native
 
+_SCALAR = Opcode.SCALAR  # Python 3.11 is slow to look up a member
 REAL_ARRAYS = (np.ndarray, np.memmap)
 WEAK: dict[Any, Any] = {int: 0, float: 0.0, complex: 0j}  # Python's numbers adapt to the arrays beside them
 _SCALARS = (*NUMBERS, Size)
@@ -132,14 +133,15 @@ def scalar_node(value: Any, dtype: DType) -> Node:
             size = scalars[id(value), I64] = Node(Opcode.SCALAR, value, (), I64, SCALAR)
         return size if dtype == I64 else read(compute("cast", (size,), dtype, SCALAR))
     if kind == "f":
-        if isinstance(peek(value), complex | np.complexfloating):
+        is_float = type(example := peek(value)) is float
+        if not is_float and isinstance(example, complex | np.complexfloating):
             raise Unsupported("a complex number does not fit a float")
-        number = value if type(peek(value)) is float else derive(float, value)
+        number = value if is_float else derive(float, value)
     else:
         number = derive(bool, value) if dtype == BOOL else derive(int, value)
         if kind != "b" and not fits(number, dtype):
             raise Unsupported(f"{peek(value)} does not fit {dtype}")
-    node = Node(Opcode.SCALAR, number, (), dtype, SCALAR)
+    node = new_node(Node, _SCALAR, number, (), dtype, SCALAR)
     # Small ints are one object wherever they come from, so only those written in the code are shared.
     if number is value and (type(value) is not int or id(value) in recorder.literals):
         scalars[key] = node

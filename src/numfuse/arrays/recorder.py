@@ -21,8 +21,8 @@ from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import Layout
-from numfuse.graph.listing import Segment, list_segments
-from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.listing import Segment, list_needed, list_segments
+from numfuse.graph.nodes import HostCall, Node, new_node
 from numfuse.graph.opcodes import INPUT, WRITES
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
@@ -82,7 +82,7 @@ class Storage:
 
 
 def input_on(memory: Any, dtype: DType, layout: Layout) -> Node:
-    return Node(INPUT, Storage(memory), (), dtype, layout)
+    return new_node(Node, INPUT, Storage(memory), (), dtype, layout)
 
 
 class Recorder:
@@ -271,7 +271,7 @@ class Recorder:
         if self.graph.nodes:
             alive = [cell for reference in self.cells if (cell := reference())]
             try:
-                for segment in list_segments([self.graph.nodes], [cell.value for cell in alive]):
+                if segment := list_needed(self.graph.nodes, {cell.value for cell in alive}):
                     self.computed.update(zip(segment.outputs, self.run(segment)))
                 self.drop_history(alive)
                 self.graph.nodes = []
@@ -294,8 +294,9 @@ class Recorder:
         self.flush()
 
     def run(self, segment: Segment) -> list[Any]:
-        memories = [*map(self.memory_of, segment.inputs)]
-        for memory in memories:
+        memories = []
+        for node in segment.inputs:
+            memories.append(memory := self.memory_of(node))
             if type(memory) is Lost:
                 memory.check()
         self._run = Run(segment, memories, self.device)

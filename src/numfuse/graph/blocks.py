@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from numfuse.graph.listing import Segment, list_segment
+from numfuse.graph.listing import Segment, list_needed
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.regions import consumed, is_control_result, is_unbounded, results_by_node
-from numfuse.graph.traversal import backward_slice
 
 
 class Block(NamedTuple):
@@ -78,9 +77,8 @@ def _split(subgraph: Sequence[Node]) -> list[tuple[list[Node], Node | None]]:
 
 
 def _segments(nodes: list[Node], needed: set[Node]) -> list[Segment]:
-    outputs = [node for node in nodes if node in needed or node.raises]
-    needed.update(outputs)
-    return [list_segment(backward_slice(nodes, needed), outputs)] if outputs else []
+    needed.update(node for node in nodes if node.raises)
+    return [segment] if (segment := list_needed(nodes, needed)) else []
 
 
 def _control(node: Node, outputs: list[Node]) -> Control:

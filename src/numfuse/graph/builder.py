@@ -8,7 +8,7 @@ from typing import Any
 
 from numfuse.errors import NOWHERE
 from numfuse.graph.layout import Layout
-from numfuse.graph.nodes import Node, Region
+from numfuse.graph.nodes import Node, Region, new_node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import DType
 
@@ -33,7 +33,7 @@ class GraphBuilder:
         region: Layout | None = None,
         regions: tuple[Region, ...] = (),
     ) -> Node:
-        node = Node(kind, attr, operands, dtype, layout, region, self.source, regions)
+        node = new_node(Node, kind, attr, operands, dtype, layout, region, self.source, regions)
         self.nodes.append(node)
         return node
 

@@ -120,16 +120,18 @@ def list_segment(nodes: Iterable[Node], outputs: list[Node]) -> Segment:
             operands.append(position)
         positions[node] = len(rows)
         rows.append((node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region))
-    listing = Listing(tuple(rows), tuple([positions[output] for output in outputs]))
+    listing = Listing(tuple(rows), tuple(map(positions.__getitem__, outputs)))
     return Segment(listing, list(positions), inputs, scalars, outputs)
 
 
 def list_segments(stretches: Sequence[Sequence[Node]], wanted: Iterable[Node]) -> list[Segment]:
     """List what it takes to compute `wanted`, with one segment for each stretch that contributes."""
     needed = set(wanted)
-    segments = []
-    for stretch in reversed(stretches):
-        outputs = [node for node in stretch if node in needed]
-        if outputs:
-            segments.append(list_segment(backward_slice(stretch, needed), outputs))
-    return segments[::-1]
+    segments = [list_needed(stretch, needed) for stretch in reversed(stretches)]
+    return [segment for segment in reversed(segments) if segment]
+
+
+def list_needed(nodes: Sequence[Node], needed: set[Node]) -> Segment | None:
+    """What computes those of `nodes` that are `needed`, if any are. What that uses is added to the set."""
+    outputs = [*filter(needed.__contains__, nodes)]
+    return list_segment(backward_slice(nodes, needed), outputs) if outputs else None

@@ -110,6 +110,10 @@ class Node(_Fields):
         return type(self.attr) is HostCall and self.attr.raises
 
 
+# Called as `new_node(Node, ...)`, it spares the commonest callers the slow way through `type.__call__`.
+new_node = Node.__new__
+
+
 class Region(NamedTuple):
     """The body of a loop, or an arm of a branch."""
 
