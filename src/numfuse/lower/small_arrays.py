@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from numfuse.graph.sizes import Shape
+from numfuse.graph.sizes import Shape, product
 from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower.memory import as_number
 from numfuse.lower.points import flatten
@@ -148,9 +148,18 @@ def parts_of(array: Array) -> Iterator[Array]:
         yield from parts_of(inner)
 
 
+def with_axes(array: Array, axes: Sequence[int | None]) -> Array:
+    """The array with those of its axes, counted from the end, and one of extent 1 for each None."""
+    shape = tuple(1 if axis is None or -axis > len(array.shape) else array.shape[axis] for axis in axes)
+    if isinstance(array, Formula):
+        return array._replace(shape=shape, operands=[with_axes(each, axes) for each in array.operands])
+    picks = tuple((with_axes(pick, axes), stride) for pick, stride in array.picks)
+    return array._replace(shape=shape, strides=tuple(map(array.stride, axes)), picks=picks)
+
+
 def cost_of(array: Array) -> int:
     """Roughly, the instructions for one packet."""
     return sum(
-        OPS[part.op].cost(part.operands[0].dtype) if isinstance(part, Formula) else bool(part.shape)
+        OPS[part.op].cost(part.operands[0].dtype) if isinstance(part, Formula) else product(part.shape) != 1
         for part in parts_of(array)
     )

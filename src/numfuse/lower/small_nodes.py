@@ -36,12 +36,12 @@ from numfuse.lower.small_arrays import (
     View,
     cost_of,
     parts_of,
+    with_axes,
 )
 from numfuse.lower.small_linalg import ROUTINES, Matrix
 from numfuse.lower.small_walks import Walk
 from numfuse.lower.target import Target
 from numfuse.ops import reducers
-from numfuse.ops.chain import PLAIN
 from numfuse.ops.dtypes import F64, I64, DType, component
 from numfuse.ops.values import Number, Value
 from numfuse.schedule.blueprint import Row
@@ -221,10 +221,7 @@ class NodeLowering:
             case Opcode.VIEW | Opcode.GATHER if node in self.forwarded:
                 self.stored[node] = self.forwarded[node]
             case Opcode.VIEW | Opcode.GATHER:
-                source, *indices = node.operands
-                self._lazy[node] = self.view(
-                    self.storage(source, bool(indices)), node.dtype, node.where, indices
-                )
+                self._lazy[node] = self._window(node)
             case Opcode.IOTA:
                 self._lazy[node] = View(Counter(self.builder), I64, self.shape(node.shape), (1,))
             case Opcode.EMPTY:
@@ -246,12 +243,21 @@ class NodeLowering:
             case Opcode.UPDATE | Opcode.SCATTER:
                 self.stored[node] = self._write(node)
 
+    def _window(self, node: Node) -> Array:
+        source, *indices = node.operands
+        if source in self._lazy and not indices and node.dtype == source.dtype and node.where.offset == 0:
+            old, new = _long_axes(source.layout), _long_axes(node.where)
+            if list(old.values()) == list(new.values()):  # so the source need not be stored
+                axes = dict(zip(new, old))
+                return with_axes(self._lazy[source], [axes.get(axis) for axis in range(-len(node.shape), 0)])
+        return self.view(self.storage(source, bool(indices)), node.dtype, node.where, indices)
+
     def _map(self, node: Node) -> Array:
         operands = self._operands(node.operands, node.shape)
         shape = self.shape(node.shape)
         if node.attr == "cast" and (operands[0].dtype, operands[0].shape) == (node.dtype, shape):
             return operands[0]
-        return Formula(_weakened(node), node.dtype, shape, operands)
+        return Formula(node.attr, node.dtype, shape, operands)
 
     def _reduce(self, node: Node) -> Storage:
         reducer, dtype, shape = node.attr[0], node.operands[0].dtype, self.shape(node.operands[0].shape)
@@ -382,7 +388,7 @@ class NodeLowering:
         words = [self.word(PythonCall(call, tuple((len(v.shape), v.dtype) for v in views), len(extents)))]
         for view in views:
             assert isinstance(view.storage, Memory)
-            words += [view.storage.buffer, *view.shape, *view.strides]
+            words += [view.storage.buffer, *map(int, view.shape), *view.strides]
         self.builder.invoke("call_from_kernel", *words, *map(self.word, extents))
         return [packet for pair in zip(results, memories) for packet in self.packets(*pair)]
 
@@ -419,13 +425,7 @@ def _order(layout: Layout) -> list[int]:
     return sorted(range(-len(layout.shape), 0), key=lambda axis: -abs(layout.strides[axis]))
 
 
-def _weakened(node: Node) -> str:
-    """The operation. With an ordinary constant, a strong product or quotient is the plain one."""
-    if node.attr in PLAIN and node.dtype.kind == "f":
-        for operand in node.operands[node.attr == "strong_divide" :]:
-            if (
-                operand.kind == Opcode.CONST
-                and 0 < abs(np.frombuffer(operand.attr, operand.dtype)[0]) < np.inf
-            ):
-                return PLAIN[node.attr]
-    return node.attr
+def _long_axes(layout: Layout) -> dict[int, tuple[Int, Int]]:
+    """The extent and stride of each axis with several elements, counted from the end."""
+    pairs = enumerate(zip(layout.shape, layout.strides), -len(layout.shape))
+    return {axis: pair for axis, pair in pairs if pair[0] != 1}
