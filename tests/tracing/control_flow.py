@@ -442,6 +442,14 @@ def writes_what_a_generator_holds(x, n):
 
 
 @refused
+def may_leave_a_cell_empty(x, n):
+    for k in range(n):
+        if x.max() > k + 1:
+            found = x[k % 5]
+    return (lambda: found)()
+
+
+@refused
 def shares_an_iterator(x, n):
     steps = enumerate(range(2 * n))
     for k, _ in steps:

@@ -64,7 +64,7 @@ class Fork:
         return record(Opcode.MAP, "logical_not", (self._condition,), BOOL, SCALAR)
 
     def _merge(self, bodies: list[Body], sides: list[Side]) -> Paths:
-        survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop, makes_unions=True)
+        survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop, is_branch=True)
         survey.merge()
         for pair in survey.replaced:
             if any(
@@ -74,7 +74,7 @@ class Fork:
         self._results = dict(zip(self._pairs, self._emit(bodies)))
         self._uses = survey.uses
         return Merger(
-            sides[0], sides[1], self._before, self._result, self._leaves_loop, makes_unions=True
+            sides[0], sides[1], self._before, self._result, self._leaves_loop, is_branch=True
         ).merge()
 
     def _leaves_loop(self, value: Any, side: Side) -> bool:

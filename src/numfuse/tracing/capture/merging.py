@@ -77,12 +77,12 @@ class Merger:
         phi: Callable[[Any, Any], Any],
         may_differ: Callable[[Any, Side], bool] = lambda value, side: False,
         arguments: Container[int] = (),
-        makes_unions: bool = False,
+        is_branch: bool = False,
     ) -> None:
         """`may_differ` says whether a growing list may lack slots on that side. The `arguments` of a
         loop, by id, go to `phi` even if they are the same on both sides."""
         self._arguments = arguments
-        self._makes_unions = makes_unions  # of scalars whose types differ, where a loop would peel a round
+        self._is_branch = is_branch  # it makes unions of scalars, where a loop would peel a round
         self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
         self._done: dict[tuple[int, int], Any] = {}
         self.replaced: list[tuple[Any, Any]] = []  # the pairs of objects that a new one stands for
@@ -130,7 +130,7 @@ class Merger:
             return MISSING
         first = given[0]
         if all(map(is_datum, given)):
-            if (self._makes_unions or any(map(is_union, given))) and unions.can_hold(*given):
+            if (self._is_branch or any(map(is_union, given))) and unions.can_hold(*given):
                 return self._union(one, other)
             is_same = len(given) == 2 and id(one) not in self._arguments and _are_same(one, other)
             return first if is_same else self._phi(one, other)
@@ -161,7 +161,7 @@ class Merger:
             return unions.union(tag, dict(zip(given.options, options)))
         tag = self.value(unions.tag_of(one), unions.tag_of(other))
         # A loop has to notice a new option, even one that is a constant.
-        known = unions.KINDS if self._makes_unions else unions.options_of(one)
+        known = unions.KINDS if self._is_branch else unions.options_of(one)
         pairs = unions.pairs_of(one, other).items()
         return unions.union(tag, {k: (self.value if k in known else self._phi)(*pair) for k, pair in pairs})
 
@@ -191,6 +191,8 @@ class Merger:
             if one is other and (type(one) is list or (type(one) is GrowingList and not one.past.exits)):
                 raise Grown([one])
             raise Mismatch(f"what a {describe(target)} holds depends on the data")
+        if type(target) is types.CellType and self._is_branch and not all(slots):
+            slots = [{} for _ in slots]  # it may be unbound, so reading it must end the trace
         self._done[key] = target, one, other  # it may hold itself
         fill(target, self._slots(*([{}] * (one is MISSING)), *slots, *([{}] * (other is MISSING))))
         return target
