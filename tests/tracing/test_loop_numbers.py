@@ -176,3 +176,13 @@ def test_gradient_of_a_total_that_starts_as_an_int():
 
     expected = 1.5 * np.sqrt(np.maximum(signal(), 0)) * np.arange(ROUNDS)
     np.testing.assert_allclose(nf.grad(loss)(signal()), expected, rtol=1e-14)
+
+
+def test_numbers_from_arrays_ahead_of_a_loop(device):
+    def function(x):
+        step, count = float(x[1] - x[0]), int(abs(x).max()) + 10
+        for t in range(count):
+            x[t] += step * t
+        return step, count
+
+    assert_rolled(check(function, lambda: [signal(np.float32)], device), signal(np.float32))

@@ -192,7 +192,11 @@ class Tracer(Recorder):
         return value
 
     def defers(self, array: Array) -> bool:
-        return self.capture.is_used and type(array) is Array and not self.folder.is_constant(array)
+        """Under a transformation it takes a loop or a branch, as record mode cannot follow a float."""
+        may = self.capture.is_used or (self.can_run_regions and not (self.journal and self.journal.scopes))
+        does = may and type(array) is Array and not self.folder.is_constant(array)
+        self.capture.is_used |= does
+        return does
 
     def is_in_loop(self) -> bool:
         return bool(self.capture.to_blame(is_strict=False))
