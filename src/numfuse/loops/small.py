@@ -17,8 +17,7 @@ from numfuse.lower.small_linalg import LARGEST_SIDE, ROUTINES
 from numfuse.ops.dtypes import SUPPORTED, component
 
 _LONGEST = 255  # elements along one axis; beyond this a launch costs less than the work that it starts
-_LARGEST = 1024  # elements of a node that may have to be stored
-_MOST_TERMS = 16**3  # of a sum, such as a matrix product
+_LARGEST = 4096  # elements of a node, such as a 64x64 grid or the terms of a product of 16x16 matrices
 
 
 def is_small(control: Control) -> bool:
@@ -33,14 +32,10 @@ def is_small(control: Control) -> bool:
     own = [node for step in steps for node in step.nodes if node not in step.inputs]
     if not all(map(_is_supported, own)):
         return False
-    terms = {node.operands[0] for node in own if node.kind == Opcode.REDUCE}
     limits: list[tuple[Int, int]] = []
     for node in own:
         for shape in _domains(node):
-            limits += [(extent, _LONGEST) for extent in shape]
-            limits.append(
-                (product(shape), _MOST_TERMS if node in terms or node.kind == Opcode.REDUCE else _LARGEST)
-            )
+            limits += [(product(shape), _LARGEST), *((extent, _LONGEST) for extent in shape)]
         if node.kind == Opcode.OPAQUE:
             limits += [(extent, LARGEST_SIDE) for operand in node.operands for extent in operand.shape]
     limits.sort(key=lambda pair: 0 < current(pair[0]) <= pair[1])  # if one fails, it alone is guarded
