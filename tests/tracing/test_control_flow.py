@@ -41,3 +41,17 @@ def test_one_trace_serves_every_count(name, size, device):
 def test_any_count(name):
     function = (ROLLED | REFUSED)[name]
     compare(function, nf.jit(function), 12, COUNTS)
+
+
+def test_branches_that_multiply_in_an_unrolled_loop_are_given_up():
+    def function(x):
+        k = 0
+        while k < 6:
+            x = x * (1, 2)[k % 2]  # which unrolls the loop
+            k += 1
+            if x[0] > k and x[1] > k:
+                break
+        return x
+
+    assert "multiply" in nf.explain(function, np.ones(3)).reason
+    assert_same(nf.jit(function)(np.ones(3)), function(np.ones(3)))

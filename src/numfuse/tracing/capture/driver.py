@@ -30,7 +30,6 @@ class Loops(Protocol):
 
 
 Stops = frozenset[Any]  # sites, and RETURN
-_DEEPEST = 12  # regions inside each other
 _MOST_PEELED = 3  # rounds that are recorded ahead of a loop, until its types and aliases stay as they are
 
 
@@ -97,10 +96,10 @@ class Driver:
     def _fork(self, site: int, condition: Any, paths: Paths, *arms: Arm) -> Paths:
         source = self._regions.host.graph.source = self._flow.source(site)
         try:
-            if len(self._regions.open) >= _DEEPEST:
-                raise Refusal(f"its branches on values are nested more than {_DEEPEST} deep")
-            fork = Fork(self._regions, condition, self._heap(paths), self._held)
-            merged = fork.record((self._flow.code, site), source, arms)
+            with self._regions.branching(key := (self._flow.code, site)):
+                merged = Fork(self._regions, condition, self._heap(paths), self._held).record(
+                    key, source, arms
+                )
         except Refusal as refusal:
             refusal.args = (*refusal.args, source)[:2]
             raise

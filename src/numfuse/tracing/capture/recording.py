@@ -17,13 +17,15 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Side
-from numfuse.tracing.capture.refusals import Aliased, FirstWrite
+from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
 from numfuse.tracing.trace.error_modes import ErrorModes
 from numfuse.tracing.trace.folding import ConstantFolder
 from numfuse.tracing.trace.objects import Objects
 from numfuse.tracing.trace.scalars import ScalarEvaluator
 
 T = TypeVar("T")
+_DEEPEST = 12  # regions inside each other
+_MOST_COPIES = 32  # of a branch inside itself
 
 
 class Host(Protocol):
@@ -97,6 +99,21 @@ class Regions:
         self.open: list[Body] = []
         self.aliases = Aliases()
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
+        self._copies: dict[Hashable, int] = {}  # of each open branch, met inside its own arms
+
+    @contextlib.contextmanager
+    def branching(self, site: Hashable) -> Iterator[None]:
+        """Arms that do not meet within an unrolled loop each go on with it, which doubles in every round."""
+        if len(self.open) >= _DEEPEST:
+            raise Refusal(f"its branches on values are nested more than {_DEEPEST} deep")
+        copies = self._copies[site] = self._copies.get(site, -1) + 1
+        if copies > _MOST_COPIES:
+            raise Refusal("its branches on values multiply in a loop that is not rolled")
+        try:
+            yield
+        finally:
+            if not copies:
+                del self._copies[site]
 
     def before_write(self, cell: Cell) -> None:
         if self.aliases.of(cell) or self.aliases.is_frozen(cell):
