@@ -296,6 +296,22 @@ def test_one_kernel_serves_every_length():
     assert jitted.cache_info() == before
 
 
+def test_the_gradient_of_a_hidden_markov_model():
+    def likelihood(emissions, transitions, symbols):
+        belief, total = emissions[:, symbols[0]], 0.0
+        for t in range(1, len(symbols)):
+            belief = (belief @ transitions) * emissions[:, symbols[t]]
+            total += np.log(belief.sum())
+            belief = belief / belief.sum()
+        return total
+
+    emissions, rest = abs(random(12, 3)), (abs(random(12, 12)), np.arange(1, 20) % 3)
+    gradient, nudge = nf.grad(likelihood), random(12, 3) * 1e-7
+    change = likelihood(emissions + nudge, *rest) - likelihood(emissions - nudge, *rest)
+    np.testing.assert_allclose(2 * (gradient(emissions, *rest) * nudge).sum(), change, 1e-6)
+    assert {region.how for region in nf.explain(gradient, emissions, *rest).regions} == {"is compiled whole"}
+
+
 def test_explain_quotes_the_lines_of_the_kernel():
     def prefix_sums(x):
         for i in range(1, len(x)):

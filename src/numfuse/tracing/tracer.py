@@ -192,9 +192,17 @@ class Tracer(Recorder):
         return value
 
     def defers(self, array: Array) -> bool:
-        """Under a transformation it takes a loop or a branch, as record mode cannot follow a float."""
-        may = self.capture.is_used or (self.can_run_regions and not (self.journal and self.journal.scopes))
-        does = may and type(array) is Array and not self.folder.is_constant(array)
+        """Under a transformation it takes a loop or a branch, as record mode cannot follow a float.
+
+        An integer that no transformation follows, such as an index, does not wait for that.
+        """
+        if type(array) is not Array:
+            return False
+        is_free = not (self.journal and self.journal.scopes) or (
+            array.dtype.kind in "iu" and not self.journal.scopes_of([array.cell.value])
+        )
+        may = self.capture.is_used or (self.can_run_regions and is_free)
+        does = may and not self.folder.is_constant(array)
         self.capture.is_used |= does
         return does
 
