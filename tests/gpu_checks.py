@@ -14,8 +14,8 @@ import pytest
 from numfuse.backends.cuda.emitter import ENTRY, emit_ptx, target_for
 from numfuse.backends.gpu.device import Gpu
 from numfuse.backends.gpu.discovery import BACKENDS, survey
-from numfuse.lower.gpu import lower_for_gpu
-from numfuse.schedule.gpu_launches import LibraryProduct, TiledProduct
+from numfuse.lower.gpu.kernels import lower_for_gpu
+from numfuse.schedule.gpu.launches import LibraryProduct, TiledProduct
 
 TARGET = target_for((8, 0))
 LAYER = "VK_LAYER_KHRONOS_validation"

@@ -1,4 +1,4 @@
-"""Arguments for the cases in `form_cases`: each name stands for an array, in a variant's dtype and layout."""
+"""Arguments for the cases in `rule_cases`: each name stands for an array, in a variant's dtype and layout."""
 
 import zlib
 from typing import NamedTuple

@@ -5,7 +5,7 @@ import pytest
 from oracle import assert_same, check, jit
 
 import numfuse as nf
-from numfuse.pipeline import schedule
+from numfuse.runtime.pipeline import schedule
 from numfuse.schedule.plan import Allocate
 
 rng = np.random.default_rng(0)

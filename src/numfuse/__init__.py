@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numfuse.arrays  # noqa: F401  (registers the lazy forms)
 from numfuse.arrays.array import Array
-from numfuse.arrays.dlpack import from_dlpack
 from numfuse.arrays.eager import asarray
+from numfuse.arrays.interop.dlpack import from_dlpack
 from numfuse.arrays.memory import empty_cache, memcpy, memory_stats, synchronize
-from numfuse.autodiff.journal import TransformError
+from numfuse.autodiff.tape import TransformError
 from numfuse.backends.cpu.device import get_num_threads, set_num_threads
 from numfuse.backends.gpu.discovery import devices
 from numfuse.backends.gpu.errors import DeviceError
@@ -19,7 +19,7 @@ from numfuse.explain.analysis import explain
 from numfuse.explain.entries import Break, KernelReport, RegionReport
 from numfuse.explain.report import Report
 from numfuse.pickling import publish as _publish
-from numfuse.schedule.gpu_limits import CooperativeMatrixLayout
+from numfuse.schedule.gpu.limits import CooperativeMatrixLayout
 from numfuse.tracing.jit import CacheInfo, Jitted, jit
 from numfuse.tracing.transforms import (
     Transformed,

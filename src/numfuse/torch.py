@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from numfuse.arrays.tensors import library_among
+from numfuse.arrays.interop.tensors import library_among
 from numfuse.tracing.jit import Jitted, jit
 from numfuse.tracing.transforms import again, vjp
 

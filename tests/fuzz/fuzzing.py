@@ -23,12 +23,12 @@ from random_programs import Inexact, Program
 import numfuse as nf
 from numfuse.backends.cpu import device as cpu
 from numfuse.backends.cpu import tables
-from numfuse.graph.listing import Listing
 from numfuse.graph.sizes import current
+from numfuse.graph.subgraphs import Listing
 from numfuse.graph.verifier import verify_graph
 from numfuse.kernel.interpreter import interpret
 from numfuse.kernel.verifier import verify_kernel
-from numfuse.lower.cpu import lower_for_cpu
+from numfuse.lower.cpu.kernels import lower_for_cpu
 from numfuse.nested import map_nested
 
 RECORDED = "global calls; calls = 1"  # a side effect, which rules out replay

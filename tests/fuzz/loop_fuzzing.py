@@ -19,7 +19,7 @@ from loop_programs import LoopProgram, shorter
 from oracle import assert_same, jit, outcome
 
 import numfuse as nf
-from numfuse.autodiff.journal import TransformError
+from numfuse.autodiff.tape import TransformError
 from numfuse.nested import leaves, map_nested
 
 TRANSFORMATIONS = ["grad", "jvp", "grad", "vmap", "grad", "jvp of grad", "vmap of grad"]

@@ -65,7 +65,7 @@ def test_graphs_and_modules_are_destroyed_once_unused(new_double, monkeypatch):
     assert driver.calls["cuGraphDestroy"] == driver.calls["cuGraphInstantiate"] == 20
     assert driver.calls["cuGraphExecDestroy"] >= 10
     monkeypatch.setattr("numfuse.backends.gpu.device._MOST_UNUSED", 0)
-    monkeypatch.setattr("numfuse.pipeline._planners", type(discovery.opened["cuda"]._kernels)(0))
+    monkeypatch.setattr("numfuse.runtime.pipeline._planners", type(discovery.opened["cuda"]._kernels)(0))
     pending = nf.jit(lambda x: x[:9] * 7)(x)
     discovery.opened["cuda"]._kernels.clear()
     gc.collect()

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import numfuse as nf
-from numfuse.arrays.dlpack import _consumed
-from numfuse.arrays.exporting import tensor_in
+from numfuse.arrays.interop.dlpack import _consumed
+from numfuse.arrays.interop.exporting import tensor_in
 
 DEFAULT, OTHER = 1, 77
 

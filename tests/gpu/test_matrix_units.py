@@ -176,7 +176,7 @@ def library(new_double, monkeypatch):
     }
     functions = {n: ctypes.CFUNCTYPE(ctypes.c_int, *cublas._SIGNATURES[n])(f) for n, f in behaviours.items()}
     monkeypatch.setattr(cublas, "find_library", lambda: types.SimpleNamespace(**functions))
-    monkeypatch.setattr("numfuse.schedule.gpu_matrices._LARGE", 1 << 18)
+    monkeypatch.setattr("numfuse.schedule.gpu.matrices._LARGE", 1 << 18)
     return state
 
 

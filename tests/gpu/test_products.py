@@ -107,7 +107,7 @@ def test_tiny_skinny_and_batched(device, dtype, shapes):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 def test_the_largest_blocks_in_several_bands(gpu, dtype, monkeypatch):
-    monkeypatch.setattr("numfuse.schedule.gpu_matrices._ENOUGH_TASKS", 16)
+    monkeypatch.setattr("numfuse.schedule.gpu.matrices._ENOUGH_TASKS", 16)
     (kernel,) = check(product, gpu, matrix(dtype, 1100, 24), matrix(dtype, 24, 130)).kernels
     assert "blocks of 128x128" in str(kernel) or "of 8x8x8" in str(kernel)
 

@@ -143,7 +143,7 @@ from numfuse.array_api._statistics import (
     var,
 )
 from numfuse.arrays.array import API_VERSIONS as _API_VERSIONS
-from numfuse.arrays.dlpack import from_dlpack
+from numfuse.arrays.interop.dlpack import from_dlpack
 from numfuse.pickling import publish as _publish
 
 __array_api_version__ = _API_VERSIONS[-1]

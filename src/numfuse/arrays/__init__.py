@@ -1,18 +1,18 @@
 """Lazy arrays, and the lazy forms of NumPy's functions. Importing a module registers its forms."""
 
-from numfuse.arrays import (  # noqa: F401
-    calculus,
-    creation,
-    elementwise,
-    grids,
-    indexing,
-    joining,
-    matrices,
-    opaque,
-    products,
-    reductions,
-    searching,
-    shapes,
-    statistics,
-    ufuncs,
+from numfuse.arrays.numpy import (
+    calculus,  # noqa: F401
+    creation,  # noqa: F401
+    elementwise,  # noqa: F401
+    grids,  # noqa: F401
+    indexing,  # noqa: F401
+    joining,  # noqa: F401
+    matrices,  # noqa: F401
+    opaque,  # noqa: F401
+    products,  # noqa: F401
+    reductions,  # noqa: F401
+    searching,  # noqa: F401
+    shapes,  # noqa: F401
+    statistics,  # noqa: F401
+    ufuncs,  # noqa: F401
 )

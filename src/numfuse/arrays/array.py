@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from numfuse.arrays import exporting
-from numfuse.arrays.forms import Attribute, Method
+from numfuse.arrays.interop import exporting
+from numfuse.arrays.rules import Attribute, Method
 from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import Layout

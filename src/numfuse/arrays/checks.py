@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import cast, check, reduce
+from numfuse.arrays.rules import xp
 from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_frames, user_source
 from numfuse.graph.layout import is_empty

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell
-from numfuse.arrays.forms import Form, Role, form_of, name_of
-from numfuse.arrays.loans import Loans
+from numfuse.arrays.interop.loans import Loans
 from numfuse.arrays.recorder import (
     LONGEST_STRETCH,
     LOOP_STRETCH,
@@ -23,19 +22,20 @@ from numfuse.arrays.recorder import (
     input_on,
     window_on,
 )
+from numfuse.arrays.rules import Form, Role, form_of, name_of
 from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.backends.gpu.residents import Resident
 from numfuse.errors import Source, Unsupported
 from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
-from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import INPUT
+from numfuse.graph.subgraphs import Segment
 from numfuse.nested import call_converted, leaves
 from numfuse.ops.dtypes import CANONICAL
-from numfuse.programs import copies
-from numfuse.programs.transfers import transfer
+from numfuse.runtime.programs import copies
+from numfuse.runtime.programs.transfers import transfer
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu

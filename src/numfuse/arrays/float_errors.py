@@ -15,19 +15,19 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array, Cell, Selection
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.selections import spread
 from numfuse.arrays.operands import as_array, constant
 from numfuse.arrays.primitives import cast, check, compute, read, reduce
 from numfuse.arrays.recorder import PastForm, current
-from numfuse.arrays.selections import spread
+from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import derive
 from numfuse.backends.gpu.residents import Resident
 from numfuse.graph.layout import SCALAR, is_empty
-from numfuse.graph.listing import list_segments
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.opcodes import WRITES, Opcode
+from numfuse.graph.subgraphs import list_segments
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, I64
-from numfuse.programs import copies, run_segment
+from numfuse.runtime.programs import copies, run_segment
 
 _ROUNDING_REDUCERS = ("add", "multiply")
 _SORTS = ("sort", "argsort", "partition", "argpartition")

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.arrays import eager, ufuncs
+from numfuse.arrays import eager
 from numfuse.arrays.array import NO_KEYWORDS, Array
 from numfuse.arrays.checks import require
-from numfuse.arrays.forms import lazy
+from numfuse.arrays.numpy import ufuncs
 from numfuse.arrays.operands import as_array, as_dtype
 from numfuse.arrays.recorder import current
+from numfuse.arrays.rules import lazy
 
 
 def operation(name: str, dtype: Any, *operands: Any) -> Any:

@@ -13,7 +13,7 @@ from numfuse.backends.gpu.discovery import find_device, opened
 from numfuse.backends.gpu.pool import MemoryStats
 from numfuse.backends.gpu.transfers import MemcpyDirection
 from numfuse.graph.layout import overlaps_itself
-from numfuse.programs.transfers import transfer
+from numfuse.runtime.programs.transfers import transfer
 
 
 def memcpy(dst: Any, src: Any) -> MemcpyDirection:

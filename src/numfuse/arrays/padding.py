@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numfuse.arrays import indexing, shapes, varying
+from numfuse.arrays import varying
 from numfuse.arrays.array import NO_KEYWORDS, Array
 from numfuse.arrays.checks import expect, require
-from numfuse.arrays.forms import Attribute, Method, xp
+from numfuse.arrays.numpy import indexing, shapes
+from numfuse.arrays.numpy.reductions import fold
+from numfuse.arrays.numpy.selections import spread
+from numfuse.arrays.numpy.ufuncs import IN_PLACE
 from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_operand, as_size, as_target, constant
 from numfuse.arrays.primitives import as_scalar, assign, iota
 from numfuse.arrays.recorder import current
-from numfuse.arrays.reductions import fold
-from numfuse.arrays.selections import spread
+from numfuse.arrays.rules import Attribute, Method, xp
 from numfuse.arrays.symbols import Symbol, is_varying
-from numfuse.arrays.ufuncs import IN_PLACE
 from numfuse.arrays.varying import as_varying, index_of
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Int, larger, smaller

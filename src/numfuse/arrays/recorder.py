@@ -15,18 +15,18 @@ import numpy as np
 from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.error_modes import special_errors_matter
-from numfuse.arrays.forms import Form, Method, form_of, name_of
+from numfuse.arrays.rules import Form, Method, form_of, name_of
 from numfuse.arrays.symbols import Evaluator
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import Layout
-from numfuse.graph.listing import Segment, list_needed, list_segments
 from numfuse.graph.nodes import HostCall, Node, new_node
 from numfuse.graph.opcodes import INPUT, WRITES
 from numfuse.graph.sizes import Shape
+from numfuse.graph.subgraphs import Segment, list_needed, list_segments
 from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
-from numfuse.programs import Run, copies
+from numfuse.runtime.programs import Run, copies
 from numfuse.signals import is_interrupt, reraise_interrupt
 
 if TYPE_CHECKING:

@@ -14,15 +14,16 @@ from typing import Any, cast
 
 import numpy as np
 
-from numfuse.arrays import indexing, varying
+from numfuse.arrays import varying
 from numfuse.arrays.array import NO_KEYWORDS, Array
 from numfuse.arrays.checks import expect
-from numfuse.arrays.forms import form_of, name_of, xp
+from numfuse.arrays.numpy import indexing
+from numfuse.arrays.numpy.ufuncs import IN_PLACE
 from numfuse.arrays.operands import as_array, as_target, as_typed, result_type
 from numfuse.arrays.primitives import as_scalar, read, scalar_on
 from numfuse.arrays.recorder import current
+from numfuse.arrays.rules import form_of, name_of, xp
 from numfuse.arrays.symbols import NUMBERS, Symbol, is_union, is_varying, peek
-from numfuse.arrays.ufuncs import IN_PLACE
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Size
 from numfuse.nested import leaves, map_nested

@@ -21,12 +21,12 @@ import numpy as np
 from numfuse.arrays import primitives
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import expect, require
-from numfuse.arrays.forms import Form, Method, Role, form_of, name_of, xp
+from numfuse.arrays.numpy.ufuncs import apply
 from numfuse.arrays.operands import as_array, as_size, as_typed, constant, scalar_node
 from numfuse.arrays.primitives import as_scalar, compute, read, scalar_on
 from numfuse.arrays.recorder import current
+from numfuse.arrays.rules import Form, Method, Role, form_of, name_of, xp
 from numfuse.arrays.symbols import Symbol, is_union, is_varying, peek, pin
-from numfuse.arrays.ufuncs import apply
 from numfuse.errors import Unsupported
 from numfuse.graph.indices import Index
 from numfuse.graph.layout import SCALAR

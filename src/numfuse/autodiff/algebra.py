@@ -7,16 +7,16 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
-from numfuse.arrays.opaque import by_numpy
+from numfuse.arrays.numpy.opaque import by_numpy
+from numfuse.arrays.numpy.products import matrix_product
+from numfuse.arrays.numpy.shapes import expand_dims, narrow, stretch
 from numfuse.arrays.operands import as_typed
 from numfuse.arrays.primitives import iota
-from numfuse.arrays.products import matrix_product
-from numfuse.arrays.shapes import expand_dims, narrow, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import over, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, unbroadcast
-from numfuse.autodiff.journal import journal_now, refusal
 from numfuse.autodiff.movement import add_along
+from numfuse.autodiff.tape import journal_now, refusal
 from numfuse.graph.layout import broadcast_shapes
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode

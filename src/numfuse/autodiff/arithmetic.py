@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.shapes import expand_dims, flip, narrow, reshape, stretch
 from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import iota, scan
-from numfuse.arrays.shapes import expand_dims, flip, narrow, reshape, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import partials_of, through, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, summed, unbroadcast
 from numfuse.autodiff.lengths import takes_square, without_kink

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.products import matrix_product
+from numfuse.arrays.numpy.shapes import expand_dims, stretch
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import (
     assign,
@@ -23,12 +24,11 @@ from numfuse.arrays.primitives import (
     view,
 )
 from numfuse.arrays.primitives import search as search_sorted
-from numfuse.arrays.products import matrix_product
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
-from numfuse.arrays.shapes import expand_dims, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.cotangents import summed
-from numfuse.autodiff.journal import Custom, Journal, Scope, journal_now, laid_out, refusal
 from numfuse.autodiff.movement import write_at
+from numfuse.autodiff.tape import Custom, Journal, Scope, journal_now, laid_out, refusal
 from numfuse.graph.layout import Layout, dense
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode

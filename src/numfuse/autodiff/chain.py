@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
 from numfuse.arrays.intrinsics import with_slope
+from numfuse.arrays.numpy.ufuncs import apply
 from numfuse.arrays.operands import as_typed, constant, result_type
-from numfuse.arrays.ufuncs import apply
-from numfuse.autodiff.journal import journal_now, refusal
+from numfuse.arrays.rules import xp
+from numfuse.autodiff.tape import journal_now, refusal
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH, Partial

@@ -10,12 +10,12 @@ import math
 from collections.abc import Callable, Sequence
 
 from numfuse.arrays.control import array_on, branch, copy_of, loop, open_region
-from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import cast, read, scalar_on
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.copying import Copier, integer, rounds_of, rounds_run, row_of
 from numfuse.autodiff.cotangents import Cotangent, Sums
-from numfuse.autodiff.journal import is_inexact, unroll
 from numfuse.autodiff.residuals import Residuals
+from numfuse.autodiff.tape import is_inexact, unroll
 from numfuse.graph.dataflow import ancestors, is_dense, is_saved, saved_result
 from numfuse.graph.layout import is_empty
 from numfuse.graph.nodes import Node, Region

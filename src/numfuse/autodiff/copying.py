@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.control import branch, copy_of, loop, open_region
 from numfuse.arrays.primitives import record
-from numfuse.autodiff.journal import Custom, Journal, unroll
+from numfuse.autodiff.tape import Custom, Journal, unroll
 from numfuse.graph.dataflow import is_dense, is_saved, saved_result
 from numfuse.graph.layout import SCALAR, Layout, is_empty
 from numfuse.graph.nodes import Node, Region

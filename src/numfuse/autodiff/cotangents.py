@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.shapes import expand_dims, stretch
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import cast, compute, read, reduce
-from numfuse.arrays.shapes import expand_dims, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import times
-from numfuse.autodiff.journal import Journal, Scope, laid_out
+from numfuse.autodiff.tape import Journal, Scope, laid_out
 from numfuse.graph.layout import Layout, elementwise
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Shape

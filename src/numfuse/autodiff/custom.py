@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from numfuse.arrays.array import Array, Selection
-from numfuse.arrays.forms import name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import read
-from numfuse.autodiff.journal import Custom, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.arrays.rules import name_of
 from numfuse.autodiff.operands import (
     Args,
     Keywords,
@@ -21,6 +20,7 @@ from numfuse.autodiff.operands import (
     lifted,
     shaped_like,
 )
+from numfuse.autodiff.tape import Custom, TransformError, copy_natively, is_inexact, journal_now
 from numfuse.autodiff.trees import flatten, matched, outline, rebuild
 from numfuse.graph.nodes import Node
 

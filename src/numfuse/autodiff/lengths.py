@@ -10,7 +10,7 @@ import operator
 from typing import Any
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import through, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, unbroadcast
 from numfuse.autodiff.movement import backward_gather, backward_view

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.control import array_on, branch, copy_of, loop, open_region
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.shapes import expand_dims, stretch
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import copy, gather, read, record, scalar_on, view
-from numfuse.arrays.shapes import expand_dims, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.batching import Batcher
 from numfuse.autodiff.copying import Copier, rounds_of
-from numfuse.autodiff.journal import Custom, Journal, Scope, laid_out, unroll
+from numfuse.autodiff.tape import Custom, Journal, Scope, laid_out, unroll
 from numfuse.graph.dataflow import deciders, is_saved, saved_result
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node, Region

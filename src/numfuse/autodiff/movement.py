@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.shapes import expand_dims, flip, permute, reshape, stretch
 from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import assign, compute, copy, gather, iota, read, scatter, view
-from numfuse.arrays.shapes import expand_dims, flip, permute, reshape, stretch
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.cotangents import Cotangent, Sums, converted, like, rescaled, summed, unbroadcast
-from numfuse.autodiff.journal import refusal
+from numfuse.autodiff.tape import refusal
 from numfuse.graph.layout import Layout, dense, elementwise, is_empty, overlaps_itself
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.opcodes import Opcode

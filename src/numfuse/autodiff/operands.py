@@ -11,7 +11,7 @@ from numfuse.arrays.recorder import Interpreter, current
 from numfuse.arrays.symbols import NUMBERS, is_union
 from numfuse.arrays.unions import promoted
 from numfuse.autodiff.cotangents import converted
-from numfuse.autodiff.journal import Journal, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.tape import Journal, TransformError, copy_natively, is_inexact, journal_now
 from numfuse.autodiff.trees import matched
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node

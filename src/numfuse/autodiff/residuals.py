@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from numfuse.arrays.control import OpenRegion
 from numfuse.autodiff.copying import Copier, is_relaid, remade, row_of
-from numfuse.autodiff.journal import Journal, is_inexact
+from numfuse.autodiff.tape import Journal, is_inexact
 from numfuse.graph.dataflow import is_saved, saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import WRITES, Opcode

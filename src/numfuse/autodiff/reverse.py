@@ -12,10 +12,10 @@ from numfuse.autodiff.algebra import backward_opaque, backward_results
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
 from numfuse.autodiff.control import Active, backward_control
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
-from numfuse.autodiff.journal import Custom, Journal, Scope, journal_now
 from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
 from numfuse.autodiff.tangents import is_only_transposed, stand_in
+from numfuse.autodiff.tape import Custom, Journal, Scope, journal_now
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from typing import Any
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import lazy
 from numfuse.arrays.operands import as_array, as_target
 from numfuse.arrays.primitives import assign, view
 from numfuse.arrays.recorder import PastForm
-from numfuse.autodiff.journal import Journal, TransformError, journal_now
+from numfuse.arrays.rules import lazy
 from numfuse.autodiff.operands import Args, Keywords, interpreter, journal_if_any, protected
+from numfuse.autodiff.tape import Journal, TransformError, journal_now
 from numfuse.frames import user_source
 
 

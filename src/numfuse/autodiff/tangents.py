@@ -14,8 +14,8 @@ from numfuse.arrays.operands import constant
 from numfuse.autodiff.control import Active
 from numfuse.autodiff.copying import Copier, rounds_of, rounds_run
 from numfuse.autodiff.cotangents import Cotangent, Sums, like
-from numfuse.autodiff.journal import Custom, Scope
 from numfuse.autodiff.residuals import Residuals
+from numfuse.autodiff.tape import Custom, Scope
 from numfuse.graph.dataflow import saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import Opcode

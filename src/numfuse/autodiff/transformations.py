@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 from numpy.lib.array_utils import normalize_axis_index
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import xp
+from numfuse.arrays.numpy.shapes import c_order, expand_dims, reshape
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import cast, copy, iota
 from numfuse.arrays.recorder import current
-from numfuse.arrays.shapes import c_order, expand_dims, reshape
+from numfuse.arrays.rules import xp
 from numfuse.autodiff.batching import map_over
-from numfuse.autodiff.journal import TransformError, is_inexact, journal_now
 from numfuse.autodiff.masking import ControlBatcher
 from numfuse.autodiff.operands import (
     Args,
@@ -27,6 +26,7 @@ from numfuse.autodiff.operands import (
     shaped_like,
 )
 from numfuse.autodiff.reverse import Derivative
+from numfuse.autodiff.tape import TransformError, is_inexact, journal_now
 from numfuse.autodiff.trees import flatten, matched, outline, rebuild
 
 

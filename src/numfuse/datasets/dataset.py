@@ -17,7 +17,7 @@ from numfuse.datasets.io.text_layout import TextOptions, text_options
 from numfuse.datasets.local import Holder, Local
 from numfuse.datasets.state import DatasetState
 from numfuse.datasets.tracing import DatasetPlanner
-from numfuse.tracing.guests import Guest
+from numfuse.tracing.argument_protocol import Guest
 from numfuse.tracing.jit import jit
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.tracer import Tracer

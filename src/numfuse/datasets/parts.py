@@ -27,7 +27,7 @@ from numfuse.datasets.io.columns import Batch, ColumnType, Unusable, in_blocks
 from numfuse.datasets.io.shards import Shard, chosen, power_of_two
 from numfuse.datasets.stats import Summary, Survey
 from numfuse.graph.layout import Layout
-from numfuse.programs import copies
+from numfuse.runtime.programs import copies
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu

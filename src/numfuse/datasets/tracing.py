@@ -12,11 +12,11 @@ from numfuse.datasets.compiler.plans import Plan, Trace
 from numfuse.datasets.parts import block_rows
 from numfuse.datasets.state import DatasetState
 from numfuse.graph.layout import Layout, dense, is_contiguous
-from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.programs import Signature
-from numfuse.tracing.guests import Account
+from numfuse.graph.subgraphs import Segment
+from numfuse.runtime.programs import Signature
+from numfuse.tracing.argument_protocol import Account
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 

@@ -8,30 +8,30 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from numfuse.arrays import tensors
 from numfuse.arrays.eager import find_owner
 from numfuse.arrays.error_modes import errors_matter
+from numfuse.arrays.interop import tensors
 from numfuse.backends.cpu.device import compile_kernel, target
 from numfuse.errors import NOWHERE, Source
 from numfuse.explain.entries import WHOLE, Break, KernelReport, RegionReport
 from numfuse.explain.report import Report
 from numfuse.graph.blocks import Control, Step, walk_steps
-from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.printer import format_graph
 from numfuse.graph.regions import is_unbounded, known_count
 from numfuse.graph.sizes import current, product
+from numfuse.graph.subgraphs import Listing, Segment
 from numfuse.loops.small import is_small
-from numfuse.lower.cpu_packets import packet_width
+from numfuse.lower.cpu.packets import packet_width
 from numfuse.nested import leaves
-from numfuse.pipeline import schedule
-from numfuse.programs.sequential import SequentialPiece
+from numfuse.runtime.pipeline import schedule
+from numfuse.runtime.programs.sequential import SequentialPiece
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
-from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
+from numfuse.tracing.cost_model import TINY_LOOP
 from numfuse.tracing.jit import Compiled, Jitted, jit
 from numfuse.tracing.record.collector import Stretch
 from numfuse.tracing.trace.context import Restart

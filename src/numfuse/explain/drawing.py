@@ -14,7 +14,7 @@ from numfuse.errors import NOWHERE, Source
 from numfuse.explain.entries import KernelReport
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import WRITES, Opcode
-from numfuse.pipeline import schedule
+from numfuse.runtime.pipeline import schedule
 from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
 from numfuse.schedule.plan import Launch

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
-from numfuse.graph.listing import Segment, list_needed
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.regions import consumed, is_control_result, is_unbounded, results_by_node
+from numfuse.graph.subgraphs import Segment, list_needed
 
 
 class Block(NamedTuple):

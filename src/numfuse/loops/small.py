@@ -13,7 +13,7 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.regions import consumed, is_in_place, is_unbounded
 from numfuse.graph.sizes import Int, Shape, current, product
-from numfuse.lower.small_linalg import LARGEST_SIDE, ROUTINES
+from numfuse.lower.cpu.sequential.linalg import LARGEST_SIDE, ROUTINES
 from numfuse.ops.dtypes import SUPPORTED, component
 
 _LONGEST = 255  # elements along one axis; beyond this a launch costs less than the work that it starts

@@ -13,7 +13,7 @@ from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower.points import flatten, unflatten
 from numfuse.ops import reducers
 from numfuse.ops.values import Value, select
-from numfuse.schedule.blueprint import Row
+from numfuse.schedule.kernel_spec import Row
 
 CHUNK = 16  # additions in a row, as in NumPy's pairwise sum
 Partials: TypeAlias = Sequence[Any]  # a partial result for each reduction

@@ -13,7 +13,7 @@ from numfuse.kernel.builder import lanes_of
 from numfuse.lower.points import Point, flatten
 from numfuse.ops.dtypes import I32, component
 from numfuse.ops.values import Complex, Number, Value
-from numfuse.schedule.blueprint import Param, Place, Write
+from numfuse.schedule.kernel_spec import Param, Place, Write
 
 _CACHE_LINE = 64
 

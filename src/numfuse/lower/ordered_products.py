@@ -10,7 +10,7 @@ from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops import reducers
 from numfuse.ops.floats import format_of, isfinite, isinf, isnan
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select, select_number
-from numfuse.schedule.blueprint import Row
+from numfuse.schedule.kernel_spec import Row
 
 _MARGIN = 16  # covers rounding, and the difference between a complex number's modulus and `_size`
 

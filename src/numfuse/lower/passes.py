@@ -24,7 +24,7 @@ from numfuse.ops import reducers
 from numfuse.ops.dtypes import I64, U64, component
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Number, Value
-from numfuse.schedule.blueprint import Param, Phase, Place, Row, Write
+from numfuse.schedule.kernel_spec import Param, Phase, Place, Row, Write
 
 
 class Pass(NamedTuple):

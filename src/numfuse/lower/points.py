@@ -9,7 +9,7 @@ from typing import Any
 from numfuse.kernel.builder import KernelBuilder
 from numfuse.ops.dtypes import I64
 from numfuse.ops.values import Complex, Value
-from numfuse.schedule.blueprint import Affine, Number
+from numfuse.schedule.kernel_spec import Affine, Number
 
 
 @dataclass(frozen=True)

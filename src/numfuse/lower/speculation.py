@@ -18,7 +18,7 @@ from numfuse.ops.dtypes import F16
 from numfuse.ops.floats import isfinite, isnan
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Value, select
-from numfuse.schedule.blueprint import Row
+from numfuse.schedule.kernel_spec import Row
 
 # Given NaN, these give NaN or ignore the operand.
 _PASSING = {"add", "subtract", "multiply", "divide", "square", "negative", "cast", "where", "with_slope"}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from numfuse.kernel.matrices import MatrixUnit
 from numfuse.ops.values import Features
-from numfuse.schedule.gpu_limits import Limits
+from numfuse.schedule.gpu.limits import Limits
 
 
 @dataclass(frozen=True)

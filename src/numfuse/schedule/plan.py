@@ -9,8 +9,8 @@ from typing import NamedTuple
 from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int
-from numfuse.schedule.blueprint import Argument, Blueprint, draw_blueprint
 from numfuse.schedule.exprs import Buffer
+from numfuse.schedule.kernel_spec import Argument, Blueprint, draw_blueprint
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.tasks import task_count, total_work
 

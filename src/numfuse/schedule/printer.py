@@ -12,8 +12,8 @@ from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.printer import format_graph, format_program
 from numfuse.graph.traversal import postorder
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
-from numfuse.schedule.gpu_launches import GpuLaunch
-from numfuse.schedule.gpu_products import Product
+from numfuse.schedule.gpu.launches import GpuLaunch
+from numfuse.schedule.gpu.products import Product
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.placement import Placement
 from numfuse.schedule.plan import Allocate, Launch, Plan, Release

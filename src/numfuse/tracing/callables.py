@@ -22,8 +22,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from numfuse.arrays.forms import form_of
 from numfuse.arrays.recorder import Recorder
+from numfuse.arrays.rules import form_of
 from numfuse.frames import EVALUATORS, user_frames
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from numfuse.nested import LONG
-from numfuse.tracing.budget import SMALL
+from numfuse.tracing.argument_protocol import Guest
 from numfuse.tracing.callables import Inlined, contents_of, is_users
-from numfuse.tracing.guests import Guest
+from numfuse.tracing.cost_model import SMALL
 
 _MOST_VALUES = 1024
 _SIZELESS = frozenset({float, complex, type(None), types.BuiltinFunctionType, np.ufunc, np.float64})

@@ -11,12 +11,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 from numfuse import signals
-from numfuse.arrays import tensors
 from numfuse.arrays.eager import Eager, find_owner, owner_of, require_one_device
 from numfuse.arrays.error_modes import errors_matter
-from numfuse.arrays.forms import name_of
+from numfuse.arrays.interop import tensors
 from numfuse.arrays.recorder import Recorder, current
-from numfuse.autodiff.journal import TransformError
+from numfuse.arrays.rules import name_of
+from numfuse.autodiff.tape import TransformError
 from numfuse.backends.cpu.device import tally
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.discovery import check_name, find_device

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Attribute, Method
+from numfuse.arrays.rules import Attribute, Method
 from numfuse.nested import LONG, PLAIN, are_scalars, map_nested, refilled
 from numfuse.tracing.callables import Inlined, contents_of
 

@@ -13,21 +13,21 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import NO_KEYWORDS, Array, Selection
-from numfuse.arrays.forms import Method, form_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.recorder import LOOP_STRETCH, current
+from numfuse.arrays.rules import Method, form_of
 from numfuse.frames import hide_plumbing, user_source
 from numfuse.graph.opcodes import INPUT
 from numfuse.nested import PLAIN, leaves
 from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
+from numfuse.tracing.argument_protocol import Guest
 from numfuse.tracing.arguments import SCALARS
-from numfuse.tracing.budget import TINY_LOOP
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.bytecode.instrument import ANY_LOOP, replace_locals, with_hooks
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined
 from numfuse.tracing.classes import class_attribute, overrides
-from numfuse.tracing.guests import Guest
+from numfuse.tracing.cost_model import TINY_LOOP
 from numfuse.tracing.interpreter import Args, Interpreter, Keywords
 from numfuse.tracing.lazy_values import array_attribute, real_type
 from numfuse.tracing.operators import COMPARISONS, STORES

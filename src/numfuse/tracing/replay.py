@@ -28,15 +28,15 @@ from numfuse.graph.layout import Layout, overlaps_itself
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.sizes import Tape
 from numfuse.nested import PLAIN, is_named_tuple
-from numfuse.pipeline import transform_loops
-from numfuse.programs import Program, Result, Signature, copies, link
-from numfuse.programs.copies import layout_of
-from numfuse.programs.linking import resolved
-from numfuse.programs.undoing import UNDONE, Undoing
+from numfuse.runtime.pipeline import transform_loops
+from numfuse.runtime.programs import Program, Result, Signature, copies, link
+from numfuse.runtime.programs.copies import layout_of
+from numfuse.runtime.programs.linking import resolved
+from numfuse.runtime.programs.rollback import UNDONE, Undoing
 from numfuse.signals import reraise_interrupt
+from numfuse.tracing.guards import Statement
 from numfuse.tracing.lazy_values import state_of
 from numfuse.tracing.proxies import Proxy, StandIn
-from numfuse.tracing.script import Statement
 from numfuse.tracing.tracer import Tracer
 
 Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]

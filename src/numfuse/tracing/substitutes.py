@@ -14,7 +14,7 @@ import numpy as np
 
 from numfuse.arrays import recorder
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Method
+from numfuse.arrays.rules import Method
 
 F = TypeVar("F", bound=Callable[..., Any])
 

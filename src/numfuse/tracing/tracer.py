@@ -16,11 +16,11 @@ import numpy as np
 from numfuse.arrays import padding, unions, varying
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.checks import only_warns
-from numfuse.arrays.forms import Form
 from numfuse.arrays.primitives import read, record
 from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current
+from numfuse.arrays.rules import Form
 from numfuse.arrays.symbols import is_union, is_varying
-from numfuse.autodiff.journal import Journal
+from numfuse.autodiff.tape import Journal
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.errors import Source
 from numfuse.frames import in_try, user_source
@@ -30,12 +30,12 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.nested import leaves
 from numfuse.ops.dtypes import I64
 from numfuse.tracing import classes
-from numfuse.tracing.budget import Budget
+from numfuse.tracing.argument_protocol import Planner
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.refusals import Refusal, Retrace
-from numfuse.tracing.guests import Planner
-from numfuse.tracing.script import ARGS, KWARGS, Script
+from numfuse.tracing.cost_model import Budget
+from numfuse.tracing.guards import ARGS, KWARGS, Script
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Restart

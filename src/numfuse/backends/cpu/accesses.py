@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from numfuse.backends.cpu.spelling import Speller
+from numfuse.backends.cpu.operations import Speller
 from numfuse.backends.cpu.writer import element, mangled, vector
 from numfuse.kernel.ir import Instr
 

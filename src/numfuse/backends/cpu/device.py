@@ -17,8 +17,8 @@ from numfuse.backends.cpu.runtime import layouts
 from numfuse.backends.cpu.runtime.loader import Runtime
 from numfuse.caches import Cache
 from numfuse.kernel.ir import Kernel
-from numfuse.lower.cpu import lower_for_cpu
-from numfuse.schedule.blueprint import Blueprint
+from numfuse.lower.cpu.kernels import lower_for_cpu
+from numfuse.schedule.kernel_spec import Blueprint
 
 
 class Compiled(NamedTuple):

@@ -11,7 +11,7 @@ from typing import Any
 from numfuse.backends.gpu.errors import DeviceError
 from numfuse.kernel.matrices import BFLOAT16
 from numfuse.ops.dtypes import F16, F32, F64
-from numfuse.schedule.gpu_launches import LibraryProduct
+from numfuse.schedule.gpu.launches import LibraryProduct
 
 # From cublas_api.h and library_types.h.
 _TYPES = {F32: 0, F64: 1, F16: 2, BFLOAT16: 14}

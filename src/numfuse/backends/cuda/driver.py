@@ -15,8 +15,8 @@ from numfuse.backends.cuda.emitter import ENTRY, emit_ptx, target_for
 from numfuse.backends.cuda.neighbours import Neighbours
 from numfuse.backends.gpu.driver import Dispatch, Driver, Pinned
 from numfuse.backends.gpu.scalariser import Code
-from numfuse.lower.gpu import GpuKernel
-from numfuse.schedule.gpu_launches import LibraryProduct
+from numfuse.lower.gpu.kernels import GpuKernel
+from numfuse.schedule.gpu.launches import LibraryProduct
 from numfuse.signals import Finalizer
 
 

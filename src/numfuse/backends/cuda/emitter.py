@@ -9,7 +9,7 @@ from numfuse.backends.cuda import cublas
 from numfuse.backends.gpu.machine import Machine, Register, name_of
 from numfuse.backends.gpu.scalariser import Code, scalarise
 from numfuse.kernel.matrices import BFLOAT16, MatrixUnit, Tile, Use, is_tile
-from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.gpu.kernels import GpuKernel
 from numfuse.lower.target import Target
 from numfuse.ops.dtypes import BOOL, F16, F32, I8, I32, I64, U8, U32, U64, DType
 from numfuse.ops.values import Features, Value

@@ -19,8 +19,8 @@ from numfuse.backends.gpu.scalariser import Code
 from numfuse.backends.gpu.staging import Staging
 from numfuse.backends.gpu.transfers import MemcpyDirection, counted
 from numfuse.caches import Cache
-from numfuse.lower.gpu import GpuKernel, lower_for_gpu
-from numfuse.schedule.gpu_launches import LibraryProduct, Recipe
+from numfuse.lower.gpu.kernels import GpuKernel, lower_for_gpu
+from numfuse.schedule.gpu.launches import LibraryProduct, Recipe
 
 _MOST_UNUSED = 64  # kernels; unloading them makes the host wait for the device
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numfuse.backends.gpu.scalariser import Code
-from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.gpu.kernels import GpuKernel
 from numfuse.lower.target import Target
 
 

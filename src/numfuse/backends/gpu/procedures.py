@@ -23,7 +23,7 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, resolve
 from numfuse.ops.dtypes import DType
 from numfuse.schedule.exprs import Buffer
-from numfuse.schedule.gpu_launches import GpuLaunch
+from numfuse.schedule.gpu.launches import GpuLaunch
 from numfuse.schedule.nests import HostStep
 from numfuse.schedule.plan import Allocate, Plan, Release
 

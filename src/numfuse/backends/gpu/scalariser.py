@@ -12,7 +12,7 @@ import numpy as np
 from numfuse.backends.gpu.machine import Machine, held_as
 from numfuse.backends.gpu.registers import Run, from_bits, join, packed, split, to_bits, unpacked, wrapped
 from numfuse.kernel.ir import Block, Instr, Kernel
-from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.gpu.kernels import GpuKernel
 from numfuse.ops.dtypes import BOOL, F16, I32, I64, U32, U64, DType
 from numfuse.ops.values import NATIVE, Value, select
 

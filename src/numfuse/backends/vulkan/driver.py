@@ -14,7 +14,7 @@ from numfuse.backends.vulkan.api import check, create, ffi, lib, new
 from numfuse.backends.vulkan.emitter import HEADER_WORDS, emit_spirv
 from numfuse.backends.vulkan.physical import Physical
 from numfuse.backends.vulkan.queue import Queue, barrier
-from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.gpu.kernels import GpuKernel
 
 _COMPUTE = lib.VK_SHADER_STAGE_COMPUTE_BIT
 _USAGE = (

@@ -16,7 +16,7 @@ from numfuse.backends.gpu.scalariser import Code, scalarise
 from numfuse.backends.vulkan import rounding
 from numfuse.backends.vulkan.spirv import BuiltIn, Capability, Decoration, Mode, Module, Op, Storage, words_of
 from numfuse.kernel.matrices import BFLOAT16, Tile
-from numfuse.lower.gpu import GpuKernel
+from numfuse.lower.gpu.kernels import GpuKernel
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, U32, U64, DType
 from numfuse.ops.floats import bits_of, copysign
 from numfuse.ops.values import Features, Value, select

@@ -11,13 +11,13 @@ import numpy as np
 from numfuse.graph import layout as layouts
 from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import SCALAR, Layout, dense
-from numfuse.graph.listing import Segment, list_segments
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Tape
+from numfuse.graph.subgraphs import Segment, list_segments
 from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import I64, DType
-from numfuse.programs import Signature, link
+from numfuse.runtime.programs import Signature, link
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu

@@ -13,7 +13,7 @@ from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, in
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.dtypes import BOOL, I64, component
-from numfuse.programs import Result, Signature
+from numfuse.runtime.programs import Result, Signature
 
 
 class Rowwise(NamedTuple):

@@ -20,12 +20,12 @@ from numfuse.caches import Cache
 from numfuse.datasets.compiler.graphs import call_of
 from numfuse.datasets.compiler.passes import Pass, Runner, Values
 from numfuse.datasets.compiler.splitting import Split, Sum
-from numfuse.graph.listing import Segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Size, resolve
-from numfuse.programs import Result, Signature
-from numfuse.programs.linking import resolved
+from numfuse.graph.subgraphs import Segment
+from numfuse.runtime.programs import Result, Signature
+from numfuse.runtime.programs.linking import resolved
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu

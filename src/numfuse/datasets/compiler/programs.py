@@ -13,11 +13,11 @@ from numfuse.caches import Cache
 from numfuse.datasets.compiler.batching import Batcher
 from numfuse.datasets.compiler.graphs import Builder, Item, Packing, call_of
 from numfuse.datasets.compiler.rows import Role, RowBuilder, reducer_of, role_of, width
-from numfuse.graph.listing import Segment, list_segment
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
+from numfuse.graph.subgraphs import Segment, list_segment
 from numfuse.ops.reducers import may_overflow
-from numfuse.programs import Result, Signature
+from numfuse.runtime.programs import Result, Signature
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu

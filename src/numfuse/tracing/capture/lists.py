@@ -11,9 +11,9 @@ import numpy as np
 from numfuse.arrays import varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
-from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
+from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import is_varying, peek, pin
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED

@@ -12,8 +12,8 @@ from numfuse.arrays import varying
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.checks import can_fail, expect
 from numfuse.arrays.control import copy_of, loop
-from numfuse.arrays.forms import xp
 from numfuse.arrays.primitives import scalar_on
+from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import Symbol
 from numfuse.errors import Source
 from numfuse.graph.nodes import Node, Region

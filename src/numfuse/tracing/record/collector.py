@@ -17,21 +17,21 @@ import numpy as np
 from numfuse.arrays import error_modes
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.float_errors import Suspected, Watch
-from numfuse.arrays.forms import Attribute, Form, Method, Role, form_of, name_of
 from numfuse.arrays.operands import scalar_node
 from numfuse.arrays.primitives import new, read
 from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current
+from numfuse.arrays.rules import Attribute, Form, Method, Role, form_of, name_of
 from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
-from numfuse.graph.listing import Listing, Segment
 from numfuse.graph.opcodes import MAP
+from numfuse.graph.subgraphs import Listing, Segment
 from numfuse.nested import leaves, map_nested, refilled
 from numfuse.ops.dtypes import F32, F64
 from numfuse.tracing import callables
 from numfuse.tracing.arguments import Arguments, Visit
-from numfuse.tracing.budget import SMALL, Ledger
 from numfuse.tracing.classes import overrides
+from numfuse.tracing.cost_model import SMALL, Ledger
 from numfuse.tracing.lazy_values import Realizer
 from numfuse.tracing.operators import READS, STORES
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import name_of
+from numfuse.arrays.rules import name_of
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
 from numfuse.tracing.interpreter import Args, Keywords

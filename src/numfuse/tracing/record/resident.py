@@ -15,8 +15,8 @@ import numpy as np
 
 from numfuse.arrays.eager import Eager, find_owner, require_one_device, watcher
 from numfuse.arrays.float_errors import Suspected
-from numfuse.arrays.forms import Form, Role, name_of
-from numfuse.graph.listing import Segment
+from numfuse.arrays.rules import Form, Role, name_of
+from numfuse.graph.subgraphs import Segment
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing import callables
 from numfuse.tracing.record.collector import Collector, from_users_line

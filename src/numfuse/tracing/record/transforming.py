@@ -19,11 +19,11 @@ import numpy as np
 
 from numfuse.arrays.array import NO_KEYWORDS, Array, Cell, Selection
 from numfuse.arrays.eager import Eager
-from numfuse.arrays.forms import Attribute, Form, Method, Role, name_of
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Interpreter, current, input_on, view_of, window_on
-from numfuse.autodiff.journal import Journal, TransformError
+from numfuse.arrays.rules import Attribute, Form, Method, Role, name_of
+from numfuse.autodiff.tape import Journal, TransformError
 from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.frames import call_as_user, user_source

@@ -16,8 +16,8 @@ import numpy as np
 
 from numfuse.arrays import unions, varying
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Role, form_of, name_of, xp
 from numfuse.arrays.recorder import Recorder
+from numfuse.arrays.rules import Role, form_of, name_of, xp
 from numfuse.arrays.symbols import NUMBERS, Symbol, pin
 from numfuse.frames import has_handlers
 from numfuse.nested import PLAIN

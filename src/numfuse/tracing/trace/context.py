@@ -9,8 +9,8 @@ from typing import Any, NoReturn, Protocol
 from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import Evaluator
 from numfuse.errors import Source
+from numfuse.tracing.guards import Script
 from numfuse.tracing.proxies import Handler
-from numfuse.tracing.script import Script
 
 
 class Restart(BaseException):

@@ -13,14 +13,14 @@ from numfuse.arrays.recorder import view_of
 from numfuse.arrays.symbols import Symbol, pin
 from numfuse.graph.indices import Offset
 from numfuse.graph.layout import SCALAR, Layout
-from numfuse.graph.listing import Segment, list_segments
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import is_loop_index
 from numfuse.graph.sizes import Size
+from numfuse.graph.subgraphs import Segment, list_segments
 from numfuse.graph.traversal import reachable
 from numfuse.nested import leaves, map_nested
-from numfuse.programs import run_segment
+from numfuse.runtime.programs import run_segment
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.inputs import Inputs
 from numfuse.tracing.trace.scalars import ScalarEvaluator

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.forms import Method
 from numfuse.arrays.padding import Padded
+from numfuse.arrays.rules import Method
 from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of

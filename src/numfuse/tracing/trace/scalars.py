@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numfuse.arrays import unions
-from numfuse.arrays.forms import name_of
+from numfuse.arrays.rules import name_of
 from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
 from numfuse.graph.sizes import Int, Size, current
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
-from numfuse.tracing.budget import Budget
 from numfuse.tracing.callables import INDEX_TRICKS, is_users, reads_the_clock
+from numfuse.tracing.cost_model import Budget
+from numfuse.tracing.guards import Expression, fill, listed, variables_of
 from numfuse.tracing.proxies import type_of
-from numfuse.tracing.script import Expression, fill, listed, variables_of
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.shapes import Shapes

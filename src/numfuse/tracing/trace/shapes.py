@@ -9,7 +9,7 @@ import numpy as np
 from numfuse.backends.gpu.residents import offset_of
 from numfuse.graph.layout import Layout, dense, fortran_order
 from numfuse.graph.sizes import Int, Tape
-from numfuse.tracing.script import fill
+from numfuse.tracing.guards import fill
 
 
 class Shapes:

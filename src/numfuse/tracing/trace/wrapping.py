@@ -24,11 +24,11 @@ from numfuse.autodiff.transformations import Transformation
 from numfuse.errors import Unsupported
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.ops.dtypes import CANONICAL, SUPPORTED, is_bfloat16
+from numfuse.tracing.argument_protocol import Guest
 from numfuse.tracing.callables import INDEX_BUILDERS, INDEX_TRICKS, Inlined, contents_of, is_users
 from numfuse.tracing.classes import ITERATION, is_plain_class, overrides
-from numfuse.tracing.guests import Guest
+from numfuse.tracing.guards import listed
 from numfuse.tracing.proxies import JittedFunction, Opaque, Proxy
-from numfuse.tracing.script import listed
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.inputs import Inputs

@@ -1,0 +1,1 @@
+"""Shares the memory of lazy arrays with other libraries, in both directions."""

@@ -1,0 +1,57 @@
+"""Powers whose exponent picks the code. A general power costs some sixty instructions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numfuse.arrays.array import Array
+from numfuse.arrays.operands import as_typed, constant
+from numfuse.arrays.primitives import as_scalar, cast, compute, read
+from numfuse.arrays.recorder import current
+from numfuse.arrays.rules import xp
+from numfuse.arrays.symbols import derive, peek, pin
+from numfuse.graph.layout import elementwise, iteration_order
+from numfuse.ops.dtypes import F32, F64, DType
+
+_NUMPYS_OWN = frozenset({2, 0.5, -1, 1})  # NumPy computes these as we do, so the bits are the same
+_LARGEST = 64
+
+
+def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
+    """`base ** exponent` within 2 ULP, or None if there is no shorter way than the general one."""
+    if not isinstance(base, Array) or np.iscomplexobj(peek(exponent)) or dtype.kind not in "iufc":
+        return None
+    written_out = isinstance(peek(exponent), int | np.integer) or id(exponent) in current.get().literals
+    if not derive(_is_short if written_out else _NUMPYS_OWN.__contains__, exponent):
+        return None
+    exponent, x = pin(exponent), as_typed(base, dtype)
+    if exponent == 1:
+        return as_scalar(cast(x, dtype, iteration_order(x.dims, x.layout)))
+    if dtype.kind in "iu" or exponent == 2:
+        return _repeated(x, int(exponent)) if exponent > 0 else None
+    if exponent in (0.5, -1):
+        return xp.sqrt(x) if exponent == 0.5 else xp.reciprocal(x)
+    if dtype not in (F32, F64):
+        return None
+    if exponent in (3, 4):
+        return _repeated(x, int(exponent))
+    if exponent == 1.5 and current.get().journal is not None:
+        return None  # the derivative of x * sqrt(x) at 0 is not a number
+    if exponent in (1.5, -0.5):
+        x = xp.where(x == -np.inf, np.inf, x) + 0.0  # as pow takes them
+        return x * xp.sqrt(x) if exponent == 1.5 else 1 / xp.sqrt(x)
+    layout = elementwise(dtype.itemsize, x.layout)  # the kernel multiplies a whole constant out
+    return as_scalar(compute("power", (read(x), read(constant(exponent, dtype))), dtype, layout))
+
+
+def _is_short(exponent: Any) -> bool:
+    return exponent in (0.5, 1.5, -0.5) or (0 < abs(exponent) <= _LARGEST and exponent % 1 == 0)
+
+
+def _repeated(x: Array, times: int) -> Array:
+    if times == 1:
+        return x
+    square = xp.square(_repeated(x, times // 2))
+    return square * x if times % 2 else square

@@ -1,0 +1,72 @@
+"""Lower a blueprint for a CPU: choose the loops that take a task through its tile."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numfuse.kernel.builder import KernelBuilder
+from numfuse.kernel.ir import Kernel
+from numfuse.lower import memory
+from numfuse.lower.cpu.ordered import scan, scatter
+from numfuse.lower.cpu.sums import ReducingWalk
+from numfuse.lower.cpu.transposes import Turner
+from numfuse.lower.passes import lower_phases
+from numfuse.lower.points import Point
+from numfuse.lower.target import Target
+from numfuse.ops.values import Number, Value
+from numfuse.schedule.kernel_spec import Blueprint, Param, Place
+
+
+def lower_for_cpu(blueprint: Blueprint, target: Target) -> Kernel:
+    builder = KernelBuilder(target.features)
+    lower_phases(builder, blueprint, lambda phase: _Lowering(builder, phase, target).lower())
+    return builder.finish("kernel")
+
+
+class _Lowering(ReducingWalk):
+    turner: Turner | None = None
+
+    def lower(self) -> None:
+        point = self.enter_task(self.builder.task())
+        self.hoist(point)
+        outer = [axis for axis in range(self.vector) if axis not in self.phase.inner]
+        row = functools.partial(
+            scatter if self.phase.scatter else scan if self.scans else _Lowering.row, self
+        )
+        if self.phase.across is not None:
+            self._turn(point, outer, row)
+        elif self.band:
+            self.serial(point, outer, (), lambda point, _: self.in_bands(point))
+        elif self.vector < 0 or self.vector in self.phase.inner:
+            self.serial(point, outer, (), lambda point, _: row(point))
+        else:
+            whole = self.ranges[self.vector]
+            self.serial(
+                point, outer, (), lambda point, _: self.packets(point, *whole, (), lambda p, _: row(p))
+            )
+
+    def _turn(self, point: Point, outer: list[int], row: Callable[[Point], None]) -> None:
+        across = self.phase.across
+        assert across is not None
+        turner = self.turner = Turner(self.phase, *self.ranges[across], self.target.vector_bytes)
+
+        def packet(here: Point, _: Any) -> None:
+            turner.fill(here)
+            self.hoist(here)
+            self.serial(here, [across] if across in outer else [], (), lambda point, _: row(point))
+            turner.drain(here)
+
+        others, whole = [axis for axis in outer if axis != across], self.ranges[self.vector]
+        self.serial(point, others, (), lambda point, _: self.packets(point, *whole, (), packet))
+
+    def load(self, point: Point, place: Place, guard: Value | None, picked: Sequence[Value]) -> Number:
+        if place.turned and self.turner:
+            return self.turner.load(point, place)
+        return memory.load(point, place, guard, picked, reads_gaps=not self.target.cheap_masks)
+
+    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
+        if members[0][0].turned and self.turner:
+            return self.turner.store(point, *members[0])
+        return super().store(point, members, streaming)

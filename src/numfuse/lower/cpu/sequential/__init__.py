@@ -1,0 +1,1 @@
+"""Loops and branches on small arrays to kernel IR, as one kernel for one thread."""

@@ -1,0 +1,218 @@
+"""Lower a loop or a branch on small arrays, with all that is nested in it, to one kernel for one thread.
+
+The parameters are the step's inputs, memory for those outputs that have no home, its scalars, and `words`.
+What is passed in place stays in memory, so that a kernel which raises has made the writes up to there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from numfuse.graph.blocks import Block, Control, segments_in
+from numfuse.graph.nodes import Node
+from numfuse.graph.opcodes import WRITES, Opcode
+from numfuse.graph.regions import argument_like, consumed, is_in_place, is_unbounded, walk
+from numfuse.graph.sizes import Int, Size
+from numfuse.kernel.ir import Kernel
+from numfuse.lower.cpu.sequential.arrays import Memory, Storage
+from numfuse.lower.cpu.sequential.forwarding import Forward, find_forwards
+from numfuse.lower.cpu.sequential.nodes import NodeLowering, PythonCall
+from numfuse.lower.target import Target
+from numfuse.ops.dtypes import BOOL, F64, I64, component
+from numfuse.ops.records import OPS
+from numfuse.ops.values import Value
+
+_FUEL = 1 << 18  # instructions, roughly, between two looks at the clock
+
+
+class SequentialKernel(NamedTuple):
+    kernel: Kernel
+    homes: list[int | None]  # for each output, the input whose memory it takes
+    words: list[Size | PythonCall]
+
+
+def lower_sequential(control: Control, target: Target) -> SequentialKernel:
+    node = control.node
+    homes = [
+        control.inputs.index(control.given[each.attr])
+        if node.kind is Opcode.LOOP or is_in_place(node, each.attr)
+        else None
+        for each in control.outputs
+    ]
+    fresh = [each for each, home in zip(control.outputs, homes) if home is None]
+    lowering = _Lowering(control, fresh, target)
+    memories = [
+        lowering.stored[each if home is None else control.inputs[home]]
+        for each, home in zip(control.outputs, homes)
+    ]
+    lowering.control(control)
+    for each, memory in zip(control.outputs, memories):
+        if lowering.stored[each] is not memory:
+            lowering.copy(each, memory, lowering.stored[each])
+    return SequentialKernel(lowering.builder.finish("kernel"), homes, list(lowering.words))
+
+
+def _lengths(control: Control) -> Iterator[Int]:
+    """The counts of loops, and the extents of the axes that are indexed."""
+    for node in walk([control.node]):
+        if node.kind is Opcode.LOOP and node.operands[0].kind == Opcode.SCALAR:
+            yield node.operands[0].attr
+        elif node.kind in (Opcode.GATHER, Opcode.SCATTER):
+            yield from node.where.shape[-len(node.operands[1 + (node.kind in WRITES) :]) :]
+
+
+class _Lowering(NodeLowering):
+    def __init__(self, control: Control, fresh: Sequence[Node], target: Target) -> None:
+        arrays = [*control.inputs, *fresh]
+        super().__init__(target, len(arrays) + len(control.scalars))
+        builder, self._inputs = self.builder, control.inputs
+        for position, node in enumerate(arrays):
+            written = node in control.given or node in fresh
+            buffer = builder.buffer(position, component(node.dtype), written=written, unit=1)
+            self.stored[node] = Memory(builder, buffer)
+        for position, node in enumerate(control.scalars, len(arrays)):
+            word = builder.param(position, F64 if node.dtype.kind == "f" else I64)
+            self.bind(node, OPS["cast"].expand([word], node.dtype))
+        nodes = [node for segment in segments_in([control]) for node in segment.nodes]
+        self.indexed.update(n.operands[0] for n in nodes if n.kind in (Opcode.GATHER, Opcode.SCATTER))
+        lengths = [size for size in _lengths(control) if isinstance(size, Size)]
+        self.lengths.update(lengths[0].tape.relatives(lengths) if lengths else ())
+        self._fuel = builder.index(_FUEL)
+
+    def control(self, step: Control) -> None:
+        results = self._loop(step) if step.node.kind is Opcode.LOOP else self._branch(step)
+        self.stored.update((node, results[node.attr]) for node in step.outputs)
+
+    def _block(self, block: Block, arguments: Sequence[Storage]) -> list[Storage]:
+        self.stored.update(zip(block.arguments, arguments))
+        for step in block.steps:
+            if isinstance(step, Control):
+                self.control(step)
+            else:
+                self.segment(step)
+        return [self.storage(node) for node in block.results]
+
+    def _given(self, step: Control, position: int, in_memory: bool) -> Storage:
+        """The operand, in memory if it must be there. An array that is passed in place may have any size."""
+        node = step.given[position]
+        return self.storage(node, in_memory or (bool(node.shape) and is_in_place(step.node, position)))
+
+    def _pass(
+        self, nodes: Sequence[Node], homes: Sequence[Memory | None], values: Sequence[Storage]
+    ) -> list[Value]:
+        """Move each value to its home, all at once. Those that have none are returned, after the fuel."""
+        packets, moves = [self._fuel], []
+        for node, home, value in zip(nodes, homes, values):
+            if home is None:
+                packets += self.packets(node, value)
+            elif value is not home:
+                is_overwritten = value in homes
+                moves.append(
+                    (node, home, self.scratch(node.dtype, self.size(node)) if is_overwritten else value)
+                )
+                if is_overwritten:
+                    self.copy(node, moves[-1][2], value)
+        for move in moves:
+            self.copy(*move)
+        return packets
+
+    def _receive(
+        self, nodes: Sequence[Node], homes: Sequence[Memory | None], packets: Sequence[Value]
+    ) -> list[Storage]:
+        remaining: Iterator[Value] = iter(packets)
+        self._fuel = next(remaining)
+        return [home or self.unpacked(node, remaining) for node, home in zip(nodes, homes)]
+
+    def _branch(self, step: Control) -> list[Storage]:
+        nodes, fuel = step.blocks[0].results, self._fuel
+        given = [self._given(step, k, False) for k in range(len(step.given))]
+        homes: list[Memory | None] = []
+        for k, node in enumerate(nodes):
+            if is_in_place(step.node, k):
+                homes.append(memory if isinstance(memory := given[k], Memory) else None)
+            else:
+                homes.append(self.scratch(node.dtype, self.size(node)) if self.needs_memory(node) else None)
+
+        def arm(block: Block) -> Callable[[], list[Value]]:
+            def lower() -> list[Value]:
+                self._fuel = fuel
+                return self._pass(nodes, homes, self._block(block, given))
+
+            return lower
+
+        condition = self.number(step.node.operands[0])
+        then, otherwise = map(arm, step.blocks)
+        return self._receive(nodes, homes, self.builder.branch(condition, then, otherwise))
+
+    def _loop(self, step: Control) -> list[Storage]:
+        builder, (block,), loop = self.builder, step.blocks, step.node.attr
+        nodes, count = block.arguments, self.number(step.node.operands[0])
+        in_place = [is_in_place(step.node, k) for k in range(len(nodes))]
+        in_memory = [not stays and self.needs_memory(node) for node, stays in zip(nodes, in_place)]
+        given = [self._given(step, k, needed) for k, needed in enumerate(in_memory)]
+        homes = [
+            each if isinstance(each, Memory) and (stays or needed) else None
+            for each, stays, needed in zip(given, in_place, in_memory)
+        ]
+        stacks = [k for k, n in enumerate(consumed(step.node)) if n.kind == Opcode.EMPTY and is_unbounded(n)]
+        initial = [builder.const(True, BOOL)] * loop.exits + self._pass(nodes, homes, given)
+
+        forwards = [
+            each
+            for each in find_forwards(step)
+            if in_place[each.position] and not self.needs_memory(each.load)
+        ]
+        self.remembered.update((each.write, each.load) for each in forwards)
+
+        def body(index: Value, carried: list[Value]) -> list[Value]:
+            first, ahead = builder.count, iter(carried[len(initial) :])
+            self.bind(loop.index, index)
+            self._grow(step, stacks, index)
+            self.forwarded.update((each.load, self.unpacked(each.load, ahead)) for each in forwards)
+            results = self._block(block, self._receive(nodes, homes, carried[loop.exits :]))
+            going = [self.number(node) for node in block.results[len(nodes) :]]
+            _, *packets = self._pass(nodes, homes, results)
+            packets += [p for each in forwards for p in self.packets(each.load, self.forwarded[each.write])]
+            return [*going, self._spend(builder.count - first + 1), *packets]
+
+        def run() -> list[Value]:
+            loaded = [packet for each in forwards for packet in self._first_load(each, given[each.position])]
+            return builder.loop(0, count, 1, [*initial, *loaded], body, loop.exits)[: len(initial)]
+
+        # Nothing is hoisted out of the branch, so a loop that is empty reads nothing.
+        last = builder.branch(count > 0, run, lambda: initial)
+        return self._receive(nodes, homes, last[loop.exits :])
+
+    def _first_load(self, forward: Forward, storage: Storage) -> list[Value]:
+        load, indices = forward.load, [argument_like(index) for index in forward.load.operands[1:]]
+        for index, terms in zip(indices, forward.first_indices):
+            numbers = (self.number(node) * factor for node, factor in terms.items() if node)
+            self.bind(index, sum(numbers, self.builder.index(terms[None])))
+        return self.packets(load, self.store(load, self.view(storage, load.dtype, load.where, indices)))
+
+    def _spend(self, work: int) -> Value:
+        """The fuel that is left. When it runs out, Python's signal handlers get their turn."""
+        builder, fuel = self.builder, self._fuel - work
+
+        def refuel() -> list[Value]:
+            builder.invoke("poll_from_kernel")
+            return [builder.index(_FUEL)]
+
+        return builder.branch(fuel < 0, refuel, lambda: [fuel], unlikely=True)[0]
+
+    def _grow(self, step: Control, stacks: Sequence[int], index: Value) -> None:
+        """A stack is full at each power of two. It may then move."""
+        builder, positions = self.builder, [self._inputs.index(step.given[k]) for k in stacks]
+
+        def double() -> None:
+            for position in positions:
+                row_bytes = self.word(self._inputs[position].layout.strides[0])
+                builder.invoke("grow_from_kernel", position, (index * 2 + 1) * row_bytes)
+
+        if stacks:
+            builder.branch((index & (index - 1)).eq(0), double, unlikely=True)
+        for position in positions:
+            memory = self.stored[self._inputs[position]]
+            assert isinstance(memory, Memory)
+            memory.buffer = builder.moved(memory.buffer)

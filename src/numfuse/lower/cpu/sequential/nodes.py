@@ -1,0 +1,431 @@
+"""Lower the plain nodes of a sequential kernel. `sequential` adds its loops and branches.
+
+A cheap node that is used once stays a formula, and a view stays a view, until what it reads is overwritten.
+Any other is stored: in registers if it is unrolled and tiny, and else in scratch memory.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numfuse.graph.layout import Layout, dense
+from numfuse.graph.nodes import HostCall, Node
+from numfuse.graph.opcodes import LEAVES, Opcode
+from numfuse.graph.sizes import Int, Shape, Size, product
+from numfuse.graph.subgraphs import Segment
+from numfuse.kernel.builder import KernelBuilder
+from numfuse.lower.accumulators import Accumulators
+from numfuse.lower.cpu.sequential.arrays import (
+    Array,
+    Counter,
+    Distance,
+    Formula,
+    Memory,
+    Position,
+    Registers,
+    Storage,
+    View,
+    cost_of,
+    parts_of,
+    with_axes,
+)
+from numfuse.lower.cpu.sequential.linalg import ROUTINES, Matrix
+from numfuse.lower.cpu.sequential.walks import Walk
+from numfuse.lower.memory import as_number
+from numfuse.lower.points import flatten
+from numfuse.lower.searching import search
+from numfuse.lower.target import Target
+from numfuse.ops import reducers
+from numfuse.ops.dtypes import F64, I64, DType, component
+from numfuse.ops.values import Number, Value
+from numfuse.schedule.kernel_spec import Row
+
+_IN_REGISTERS = 64  # elements of one node
+_ALWAYS_FIXED = 8  # elements along an axis
+_LONGEST_FORMULA = 40  # instructions
+
+
+class PythonCall(NamedTuple):
+    """A function that the kernel may call, with the words that a host step would give it."""
+
+    call: HostCall
+    arrays: tuple[tuple[int, DType], ...]  # the rank and dtype of each
+    extras: int
+
+
+class NodeLowering:
+    def __init__(self, target: Target, given: int) -> None:
+        """The launch passes `given` parameters, and then one for each of `words`."""
+        self.builder = KernelBuilder(target.features)
+        self.target = target
+        self.words: dict[Size | PythonCall, int] = {}
+        self.stored: dict[Node, Storage] = {}  # each in the node's own layout
+        self.indexed: set[Node] = set()  # at positions that registers cannot have
+        self.lengths: set[int] = set()  # the tape's slots of the sizes that go with a count or an index
+        self.forwarded: dict[Node, Storage] = {}  # the values of loads, and of writes, that skip memory
+        self.remembered: dict[Node, Node] = {}  # for each such write, a load that it serves
+        self._first_word = given
+        self._lazy: dict[Node, Array] = {}
+        self._uses: collections.Counter[Node] = collections.Counter()  # still to come, in this segment
+
+    # Sizes
+
+    def word(self, word: Int | PythonCall) -> Distance:
+        if isinstance(word, int):
+            return word
+        return self.builder.param(self.words.setdefault(word, self._first_word + len(self.words)), I64)
+
+    def shape(self, shape: Shape) -> Shape:
+        """The shape, with the extents that the code is specialised to as plain integers."""
+        return tuple(extent if self._varies(extent) else int(extent) for extent in shape)
+
+    def _varies(self, extent: Int) -> bool:
+        return isinstance(extent, Size) and extent.slot in self.lengths and extent > _ALWAYS_FIXED
+
+    def size(self, node: Node) -> Int:
+        return product(self.shape(node.shape))
+
+    def needs_memory(self, node: Node) -> bool:
+        return node in self.indexed or any(map(self._varies, node.shape)) or node.layout.size > _IN_REGISTERS
+
+    def view(self, storage: Storage, dtype: DType, layout: Layout, indices: Sequence[Node] = ()) -> View:
+        """Of memory it fixes only those strides that follow from the fixed extents."""
+        rank, is_fixed = len(layout.shape) - len(indices), isinstance(storage, Registers)
+        shape = tuple(map(int, layout.shape[:rank])) if is_fixed else self.shape(layout.shape[:rank])
+        fixed = [extent if isinstance(extent, int) else 1 for extent in shape]
+
+        def stride(size: Int, extent: int) -> Distance:
+            is_inner = is_fixed or abs(size) * extent <= math.prod(fixed) * dtype.itemsize
+            return int(size) if is_inner else self.word(size)
+
+        strides = tuple(0 if n == 1 else stride(size, k) for size, n, k in zip(layout.strides, shape, fixed))
+        steps = [stride(size, 1) for size in layout.strides[rank:]]
+        offset = int(layout.offset) if is_fixed else self.word(layout.offset)
+        if any(index.shape for index in indices):
+            return View(storage, dtype, shape, strides, offset, tuple(zip(map(self.array, indices), steps)))
+        offset = sum((self.number(index) * step for index, step in zip(indices, steps)), offset)
+        return View(storage, dtype, shape, strides, offset)
+
+    # Values
+
+    def array(self, node: Node) -> Array:
+        if node.kind == Opcode.CONST:
+            parts = np.frombuffer(node.attr, component(node.dtype))
+            self.bind(node, as_number([self.builder.const(part, parts.dtype) for part in parts]))
+        return self._lazy.get(node) or self.view(self.stored[node], node.dtype, node.layout)
+
+    def number(self, node: Node) -> Any:
+        """The value of a node with no axes."""
+        return self.array(node).read(Position({}))
+
+    def bind(self, node: Node, number: Number) -> None:
+        registers = self.stored[node] = Registers(self.builder, node.dtype)
+        self.view(registers, node.dtype, node.layout).write(Position({}), number)
+
+    def storage(self, node: Node, in_memory: bool = False) -> Storage:
+        """Where the node is, in its own layout. A copy in memory is made at each call."""
+        if node in self._lazy or node.kind == Opcode.CONST:
+            self.stored[node] = self.store(node, self.array(node), in_memory or node in self.indexed)
+            self._lazy.pop(node, None)
+        storage = self.stored[node]
+        if not in_memory or isinstance(storage, Memory):
+            return storage
+        if not storage.cells:  # an empty array may have any size
+            return self.scratch(node.dtype, node.layout.size)
+        self.copy(node, memory := self.scratch(node.dtype, self.size(node)), storage)
+        return memory
+
+    def scratch(self, dtype: DType, size: Int) -> Memory:
+        length, parts = self.builder.index(self.word(size)), 2 if dtype.kind == "c" else 1
+        return Memory(self.builder, self.builder.scratch(length, component(dtype), times=parts, unit=1))
+
+    def copy(self, like: Node, target: Storage, source: Storage) -> None:
+        destination, values = (self.view(each, like.dtype, like.layout) for each in (target, source))
+        unrolls = isinstance(target, Registers) or isinstance(source, Registers)
+        walk = self.walk(values.shape, _order(like.layout), [values], unrolls=unrolls)
+        walk.visit(lambda position: destination.write(position, values.read(position)))
+
+    def store(self, like: Node, array: Array, in_memory: bool = False) -> Storage:
+        walk = self.walk(self.shape(like.shape), _order(like.layout), [array])
+        (array,) = self._readable(walk, [array])
+        result = self._result(like, walk, in_memory)
+        walk.visit(lambda position: result.write(position, array.read(position)))
+        return result.storage  # type: ignore[return-value]
+
+    def walk(self, shape: Shape, order: Sequence[int], arrays: Sequence[Array], **how: Any) -> Walk:
+        extents = [int(extent) if how.get("unrolls") else self.word(extent) for extent in shape]
+        return Walk(self.builder, self.target, extents, order, arrays, **how)
+
+    def _result(self, node: Node, walk: Walk, in_memory: bool = False) -> View:
+        size = self.size(node)
+        in_memory = in_memory or self.needs_memory(node) or (walk.has_loops and size > 1)
+        storage = self.scratch(node.dtype, size) if in_memory else Registers(self.builder, node.dtype)
+        return self.view(storage, node.dtype, node.layout)
+
+    def _readable(self, walk: Walk, arrays: Iterable[Array]) -> list[Array]:
+        """A loop cannot index registers, so what it reads of them goes to memory."""
+        return [self._spilled(array) if walk.has_loops else array for array in arrays]
+
+    def _spilled(self, array: Array) -> Array:
+        if isinstance(array, Formula):
+            return array._replace(operands=[self._spilled(each) for each in array.operands])
+        if not isinstance(array.storage, Registers) or product(array.shape) == 1:
+            return array._replace(picks=tuple((self._spilled(pick), stride) for pick, stride in array.picks))
+        shape = tuple(1 if stride == 0 else extent for extent, stride in zip(array.shape, array.strides))
+        return self._in_scratch(array._replace(shape=shape), _order(Layout(shape, array.strides)))  # type: ignore[arg-type]
+
+    def _in_scratch(self, array: Array, order: Sequence[int]) -> View:
+        layout = dense(array.shape, array.dtype.itemsize, tuple(axis % len(order) for axis in order))
+        copy = self.view(self.scratch(array.dtype, layout.size), array.dtype, layout)
+        walk = self.walk(array.shape, order, [array], unrolls=True)
+        walk.visit(lambda position: copy.write(position, array.read(position)))
+        return copy
+
+    # Nodes
+
+    def segment(self, segment: Segment) -> None:
+        given, outputs = set(segment.inputs), set(segment.outputs)
+        nodes = [node for node in segment.nodes if node not in given and node.kind not in LEAVES]
+        self._uses = collections.Counter(operand for node in nodes for operand in node.operands)
+        self._uses.update(outputs)
+        for node in nodes:
+            self._lower(node, segment)
+            self._uses.subtract(node.operands)
+            if node in self._lazy and (node in outputs or not self._may_wait(node)):
+                self.storage(node)
+        self._lazy.clear()
+
+    def _may_wait(self, node: Node) -> bool:
+        array = self._lazy[node]
+        if isinstance(array, View) and not array.picks:
+            return bool(node.shape)
+        return bool(node.shape) and self._uses[node] == 1 and cost_of(array) <= _LONGEST_FORMULA
+
+    def _operands(self, nodes: Sequence[Node], shape: Sequence[Int]) -> list[Array]:
+        """A formula is stored if broadcasting would repeat its work."""
+        for node in nodes:
+            if isinstance(self._lazy.get(node), Formula) and node.layout.size != product(shape):
+                self.storage(node)
+        return [self.array(node) for node in nodes]
+
+    def _lower(self, node: Node, segment: Segment) -> None:
+        match node.kind:
+            case Opcode.MAP:
+                self._lazy[node] = self._map(node)
+            case Opcode.VIEW | Opcode.GATHER if node in self.forwarded:
+                self.stored[node] = self.forwarded[node]
+            case Opcode.VIEW | Opcode.GATHER:
+                self._lazy[node] = self._window(node)
+            case Opcode.IOTA:
+                self._lazy[node] = View(Counter(self.builder), I64, self.shape(node.shape), (1,))
+            case Opcode.EMPTY:
+                self.stored[node] = Registers(self.builder, node.dtype)
+            case Opcode.REDUCE:
+                self.stored[node] = self._reduce(node)
+            case Opcode.SCAN:
+                self.stored[node] = self._scan(node)
+            case Opcode.SEARCH:
+                self.stored[node] = self._search(node)
+            case Opcode.OPAQUE:
+                taken = [
+                    each for each in segment.nodes if each.kind == Opcode.RESULT and node in each.operands
+                ]
+                self._decompose(node, taken if node.has_results else [node])
+            case Opcode.CHECK:
+                fails = self.number(node.operands[0]).ne(0)
+                self.builder.branch(fails, lambda: self._call_python(node), unlikely=True)
+            case Opcode.UPDATE | Opcode.SCATTER:
+                self.stored[node] = self._write(node)
+
+    def _window(self, node: Node) -> Array:
+        source, *indices = node.operands
+        if source in self._lazy and not indices and node.dtype == source.dtype and node.where.offset == 0:
+            old, new = _long_axes(source.layout), _long_axes(node.where)
+            if list(old.values()) == list(new.values()):  # so the source need not be stored
+                axes = dict(zip(new, old))
+                return with_axes(self._lazy[source], [axes.get(axis) for axis in range(-len(node.shape), 0)])
+        return self.view(self.storage(source, bool(indices)), node.dtype, node.where, indices)
+
+    def _map(self, node: Node) -> Array:
+        operands = self._operands(node.operands, node.shape)
+        shape = self.shape(node.shape)
+        if node.attr == "cast" and (operands[0].dtype, operands[0].shape) == (node.dtype, shape):
+            return operands[0]
+        return Formula(node.attr, node.dtype, shape, operands)
+
+    def _reduce(self, node: Node) -> Storage:
+        reducer, dtype, shape = node.attr[0], node.operands[0].dtype, self.shape(node.operands[0].shape)
+        axes = [axis - len(shape) for axis in node.attr[1]]
+        in_order = reducers.may_overflow(reducer, dtype)
+        operands = self._operands(node.operands, shape)
+        walk = self.walk(
+            shape, _order(node.operands[0].layout), operands, reduced=axes, serial=axes * in_order
+        )
+        operands, result = self._readable(walk, operands), self._result(node, walk)
+        sums = Accumulators(self.builder, [Row("reduce", node.attr, (), dtype, frozenset(), 0)])
+        identity = reducers.identity(self.builder, reducer, dtype)
+        kept = iter(result.strides)
+        result = result._replace(
+            shape=shape, strides=tuple(0 if axis in axes else next(kept) for axis in range(-len(shape), 0))
+        )
+
+        def term(position: Position) -> list[tuple[Number, ...]]:
+            return [tuple(operand.read(position) for operand in operands)]
+
+        def multiply(position: Position, product: Any) -> Any:
+            return reducers.combine(reducers.IN_ORDER, dtype, product, term(position)[0])
+
+        def row(position: Position) -> None:
+            if in_order:
+                return result.write(position, walk.carry(position, identity, multiply)[0])
+            (total,) = walk.fold(position, sums, term)
+            if reducers.rounds(reducer, dtype):  # a sum starts at 0.0, so is never -0.0
+                total = reducers.combine(reducer, dtype, identity, total)
+            return result.write(position, total[-1])
+
+        walk.visit(row)
+        return result.storage  # type: ignore[return-value]
+
+    def _scan(self, node: Node) -> Storage:
+        op, axis, values = node.attr[0], node.attr[1] - len(node.shape), self.array(node.operands[0])
+        walk = self.walk(self.shape(node.shape), _order(node.layout), [values], reduced=[axis], serial=[axis])
+        (values,), result = self._readable(walk, [values]), self._result(node, walk)
+        start = reducers.identity(self.builder, op, node.dtype)
+        if op == "add" and reducers.rounds(op, node.dtype):  # only -0.0 leaves every first element as it is
+            start = (as_number([zero.like(-0.0) for zero in flatten(start)]),)
+
+        def step(position: Position, running: Sequence[Number]) -> Sequence[Number]:
+            is_first = self.builder.index(position.indices[axis]).eq(0)
+            total = reducers.extend(op, node.dtype, running[0], values.read(position), is_first)
+            result.write(position, total)
+            return (total,)
+
+        walk.visit(lambda position: walk.carry(position, start, step) and None)
+        return result.storage  # type: ignore[return-value]
+
+    def _search(self, node: Node) -> Storage:
+        table, needles = self.storage(node.operands[0], in_memory=True), self.array(node.operands[1])
+        (count,), (stride,), _ = node.operands[0].layout
+        every = range(-len(node.shape), 0)
+        walk = self.walk(self.shape(node.shape), every, [needles], serial=every)
+        (needles,), result = self._readable(walk, [needles]), self._result(node, walk)
+
+        def entry_at(index: Value) -> Value:
+            return table.load(index * self.word(stride), 0, 1)
+
+        length = self.builder.index(self.word(count))
+        walk.visit(
+            lambda at: result.write(at, search(self.builder, entry_at, length, needles.read(at), node.attr))
+        )
+        return result.storage  # type: ignore[return-value]
+
+    def _write(self, node: Node) -> Storage:
+        old, new, *indices = node.operands
+        is_tiny = not indices and isinstance(self.storage(old), Registers) and not self.needs_memory(old)
+        storage = self.storage(old, in_memory=not is_tiny)
+        if isinstance(storage, Registers):  # those of the old value may still be read
+            cells, storage = storage.cells, Registers(self.builder, node.dtype)
+            storage.cells.update(cells)
+        for waiting, array in list(self._lazy.items()):
+            if self._uses[waiting] and any(
+                isinstance(p, View) and p.storage is storage for p in parts_of(array)
+            ):
+                self.storage(waiting)
+        window = self.view(storage, new.dtype, node.where, indices)
+        (values,) = self._operands([new], window.shape)
+        if load := self.remembered.get(node):
+            self.forwarded[node] = self.store(load, values)
+            values = self.view(self.forwarded[node], load.dtype, load.layout)
+        every = range(-len(window.shape), 0)
+        how: dict[str, Any] = {"serial": every} if window.picks else {"unrolls": is_tiny}
+        order = every if window.picks else _order(node.where.take_axes(range(len(every))))
+        walk = self.walk(window.shape, order, [values, window], **how)
+        values, readable = self._readable(walk, [values, window])
+        assert isinstance(readable, View)
+        if combine := node.attr and node.attr.combine:
+            values = Formula(combine, new.dtype, window.shape, [readable, values])
+        walk.visit(lambda position: readable.write(position, values.read(position)))
+        return storage
+
+    def _decompose(self, node: Node, results: Sequence[Node]) -> None:
+        builder, matrices = self.builder, [self._matrix(operand) for operand in node.operands]
+        lanes, options = self.target.vector_bytes // F64.itemsize, dict(node.attr.options[1])
+        answer = ROUTINES[node.attr.name](builder, lanes, *matrices, **options)
+        usual = []
+        for result in results:
+            registers = Registers(builder, result.dtype)
+            for position, element in enumerate(answer.results[result.attr if node.has_results else 0]):
+                registers.store(position * result.dtype.itemsize, 0, 1, element.convert(result.dtype))
+            usual += self.packets(result, registers)
+        by_numpy = functools.partial(self._call_python, node, results)
+        packets = iter(builder.branch(~answer.is_trusted, by_numpy, lambda: usual, unlikely=True))
+        self.stored.update((result, self.unpacked(result, packets)) for result in results)
+
+    def _matrix(self, node: Node) -> Matrix:
+        """In float64. A vector is a column."""
+        self.storage(node)
+        values = Formula("cast", F64, shape := tuple(map(int, node.shape)), [self.array(node)])
+        if len(shape) == 1:
+            return [flatten([values.read(Position({-1: i}))]) for i in range(shape[0])]
+        return [
+            flatten(values.read(Position({-2: i, -1: j})) for j in range(shape[1])) for i in range(shape[0])
+        ]
+
+    def _call_python(self, node: Node, results: Sequence[Node] = ()) -> list[Value]:
+        """The packets of the results of the node's function. If that raises, the kernel ends."""
+        memories = [self.scratch(each.dtype, int(each.layout.size)) for each in results]
+        views = [self.view(memory, each.dtype, each.layout) for memory, each in zip(memories, results)]
+        views += [self._in_scratch(self.array(each), range(-len(each.shape), 0)) for each in node.operands]
+        call, extents = node.attr, node.where.shape if node.region else ()
+        if node.has_results:
+            call = call._replace(options=(*call.options, tuple(each.attr for each in results)))
+        words = [self.word(PythonCall(call, tuple((len(v.shape), v.dtype) for v in views), len(extents)))]
+        for view in views:
+            assert isinstance(view.storage, Memory)
+            words += [view.storage.buffer, *map(int, view.shape), *view.strides]
+        self.builder.invoke("call_from_kernel", *words, *map(self.word, extents))
+        return [packet for pair in zip(results, memories) for packet in self.packets(*pair)]
+
+    # Registers as lists of values, which is how loops and branches pass them
+
+    def packets(self, like: Node, storage: Storage) -> list[Value]:
+        view = self.view(storage, like.dtype, like.layout)
+        values: list[Value] = []
+
+        def read(position: Position) -> None:
+            values.extend(self.builder.splat(part, position.lanes) for part in flatten([view.read(position)]))
+
+        self._visit_packets(like, read)
+        return values
+
+    def unpacked(self, like: Node, values: Any) -> Registers:
+        """It takes from the iterator as many as `packets` gives."""
+        registers = Registers(self.builder, like.dtype)
+        view, parts = self.view(registers, like.dtype, like.layout), range(1 + (like.dtype.kind == "c"))
+        self._visit_packets(
+            like, lambda position: view.write(position, as_number([next(values) for _ in parts]))
+        )
+        return registers
+
+    def _visit_packets(self, like: Node, body: Callable[[Position], None]) -> None:
+        view = self.view(Registers(self.builder, like.dtype), like.dtype, like.layout)
+        order = _order(like.layout)
+        across = [axis for axis in order if view.shape[axis] > 1][:-1]
+        self.walk(view.shape, order, [view], serial=across, unrolls=True).visit(body)
+
+
+def _order(layout: Layout) -> list[int]:
+    """The axes from the outermost in memory, counted from the end."""
+    return sorted(range(-len(layout.shape), 0), key=lambda axis: -abs(layout.strides[axis]))
+
+
+def _long_axes(layout: Layout) -> dict[int, tuple[Int, Int]]:
+    """The extent and stride of each axis with several elements, counted from the end."""
+    pairs = enumerate(zip(layout.shape, layout.strides), -len(layout.shape))
+    return {axis: pair for axis, pair in pairs if pair[0] != 1}

@@ -1,0 +1,182 @@
+"""From a graph to something that runs: the list of passes, and the cache of their results."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+
+from numfuse.backends.cpu import device as cpu
+from numfuse.backends.cpu.tables import write_procedure
+from numfuse.caches import Cache
+from numfuse.graph.nodes import Graph, Region
+from numfuse.graph.opcodes import Opcode
+from numfuse.graph.sizes import Tape
+from numfuse.graph.subgraphs import Listing
+from numfuse.graph.verifier import verify_regions
+from numfuse.loops.copies import elide_copies
+from numfuse.loops.hoisting import hoist_invariants
+from numfuse.loops.peeling import peel_last_rounds
+from numfuse.loops.pruning import prune
+from numfuse.loops.saving import add_saved_results
+from numfuse.loops.stacks import carry_stacks
+from numfuse.loops.unrolling import unroll_loops
+from numfuse.ops.dtypes import arithmetic
+from numfuse.schedule.copies import drop_copies
+from numfuse.schedule.cpu.tasks import (
+    finish_rows_apart,
+    launch_chains,
+    launch_on_cpu,
+    mark_brief,
+    turn_packets,
+)
+from numfuse.schedule.cpu.tile_fusion import find_chains
+from numfuse.schedule.exprs import Buffer, Exprs
+from numfuse.schedule.loops import simplify_loops
+from numfuse.schedule.merging import merge_nests
+from numfuse.schedule.nests import HostStep, Nest
+from numfuse.schedule.ordered_products import checked_scan
+from numfuse.schedule.placement import place
+from numfuse.schedule.plan import Launch, Plan, plan_buffers
+from numfuse.schedule.reshapes import sink_reshapes
+from numfuse.schedule.snapshots import repack
+from numfuse.schedule.stages import build_stages
+
+if TYPE_CHECKING:  # the GPU's passes are imported on first use, which keeps `import numfuse` quick
+    from numfuse.backends.gpu.device import Gpu
+
+_P = ParamSpec("_P")
+_IR = TypeVar("_IR")
+_VARIANTS = 16  # plans kept for one graph, each for the sizes that lead to the same choices
+_compiling = threading.RLock()  # threads that start cold together compile once
+os.register_at_fork(
+    before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+)
+
+
+_LOOP_PASSES = (
+    add_saved_results,
+    carry_stacks,
+    prune,
+    elide_copies,
+    hoist_invariants,
+    prune,
+    peel_last_rounds,
+    prune,
+    unroll_loops,
+    prune,
+)
+
+
+def transform_loops(program: Region) -> Region:
+    """The passes over a whole program. Those of `schedule` follow, for each subgraph in it."""
+    if not any(node.regions for node in program.nodes):
+        return program
+    for transform in _LOOP_PASSES:
+        program = _run(transform, program)
+    verify_regions(program)
+    return program
+
+
+def schedule(graph: Graph, device: Gpu | None = None) -> Plan:
+    """The passes over one subgraph: from nodes to loop nests, and from those to launches."""
+    exprs = Exprs()
+    graph = _run(drop_copies, graph)
+    graph = _run(sink_reshapes, graph)
+    placement = _run(place, graph)
+    steps, buffers = _run(build_stages, graph, placement, exprs)
+    kept = {buffers[node] for node in graph.outputs if node.has_value}
+    steps = _run(merge_nests, steps, kept, exprs)
+    launches = _for_gpu(steps, graph, kept, exprs, device) if device else _for_cpu(steps, kept, exprs)
+    return _run(plan_buffers, graph, launches, buffers)
+
+
+def _for_cpu(steps: list[Any], kept: set[Buffer], exprs: Exprs) -> list[Launch | HostStep]:
+    cheap_masks = cpu.target.cheap_masks
+    steps = _on_each(Nest, repack, steps, exprs)
+    steps = _on_each(Nest, simplify_loops, steps, exprs)
+    steps = _on_each(Nest, finish_rows_apart, steps, exprs, cheap_masks)
+    steps = _run(mark_brief, steps)
+    steps = _run(find_chains, steps)
+    steps = _run(launch_chains, steps, kept, exprs, cheap_masks)
+    steps = _on_each(Nest, turn_packets, steps, cheap_masks)
+    return _on_each(Nest, launch_on_cpu, steps, exprs)
+
+
+def _for_gpu(
+    steps: list[Any], graph: Graph, kept: set[Buffer], exprs: Exprs, device: Gpu
+) -> list[Launch | HostStep]:
+    from numfuse.schedule.gpu.matrices import cut_product, suits_library
+    from numfuse.schedule.gpu.products import Product, fuse_products
+    from numfuse.schedule.gpu.scatters import order_scatter
+    from numfuse.schedule.gpu.sorts import sort_on_device
+    from numfuse.schedule.gpu.tasks import launch_on_gpu, round_scalars, snapshot_indices
+
+    limits = device.driver.target.limits
+    scalar_types = [arithmetic(node.dtype) for node in graph.of_kind(Opcode.SCALAR)]
+    steps = _on_each(Nest, round_scalars, steps, scalar_types, exprs)
+    steps = _run(fuse_products, steps, kept, exprs, lambda product: suits_library(product, limits))
+    steps = _on_each(Product, cut_product, steps, exprs, limits)
+    steps = _on_each(Nest, checked_scan, steps, exprs)
+    steps = _on_each(Nest, repack, steps, exprs)
+    steps = _on_each(Nest, simplify_loops, steps, exprs)
+    steps = _on_each(Nest, snapshot_indices, steps, exprs)
+    steps = _on_each(Nest, order_scatter, steps, exprs, limits.workgroup)
+    steps = _on_each(HostStep, sort_on_device, steps, exprs, limits.workgroup)
+    return _on_each(Nest, launch_on_gpu, steps, exprs, limits)
+
+
+def _run(compiler_pass: Callable[_P, _IR], *args: _P.args, **kwargs: _P.kwargs) -> _IR:
+    return _printed(compiler_pass.__name__, compiler_pass(*args, **kwargs))
+
+
+def _on_each(kind: type, compiler_pass: Callable[..., Any], steps: list[Any], *args: Any) -> list[Any]:
+    """Run a pass that makes one step, or a list of them, out of each step of one kind."""
+    made = [compiler_pass(step, *args) if isinstance(step, kind) else step for step in steps]
+    return _printed(compiler_pass.__name__, [s for x in made for s in (x if isinstance(x, list) else [x])])
+
+
+def _printed(name: str, ir: _IR) -> _IR:
+    if not {name, "all"}.isdisjoint(os.environ.get("NUMFUSE_PRINT_AFTER", "").replace(",", " ").split()):
+        from numfuse.schedule.printer import format_ir
+
+        sys.stderr.write(f"# after {name}\n{format_ir(ir)}\n\n")
+    return ir
+
+
+class Planner:
+    """Plans one graph for any sizes, scheduling it again only when they change a choice."""
+
+    def __init__(self, general: Listing, device: Gpu | None) -> None:
+        self._general = general
+        self._device = device
+        self._variants: deque[tuple[Tape, Any]] = deque(maxlen=_VARIANTS)
+
+    def procedure(self, sizes: Sequence[int]) -> tuple[Any, list[int]]:
+        """The device's procedure that serves `sizes`, and the run of its tape for them."""
+        for tape, procedure in tuple(self._variants):
+            if (values := tape.run(sizes)) is not None:
+                return procedure, values
+        tape = Tape()
+        graph = self._general.specialised([tape.input(size) for size in sizes]).graph()
+        with _compiling:
+            procedure = self._write(schedule(graph, self._device), tape)
+        self._variants.appendleft((tape, procedure))
+        return procedure, tape.values
+
+    def _write(self, plan: Plan, tape: Tape) -> Any:
+        if self._device is None:
+            return write_procedure(plan, tape)
+        from numfuse.backends.gpu.procedures import GpuProcedure
+
+        return GpuProcedure(plan, self._device)
+
+
+_planners: Cache[Planner] = Cache(512)
+
+
+def planner_for(general: Listing, device: Gpu | None = None) -> Planner:
+    return _planners.get((general, device)) or _planners.put((general, device), Planner(general, device))

@@ -1,0 +1,29 @@
+"""A loop or a branch on small arrays, as one kernel for the CPU."""
+
+from __future__ import annotations
+
+import functools
+
+from numfuse.backends.cpu.device import Compiled, compile_sequential, target
+from numfuse.backends.cpu.tables import HostFunction
+from numfuse.graph.blocks import Control
+from numfuse.graph.sizes import Size
+from numfuse.lower.cpu.sequential.kernels import lower_sequential
+
+
+class SequentialPiece:
+    """Making it guards the sizes that the kernel unrolls."""
+
+    def __init__(self, control: Control) -> None:
+        self.kernel, self.homes, words = lower_sequential(control, target)
+        self.runs = 0
+        self._words = [word if isinstance(word, Size) else HostFunction(*word) for word in words]
+
+    @property
+    def words(self) -> list[int | Size]:
+        """The kernel's last parameters. They are valid as long as this object lives."""
+        return [word if isinstance(word, Size) else id(word) for word in self._words]
+
+    @functools.cached_property
+    def compiled(self) -> Compiled:
+        return compile_sequential(self.kernel)

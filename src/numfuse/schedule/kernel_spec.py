@@ -1,0 +1,324 @@
+"""A kernel with its sizes and addresses taken out: all that lowering sees, and so the key of its code.
+
+Expressions become numbered rows, operands first, and axes become numbers. What stays a constant is the
+rank, the dtypes, and small strides along the packet axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from numfuse.graph.nodes import Scatter
+from numfuse.graph.sizes import Int, product, smaller
+from numfuse.ops.dtypes import DType, component
+from numfuse.schedule.cpu.packets import band_height, footprint, leading_loads, short_row, usual_side
+from numfuse.schedule.cpu.transposes import is_turned
+from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
+from numfuse.schedule.nests import Nest, Store
+from numfuse.schedule.snapshots import is_strided
+from numfuse.schedule.tasks import task_count
+
+_STREAMING_BYTES = 16 << 20  # an output this large would only push useful data out of the cache
+_PREFETCH_BYTES = 2 << 20
+_WIDEST_TABLE = 16  # columns that are still shuffled apart rather than gathered, if half of them are used
+
+
+class Param(NamedTuple):
+    position: int
+
+
+Number: TypeAlias = int | Param
+
+
+class Affine(NamedTuple):
+    offset: Number
+    terms: tuple[tuple[int, Number], ...]
+
+    def stride(self, axis: int | None) -> Number:
+        return dict[int | None, Number](self.terms).get(axis, 0)
+
+
+class Place(NamedTuple):
+    """An access. Complex numbers are addressed as pairs of reals."""
+
+    pointer: Param
+    dtype: DType
+    unit: int  # bytes in one step of the index
+    address: Affine  # its offset is the position among the accesses that are interleaved with this one...
+    last: int  # ...and this is the highest of those positions
+    picks: tuple[Number, ...]
+    written: bool
+    local: bool = False  # it is a task's scratch, and `pointer` is its length
+    turned: bool = False  # it is consecutive along the phase's `across`
+
+
+class Row(NamedTuple):
+    kind: str
+    attr: Any
+    operands: tuple[int, ...]
+    dtype: DType
+    axes: frozenset[int]
+    cost: int
+
+
+class Write(NamedTuple):
+    place: Place
+    value: int
+    indices: tuple[int, ...]
+    axes: frozenset[int]
+    streaming: Param | None  # says at run time whether it is large enough to bypass the cache
+
+
+class Loop(NamedTuple):
+    extent: Param
+    tile: Param | None = None
+    counter: int | None = None  # the axis that takes the tile's number
+
+
+class Phase(NamedTuple):
+    loops: tuple[Loop, ...]  # by axis: first the nest's own, outermost first, then those of nested reductions
+    rank: int  # how many are the nest's own
+    inner: frozenset[int]
+    rows: tuple[Row, ...]
+    writes: tuple[Write, ...]
+    scatter: Scatter | None
+    first_task: Param
+    chained: bool = False
+    brief: bool = False
+    # For a CPU:
+    across: int | None = None
+    band: Param | None = None  # the rows that a reduction of columns takes at a time
+    short: int | None = None  # a bound on the packet axis
+    usual: tuple[tuple[int, int], ...] = ()  # the row of a condition, and its usual side
+    leading: tuple[int, ...] = ()  # the rows of the loads to prefetch...
+    large: Param | None = None  # ...where this says at run time that the data outgrows a core's own cache
+
+
+Blueprint: TypeAlias = tuple[Phase, ...]
+
+
+class Argument(NamedTuple):
+    """A parameter's value: `number`, plus a buffer's address or the bits of the scalar at a position."""
+
+    base: Buffer | int | None
+    number: Int
+
+
+def draw_blueprint(phases: Sequence[Nest], for_cpu: bool = False) -> tuple[Blueprint, list[Argument]]:
+    arguments: list[Argument] = []
+    drawn = []
+    first_task: Int = 0
+    tasks: Int = 0
+    scratches: dict[Buffer, Param] = {}
+    reread = set[Buffer]().union(*(nest.reads for nest in phases))
+    for nest in phases:
+        if not nest.chained:
+            first_task, tasks = first_task + tasks, task_count(nest)
+        drawn.append(_Drawing(nest, arguments, scratches, reread, for_cpu).phase(first_task))
+    return tuple(drawn), arguments
+
+
+class _Drawing:
+    def __init__(
+        self,
+        nest: Nest,
+        arguments: list[Argument],
+        scratches: dict[Buffer, Param],
+        reread: set[Buffer],
+        for_cpu: bool,
+    ) -> None:
+        self.reread = reread  # by any phase
+        self.scratches = scratches
+        self.nest = nest
+        self.for_cpu = for_cpu
+        self.arguments = arguments
+        self.vector = nest.axes[-1] if nest.axes else None
+        private = [axis for expr in nest.exprs if expr.kind == "reduce" for axis in expr.attr[1]]
+        axes = dict.fromkeys([*nest.axes, *private, *nest.counters.values()])
+        self.numbers = {axis: number for number, axis in enumerate(axes)}
+        self.shared: dict[tuple[Any, ...], Param] = {}
+        self.load_places = self._places(nest.loads)
+        self.store_places = self._places([store.access for store in nest.stores])
+
+    def phase(self, first_task: Int) -> Phase:
+        nest = self.nest
+        positions = {expr: position for position, expr in enumerate(nest.exprs)}
+        rows = [
+            Row(
+                e.kind,
+                self._attr(e),
+                tuple([positions[o] for o in e.operands]),
+                e.dtype,
+                self._axes(e.axes),
+                e.cost,
+            )
+            for e in nest.exprs
+        ]
+        writes = [
+            Write(
+                self.store_places[store.access],
+                positions[store.value],
+                tuple(positions[index] for index in store.indices),
+                self._axes(store.access.address.axes),
+                self._streaming(store),
+            )
+            for store in nest.stores
+        ]
+        loops = [
+            Loop(
+                self._param(axis.extent),
+                self._param(nest.tiles[axis]) if axis in nest.tiles else None,
+                self.numbers[nest.counters[axis]] if axis in nest.counters else None,
+            )
+            for axis in self.numbers
+        ]
+        inner = self._axes(nest.inner)
+        phase = Phase(
+            tuple(loops),
+            len(nest.axes),
+            inner,
+            tuple(rows),
+            tuple(writes),
+            nest.scatter,
+            self._param(first_task),
+            nest.chained,
+            nest.brief,
+        )
+        if not self.for_cpu:
+            return phase
+        sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
+        leading = set() if nest.brief else leading_loads(nest)
+        return phase._replace(
+            across=self.numbers[nest.across] if nest.across else None,
+            band=None if (height := band_height(nest)) is None else self._param(height),
+            short=short_row(nest),
+            usual=tuple((row, side) for row, side in sides if side is not None),
+            leading=tuple(positions[e] for e in nest.exprs if e.kind == "load" and e.attr in leading),
+            large=self._param(footprint(nest) // _PREFETCH_BYTES),
+        )
+
+    def _param(self, number: Int, base: Buffer | int | None = None) -> Param:
+        self.arguments.append(Argument(base, number))
+        return Param(len(self.arguments) - 1)
+
+    def _shared(self, number: Int, *owner: Any) -> Param:
+        """One parameter for a number that its owner uses several times."""
+        key = (number, *owner)
+        return self.shared.get(key) or self.shared.setdefault(key, self._param(number))
+
+    def _axes(self, axes: frozenset[Axis]) -> frozenset[int]:
+        return frozenset([self.numbers[axis] for axis in axes])
+
+    def _attr(self, expr: Expr) -> Any:
+        match expr.kind:
+            case "scalar":
+                return self._param(0, expr.attr)
+            case "index":
+                return self._affine(expr.attr)
+            case "inside":
+                return self._affine(expr.attr[0]), self._param(expr.attr[1])
+            case "load":
+                return self.load_places[expr.attr]
+            case "search":
+                return self.load_places[expr.attr[0]], self._param(expr.attr[1]), expr.attr[2]
+            case "reduce" | "scan":
+                return expr.attr[0], tuple(sorted(self.numbers[axis] for axis in expr.attr[1]))
+        return expr.attr
+
+    def _affine(self, linear: Linear) -> Affine:
+        terms = [
+            (self.numbers[axis], 1 if stride == 1 else self._param(stride)) for axis, stride in linear.terms
+        ]
+        return Affine(self._param(linear.offset), tuple(sorted(terms, key=lambda term: term[0])))
+
+    def _windows(self, accesses: list[Access]) -> list[list[Access]]:
+        """Group the accesses that are interleaved in the same packets."""
+        alike: dict[tuple[Any, ...], list[Access]] = {}
+        for access in dict.fromkeys(accesses):
+            alike.setdefault((access.buffer, access.dtype, access.address.terms, access.picks), []).append(
+                access
+            )
+        windows: list[list[Access]] = []
+        for group in alike.values():
+            stride, itemsize = abs(group[0].address.stride(self.vector)), group[0].dtype.itemsize
+            if stride <= itemsize or group[0].picks or not self._is_shuffled(group):
+                windows += [[access] for access in group]
+                continue
+            windows.append([])
+            for access in sorted(group, key=lambda access: access.address.offset):
+                gap = access.address.offset - windows[-1][0].address.offset if windows[-1] else 0
+                if gap + itemsize > stride or gap % itemsize != 0:
+                    windows.append([])
+                windows[-1].append(access)
+        return [window for window in windows if window]
+
+    def _is_shuffled(self, alike: list[Access]) -> bool:
+        first = alike[0]
+        if any(is_turned(access, self.nest) for access in alike):
+            return False
+        widest = min(2 * len(alike), _WIDEST_TABLE) if self.for_cpu and len(alike) > 1 else 0
+        return not is_strided(first, self.vector) or (
+            abs(first.address.stride(self.vector)) <= widest * first.dtype.itemsize
+        )
+
+    def _is_picked_row(self, access: Access) -> bool:
+        return self.for_cpu and access.address.stride(self.vector) == access.dtype.itemsize
+
+    def _places(self, accesses: list[Access]) -> dict[Access, Place]:
+        return {
+            access: place
+            for window in self._windows(accesses)
+            for access, place in zip(window, self._place(window))
+        }
+
+    def _place(self, window: list[Access]) -> list[Place]:
+        first = window[0]
+        size = component(first.dtype).itemsize
+        strides = [*(stride for _, stride in first.address.terms), *first.picks]
+        unit = size if all(stride % size == 0 for stride in strides) else 1
+        terms, turned = [], is_turned(first, self.nest)
+        for axis, stride in first.address.terms:
+            shuffled = axis is self.vector and (len(window) > 1 or not is_strided(first, axis))
+            constant = shuffled and unit == size and (not first.picks or self._is_picked_row(first))
+            constant = constant or (turned and axis is self.nest.across)
+            step = int(stride) // unit if constant else self._shared(stride // unit, first.buffer, axis)
+            terms.append((self.numbers[axis], step))
+        terms.sort(key=lambda term: term[0])
+        buffer = first.buffer
+        if buffer.local and buffer not in self.scratches:
+            self.scratches[buffer] = self._param(buffer.nbytes // size)
+        pointer = self.scratches[buffer] if buffer.local else self._param(first.address.offset, buffer)
+        picks = tuple(1 if stride == unit else self._param(stride // unit) for stride in first.picks)
+        offsets = [int(access.address.offset - first.address.offset) // unit for access in window]
+        last = offsets[-1] + (first.dtype.kind == "c")
+        written = first.buffer in self.nest.writes
+        return [
+            Place(
+                pointer,
+                first.dtype,
+                unit,
+                Affine(k, tuple(terms)),
+                last,
+                picks,
+                written,
+                buffer.local,
+                turned,
+            )
+            for k in offsets
+        ]
+
+    def _streaming(self, store: Store) -> Param | None:
+        access, nest = store.access, self.nest
+        if (
+            nest.brief
+            or access.buffer in self.reread
+            or nest.scatter
+            or access.address.axes != set(nest.axes)
+        ):
+            return None
+        place = self.store_places[access]
+        if place.address.stride(len(nest.axes) - 1) != place.last + 1 or not nest.axes:
+            return None  # it leaves gaps
+        nbytes = product(axis.extent for axis in nest.axes) * access.address.stride(self.vector)
+        return self._shared(smaller(nbytes // _STREAMING_BYTES, 1), place.pointer)

@@ -1,0 +1,41 @@
+"""The argument protocol: how a value from a higher layer, such as a prepared dataset, joins a trace."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from numfuse.graph.subgraphs import Segment
+from numfuse.runtime.programs import Program, Signature
+from numfuse.tracing.trace.context import Trace
+
+
+class Guest:
+    """A value that wraps and guards itself."""
+
+    __slots__ = ()
+
+    def stand_in(self, tracer: Trace, path: str) -> Any:
+        """What the user's code gets in its place. It adds its own guards, and may set `tracer.planner`."""
+        raise NotImplementedError
+
+
+class Account(NamedTuple):
+    """What `explain` reports of a planner's program."""
+
+    segments: list[Segment]
+    device: Any
+    notes: list[str]
+
+
+class Planner(Protocol):
+    """Makes the program of a trace whose guests have added inputs of their own."""
+
+    arguments: list[str]  # variables of the guards, which the program gets before those of its signature
+
+    def link(self, segments: Sequence[Segment], signature: Signature) -> Program: ...
+
+    def account(self) -> Account: ...
+
+    def give_up(self, reason: str, error: BaseException | None) -> None:
+        """The trace has ended in a restart, perhaps for an `error` in the user's code. It may raise that."""

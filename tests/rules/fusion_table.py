@@ -1,0 +1,48 @@
+"""Writes the table of docs/fusion.md from the registered forms: python tests/rules/fusion_table.py"""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from numfuse.arrays.rules import DEFERRED, FORMS, Attribute, Method, Role
+from numfuse.ops.records import OPS
+
+PAGE = Path(__file__).parents[2] / "docs" / "fusion.md"
+TABLE = re.compile(r"(?<=<!-- generated -->\n).*?(?=<!-- end -->)", re.DOTALL)
+ROLES = {Role.VIEWS: "Views", Role.CREATES: "New arrays", Role.COMPUTES: "Fused", Role.OPAQUE: "Steps"}
+MODULES = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stride_tricks}
+
+
+def entries():
+    """The role, the namespace and the name of each form."""
+    for prefix, module in MODULES.items():
+        for name in getattr(module, "__all__", vars(module)):  # other packages add names to np
+            if callable(function := getattr(module, name)) and function in FORMS and name[0] != "_":
+                yield FORMS[function].role, prefix, name
+    for module, forms in DEFERRED.items():
+        yield from ((form.role, module.replace("numpy", "np"), name) for name, form in forms.items())
+    for key, form in FORMS.items():
+        if isinstance(key, Method | Attribute) and not key.name.startswith("_"):
+            yield form.role, "ndarray", key.name
+        elif isinstance(getattr(key, "__self__", None), np.ufunc) and key.__name__ != "outer":
+            yield form.role, f"ufunc.{key.__name__}", key.__self__.__name__
+    for name in ("mgrid", "ogrid", "r_", "c_"):
+        yield FORMS[type(getattr(np, name)).__getitem__].role, "np", name
+
+
+def table():
+    found, lines = set(entries()), ["| Kind | In | Names |", "|---|---|---|"]
+    for role, kind in ROLES.items():
+        for space in sorted({space for own, space, _ in found if own is role}):
+            names = sorted(name for own, at, name in found if (own, at) == (role, space))
+            lines.append(f"| {kind} | `{space}` | {', '.join(names)} |")
+    takes_complex = (op.ufunc and any(loop[0] == "D" for loop in op.ufunc.types) for op in OPS.values())
+    real_only = sorted(
+        op.name for op, takes in zip(OPS.values(), takes_complex) if takes and "c" not in op.rules
+    )
+    return "\n".join([*lines, "", f"These fall back for complex numbers: {', '.join(real_only)}.", ""])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(TABLE.sub(table(), PAGE.read_text()))
