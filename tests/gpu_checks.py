@@ -36,11 +36,11 @@ def assemble(kernels, architecture="sm_75"):
             assert done.returncode == 0, done.stderr
 
 
-def has_ptx(recipe):
+def has_ptx(spec):
     """cuBLAS's kernels are not ours, and another vendor's matrix shapes have no PTX."""
-    if isinstance(recipe, TiledProduct):
-        return recipe.tiling.group == 1 or recipe.tiling.unit in TARGET.matrices
-    return not isinstance(recipe, LibraryProduct)
+    if isinstance(spec, TiledProduct):
+        return spec.tiling.group == 1 or spec.tiling.unit in TARGET.matrices
+    return not isinstance(spec, LibraryProduct)
 
 
 class GpuChecks:
@@ -71,19 +71,19 @@ class GpuChecks:
 
     @contextlib.contextmanager
     def watching(self):
-        recipes, compile_recipe = {}, Gpu.compile
+        specs, compile_spec = {}, Gpu.compile
 
-        def compile_and_note(gpu, recipe):
-            if recipe not in self._assembled and has_ptx(recipe):
-                recipes[recipe] = None
-            return compile_recipe(gpu, recipe)
+        def compile_and_note(gpu, spec):
+            if spec not in self._assembled and has_ptx(spec):
+                specs[spec] = None
+            return compile_spec(gpu, spec)
 
         with mock.patch.object(Gpu, "compile", compile_and_note):
             yield
-        self._assembled.update(recipes)
+        self._assembled.update(specs)
         if self._log.exists():
             messages = self._log.read_bytes()[self._read :]
             self._read += len(messages)
             assert not messages, messages.decode(errors="replace")
-        if recipes and "ptxas" not in self.missing():
-            assemble([emit_ptx(lower_for_gpu(recipe, TARGET)).source for recipe in recipes])
+        if specs and "ptxas" not in self.missing():
+            assemble([emit_ptx(lower_for_gpu(spec, TARGET)).source for spec in specs])

@@ -38,8 +38,8 @@ def stand_in(value):
     if isinstance(value, Selection):
         return stand_in(value.values)[stand_in(value.mask)]
     if isinstance(value, Array):  # unknown integers are zeros, which are valid indices; the rest are ones
-        is_known = isinstance(value.twin, np.ndarray | np.generic)
-        array = like(value, value.twin if is_known else value.dtype.kind not in "iu")
+        is_known = isinstance(value.concrete_array, np.ndarray | np.generic)
+        array = like(value, value.concrete_array if is_known else value.dtype.kind not in "iu")
         return array[()] if value.scalar else array
     if type(value) is np.ndarray and value.dtype.kind in "biufc":
         return like(value, value)

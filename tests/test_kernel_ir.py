@@ -27,7 +27,7 @@ from numfuse.kernel.printer import format_kernel
 from numfuse.kernel.verifier import verify_kernel
 from numfuse.ops.dtypes import BOOL, C64, F16, F32, F64, I8, I32, I64, SUPPORTED, U8, U64, component
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Features, lookup, mend, select
+from numfuse.ops.values import Features, lookup, select, with_slow_path
 
 DTYPES = sorted(SUPPORTED, key=str)
 on_both_backends = pytest.mark.parametrize("backend", [compile_native, compile_interpreted])
@@ -207,7 +207,9 @@ def triangle(n):
 
 @on_both_backends
 def test_a_routine_loops_in_each_lane(backend):
-    (out,) = compile_elementwise(lambda n: [mend(n > 2, -n, triangle, n)], [I64], backend=backend)(range(6))
+    (out,) = compile_elementwise(lambda n: [with_slow_path(n > 2, -n, triangle, n)], [I64], backend=backend)(
+        range(6)
+    )
     assert out.tolist() == [0, -1, -2, 6, 10, 15]
 
 
@@ -319,7 +321,7 @@ BROKEN = [
     ("expected block results", lambda b: b.loop(0, 3, 1, [real(b)], lambda i, _: [i])[0]),
     ("expected operands", lambda b: b.branch(b.ramp(4) > 0, b.barrier)),
     ("second block's results", lambda b: b.branch(b.task() > 0, lambda: [b.task()])[0]),
-    ("arguments alone", lambda b: mend(b.task() > 0, b.task(), reads_the_task, b.task())),
+    ("arguments alone", lambda b: with_slow_path(b.task() > 0, b.task(), reads_the_task, b.task())),
     ("no partner", lambda b: b.exchange(b.thread(), 4)),
     ("length depends on the thread", lambda b: b.load(b.scratch(b.thread(), I64), b.task())),
     ("not all threads arrive", lambda b: barrier_if(b, b.load(output(b), b.thread()))),
@@ -358,7 +360,9 @@ def test_a_uniform_loop_may_carry_varying_values_past_a_barrier():
 
 def test_the_text_of_a_kernel():
     def body(b):
-        b.store(output(b), b.task(), mend(b.task() > 0, b.ramp(4), triangle, b.task()), streaming=True)
+        b.store(
+            output(b), b.task(), with_slow_path(b.task() > 0, b.ramp(4), triangle, b.task()), streaming=True
+        )
 
     assert format_kernel(build(body, threads=2)) == TEXT
 

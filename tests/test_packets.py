@@ -26,13 +26,13 @@ def by_rows(x):
     return x.sum(1), x.sum(0), x.argmax(1), x.argmin(0), x - x.max(1, keepdims=True), x.cumsum(1)
 
 
-def chained(x):
+def tile_fused(x):
     scale = np.sqrt(abs(x).sum(1) ** 2) // 3
     return (x * scale[:, None]).sum(0), scale.max(), x[:, ::-1] + scale[:, None]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int16])
-@pytest.mark.parametrize("function", [by_rows, chained])
+@pytest.mark.parametrize("function", [by_rows, tile_fused])
 def test_rows_of_every_width(function, dtype):
     jitted = nf.jit(function, strict=True)
     for width in WIDTHS:
@@ -105,7 +105,7 @@ def test_the_first_of_equal_extremes_wins(fill):
         check(positions, lambda x=x: (x,), calls=1)
 
 
-def test_values_kept_between_passes_in_a_chain():
+def test_values_kept_between_tile_fused_passes():
     def function(x, labels):
         weights = np.exp(x - x.max(1, keepdims=True))
         return (weights / weights.sum(1, keepdims=True) * labels).sum(0)
@@ -129,7 +129,7 @@ def test_long_division_next_to_multiples(dtype):
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.float16, np.float32, np.float64, np.complex64])
 def test_transposes_with_ragged_edges(dtype):
-    def turned(a, b, out):
+    def transposed(a, b, out):
         out[...] = np.where(a.T == b.T, a.T, b.T)
         b += a.T.copy().T[::-1]
         return a.T.copy(), a[None, 1:].transpose(2, 0, 1) * np.ones((1, 2, len(a) - 1), dtype)
@@ -140,7 +140,7 @@ def test_transposes_with_ragged_edges(dtype):
             whole(*shape, dtype=dtype, seed=1),
             np.zeros(shape[::-1], dtype),
         ]
-        check(turned, lambda arguments=arguments: [each.copy() for each in arguments], calls=1)
+        check(transposed, lambda arguments=arguments: [each.copy() for each in arguments], calls=1)
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.complex128])

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import numfuse.arrays  # noqa: F401  (registers the lazy forms)
+import numfuse.arrays  # noqa: F401  (registers the lowering rules)
 from numfuse.arrays.array import Array
 from numfuse.arrays.eager import asarray
 from numfuse.arrays.interop.dlpack import from_dlpack
@@ -41,12 +41,12 @@ if TYPE_CHECKING:
 
 # These are imported when they are first used, which keeps `import numfuse` quick.
 _MODULES = ("nn", "random")
-_HOMES = dict.fromkeys(("PreparedDataset", "StreamingError", "prepare"), "datasets")
-_HOMES |= dict.fromkeys(("NormAlgo", "NormMode"), "nn")
+_LAZY_NAMES = dict.fromkeys(("PreparedDataset", "StreamingError", "prepare"), "datasets")
+_LAZY_NAMES |= dict.fromkeys(("NormAlgo", "NormMode"), "nn")
 
 # The types of results and errors. Programs have no need to name them, but pickles do.
-_HOMES |= dict.fromkeys(("ColumnStats", "DatasetStats", "WorkerStats"), "datasets")
-_HOMES |= dict.fromkeys(("FileError", "MissingColumn"), "datasets")
+_LAZY_NAMES |= dict.fromkeys(("ColumnStats", "DatasetStats", "WorkerStats"), "datasets")
+_LAZY_NAMES |= dict.fromkeys(("FileError", "MissingColumn"), "datasets")
 _publish(__name__, [Break, KernelReport, RegionReport, Source])
 _publish(__name__, [CacheInfo, MemoryStats, Traffic, Transfers, Transformed])
 
@@ -54,9 +54,9 @@ _publish(__name__, [CacheInfo, MemoryStats, Traffic, Transfers, Transformed])
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return importlib.import_module(f"numfuse.{name}")
-    if name not in _HOMES:
+    if name not in _LAZY_NAMES:
         raise AttributeError(f"module 'numfuse' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"numfuse.{_HOMES[name]}"), name)
+    value = globals()[name] = getattr(importlib.import_module(f"numfuse.{_LAZY_NAMES[name]}"), name)
     return value
 
 

@@ -19,7 +19,7 @@ class StrictError(Exception):
 
 
 class Unsupported(Exception):
-    """Internal: there is no lazy form of this call, so NumPy runs it. The message says why."""
+    """Internal: this call has no lowering rule, so NumPy runs it. The message says why."""
 
 
 class InvalidIR(AssertionError):

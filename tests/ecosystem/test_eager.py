@@ -87,9 +87,9 @@ def test_views_see_writes_and_results_do_not(device):
 def test_work_is_fused_again_once_the_memory_is_no_longer_shared():
     x = nf.asarray(np.ones(5))
     view = np.asarray(x)
-    assert (x + 1).cell.value.kind == "input"
+    assert (x + 1).cell.value.opcode == "input"
     del view
-    assert (x + 1).cell.value.kind == "map"
+    assert (x + 1).cell.value.opcode == "map"
 
 
 def test_shared_memory_lives_as_long_as_either_side():
@@ -143,10 +143,10 @@ def test_pickles_and_copies_keep_values_dtype_and_device(duplicate, device):
     a = np.arange(6, dtype="f4").reshape(2, 3)
     x = nf.asarray(a, device=device) + 1
     for original, expected in ((x.T, a.T + 1), (x.sum(), np.array(21, "f4")), (x[:0], a[:0])):
-        twin = duplicate(original)
-        assert type(twin) is nf.Array and twin.device == x.device
-        assert_same(np.asarray(twin), expected, strides=False)
-        twin[...] = 0
+        clone = duplicate(original)
+        assert type(clone) is nf.Array and clone.device == x.device
+        assert_same(np.asarray(clone), expected, strides=False)
+        clone[...] = 0
     assert_same(np.asarray(x), a + 1)
 
 

@@ -24,7 +24,7 @@ import numfuse as nf
 from numfuse.backends.cpu import device as cpu
 from numfuse.backends.cpu import tables
 from numfuse.graph.sizes import current
-from numfuse.graph.subgraphs import Listing
+from numfuse.graph.subgraphs import GraphKey
 from numfuse.graph.verifier import verify_graph
 from numfuse.kernel.interpreter import interpret
 from numfuse.kernel.verifier import verify_kernel
@@ -37,23 +37,23 @@ RECORDED = "global calls; calls = 1"  # a side effect, which rules out replay
 @contextlib.contextmanager
 def verifying():
     """Verify each graph that is planned, and each kernel that is lowered for the CPU."""
-    graph_of = Listing.graph
+    graph_of = GraphKey.graph
 
-    def graph(listing):
-        verify_graph(graph_of(listing.with_sizes(current, current)))
-        return graph_of(listing)
+    def graph(graph_key):
+        verify_graph(graph_of(graph_key.with_sizes(current, current)))
+        return graph_of(graph_key)
 
     def lower(*args):
         verify_kernel(kernel := lower_for_cpu(*args))
         return kernel
 
-    with mock.patch.object(Listing, "graph", graph), mock.patch.object(cpu, "lower_for_cpu", lower):
+    with mock.patch.object(GraphKey, "graph", graph), mock.patch.object(cpu, "lower_for_cpu", lower):
         yield
 
 
-def interpreted(blueprint):
+def interpreted(spec):
     """Stands for a compiled kernel: the runtime calls back into the interpreter."""
-    kernel = lower_for_cpu(blueprint, cpu.target)
+    kernel = lower_for_cpu(spec, cpu.target)
 
     @ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)
     def entry(words, task):

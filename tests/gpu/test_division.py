@@ -28,9 +28,9 @@ each_dtype = pytest.mark.parametrize("dtype", [np.dtype("f4"), np.dtype("f8")], 
 
 def poorest(inverse):
     """The reciprocal with 22 bits and no subnormals, which is about the least that Vulkan promises."""
-    form = format_of(inverse)
-    short = (bits_of(inverse) & -(1 << form.fraction_bits - 22)).bitcast(inverse.dtype)
-    return select(abs(inverse) < form.tiny, copysign(0, inverse), short)
+    fmt = format_of(inverse)
+    short = (bits_of(inverse) & -(1 << fmt.fraction_bits - 22)).bitcast(inverse.dtype)
+    return select(abs(inverse) < fmt.tiny, copysign(0, inverse), short)
 
 
 @pytest.fixture(params=[lambda inverse: inverse, poorest], ids=["rounded", "poorest"])

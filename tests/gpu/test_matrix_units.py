@@ -153,15 +153,15 @@ def library(new_double, monkeypatch):
             (batch, rows, columns), dtypes[code], memory, offset, (step * size, size, pitch * size)
         )
 
-    def multiply(handle, turn_a, turn_b, m, n, k, alpha, *rest):
+    def multiply(handle, transpose_a, transpose_b, m, n, k, alpha, *rest):
         a, b, beta, c, (batch, compute, algorithm) = rest[:4], rest[4:8], rest[8], rest[9:13], rest[13:]
         number = {68: ctypes.c_float, 70: ctypes.c_double}[compute]
         scales = number.from_address(alpha).value, number.from_address(beta).value
         is_valid = scales == (1, 0) and (compute == 70) == (a[1] == 1) and algorithm == -1 and driver.contexts
 
         def run():
-            left = by_columns(batch, k, m, *a).mT if turn_a else by_columns(batch, m, k, *a)
-            right = by_columns(batch, n, k, *b).mT if turn_b else by_columns(batch, k, n, *b)
+            left = by_columns(batch, k, m, *a).mT if transpose_a else by_columns(batch, m, k, *a)
+            right = by_columns(batch, n, k, *b).mT if transpose_b else by_columns(batch, k, n, *b)
             by_columns(batch, m, n, *c)[...] = left.astype(number) @ right.astype(number)
 
         state.calls += 1

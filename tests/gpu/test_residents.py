@@ -129,11 +129,11 @@ def test_numpy_runs_what_is_not_compiled_and_its_writes_land(device):
 def test_copies_and_pickles_are_independent(device):
     a = A.copy()
     x = nf.asarray(a, device=device)
-    twins = [copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x)), nf.asarray(x, copy=True)]
+    clones = [copy.copy(x), copy.deepcopy(x), pickle.loads(pickle.dumps(x)), nf.asarray(x, copy=True)]
     a += 1
     x += 2
-    for twin in twins:
-        assert_same(values(twin, x), A)
+    for clone in clones:
+        assert_same(values(clone, x), A)
     assert x.to_device(device) is x and x.to_device("cpu").device == "cpu"
     assert_same(np.asarray(x.T.to_device("cpu")), (A + 2).T)
     assert pickle.loads(pickle.dumps(nf.jit(np.sin, device=device))).device == device
@@ -178,7 +178,7 @@ def test_other_sizes_and_scalars_compile_nothing(gpu):
     assert f.cache_info().compiles == compiles == 1
 
 
-def test_a_long_loop_is_linked_from_segments(gpu):
+def test_a_long_loop_is_linked_from_subgraphs(gpu):
     def f(x, step):
         for k in range(300):
             x = np.roll(x, 1) * step + k

@@ -1,11 +1,11 @@
-"""Writes the table of docs/fusion.md from the registered forms: python tests/rules/fusion_table.py"""
+"""Writes the table of docs/fusion.md from the registered rules: python tests/rules/fusion_table.py"""
 
 import re
 from pathlib import Path
 
 import numpy as np
 
-from numfuse.arrays.rules import DEFERRED, FORMS, Attribute, Method, Role
+from numfuse.arrays.rules import DEFERRED, RULES, Attribute, Method, Role
 from numfuse.ops.records import OPS
 
 PAGE = Path(__file__).parents[2] / "docs" / "fusion.md"
@@ -15,20 +15,20 @@ MODULES = {"np": np, "np.linalg": np.linalg, "np.lib.stride_tricks": np.lib.stri
 
 
 def entries():
-    """The role, the namespace and the name of each form."""
+    """The role, the namespace and the name of each rule."""
     for prefix, module in MODULES.items():
         for name in getattr(module, "__all__", vars(module)):  # other packages add names to np
-            if callable(function := getattr(module, name)) and function in FORMS and name[0] != "_":
-                yield FORMS[function].role, prefix, name
-    for module, forms in DEFERRED.items():
-        yield from ((form.role, module.replace("numpy", "np"), name) for name, form in forms.items())
-    for key, form in FORMS.items():
+            if callable(function := getattr(module, name)) and function in RULES and name[0] != "_":
+                yield RULES[function].role, prefix, name
+    for module, rules in DEFERRED.items():
+        yield from ((rule.role, module.replace("numpy", "np"), name) for name, rule in rules.items())
+    for key, rule in RULES.items():
         if isinstance(key, Method | Attribute) and not key.name.startswith("_"):
-            yield form.role, "ndarray", key.name
+            yield rule.role, "ndarray", key.name
         elif isinstance(getattr(key, "__self__", None), np.ufunc) and key.__name__ != "outer":
-            yield form.role, f"ufunc.{key.__name__}", key.__self__.__name__
+            yield rule.role, f"ufunc.{key.__name__}", key.__self__.__name__
     for name in ("mgrid", "ogrid", "r_", "c_"):
-        yield FORMS[type(getattr(np, name)).__getitem__].role, "np", name
+        yield RULES[type(getattr(np, name)).__getitem__].role, "np", name
 
 
 def table():

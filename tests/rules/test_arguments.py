@@ -206,7 +206,9 @@ def test_digitize_is_replayed(device):
 @pytest.mark.parametrize("prologue", ["pass", RECORDED])
 def test_a_bug_in_a_rule_falls_back_and_is_caught(prologue, monkeypatch, rule_bugs):
     case = Case("np.cumsum(a + 1)", "f", True)
-    monkeypatch.setitem(rules.FORMS, np.cumsum, rules.Form(lambda a: a.no_such_thing, rules.Role.COMPUTES))
+    monkeypatch.setitem(
+        rules.RULES, np.cumsum, rules.LoweringRule(lambda a: a.no_such_thing, rules.Role.COMPUTES)
+    )
     args = Variant(sizes=(2, 250, 200)).arguments(case.names)
     assert_same(nf.jit(case.function(prologue))(*args), case.function()(*args))
     assert {type(bug) for bug in rule_bugs} == {AttributeError}

@@ -1,4 +1,4 @@
-"""Every lazy form against NumPy. `strict` shows that it was compiled and did not fall back."""
+"""Every lowering rule against NumPy. `strict` shows that it was compiled and did not fall back."""
 
 import os
 import zlib
@@ -30,7 +30,7 @@ def generator(case):
 
 
 @each_case
-def test_a_form_gives_numpys_answer_at_two_sizes(case, device):
+def test_a_rule_gives_numpys_answer_at_two_sizes(case, device):
     compiled, variant = jit(case.function(), device, strict=True), plain_variant(case)
     compare(case, compiled, variant)
     compare(case, compiled, variant._replace(sizes=(3, 7, 21)))
@@ -55,7 +55,7 @@ def test_on_empty_tiny_and_byte_swapped_arrays(case):
 
 
 @pytest.mark.parametrize("case", WAITING, ids=lambda case: case.text[:60])
-def test_a_form_that_waits_for_a_value(case, device):
+def test_a_rule_that_waits_for_a_value(case, device):
     compare(case, jit(case.function(), device), LARGE)
 
 
@@ -101,21 +101,21 @@ def test_in_bfloat16_or_not_at_all(case):
     assert_close(actual, run(case.function()), 2**-8, strides=False)
 
 
-def test_every_form_has_a_case(monkeypatch):
+def test_every_rule_has_a_case(monkeypatch):
     for module, names in rules.DEFERRED.items():
         for name in names:
-            rules.form_of(getattr(__import__(module, fromlist=[name]), name))
-    unused = {key for key, form in rules.FORMS.items() if is_of_numpy(form)}
+            rules.rule_of(getattr(__import__(module, fromlist=[name]), name))
+    unused = {key for key, rule in rules.RULES.items() if is_of_numpy(rule)}
 
-    def noted(key, form):
+    def noted(key, rule):
         def function(*args, **kwargs):
             unused.discard(key)
-            return form.function(*args, **kwargs)
+            return rule.function(*args, **kwargs)
 
-        return form._replace(function=function)
+        return rule._replace(function=function)
 
     for key in list(unused):
-        monkeypatch.setitem(rules.FORMS, key, noted(key, rules.FORMS[key]))
+        monkeypatch.setitem(rules.RULES, key, noted(key, rules.RULES[key]))
     for case in CASES:
         for function in (case.function(), case.function(RECORDED)):
             outcome(nf.jit(function, strict=True), plain_variant(case).arguments(case.names))
@@ -124,7 +124,7 @@ def test_every_form_has_a_case(monkeypatch):
     assert not sorted(map(rules.name_of, unused))
 
 
-def is_of_numpy(form):
-    """Other packages of numfuse register forms of their own functions, and test them."""
-    function = getattr(form.function, "func", form.function)
+def is_of_numpy(rule):
+    """Other packages of numfuse register rules of their own functions, and test them."""
+    function = getattr(rule.function, "func", rule.function)
     return function.__module__.startswith("numfuse.arrays") and "intrinsics" not in function.__module__

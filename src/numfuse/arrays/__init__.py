@@ -1,4 +1,4 @@
-"""Lazy arrays, and the lazy forms of NumPy's functions. Importing a module registers its forms."""
+"""The lazy array, and the lowering rules of NumPy's functions. Importing a module registers its rules."""
 
 from numfuse.arrays.numpy import (
     calculus,  # noqa: F401

@@ -1,4 +1,4 @@
-"""The lazy array: a window on a cell, with the layout that NumPy would have given it."""
+"""The lazy array: a view of a cell, which is one allocation, in the layout that NumPy would have given it."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ class Array:
     It has the operators, methods and attributes of `numpy.ndarray`, and NumPy's functions accept it.
     """
 
-    __slots__ = ("cell", "dtype", "layout", "owner", "scalar", "twin", "writeable")
+    __slots__ = ("cell", "concrete_array", "dtype", "layout", "owner", "scalar", "writeable")
     __array_priority__ = 1.0
     __hash__: Any = _forward(hash)
 
@@ -92,7 +92,7 @@ class Array:
         self.dtype = dtype
         self.scalar = scalar  # NumPy would have a scalar here, not a 0-d array
         self.writeable = writeable
-        self.twin: Any = None  # the NumPy object that was handed out for it
+        self.concrete_array: Any = None  # the NumPy object that was handed out for it
 
     @property
     def dims(self) -> Shape:
@@ -248,7 +248,7 @@ class Array:
 class Selection(Array):
     """`values[mask]` before it is packed, since its length depends on the data.
 
-    A few forms work on it as it is. The others meet `Unsupported` when they ask for its layout.
+    A few rules work on it as it is. The others meet `Unsupported` when they ask for its layout.
     """
 
     __slots__ = ("mask", "values")
@@ -257,7 +257,7 @@ class Selection(Array):
         self.values = values  # both are private copies
         self.mask = mask  # over the leading axes
         self.owner, self.dtype = values.owner, values.dtype
-        self.scalar, self.writeable, self.twin = False, True, None
+        self.scalar, self.writeable, self.concrete_array = False, True, None
 
     @property
     def ndim(self) -> int:

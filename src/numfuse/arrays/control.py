@@ -36,9 +36,9 @@ class OpenRegion:
     def entered(self) -> Iterator[OpenRegion]:
         tracer = current.get()
         tracer.run_checks()
-        journal = tracer.journal
+        tape = tracer.tape
         with (
-            journal.inside(self.arguments) if journal else contextlib.nullcontext(),
+            tape.inside(self.arguments) if tape else contextlib.nullcontext(),
             tracer.graph.inside(self._graph),
         ):
             try:
@@ -46,7 +46,7 @@ class OpenRegion:
                 tracer.run_checks()
             finally:
                 tracer.checks = []
-                tracer.journal = journal  # one that began here knows only of this region
+                tracer.tape = tape  # one that began here knows only of this region
 
     @property
     def nodes(self) -> list[Node]:
@@ -107,9 +107,9 @@ def branch(condition: Node, given: Sequence[Node], then: Region, otherwise: Regi
 def _control(opcode: Opcode, attr: Any, operands: tuple[Node, ...], regions: tuple[Region, ...]) -> Node:
     recorder = current.get()
     recorder.run_checks()
-    if recorder.journal:
+    if recorder.tape:
         for given in operands[1 : 1 + len(regions[0].arguments)]:
-            recorder.journal.before_write(Cell(given))
+            recorder.tape.before_write(Cell(given))
     node = recorder.graph.add(opcode, attr, operands, BOOL, SCALAR, None, regions)
     if node.raises:
         recorder.add_step(node)

@@ -13,16 +13,16 @@ import numpy as np
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.interop.loans import Loans
 from numfuse.arrays.recorder import (
-    LONGEST_STRETCH,
-    LOOP_STRETCH,
+    LONGEST_SUBGRAPH,
+    LOOP_SUBGRAPH,
     ErrorWatch,
-    Lost,
+    FailedValue,
     Recorder,
     current,
     input_on,
     window_on,
 )
-from numfuse.arrays.rules import Form, Role, form_of, name_of
+from numfuse.arrays.rules import LoweringRule, Role, name_of, rule_of
 from numfuse.arrays.shortcuts import Shortcut, key_of, learn, shortcuts
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.backends.gpu.residents import Resident
@@ -31,7 +31,7 @@ from numfuse.frames import user_source
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import INPUT
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.nested import call_converted, leaves
 from numfuse.ops.dtypes import CANONICAL
 from numfuse.runtime.programs import copies
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 class Watcher(Protocol):
     """A jitted function that runs on these arrays, and has to know what becomes of its work."""
 
-    def saw_segment(self, segment: Segment) -> None: ...
+    def saw_subgraph(self, subgraph: Subgraph) -> None: ...
 
     def saw_break(self, reason: str) -> None: ...
 
@@ -71,12 +71,12 @@ class Eager(Recorder):
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with self._lock:
-            is_special = kwargs or self.in_form or len(self.graph.nodes) >= LOOP_STRETCH or watcher.get()
+            is_special = kwargs or self.in_rule or len(self.graph.nodes) >= LOOP_SUBGRAPH or watcher.get()
             key = None if is_special else key_of(self, function, args)
             if key and (shortcut := shortcuts.get(key)):
                 return self._follow(shortcut, args)
             pending, known = self.graph.nodes, len(self.graph.nodes)
-            result = self.run_form(function, form_of(function), args, kwargs)
+            result = self.run_rule(function, rule_of(function), args, kwargs)
             if key and self.graph.nodes is pending:
                 learn(key, args, result, pending[known:])
             return result
@@ -92,28 +92,28 @@ class Eager(Recorder):
             self.flush()
         return result
 
-    def run_form(
+    def run_rule(
         self,
         function: Any,
-        form: Form | None,
+        rule: LoweringRule | None,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         watch: ErrorWatch | None = None,
     ) -> Any:
         with self._lock:
-            if self.in_form:
+            if self.in_rule:
                 return super().call(function, args, kwargs)
-            if len(self.graph.nodes) >= LOOP_STRETCH and self._loop_repeats():
+            if len(self.graph.nodes) >= LOOP_SUBGRAPH and self._loop_repeats():
                 self.flush()
-            if form and form.role is Role.OPAQUE and not self.device:
-                form = None  # NumPy would compute it anyway
+            if rule and rule.role is Role.OPAQUE and not self.device:
+                rule = None  # NumPy would compute it anyway
             self.watch = watch
             if watcher.get():
                 self.graph.source = user_source()
             previous, pending, known = current.get(), self.graph.nodes, len(self.graph.nodes)
             try:
                 current.set(self)
-                result = self.enter(function, form, args, kwargs)
+                result = self.enter(function, rule, args, kwargs)
             finally:
                 given, self.inputs = self.inputs, {}
                 current.set(previous)
@@ -128,25 +128,25 @@ class Eager(Recorder):
     def _upload(self, given: dict[int, Array]) -> None:
         """Copy the NumPy operands of a call now, so that it can stay pending whatever happens to them."""
         assert self.device
-        if all(array.cell.value.kind == INPUT for array in given.values()):
+        if all(array.cell.value.opcode == INPUT for array in given.values()):
             for array in given.values():
-                self.move(array.cell.value, copies.mirror(self.device, array.twin))
-                array.twin = None
+                self.move(array.cell.value, copies.mirror(self.device, array.concrete_array))
+                array.concrete_array = None
 
     def _loop_repeats(self) -> bool:
-        """Whether to cut here. Always cutting at one line makes the stretches of a loop alike."""
+        """Whether to cut here. Always cutting at one line makes the subgraphs of a loop alike."""
         source = user_source()
-        if self._anchor is None or len(self.graph.nodes) > LONGEST_STRETCH:
+        if self._anchor is None or len(self.graph.nodes) > LONGEST_SUBGRAPH:
             self._anchor = source
         return source == self._anchor
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         require_one_device(name_of(function), self.name, (args, kwargs))
-        self.in_form, was_in_form = False, self.in_form
+        self.in_rule, was_in_rule = False, self.in_rule
         try:
             result = self.on_real_arrays(function, args, kwargs)
         finally:
-            self.in_form = was_in_form
+            self.in_rule = was_in_rule
         if watching := watcher.get():
             watching.saw_break(reason)
         return result
@@ -161,7 +161,7 @@ class Eager(Recorder):
 
     # Arrays and their memory
 
-    def adopt(self, memory: np.ndarray[Any, Any]) -> Array:
+    def wrap(self, memory: np.ndarray[Any, Any]) -> Array:
         """An array with the values of `memory`. On the CPU that takes no copy."""
         dtype = self.checked_dtype(memory.dtype)
         if self.device:
@@ -193,7 +193,7 @@ class Eager(Recorder):
             self.flush()
         node = array.cell.value
         memory = self.memory_of(node)
-        if type(memory) is Lost:
+        if type(memory) is FailedValue:
             memory.check()
         if array.layout is node.layout and array.dtype is node.dtype:
             return memory
@@ -210,14 +210,14 @@ class Eager(Recorder):
 
     def real(self, array: Array) -> Any:
         asker = current.get(None)
-        if asker is not None and asker is not self and asker.in_form:
+        if asker is not None and asker is not self and asker.in_rule:
             raise Unsupported(f"one operand is an nf.Array on {self.name}")  # whose owner then gets the call
         return Recorder.real(self, array)
 
     def handed_out(self, array: Array) -> Any:
-        """The array on the host. A GPU's is a copy."""
+        """The array's values as a NumPy array. For an array on a GPU, that is a copy."""
         memory = self.memory_of(array.cell.value)
-        if type(memory) is Lost:
+        if type(memory) is FailedValue:
             memory.check()
         if type(memory) is Resident:
             host = copies.download(memory.view(array.layout, array.dtype))
@@ -231,16 +231,16 @@ class Eager(Recorder):
         with self._lock:
             Recorder.flush(self)
 
-    def run(self, segment: Segment) -> list[Any]:
+    def run(self, subgraph: Subgraph) -> list[Any]:
         if watching := watcher.get():
-            watching.saw_segment(segment)
-        return Recorder.run(self, segment)
+            watching.saw_subgraph(subgraph)
+        return Recorder.run(self, subgraph)
 
 
 def _is_shared(node: Node) -> bool:
     """Whether it is memory that someone else can reach: every NumPy view holds a reference to its base."""
     storage = node.attr
-    if node.kind != INPUT or type(storage.memory) is Lost:
+    if node.opcode != INPUT or type(storage.memory) is FailedValue:
         return False
     if type(storage.memory) is Resident:
         return storage.memory.allocation.is_shared
@@ -289,7 +289,7 @@ def asarray(a: Any, dtype: Any = None, *, device: str | None = None, copy: bool 
         return asarray(owner.fetch(a), dtype)
     memory = np.array(a, dtype, copy=None if owner.device else copy is not False)
     try:
-        return owner.adopt(memory)
+        return owner.wrap(memory)
     except Unsupported as refusal:
         raise TypeError(f"asarray: {refusal}. Keep such data in a NumPy array.") from None
 

@@ -18,16 +18,16 @@ from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.numpy.selections import spread
 from numfuse.arrays.operands import as_array, constant
 from numfuse.arrays.primitives import cast, check, compute, read, reduce
-from numfuse.arrays.recorder import PastForm, current
+from numfuse.arrays.recorder import PropagatedError, current
 from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import derive
 from numfuse.backends.gpu.residents import Resident
 from numfuse.graph.layout import SCALAR, is_empty
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.opcodes import WRITES, Opcode
-from numfuse.graph.subgraphs import list_segments
+from numfuse.graph.subgraphs import extract_subgraphs
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, I64
-from numfuse.runtime.programs import copies, run_segment
+from numfuse.runtime.programs import copies, run_subgraph
 
 _ROUNDING_REDUCERS = ("add", "multiply")
 _SORTS = ("sort", "argsort", "partition", "argpartition")
@@ -48,11 +48,11 @@ _CHECKED_OPERATORS = {abs, *(getattr(operator, name) for name in ("add", "sub", 
 _CHECKED_OPERATORS |= {operator.iadd, operator.isub, operator.imul}
 
 
-class Suspected(Exception):
+class SuspectedError(Exception):
     """A test has fired, so NumPy has to repeat the work."""
 
 
-class Watch:
+class FloatErrorWatch:
     """Gathers the tests of the calls that it is given. `at_once` runs each before anything is written."""
 
     def __init__(self, modes: Mapping[str, Any], at_once: bool) -> None:
@@ -68,7 +68,7 @@ class Watch:
     def run(self, function: Any, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """Apply the rule of `function`, and test its nodes."""
         if self._at_once and getattr(function, "__name__", None) == "at":
-            raise PastForm(Suspected())  # it can be tested only when it has written
+            raise PropagatedError(SuspectedError())  # it can be tested only when it has written
         self._mask, self._nodes = _mask_of(function, args, kwargs), current.get().graph.nodes
         try:
             self._function, self._seen = function, len(self._nodes)
@@ -86,21 +86,21 @@ class Watch:
         kinds = {kind for kind, mode in self.modes.items() if mode == "warn"}
         for node in recorder.graph.nodes[self._seen if recorder.graph.nodes is self._nodes else 0 :]:
             for test in _tests(node, kinds, self._function in _CHECKED_OPERATORS):
-                is_masked = self._mask is not None and node.kind == Opcode.MAP and _fits(self._mask, test)
+                is_masked = self._mask is not None and node.opcode == Opcode.MAP and _fits(self._mask, test)
                 self._add(test & self._mask if is_masked else test)
         verdict = self._verdict() if self._at_once else None
         self._nodes, self._seen = recorder.graph.nodes, len(recorder.graph.nodes)
         if verdict is not None and self._evaluate(verdict):
-            raise PastForm(Suspected())
+            raise PropagatedError(SuspectedError())
 
     def _evaluate(self, verdict: Array) -> bool:
         recorder = current.get()
         # The masks in `a[a > 0] = a[a > 0] * 2` are known to be equal only while they are pending.
         if self._mask is not None:
-            for segment in list_segments([recorder.graph.nodes], [verdict.cell.value]):
-                if not any(node.kind in WRITES for node in segment.nodes):
-                    (found,) = run_segment(
-                        segment, [*map(recorder.memory_of, segment.inputs)], recorder.device
+            for subgraph in extract_subgraphs([recorder.graph.nodes], [verdict.cell.value]):
+                if not any(node.opcode in WRITES for node in subgraph.nodes):
+                    (found,) = run_subgraph(
+                        subgraph, [*map(recorder.memory_of, subgraph.inputs)], recorder.device
                     )
                     return bool(copies.download(found) if type(found) is Resident else found)
         recorder.sync()
@@ -114,7 +114,7 @@ class Watch:
         self._latest = test
 
     def reduce(self) -> None:
-        """Leave only a scalar, as at the end of a stretch."""
+        """Leave only a scalar, as at the end of a subgraph."""
         latest, self._latest = self._latest, None
         if latest is not None and not is_empty(latest.layout):
             found = reduce("logical_or", latest, tuple(range(latest.ndim))) if latest.ndim else latest
@@ -128,13 +128,13 @@ class Watch:
         return verdict
 
     def finish(self) -> None:
-        """Add a check that raises `Suspected` if any test has fired."""
+        """Add a check that raises `SuspectedError` if any test has fired."""
         if (verdict := self._verdict()) is not None:
             check(HostCall("a check for warnings", _suspect, raises=True), cast(verdict, I64))
 
 
 def _suspect(_: Any) -> None:
-    raise Suspected
+    raise SuspectedError
 
 
 def _mask_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Array | None:
@@ -158,7 +158,7 @@ def _any(tests: Sequence[Array]) -> Array:
 
 def _tests(node: Node, kinds: set[str], checks_integers: bool) -> Iterator[Array]:
     """Masks that are true wherever NumPy might signal one of `kinds` in computing `node`."""
-    if node.kind == Opcode.MAP:
+    if node.opcode == Opcode.MAP:
         if "over" in kinds and any(map(_overflows, node.operands)):
             yield constant(True, BOOL)
         if kinds:
@@ -169,9 +169,9 @@ def _tests(node: Node, kinds: set[str], checks_integers: bool) -> Iterator[Array
 
 def _accumulates(node: Node, kinds: set[str]) -> bool:
     """Whether it can signal, which then leaves an infinity or a NaN in its result."""
-    if node.kind == Opcode.OPAQUE:  # whatever the modes are, nanmedian has warnings of its own
+    if node.opcode == Opcode.OPAQUE:  # whatever the modes are, nanmedian has warnings of its own
         return node.attr.name not in _SORTS
-    if node.kind not in (Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER) or kinds.isdisjoint(
+    if node.opcode not in (Opcode.REDUCE, Opcode.SCAN, Opcode.SCATTER) or kinds.isdisjoint(
         ("over", "invalid", "divide")
     ):
         return False
@@ -181,7 +181,7 @@ def _accumulates(node: Node, kinds: set[str]) -> bool:
 def _overflows(node: Node) -> bool:
     """Whether it is a finite number that becomes infinite in its dtype."""
     return (
-        node.kind == Opcode.SCALAR
+        node.opcode == Opcode.SCALAR
         and node.dtype in _EXCEEDS
         and bool(derive(_EXCEEDS[node.dtype], node.attr))
     )

@@ -37,8 +37,8 @@ lazy(is_on_cpu)(lambda x: current.get().device is None)
 
 def is_differentiated(x: Any) -> bool:
     """Whether a derivative may be taken through `x`."""
-    journal = getattr(x.owner, "journal", None) if isinstance(x, Array) else None
-    return journal is not None and journal.differentiates(x)
+    tape = getattr(x.owner, "tape", None) if isinstance(x, Array) else None
+    return tape is not None and tape.differentiates(x)
 
 
 lazy(is_differentiated)(is_differentiated)

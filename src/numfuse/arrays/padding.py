@@ -64,7 +64,7 @@ class Padded(Array):
         else:
             self.has_gaps = type(source) is Padded and source.has_gaps
         self.owner, self.dtype = values.owner, values.dtype
-        self.scalar, self.writeable, self.twin = False, values.writeable, None
+        self.scalar, self.writeable, self.concrete_array = False, values.writeable, None
 
     @property
     def ndim(self) -> int:
@@ -151,7 +151,7 @@ def _mask(values: Array, spans: Sequence[Span | None]) -> Array:
             positions = spread(iota(values.dims[axis]), values.ndim - axis)
             tests += [] if _are_equal(span.start, 0) else [positions >= span.start]
             tests += [] if _are_equal(span.stop, values.dims[axis]) else [positions < span.stop]
-    return shapes.stretch(functools.reduce(operator.and_, tests or [constant(True, BOOL)]), values.dims)
+    return shapes.broadcast(functools.reduce(operator.and_, tests or [constant(True, BOOL)]), values.dims)
 
 
 def _filled(values: Array, spans: Sequence[Span | None], fill: Any) -> Array:
@@ -343,7 +343,7 @@ def _elementwise(function: Any, *args: Any, out: Any = None) -> Any:
     if len(args) != getattr(function, "nin", 3 if function in (np.where, np.clip) else len(args)):
         raise Unsupported("it is not compiled with these arguments")
     operands, spans = _broadcast(args)
-    if current.get().journal or function in (operator.pow, np.power):  # padding must not raise, or be NaN
+    if current.get().tape or function in (operator.pow, np.power):  # padding must not raise, or be NaN
         for k in (k for k, operand in enumerate(args) if type(operand) is Padded):
             own = zip(args[k].spans, spans[-args[k].ndim :])
             operands[k] = _filled(operands[k], [span if is_padded else None for is_padded, span in own], 1)

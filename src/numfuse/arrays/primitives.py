@@ -1,4 +1,4 @@
-"""The few operations that make nodes. Every form is a composition of these."""
+"""The few operations that make nodes. Every rule is a composition of these."""
 
 from __future__ import annotations
 
@@ -21,23 +21,23 @@ _MOST_AXES = 32  # some of NumPy's functions raise beyond this, and all of them 
 
 
 def record(
-    kind: Opcode,
+    opcode: Opcode,
     attr: Any,
     operands: tuple[Node, ...],
     dtype: DType,
     layout: Layout,
-    region: Layout | None = None,
+    window: Layout | None = None,
 ) -> Node:
-    return current.get().graph.add(kind, attr, operands, dtype, layout, region)
+    return current.get().graph.add(opcode, attr, operands, dtype, layout, window)
 
 
 def new(
-    kind: Opcode,
+    opcode: Opcode,
     attr: Any,
     operands: tuple[Node, ...],
     dtype: DType,
     layout: Layout,
-    region: Layout | None = None,
+    window: Layout | None = None,
     scalar: bool = False,
 ) -> Array:
     """An array with a cell of its own."""
@@ -46,10 +46,10 @@ def new(
     if len(layout.shape) > _MOST_AXES:
         raise Unsupported(f"it is compiled for up to {_MOST_AXES} axes")
     if 0 in layout.shape:
-        kind, attr, operands, region = Opcode.EMPTY, None, (), None
+        opcode, attr, operands, window = Opcode.EMPTY, None, (), None
         layout = Layout(layout.shape, (0,) * len(layout.shape))
     recorder = current.get()
-    cell = Cell(recorder.graph.add(kind, attr, operands, dtype, layout, region))
+    cell = Cell(recorder.graph.add(opcode, attr, operands, dtype, layout, window))
     recorder.cells.append(weakref.ref(cell))
     return Array(recorder, cell, layout, dtype, scalar)
 
@@ -161,9 +161,9 @@ def _prepare_write(target: Array) -> bool:
     return True
 
 
-def _write(cell: Cell, kind: Opcode, attr: Any, operands: tuple[Node, ...], region: Layout) -> None:
+def _write(cell: Cell, opcode: Opcode, attr: Any, operands: tuple[Node, ...], window: Layout) -> None:
     old = cell.value
-    cell.value = record(kind, attr, (old, *operands), old.dtype, old.layout, region)
+    cell.value = record(opcode, attr, (old, *operands), old.dtype, old.layout, window)
 
 
 def _refuse_bfloat16(*arrays: Array) -> None:

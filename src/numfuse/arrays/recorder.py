@@ -15,7 +15,7 @@ import numpy as np
 from numfuse.arrays.arguments import check_call
 from numfuse.arrays.array import Array, Cell, Selection
 from numfuse.arrays.error_modes import special_errors_matter
-from numfuse.arrays.rules import Form, Method, form_of, name_of
+from numfuse.arrays.rules import LoweringRule, Method, name_of, rule_of
 from numfuse.arrays.symbols import Evaluator
 from numfuse.backends.gpu.residents import Resident, may_overlap
 from numfuse.errors import Unsupported
@@ -24,7 +24,7 @@ from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall, Node, new_node
 from numfuse.graph.opcodes import INPUT, WRITES
 from numfuse.graph.sizes import Shape
-from numfuse.graph.subgraphs import Segment, list_needed, list_segments
+from numfuse.graph.subgraphs import Subgraph, extract_subgraphs, list_needed
 from numfuse.ops.dtypes import CANONICAL, DType, is_bfloat16, native
 from numfuse.runtime.programs import Run, copies
 from numfuse.signals import is_interrupt, reraise_interrupt
@@ -32,8 +32,8 @@ from numfuse.signals import is_interrupt, reraise_interrupt
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 
-LONGEST_STRETCH = 400  # nodes that are planned together; planning time grows faster beyond it
-LOOP_STRETCH = 48  # from this many nodes on, a loop is cut where it repeats
+LONGEST_SUBGRAPH = 400  # nodes that are planned together; planning time grows faster beyond it
+LOOP_SUBGRAPH = 48  # from this many nodes on, a loop is cut where it repeats
 _WRITEABLE = 0x400  # NPY_ARRAY_WRITEABLE
 
 # Set it inside the `try` that restores it, as a signal handler may raise as soon as `set` returns.
@@ -91,9 +91,9 @@ class Recorder:
     is_hidden = True
     device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     selects = True  # whether `a[mask]` may stay unpacked
-    journal: Observer | None = None  # of the transformations, such as `grad`, that have run in it
+    tape: Observer | None = None  # of the transformations, such as `grad`, that have run in it
     literals: Container[int] = ()  # the ids of numbers that are written in the user's code
-    watch: ErrorWatch | None = None  # tests the nodes of the next form for floating-point errors
+    watch: ErrorWatch | None = None  # tests the nodes of the next rule for floating-point errors
 
     def __init__(self) -> None:
         self._run: Run | None = None  # that a flush is busy with
@@ -105,29 +105,31 @@ class Recorder:
         self.inputs: dict[int, Array] = {}  # outside arrays that are in use, by id
         self.wrote_outside = False
         self._written: list[Cell] = []  # on host memory: their writes must land even if no array is left
-        self.in_form = False
+        self.in_rule = False
 
     # Calls
 
     def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """`function(*args, **kwargs)`: lazily if there is a way, or else by NumPy."""
-        form = form_of(function)
-        if self.in_form:  # one form is using another
-            if form is None:
+        rule = rule_of(function)
+        if self.in_rule:  # one rule is using another
+            if rule is None:
                 raise Unsupported(f"it needs {name_of(function)}")
-            return form.function(*args, **kwargs)
-        return self.enter(function, form, args, kwargs)
+            return rule.function(*args, **kwargs)
+        return self.enter(function, rule, args, kwargs)
 
-    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if form is None:
+    def enter(
+        self, function: Any, rule: LoweringRule | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if rule is None:
             return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
-        self.in_form = True
+        self.in_rule = True
         try:
-            check_call(function, form.function, args, kwargs)
+            check_call(function, rule.function, args, kwargs)
             if self.watch:
-                return self.watch.run(function, form.function, args, kwargs)
-            return form.function(*args, **kwargs)
-        except PastForm as raised:
+                return self.watch.run(function, rule.function, args, kwargs)
+            return rule.function(*args, **kwargs)
+        except PropagatedError as raised:
             error = raised.args[0]
         except Unsupported as refusal:
             error, reason = None, f"{name_of(function)} is not compiled here: {refusal}"
@@ -135,7 +137,7 @@ class Recorder:
             reraise_interrupt(failure)
             error, reason = None, self.rule_failed(function, args, kwargs, failure)
         finally:
-            self.in_form = False
+            self.in_rule = False
         if error:
             raise error
         return self.fall_back(function, args, kwargs, reason)
@@ -149,7 +151,7 @@ class Recorder:
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         raise NotImplementedError
 
-    # What forms need
+    # What rules need
 
     def wrap(self, memory: np.ndarray[Any, Any]) -> Array:
         """A lazy array on a real one."""
@@ -171,7 +173,7 @@ class Recorder:
         cell = Cell(input_on(memory, dtype, layout), fixed=True)
         writeable = type(memory) is Resident or _is_writeable(memory)
         array = Array(self, cell, layout, dtype, writeable=writeable)
-        array.twin = memory
+        array.concrete_array = memory
         return array
 
     def before_write(self, cell: Cell) -> None:
@@ -195,7 +197,7 @@ class Recorder:
 
     def require_quiet_special(self) -> None:
         """Decline while `scipy.special.errstate` asks for errors, unless there is a derivative to keep."""
-        if not self.journal and self.assume(special_errors_matter):
+        if not self.tape and self.assume(special_errors_matter):
             raise Unsupported("scipy.special.errstate asks for errors, which only SciPy detects")
 
     def assume(self, setting: Callable[[], bool]) -> bool:
@@ -215,23 +217,23 @@ class Recorder:
         raise Unsupported("it can raise")
 
     def value(self, array: Array) -> Any:
-        """The real array, for a form that cannot go on without it."""
+        """The real array, for a rule that cannot go on without it."""
         self.sync()
         return self.real(array)
 
     def sync(self) -> None:
-        """`flush` from inside a form. An error of the pending work is not the form's own refusal."""
+        """`flush` from inside a rule. An error of the pending work is not the rule's own refusal."""
         if self.watch:
             self.watch.catch_up()
         try:
             self.flush()
         except Exception as error:
-            raise PastForm(error) from None
+            raise PropagatedError(error) from None
 
     # Memory
 
     def memory_of(self, node: Node) -> Any:
-        """An `ndarray`, a `Resident` or `Lost`. None while the node is pending."""
+        """An `ndarray`, a `Resident` or `FailedValue`. None while the node is pending."""
         return node.attr.memory if type(node.attr) is Storage else self.computed.get(node)
 
     def move(self, node: Node, memory: Any) -> None:
@@ -249,7 +251,7 @@ class Recorder:
     def download(self, node: Node) -> Any:
         """The memory of a computed node. From now on it lives on the host, where others can write it."""
         memory = self.memory_of(node)
-        if type(memory) is Lost:
+        if type(memory) is FailedValue:
             memory.check()
         if type(memory) is Resident:
             self.move(node, memory := copies.download(memory))
@@ -271,8 +273,8 @@ class Recorder:
         if self.graph.nodes:
             alive = [cell for reference in self.cells if (cell := reference())]
             try:
-                if segment := list_needed(self.graph.nodes, {cell.value for cell in alive}):
-                    self.computed.update(zip(segment.outputs, self.run(segment)))
+                if subgraph := list_needed(self.graph.nodes, {cell.value for cell in alive}):
+                    self.computed.update(zip(subgraph.outputs, self.run(subgraph)))
                 self.drop_history(alive)
                 self.graph.nodes = []
             except BaseException as error:
@@ -287,45 +289,45 @@ class Recorder:
                 call.function(found, *sizes, *call.options)
 
     def cut(self) -> None:
-        """End the stretch of nodes that are planned together."""
+        """End the open subgraph. Later nodes are scheduled apart from it."""
         self.flush()
 
     def run_checks(self) -> None:
         self.flush()
 
-    def run(self, segment: Segment) -> list[Any]:
+    def run(self, subgraph: Subgraph) -> list[Any]:
         memories = []
-        for node in segment.inputs:
+        for node in subgraph.inputs:
             memories.append(memory := self.memory_of(node))
-            if type(memory) is Lost:
+            if type(memory) is FailedValue:
                 memory.check()
-        self._run = Run(segment, memories, self.device)
+        self._run = Run(subgraph, memories, self.device)
         return self._run.execute()
 
     def _salvage(self, error: BaseException, alive: list[Cell]) -> None:
         """After a failed flush, see to it that no write is made twice, and no failure is met again."""
         run, nodes = self._run, self.graph.nodes
         if run and run.is_done:
-            self.computed.update(zip(run.segment.outputs, run.outputs()))
+            self.computed.update(zip(run.subgraph.outputs, run.outputs()))
             self.drop_history(alive)
             self.graph.nodes = []
             return
         # A GPU has compiled and allocated all that it needs before it writes anything.
         has_begun = run and not (self.device and isinstance(error, MemoryError | TypeError))
-        is_untouched = not has_begun or not any(node.kind in WRITES for node in nodes)
+        is_untouched = not has_begun or not any(node.opcode in WRITES for node in nodes)
         if is_untouched and is_interrupt(error):
             return  # the work can simply be done later
         self.forget()
-        for segment in _one_by_one(nodes, {cell.value for cell in alive}):
-            memory = Lost(
+        for subgraph in _one_by_one(nodes, {cell.value for cell in alive}):
+            memory = FailedValue(
                 RuntimeError(f"{type(error).__name__} ended a run that had begun to write in place")
             )
             if is_untouched:
                 try:
-                    (memory,) = self.run(segment)
+                    (memory,) = self.run(subgraph)
                 except Exception as raised:
-                    memory = Lost(copy.copy(raised))  # without its frames
-            self.computed[segment.outputs[0]] = memory
+                    memory = FailedValue(copy.copy(raised))  # without its frames
+            self.computed[subgraph.outputs[0]] = memory
         self.drop_history(alive)
 
     def forget(self) -> None:
@@ -345,14 +347,14 @@ class Recorder:
 
     def handed_out(self, array: Array) -> Any:
         """`real` for an array that has been computed."""
-        if array.twin is None:
+        if array.concrete_array is None:
             if isinstance(array, Selection):
-                array.twin = self.real(array.values)[self.real(array.mask)]
+                array.concrete_array = self.real(array.values)[self.real(array.mask)]
             else:
                 memory = self.download(array.cell.value)
                 array.cell.fixed = True
-                array.twin = window_on(memory, array)
-        return array.twin
+                array.concrete_array = window_on(memory, array)
+        return array.concrete_array
 
 
 def _is_writeable(memory: np.ndarray[Any, Any]) -> bool:
@@ -360,7 +362,7 @@ def _is_writeable(memory: np.ndarray[Any, Any]) -> bool:
     return bool(memory.flags.num & _WRITEABLE)
 
 
-class Lost(NamedTuple):
+class FailedValue(NamedTuple):
     """Stands for the memory of an array whose computation failed."""
 
     error: BaseException
@@ -371,15 +373,15 @@ class Lost(NamedTuple):
         raise error
 
 
-def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Segment]:
-    """Segments with one output each."""
+def _one_by_one(nodes: list[Node], alive: set[Node]) -> list[Subgraph]:
+    """Subgraphs with one output each."""
     stored = set(alive)
     while True:
         ends = [position + 1 for position, node in enumerate(nodes) if node in stored]
-        segments = list_segments([nodes[start:end] for start, end in zip([0, *ends], ends)], alive)
-        if all(len(segment.outputs) == 1 for segment in segments):
-            return segments
-        stored.update(node for segment in segments for node in segment.outputs)
+        subgraphs = extract_subgraphs([nodes[start:end] for start, end in zip([0, *ends], ends)], alive)
+        if all(len(subgraph.outputs) == 1 for subgraph in subgraphs):
+            return subgraphs
+        stored.update(node for subgraph in subgraphs for node in subgraph.outputs)
 
 
 class Check(NamedTuple):
@@ -388,8 +390,8 @@ class Check(NamedTuple):
     sizes: Shape
 
 
-class PastForm(BaseException):
-    """Carries an error past the handlers of forms."""
+class PropagatedError(BaseException):
+    """Carries an error for the user past the handlers that take a rule's exception for a refusal."""
 
 
 def window_on(memory: Any, array: Array) -> Any:

@@ -1,6 +1,6 @@
-"""The table from NumPy's functions to their lazy forms.
+"""The table from NumPy's functions to their lowering rules, which record a call as nodes of the graph.
 
-A form raises `Unsupported` for what it cannot do, and anything at all for bad input. NumPy then gets the
+A rule raises `Unsupported` for what it cannot do, and anything at all for bad input. NumPy then gets the
 original call, and gives the result or the error. Any other exception for a call that NumPy accepts is a bug.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-# NumPy as forms call it. Given a lazy array it returns one, which its type stubs do not know.
+# NumPy as rules call it. Given a lazy array it returns one, which its type stubs do not know.
 xp: Any = np
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,41 +41,41 @@ class Role(enum.Enum):
     OPAQUE = enum.auto()  # NumPy computes it, as a step of the plan
 
 
-class Form(NamedTuple):
+class LoweringRule(NamedTuple):
     function: Callable[..., Any]
     role: Role
 
 
-FORMS: dict[Any, Form] = {}
-# The forms of functions in modules that are slow to import. They join FORMS once the user has the module.
-DEFERRED: dict[str, dict[str, Form]] = {}
+RULES: dict[Any, LoweringRule] = {}
+# The rules of functions in modules that are slow to import. They join RULES once the user has the module.
+DEFERRED: dict[str, dict[str, LoweringRule]] = {}
 
 
 def lazy(*originals: Any, role: Role = Role.COMPUTES) -> Callable[[F], F]:
-    """Make a function the form of `originals`: functions, `Method`s, or dotted names."""
+    """Make a function the rule of `originals`: functions, `Method`s, or dotted names."""
 
     def register(function: F) -> F:
         for original in originals:
             if isinstance(original, str):
                 module, _, name = original.rpartition(".")
-                DEFERRED.setdefault(module, {})[name] = Form(function, role)
+                DEFERRED.setdefault(module, {})[name] = LoweringRule(function, role)
             else:
-                FORMS[original] = Form(function, role)
+                RULES[original] = LoweringRule(function, role)
         return function
 
     return register
 
 
-def form_of(function: Any) -> Form | None:
+def rule_of(function: Any) -> LoweringRule | None:
     try:
-        form = FORMS.get(function)
+        rule = RULES.get(function)
     except TypeError:  # not hashable
         return None
-    if form is None and isinstance(name := getattr(function, "__name__", None), str):
-        for module, forms in DEFERRED.items():
-            if name in forms and getattr(sys.modules.get(module), name, None) is function:
-                form = FORMS[function] = forms[name]
-    return form
+    if rule is None and isinstance(name := getattr(function, "__name__", None), str):
+        for module, rules in DEFERRED.items():
+            if name in rules and getattr(sys.modules.get(module), name, None) is function:
+                rule = RULES[function] = rules[name]
+    return rule
 
 
 def name_of(function: Any) -> str:

@@ -1,4 +1,4 @@
-"""Remembers what an element-wise form made of its operands, so that a call like it needs no form."""
+"""Caches the node that an element-wise rule recorded, so that a call on like operands skips the rule."""
 
 from __future__ import annotations
 
@@ -59,8 +59,12 @@ def key_of(owner: Owner, function: Any, args: Sequence[Any]) -> Any:
 
 
 def learn(key: Any, args: Sequence[Any], result: Any, recorded: Sequence[Node]) -> None:
-    """Remember a call whose form recorded one node, straight on the operands."""
-    if type(result) is not Array or list(recorded) != [node := result.cell.value] or node.kind != Opcode.MAP:
+    """Remember a call whose rule recorded one node, straight on the operands."""
+    if (
+        type(result) is not Array
+        or list(recorded) != [node := result.cell.value]
+        or node.opcode != Opcode.MAP
+    ):
         return
     is_direct = len(args) == len(node.operands) and all(
         operand is x.cell.value if type(x) is Array else operand.dtype.kind == "f"  # any number fits a float

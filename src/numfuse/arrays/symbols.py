@@ -24,7 +24,7 @@ class Evaluator(Protocol):
     def evaluate(self, function: Any, *args: Any) -> Any:
         """The result as a symbol if it is a number. Any other result is guarded to stay as it is."""
 
-    def pin(self, symbol: Symbol) -> Any:
+    def specialise(self, symbol: Symbol) -> Any:
         """The symbol's value, which the trace now depends on."""
 
     def size(self, symbol: Symbol) -> Int: ...
@@ -36,8 +36,8 @@ class Evaluator(Protocol):
         """A container takes an object to equal itself, and stand-ins do not show that two are one."""
 
 
-def _pinned(function: Any) -> Callable[..., Any]:
-    return lambda self, *args: function(pin(self), *args)
+def _specialising(function: Any) -> Callable[..., Any]:
+    return lambda self, *args: function(specialise(self), *args)
 
 
 def _unary(function: Any) -> Callable[..., Any]:
@@ -47,7 +47,7 @@ def _unary(function: Any) -> Callable[..., Any]:
 def _binary(function: Any, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     def operate(self: Symbol, other: Any) -> Any:
         if isinstance(other, list | tuple | str):
-            return function(*(other, pin(self)) if reflected else (pin(self), other))
+            return function(*(other, specialise(self)) if reflected else (specialise(self), other))
         if not isinstance(other, NUMBERS) and not (type(other) is Size and self.node):
             return NotImplemented
         return self.evaluator.evaluate(function, *(other, self) if reflected else (self, other))
@@ -99,16 +99,16 @@ class Symbol:
         self.evaluator.refuse("it needs the value of a number that is known only at run time", self.loops)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(pin(self), dtype)
+        return np.array(specialise(self), dtype)
 
-    __index__, __int__, __float__ = _pinned(operator.index), _pinned(int), _pinned(float)
-    __complex__, __hash__ = _pinned(complex), _pinned(hash)
-    __repr__, __str__, __format__ = _pinned(repr), _pinned(str), _pinned(format)
-    __getitem__ = _pinned(operator.getitem)
-    __iter__ = _pinned(iter)  # raises, where Python would otherwise try subscripts
+    __index__, __int__, __float__ = _specialising(operator.index), _specialising(int), _specialising(float)
+    __complex__, __hash__ = _specialising(complex), _specialising(hash)
+    __repr__, __str__, __format__ = _specialising(repr), _specialising(str), _specialising(format)
+    __getitem__ = _specialising(operator.getitem)
+    __iter__ = _specialising(iter)  # raises, where Python would otherwise try subscripts
 
     def __bool__(self) -> bool:
-        return bool(pin(self.evaluator.evaluate(bool, self)))
+        return bool(specialise(self.evaluator.evaluate(bool, self)))
 
     __abs__, __round__ = _unary(abs), _unary(round)
     __neg__, __pos__, __invert__ = _unary(operator.neg), _unary(operator.pos), _unary(operator.invert)
@@ -151,10 +151,10 @@ def is_union(value: Any) -> bool:
     return type(value) is Symbol and value.options is not None
 
 
-def pin(value: Any) -> Any:
+def specialise(value: Any) -> Any:
     if type(value) is not Symbol:
         return value
-    return value.evaluator.pin(value) if value.node is None else value.refuse()
+    return value.evaluator.specialise(value) if value.node is None else value.refuse()
 
 
 def peek(value: Any) -> Any:

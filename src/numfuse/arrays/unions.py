@@ -22,7 +22,7 @@ from numfuse.arrays.numpy.ufuncs import IN_PLACE
 from numfuse.arrays.operands import as_array, as_target, as_typed, result_type
 from numfuse.arrays.primitives import as_scalar, read, scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.rules import form_of, name_of, xp
+from numfuse.arrays.rules import name_of, rule_of, xp
 from numfuse.arrays.symbols import NUMBERS, Symbol, is_union, is_varying, peek
 from numfuse.errors import Unsupported
 from numfuse.graph.sizes import Size
@@ -115,7 +115,7 @@ def _extreme(function: Any, best: Any, *others: Any) -> Any:
 
 
 def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
-    form = form_of(function)
+    rule = rule_of(function)
     if function in (operator.getitem, operator.setitem):
         target, key = as_target(args[0]), map_nested(args[1], lambda x: _convert(x, _as_index))
         values = [_convert(x, lambda y: as_scalar(indexing.stored_values(y, target, 0))) for x in args[2:]]
@@ -127,7 +127,7 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
     if kwargs or not (
         is_elementwise
         or function in (np.where, np.clip)
-        or not form
+        or not rule
         or function.__module__ in ("_operator", "builtins")
     ):
         raise Unsupported(f"{name_of(function)} is given a scalar whose type depends on the data")
@@ -154,7 +154,7 @@ def _as_index(number: Any) -> Symbol:
 def _apply(function: Any, args: Sequence[Any]) -> Any:
     """NumPy would warn of a constant option, even one that is never taken. A kernel does not."""
     is_numpys = isinstance(function, np.ufunc) or (
-        form_of(function) and any(_kind(x) not in KINDS[:4] for x in args)
+        rule_of(function) and any(_kind(x) not in KINDS[:4] for x in args)
     )
     if is_numpys or any(isinstance(x, Array) for x in args):
         return varying.evaluate(function, args, NO_KEYWORDS)

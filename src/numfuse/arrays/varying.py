@@ -25,8 +25,8 @@ from numfuse.arrays.numpy.ufuncs import apply
 from numfuse.arrays.operands import as_array, as_size, as_typed, constant, scalar_node
 from numfuse.arrays.primitives import as_scalar, compute, read, scalar_on
 from numfuse.arrays.recorder import current
-from numfuse.arrays.rules import Form, Method, Role, form_of, name_of, xp
-from numfuse.arrays.symbols import Symbol, is_union, is_varying, peek, pin
+from numfuse.arrays.rules import LoweringRule, Method, Role, name_of, rule_of, xp
+from numfuse.arrays.symbols import Symbol, is_union, is_varying, peek, specialise
 from numfuse.errors import Unsupported
 from numfuse.graph.indices import Index
 from numfuse.graph.layout import SCALAR
@@ -119,8 +119,8 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
         if not _takes_numbers(function, args):
             return recorder.fall_back(function, args, kwargs, f"{name_of(function)} needs a number's value")
         return recorder.call(function, args, kwargs)
-    form = _form(function)
-    result = form.function(*args) if recorder.in_form else recorder.enter(function, form, args, kwargs)
+    rule = _rule_for(function)
+    result = rule.function(*args) if recorder.in_rule else recorder.enter(function, rule, args, kwargs)
     for number in filter(is_varying, leaves(result)):
         number.loops |= loops_of(leaves(args))
     return result
@@ -141,15 +141,15 @@ def varies(value: Any) -> bool:
 
 def _takes_numbers(function: Any, args: Sequence[Any]) -> bool:
     """Whether its rule is right without any array. Some functions give Python's numbers for Python's."""
-    form = form_of(function)
+    rule = rule_of(function)
     is_elementwise = isinstance(function, np.ufunc | BuiltinFunctionType) or function in _ELEMENTWISE
     is_given_array = bool(args) and type(args[0]) in (list, tuple)
-    return form is not None and (is_elementwise or is_given_array or form.role is Role.CREATES)
+    return rule is not None and (is_elementwise or is_given_array or rule.role is Role.CREATES)
 
 
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is an operator, which a NumPy scalar among its operands takes over."""
-    return form_of(function) is not None and any(
+    return rule_of(function) is not None and any(
         is_union(x) or isinstance(peek(x), Array | np.generic) for x in args
     )
 
@@ -158,21 +158,21 @@ def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
 def composing(operands: Iterable[Any] = ()) -> Iterator[None]:
     """As in a rule, NumPy's functions go straight to theirs. What one declines ends the trace."""
     recorder = current.get()
-    was_in_form, recorder.in_form = recorder.in_form, True
+    was_in_rule, recorder.in_rule = recorder.in_rule, True
     try:
         yield
     except Unsupported as refusal:
         recorder.symbols.refuse(str(refusal), loops_of(operands))
     finally:
-        recorder.in_form = was_in_form
-    if not was_in_form:
+        recorder.in_rule = was_in_rule
+    if not was_in_rule:
         recorder.run_checks()
 
 
 @functools.cache
-def _form(function: Any) -> Form:
-    """Python's own functions have no form in the table, or have NumPy's."""
-    return Form(_RULES.get(function) or functools.partial(_numpy_scalar, function), Role.COMPUTES)
+def _rule_for(function: Any) -> LoweringRule:
+    """Python's own functions have no rule in the table, or have NumPy's."""
+    return LoweringRule(_RULES.get(function) or functools.partial(_numpy_scalar, function), Role.COMPUTES)
 
 
 def _numpy_scalar(kind: type, number: Any) -> Array:
@@ -397,7 +397,9 @@ def _arithmetic(function: Any, a: Any, b: Any) -> Symbol:
         imaginary = {operator.add: other_im, operator.sub: -other_im, operator.mul: re * other_im}[function]
         return _complex(function(re, other_re), imaginary)
     if function is operator.mul:
-        return _complex(re * other_re - im * other_im, re * other_im + im * other_re, mended=True)
+        return _complex(
+            re * other_re - im * other_im, re * other_im + im * other_re, recovers_infinities=True
+        )
     return _complex(function(re, other_re), function(im, other_im))
 
 
@@ -466,7 +468,7 @@ def _absolute(number: Symbol) -> Symbol:
 def _power(base: Any, exponent: Any, *modulus: Any) -> Any:
     if modulus:
         raise Unsupported("it is compiled without a modulus")
-    exponent = pin(exponent) if _type(exponent) is int and not is_varying(exponent) else exponent
+    exponent = specialise(exponent) if _type(exponent) is int and not is_varying(exponent) else exponent
     is_short = type(exponent) is int and 0 <= exponent <= _MOST_FACTORS
     if is_short and _type(base) is not float:
         return _multiplied_out(base, exponent)
@@ -614,9 +616,9 @@ def _parts(number: Any) -> tuple[Array, Array]:
     return array.real, array.imag
 
 
-def _complex(re: Array, im: Array, mended: bool = False) -> Symbol:
-    """A `mended` result is one in which newer Pythons replace two NaNs."""
-    if mended and _MIXES_REALS:
+def _complex(re: Array, im: Array, recovers_infinities: bool = False) -> Symbol:
+    """With `recovers_infinities`, it is a result in which newer Pythons replace two NaNs."""
+    if recovers_infinities and _MIXES_REALS:
         expect(~(xp.isnan(re) & xp.isnan(im)))
     return _number(compute("complex", (read(re), read(im)), C128, SCALAR, scalar=True))
 
@@ -635,7 +637,7 @@ def _complex_quotient(a: Any, b: Any) -> Symbol:
             xp.where(is_flat, re + im * ratio, re * ratio + im),
             xp.where(is_flat, im - re * ratio, im * ratio - re),
         )
-    return _complex(tops[0] / scale, tops[1] / scale, mended=True)
+    return _complex(tops[0] / scale, tops[1] / scale, recovers_infinities=True)
 
 
 @_rule(cmath.exp)

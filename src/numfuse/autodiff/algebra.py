@@ -9,14 +9,14 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.numpy.opaque import by_numpy
 from numfuse.arrays.numpy.products import matrix_product
-from numfuse.arrays.numpy.shapes import expand_dims, narrow, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims, narrow
 from numfuse.arrays.operands import as_typed
 from numfuse.arrays.primitives import iota
 from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import over, times
 from numfuse.autodiff.cotangents import Cotangent, Sums, part_of, unbroadcast
 from numfuse.autodiff.movement import add_along
-from numfuse.autodiff.tape import journal_now, refusal
+from numfuse.autodiff.tape import refusal, tape_now
 from numfuse.graph.layout import broadcast_shapes
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
@@ -28,9 +28,9 @@ def backward_opaque(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     if name in _RULES:
         _RULES[name](sums, node, cotangent)
     elif name in _OF_ONE_MATRIX:
-        a, y, options = sums.journal.value(operand), sums.journal.value(node), dict(node.attr.options[1])
+        a, y, options = sums.tape.value(operand), sums.tape.value(node), dict(node.attr.options[1])
         rule = _OF_ONE_MATRIX[name]
-        sums.add(operand, cotangent.mapped(lambda g: rule(stretch(g, y.dims), y, a, **options)))
+        sums.add(operand, cotangent.mapped(lambda g: rule(broadcast(g, y.dims), y, a, **options)))
     else:
         raise _no_derivative(node)
 
@@ -40,8 +40,8 @@ def backward_results(sums: Sums, node: Node, results: Sequence[Node]) -> None:
     name, operand = node.attr.name, node.operands[0]
     if name not in _OF_PAIRS:
         raise _no_derivative(node)
-    given = {each.attr: stretch(g.total(), each.shape) for each in results if (g := sums.pop(each))}
-    a, options = sums.journal.value(operand), dict(node.attr.options[1])
+    given = {each.attr: broadcast(g.total(), each.shape) for each in results if (g := sums.pop(each))}
+    a, options = sums.tape.value(operand), dict(node.attr.options[1])
     if name == "eigh":
         options["are_multiplied"] = _multiplies_its_results(sums, node)
     sums.add(operand, Cotangent(_OF_PAIRS[name](given.get(0), given.get(1), a, **options)))
@@ -55,7 +55,7 @@ def _multiplies_its_results(sums: Sums, pair: Node) -> bool:
             parts[node] = {node.attr}
         elif found := [parts[operand] for operand in node.operands if operand in parts]:
             parts[node] = set().union(*found)
-            is_product = node.kind == Opcode.OPAQUE or node.attr in ("multiply", "divide")
+            is_product = node.opcode == Opcode.OPAQUE or node.attr in ("multiply", "divide")
             if is_product and len(found) == len(parts[node]) == 2 and node.shape:
                 return True
     return False
@@ -69,9 +69,9 @@ def _no_derivative(node: Node) -> Exception:
 
 def _dot(a: Array, b: Array) -> Array:
     """A matrix product in each of whose terms zero wins."""
-    journal = journal_now()
-    is_probed = any(scope.is_probe for scope in journal.scopes_of([a.cell.value, b.cell.value]))
-    if is_probed or not journal.recorder.device:  # what a probe passes through is only transposed
+    tape = tape_now()
+    is_probed = any(scope.is_probe for scope in tape.scopes_of([a.cell.value, b.cell.value]))
+    if is_probed or not tape.recorder.device:  # what a probe passes through is only transposed
         return matrix_product(a, b, strong=True)
     # A GPU's tiles multiply plainly, so they get the finite numbers, and the others are followed apart.
     left, right = (xp.where(xp.isfinite(x), x, 0) for x in (a, b))
@@ -86,8 +86,8 @@ def _spoils(a: Array, b: Array) -> Array:
 
 
 def _matmul(sums: Sums, node: Node, cotangent: Cotangent) -> None:
-    (left, right), g = node.operands, stretch(cotangent.value, node.shape)
-    value = sums.journal.value
+    (left, right), g = node.operands, broadcast(cotangent.value, node.shape)
+    value = sums.tape.value
     for position, operand in enumerate(node.operands):
         if sums.wants(operand):
             result = _dot(value(left).mT, g) if position else _dot(g, value(right).mT)
@@ -103,10 +103,10 @@ def _solved(a: Array, b: Array) -> Array:
 
 def _solve(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     a, b = node.operands
-    g, x = stretch(cotangent.value, node.shape), sums.journal.value(node)
+    g, x = broadcast(cotangent.value, node.shape), sums.tape.value(node)
     if is_vector := len(b.shape) == 1:
         g, x = expand_dims(g, -1), expand_dims(x, -1)
-    adjoint = _solved(sums.journal.value(a).mT, g)
+    adjoint = _solved(sums.tape.value(a).mT, g)
     for operand, result in ((a, -_dot(adjoint, x.mT)), (b, adjoint[..., 0] if is_vector else adjoint)):
         if sums.wants(operand):
             sums.add(operand, unbroadcast(Cotangent(result, cotangent.factor), result.dims, operand))
@@ -124,7 +124,7 @@ def _fft(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     extent = operand.shape[axis]
 
     def transposed(g: Array) -> Array:
-        g = stretch(g, node.shape)
+        g = broadcast(g, node.shape)
         if name == "rfft":
             g = _resized(g, axis, extent if given is None else given)
         result = getattr(xp.fft, name.replace("r", ""))(g, axis=axis, norm=norm)
@@ -140,7 +140,7 @@ def _fft(sums: Sums, node: Node, cotangent: Cotangent) -> None:
 
 def _sort(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     (operand,), axis = node.operands, node.attr.options[0]
-    add_along(sums, operand, cotangent, xp.argsort(sums.journal.value(operand), axis, stable=True), axis)
+    add_along(sums, operand, cotangent, xp.argsort(sums.tape.value(operand), axis, stable=True), axis)
 
 
 _RULES: dict[str, Callable[[Sums, Node, Cotangent], None]] = {
@@ -201,7 +201,7 @@ def _of_eigh(
             turns = xp.where(_are_interchangeable(values, gaps, turns), 0, turns)
         elsewhere = over(turns, gaps)
         if are_multiplied:  # a zero may come from f(w), and then hides a term
-            counts = stretch(on_diagonal != 0, gaps.dims)
+            counts = broadcast(on_diagonal != 0, gaps.dims)
             elsewhere = xp.where((gaps == 0) & (counts | counts.mT), np.nan, elsewhere)
     middle = xp.where(is_diagonal, on_diagonal, elsewhere)
     return _of_one_triangle(_dot(_dot(vectors, middle), _adjoint(vectors)), UPLO.upper() == "U")

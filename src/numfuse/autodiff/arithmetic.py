@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.numpy.shapes import expand_dims, flip, narrow, reshape, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims, flip, narrow, reshape
 from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import iota, scan
 from numfuse.arrays.rules import xp
@@ -29,16 +29,16 @@ def backward_reduce(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     (reducer, axes), (operand,) = node.attr, node.operands
 
     def spread(array: Array) -> Array:
-        return expand_dims(stretch(array, node.shape), axes) if array.ndim else array
+        return expand_dims(broadcast(array, node.shape), axes) if array.ndim else array
 
     if node.layout.size == 1 and node.dtype.kind == "f" and operand.layout.size != 1:
         factor = reshape(cotangent.total(), ())
         cotangent = Cotangent(constant(1, operand.dtype), factor)
     g = spread(cotangent.value)
     if reducer == "multiply":
-        g = times(g, _product_of_the_others(sums.journal.value(operand), axes))
+        g = times(g, _product_of_the_others(sums.tape.value(operand), axes))
     elif reducer != "add":
-        wins = _wins(reducer, sums.journal.value(operand), spread(sums.journal.value(node)))
+        wins = _wins(reducer, sums.tape.value(operand), spread(sums.tape.value(node)))
         ties = xp.maximum(summed(as_typed(wins, xp.dtype(int)), axes), 1)
         g = xp.where(wins, g / as_typed(ties, g.dtype), 0)
     sums.add(operand, Cotangent(g, cotangent.factor))
@@ -70,17 +70,17 @@ def _product_of_the_others(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 def backward_scan(sums: Sums, node: Node, cotangent: Cotangent) -> None:
-    (op, axis), (operand,), value = node.attr, node.operands, sums.journal.value
+    (op, axis), (operand,), value = node.attr, node.operands, sums.tape.value
 
     def sums_from_the_end(array: Array) -> Array:
-        return flip(scan("add", flip(stretch(array, operand.shape), axis), axis), axis)
+        return flip(scan("add", flip(broadcast(array, operand.shape), axis), axis), axis)
 
     if op == "add":
         sums.add(operand, cotangent.mapped(sums_from_the_end))
     elif op == "multiply":
         sums.add(
             operand,
-            cotangent.mapped(lambda g: _through_products(stretch(g, operand.shape), value(operand), axis)),
+            cotangent.mapped(lambda g: _through_products(broadcast(g, operand.shape), value(operand), axis)),
         )
     else:  # each result is the latest element that has equalled it
         positions = expand_dims(iota(operand.shape[axis]), tuple(range(1, len(operand.shape) - axis)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.numpy.products import matrix_product
-from numfuse.arrays.numpy.shapes import expand_dims, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import (
     assign,
@@ -24,11 +24,11 @@ from numfuse.arrays.primitives import (
     view,
 )
 from numfuse.arrays.primitives import search as search_sorted
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
+from numfuse.arrays.recorder import LONGEST_SUBGRAPH, LOOP_SUBGRAPH
 from numfuse.arrays.rules import xp
 from numfuse.autodiff.cotangents import summed
 from numfuse.autodiff.movement import write_at
-from numfuse.autodiff.tape import Custom, Journal, Scope, journal_now, laid_out, refusal
+from numfuse.autodiff.tape import Custom, Scope, Tape, laid_out, refusal, tape_now
 from numfuse.graph.layout import Layout, dense
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode
@@ -50,18 +50,18 @@ def map_over(
 
     `known` has the batches of nodes that were recorded before, which `function` may use too.
     """
-    journal = journal_now()
-    with journal.composing():
+    tape = tape_now()
+    with tape.composing():
         examples = [_first_of(batch) for batch in batches]
     given = {example.cell.value: batch for example, batch in zip(examples, batches)} | dict(known or {})
-    with journal.scope(given, is_batch=True) as scope:
+    with tape.scope(given, is_batch=True) as scope:
         results = function(examples)
-        with journal.composing():
-            outputs = [result if result is None else journal.marked(result) for result in results]
+        with tape.composing():
+            outputs = [result if result is None else tape.marked(result) for result in results]
     del examples, results
-    batcher = kind(journal, size, given)
+    batcher = kind(tape, size, given)
     batcher.run(scope, [node for node in outputs if node])
-    with journal.composing():
+    with tape.composing():
         mapped = [laid_out(batcher.full(node), batcher.stacked(node)) if node else None for node in outputs]
     return mapped, [node in scope.dependent for node in outputs]
 
@@ -75,50 +75,52 @@ def _first_of(batch: Array) -> Array:
 
 
 class Batcher:
-    def __init__(self, journal: Journal, size: Int, batches: dict[Node, Array]) -> None:
-        self.journal, self.size = journal, size
+    def __init__(self, tape: Tape, size: Int, batches: dict[Node, Array]) -> None:
+        self.tape, self.size = tape, size
         self.batches: dict[Node, Any] = batches  # for a node with several results, a tuple of them
         self._customs: dict[int, Custom] = {}
 
     def run(self, scope: Scope, outputs: list[Node]) -> None:
-        needed, last_uses, recorder = set(outputs), {}, self.journal.recorder
+        needed, last_uses, recorder = set(outputs), {}, self.tape.recorder
         for node in reversed(scope.nodes):
-            if node in needed or node in self.journal.customs or node.raises:
-                custom = self.journal.customs.get(node)
+            if node in needed or node in self.tape.customs or node.raises:
+                custom = self.tape.customs.get(node)
                 uses = [*node.operands, *(custom.inputs + custom.residuals if custom else ())]
                 last_uses[node] = [each for each in dict.fromkeys(uses) if each not in needed]
                 needed.update(uses)
         for position, node in enumerate(scope.nodes):
-            if len(recorder.graph.nodes) > (LOOP_STRETCH if position in scope.cuts else 4 * LONGEST_STRETCH):
+            if len(recorder.graph.nodes) > (
+                LOOP_SUBGRAPH if position in scope.cuts else 4 * LONGEST_SUBGRAPH
+            ):
                 recorder.cut()
             if node in last_uses:
-                with self.journal.composing(node.source):
+                with self.tape.composing(node.source):
                     self.apply(node)
                 for each in last_uses[node]:  # record mode computes all that is still held
                     self.batches.pop(each, None)
-                if node.kind == Opcode.CHECK:
+                if node.opcode == Opcode.CHECK:
                     recorder.run_checks()
 
     def apply(self, node: Node) -> None:
         self.batches[node] = self._marked(node, self.rule(node))
 
     def rule(self, node: Node) -> Any:
-        return _RULES[node.kind](self, node)
+        return _RULES[node.opcode](self, node)
 
     # Operands
 
-    def stacked(self, node: Node, region: Layout | None = None) -> Layout:
-        """The layout of a node's batch, whose examples lie one after another, or of a region in each."""
-        shape, strides, offset = region or node.layout
+    def stacked(self, node: Node, window: Layout | None = None) -> Layout:
+        """The layout of a node's batch, whose examples lie one after another, or of a window in each."""
+        shape, strides, offset = window or node.layout
         return Layout((self.size, *shape), (node.layout.size * node.dtype.itemsize, *strides), offset)
 
     def full(self, node: Node) -> Array:
-        return stretch(self.aligned(node, len(node.shape)), (self.size, *node.shape))
+        return broadcast(self.aligned(node, len(node.shape)), (self.size, *node.shape))
 
     def aligned(self, node: Node, rank: int) -> Array:
         """An operand that broadcasts against batches of `rank` axes each."""
         if node not in self.batches:
-            return self.journal.value(node)
+            return self.tape.value(node)
         batch = self.batches[node]
         return expand_dims(batch, tuple(range(1, 1 + rank - len(node.shape))))
 
@@ -126,7 +128,7 @@ class Batcher:
         """The node's batch, in the layout that regions refer to."""
         batch, layout = self.batches.get(node), self.stacked(node)
         is_ready = batch is not None and batch.layout == batch.cell.value.layout == layout
-        is_ours = node.kind in (*WRITES, Opcode.ARGUMENT) or is_control_result(node)
+        is_ours = node.opcode in (*WRITES, Opcode.ARGUMENT) or is_control_result(node)
         if is_ready and (is_ours or not to_write):
             return batch  # type: ignore[return-value]
         return laid_out(self.full(node), layout)
@@ -157,29 +159,29 @@ class Batcher:
         rank = len(node.where.shape) - len(picks)
         written, *indices = (self.aligned(operand, rank) for operand in (values, *picks))
         whole = self.memory(old, to_write=True)
-        window = view(whole, *self.stacked(old, node.where), values.dtype)
+        viewed = view(whole, *self.stacked(old, node.where), values.dtype)
         if picks:
-            write_at(window, indices, written, node.attr.combine)
+            write_at(viewed, indices, written, node.attr.combine)
         else:
-            assign(window, written)
+            assign(viewed, written)
         return whole
 
     def _gather(self, node: Node) -> Array:
-        (source, *picks), region = node.operands, node.where
+        (source, *picks), window = node.operands, node.where
         if source in self.batches:
-            window = view(self.memory(source), *self.stacked(source, region), node.dtype)
+            viewed = view(self.memory(source), *self.stacked(source, window), node.dtype)
         else:
-            table = self.journal.value(source)
+            table = self.tape.value(source)
             if table.layout != source.layout:
                 raise refusal(node, "vmap: an array that is not contiguous is indexed, and later overwritten")
-            layout = Layout((self.size, *region.shape), (0, *region.strides), region.offset)
-            window = Array(table.owner, table.cell, layout, node.dtype)
-        return gather(window, [self.aligned(pick, len(node.shape)) for pick in picks])
+            layout = Layout((self.size, *window.shape), (0, *window.strides), window.offset)
+            viewed = Array(table.owner, table.cell, layout, node.dtype)
+        return gather(viewed, [self.aligned(pick, len(node.shape)) for pick in picks])
 
     def _search(self, node: Node) -> Array:
         table, values = node.operands
         if table not in self.batches:
-            return search_sorted(self.journal.value(table), self.full(values), node.attr)
+            return search_sorted(self.tape.value(table), self.full(values), node.attr)
         entries = self.aligned(table, len(values.shape) + 1)
         sought = expand_dims(self.full(values), -1)
         is_before = (entries < sought) | (xp.isnan(sought) & ~xp.isnan(entries))
@@ -221,7 +223,7 @@ class Batcher:
         if len(right.shape) > 1:
             return xp.linalg.solve(self.aligned(left, rank), self.aligned(right, rank))
         if left not in self.batches and rank == 1:  # one factorisation serves all
-            return xp.linalg.solve(self.journal.value(left), self.full(right).T).T
+            return xp.linalg.solve(self.tape.value(left), self.full(right).T).T
         return xp.linalg.solve(self.aligned(left, rank + 1), expand_dims(self.aligned(right, rank), -1))[
             ..., 0
         ]
@@ -230,22 +232,22 @@ class Batcher:
 
     def _marked(self, node: Node, batch: Any) -> Any:
         """`batch`, with the mark that `node` has."""
-        journal = self.journal
-        if node in journal.stops:
-            return journal.stop(batch, journal.stops[node])
-        if custom := journal.customs.get(node):
+        tape = self.tape
+        if node in tape.stops:
+            return tape.stop(batch, tape.stops[node])
+        if custom := tape.customs.get(node):
             if id(custom) not in self._customs:
                 self._customs[id(custom)] = self._batched(custom)
-            marked = journal.marked(batch)
-            journal.customs[marked] = self._customs[id(custom)]
+            marked = tape.marked(batch)
+            tape.customs[marked] = self._customs[id(custom)]
             self._customs[id(custom)].outputs.append(marked)
-            return journal.private(marked, scalar=False)
+            return tape.private(marked, scalar=False)
         return batch
 
     def _batched(self, custom: Custom) -> Custom:
-        journal = self.journal
+        tape = self.tape
         residuals = {
-            node: journal.marked(self.batches[node]) for node in custom.residuals if node in self.batches
+            node: tape.marked(self.batches[node]) for node in custom.residuals if node in self.batches
         }
         is_batched = [node in self.batches for node in custom.inputs]
         inputs = [read(self.batches[node]) if node in self.batches else node for node in custom.inputs]
@@ -261,11 +263,11 @@ def _batched_backward(
     size: Int,
     cotangents: list[Array],
 ) -> list[Array | None]:
-    journal = journal_now()
-    with journal.composing():
-        known = {node: journal.private(batch, scalar=False) for node, batch in residuals.items()}
+    tape = tape_now()
+    with tape.composing():
+        known = {node: tape.private(batch, scalar=False) for node, batch in residuals.items()}
     results, _ = map_over(kind, custom.backward, cotangents, size, known)
-    with journal.composing():
+    with tape.composing():
         return [
             result if result is None or stays else copy(summed(result, (0,))[0, ...])
             for result, stays in zip(results, is_batched)

@@ -12,7 +12,7 @@ from numfuse.arrays.intrinsics import with_slope
 from numfuse.arrays.numpy.ufuncs import apply
 from numfuse.arrays.operands import as_typed, constant, result_type
 from numfuse.arrays.rules import xp
-from numfuse.autodiff.tape import journal_now, refusal
+from numfuse.autodiff.tape import refusal, tape_now
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH, Partial
@@ -20,12 +20,12 @@ from numfuse.ops.derivatives import CHOOSING, LINEAR, SMOOTH, Partial
 
 def _number(node: Node) -> Any:
     """The number that a node is in every call, or None."""
-    if node.kind == Opcode.MAP and node.attr in ("cast", "negative") and not node.shape:
+    if node.opcode == Opcode.MAP and node.attr in ("cast", "negative") and not node.shape:
         number = _number(node.operands[0]) if node.operands[0].dtype == node.dtype else None
         return -number if number is not None and node.attr == "negative" else number
-    if node.kind == Opcode.CONST:
+    if node.opcode == Opcode.CONST:
         return np.frombuffer(node.attr, node.dtype)[0]
-    return node.attr if node.kind == Opcode.SCALAR and type(node.attr) is float else None
+    return node.attr if node.opcode == Opcode.SCALAR and type(node.attr) is float else None
 
 
 def _is_ordinary(number: Any, dtype: Any) -> bool:
@@ -81,7 +81,7 @@ class Chain:
         return Chain(linear(self.array))
 
     def through(self, slope: Array, *curvatures: tuple[Array, Callable[[Chain], Chain]]) -> Chain:
-        wanted = [each for each in curvatures if journal_now().differentiates(each[0])]
+        wanted = [each for each in curvatures if tape_now().differentiates(each[0])]
         return self * (_curved(slope, wanted) if wanted else slope)
 
     @staticmethod
@@ -104,7 +104,7 @@ def partials_of(node: Node) -> tuple[Partial | None, ...]:
 
 def through(node: Node, position: int, g: Array) -> Array:
     """`g` times the derivative of an element-wise node by one of its operands."""
-    partial, value = partials_of(node)[position], journal_now().value
+    partial, value = partials_of(node)[position], tape_now().value
     assert partial is not None
     if node.attr in LINEAR:
         return partial(g)

@@ -42,13 +42,13 @@ class Active:
     """The parts of a loop or branch through which a derivative reaches some of its results."""
 
     def __init__(self, sums: Sums, control: Node, results: Sequence[Node]) -> None:
-        self.journal, self.scope, self.control = sums.journal, sums.scope, control
-        customs = filter(None, map(self.journal.customs.get, walk([control])))
+        self.tape, self.scope, self.control = sums.tape, sums.scope, control
+        customs = filter(None, map(self.tape.customs.get, walk([control])))
         wanted = [*results, *(node for custom in customs for node in custom.inputs)]
         reached = ancestors(wanted, [control], lambda node: sums.wants(node) and not is_empty(node.layout))
         count = len(consumed(control))
         carried = [k for k in range(count) if any(each.arguments[k] in reached for each in control.regions)]
-        is_loop = control.kind is Opcode.LOOP
+        is_loop = control.opcode is Opcode.LOOP
         passed = carried if is_loop else sorted(node.attr for node in results if not is_saved(node))
         # Positions among the arguments and among the regions' results. What may be in place comes first.
         self.carried = sorted(carried, key=lambda k: k not in passed)
@@ -70,12 +70,12 @@ def backward_control(sums: Sums, active: Active, run_back: Callable[[Sums], None
     control, given = active.control, consumed(active.control)
     if any(map(is_unbounded, (*active.exposed, *active.captured))):
         unroll("the derivative of a loop whose length is not known is differentiated in reverse again")
-    with sums.journal.composing(control.source):
+    with sums.tape.composing(control.source):
         results = [active.results.get(k) or control.regions[0].results[k] for k in active.passed]
         state = [sums.take(node) for node in (*active.captured, *results)]
         backward = _Backward(active, {node: sums.take(node) for node in active.exposed}, run_back)
-    state = backward.loop(state) if control.kind is Opcode.LOOP else backward.branch(state)
-    with sums.journal.composing(control.source):
+    state = backward.loop(state) if control.opcode is Opcode.LOOP else backward.branch(state)
+    with sums.tape.composing(control.source):
         for node, total in zip((*active.captured, *(given[k] for k in active.carried)), state):
             if sums.wants(node):
                 sums.add(node, Cotangent(array_on(total), is_owned=True))
@@ -84,14 +84,14 @@ def backward_control(sums: Sums, active: Active, run_back: Callable[[Sums], None
 class _Backward:
     def __init__(self, active: Active, exposed: dict[Node, Node], run_back: Callable[[Sums], None]) -> None:
         self._active, self._exposed, self._run_back = active, exposed, run_back
-        self._journal, self._control = active.journal, active.control
+        self._tape, self._control = active.tape, active.control
 
     def _pull(self, region: Region, state: Sequence[Node], index: Node | None = None) -> list[Node]:
         """From the sums so far and the cotangents of the results, the new sums and those of the arguments."""
         active, sources = self._active, self._active.sources(region)
-        sums = Sums(self._journal, active.scope.within(region, sources.values()))
+        sums = Sums(self._tape, active.scope.within(region, sources.values()))
         seeds = [*zip((*active.captured, *(region.results[k] for k in active.passed)), state)]
-        with self._journal.composing(self._control.source):
+        with self._tape.composing(self._control.source):
             for node, total in seeds:
                 if sums.wants(node):
                     sums.add(node, Cotangent(array_on(total), is_owned=True))
@@ -99,13 +99,13 @@ class _Backward:
                 whole = self._exposed[result]
                 sums.add(node, Cotangent(array_on(row_of(whole, index) if index else whole)))
         self._run_back(sums)
-        with self._journal.composing(self._control.source):
+        with self._tape.composing(self._control.source):
             return [sums.take(x) for x in (*active.captured, *(region.arguments[k] for k in active.carried))]
 
     def branch(self, state: list[Node]) -> list[Node]:
-        condition, arms = self._journal.value(self._control.operands[0]).cell.value, []
+        condition, arms = self._tape.value(self._control.operands[0]).cell.value, []
         for region in self._control.regions:
-            residuals = Residuals(self._journal, self._control, region, state)
+            residuals = Residuals(self._tape, self._control, region, state)
             with residuals.entered() as arguments:
                 results = self._pull(region, arguments)
             arms.append(residuals.open.finish(results))
@@ -113,7 +113,7 @@ class _Backward:
 
     def loop(self, state: list[Node]) -> list[Node]:
         control, rows = self._control, rounds_of(self._control)
-        count = rounds_run(self._journal, control)
+        count = rounds_run(self._tape, control)
         body, how, saved = self._reversed(state, None, count, lambda node: saved_result(control, node, rows))
         if self._needs_checkpoints(saved):
             return self._by_chunks(state, count)
@@ -124,7 +124,7 @@ class _Backward:
     ) -> tuple[Region, Loop, list[Node]]:
         """The body that goes back through `count` rounds, and the nodes whose values it needs saved."""
         (region,), step = self._control.regions, loop_index()
-        residuals = Residuals(self._journal, self._control, region, state)
+        residuals = Residuals(self._tape, self._control, region, state)
         with residuals.entered() as arguments:
             row = integer("subtract", integer("subtract", count, constant(1)), step)
             index = integer("add", start, row) if start else row
@@ -141,7 +141,7 @@ class _Backward:
         arguments, count = control.regions[0].arguments, known_count(control)
         if not arguments or nbytes < _LARGE_ROUND or (type(count) is int and count * nbytes <= _SMALL_LOOP):
             return False
-        if any(not scope.is_batch for scope in self._journal.scopes_of([control])):
+        if any(not scope.is_batch for scope in self._tape.scopes_of([control])):
             return False  # they have no derivative
         state = ancestors(saved, [control]).intersection(arguments)
         state_bytes = _bytes([node for node in arguments if node in state])
@@ -149,11 +149,11 @@ class _Backward:
 
     def _by_chunks(self, state: list[Node], count: Node) -> list[Node]:
         """Keep the state at the start of `sqrt(count)` chunks, and run each again before its turn."""
-        journal, control, known = self._journal, self._control, known_count(self._control)
-        copier = Copier(journal, control)
+        tape, control, known = self._tape, self._control, known_count(self._control)
+        copier = Copier(tape, control)
         if known is None:
             rows: Int = UNBOUNDED
-            with journal.composing(control.source):
+            with tape.composing(control.source):
                 root = xp.sqrt(cast(scalar_on(integer("maximum", count, constant(1))), F64))
                 length = read(cast(root, I64))
             chunks = integer(
@@ -161,11 +161,11 @@ class _Backward:
             )
             checkpoints = self._checkpoints(count, length, chunks)
         else:
-            rows = known.tape.apply(_root, known, 1) if isinstance(known, Size) else _root(known, 1)
+            rows = known.shape_env.apply(_root, known, 1) if isinstance(known, Size) else _root(known, 1)
             most = ceil_div(larger(known, 0), rows)
             length, chunks = scalar(rows), scalar(most)
             checkpoints = [
-                journal.value(
+                tape.value(
                     saved_result(control, node, most + 1, None if is_empty(node.layout) else rows)
                 ).cell.value
                 for node in control.regions[0].arguments
@@ -185,7 +185,7 @@ class _Backward:
 
     def _checkpoints(self, count: Node, length: Node, chunks: Node) -> list[Node]:
         """A loop that does not know its count beforehand runs once more."""
-        copier = Copier(self._journal, self._control)
+        copier = Copier(self._tape, self._control)
         initial, chunk = [copier.initial(node) for node in consumed(self._control)], loop_index()
         with open_region(initial) as body:
             rows = list(map(copy_of, body.arguments))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.control import branch, copy_of, loop, open_region
 from numfuse.arrays.primitives import record
-from numfuse.autodiff.tape import Custom, Journal, unroll
+from numfuse.autodiff.tape import Custom, Tape, unroll
 from numfuse.graph.dataflow import is_dense, is_saved, saved_result
 from numfuse.graph.layout import SCALAR, Layout, is_empty
 from numfuse.graph.nodes import Node, Region
@@ -17,21 +17,23 @@ from numfuse.graph.sizes import Int, larger
 from numfuse.ops.dtypes import I64
 
 
-def remade(journal: Journal, node: Node, operands: Sequence[Node], raises: bool = False) -> Node:
+def remade(tape: Tape, node: Node, operands: Sequence[Node], raises: bool = False) -> Node:
     """`node` on other operands. Its errors have been raised by the first run, unless it `raises`."""
     attr = node.attr._replace(raises=False) if node.raises and not raises else node.attr
-    journal.recorder.graph.source = node.source
-    new = record(node.kind, attr, tuple(operands), node.dtype, node.layout, node.region)
+    tape.recorder.graph.source = node.source
+    new = record(node.opcode, attr, tuple(operands), node.dtype, node.layout, node.window)
     if new.raises:
-        journal.recorder.add_step(new)
-    if node in journal.stops:
-        journal.stops[new] = journal.stops[node]
+        tape.recorder.add_step(new)
+    if node in tape.stops:
+        tape.stops[new] = tape.stops[node]
     return new
 
 
 def is_relaid(node: Node, source: Node) -> bool:
     """Whether the node's region is wrong for `source`, which is a packed copy of its first operand."""
-    return node.region is not None and node.kind != Opcode.CHECK and source.layout != node.operands[0].layout
+    return (
+        node.window is not None and node.opcode != Opcode.CHECK and source.layout != node.operands[0].layout
+    )
 
 
 def rounds_of(control: Node) -> Int:
@@ -40,10 +42,8 @@ def rounds_of(control: Node) -> Int:
     return UNBOUNDED if count is None else larger(count, 0)
 
 
-def rounds_run(journal: Journal, control: Node) -> Node:
-    return journal.value(
-        saved_result(control, None) if control.attr.exits else control.operands[0]
-    ).cell.value
+def rounds_run(tape: Tape, control: Node) -> Node:
+    return tape.value(saved_result(control, None) if control.attr.exits else control.operands[0]).cell.value
 
 
 def row_of(stack: Node, index: Node) -> Node:
@@ -60,10 +60,10 @@ def integer(op: str, *operands: Node) -> Node:
 
 
 class Renaming:
-    """A `journal.Reader` for which some nodes have other names."""
+    """A `tape.Reader` for which some nodes have other names."""
 
-    def __init__(self, journal: Journal, copies: dict[Node, Node]) -> None:
-        self.journal, self.copies, self._outer = journal, copies, journal.reader
+    def __init__(self, tape: Tape, copies: dict[Node, Node]) -> None:
+        self.tape, self.copies, self._outer = tape, copies, tape.reader
 
     def knows(self, node: Node) -> bool:
         is_asked = is_saved(node) and node.operands[0] in self.copies
@@ -82,9 +82,9 @@ class Renaming:
 
 
 class Copier(Renaming):
-    def __init__(self, journal: Journal, control: Node, raises: bool = False) -> None:
+    def __init__(self, tape: Tape, control: Node, raises: bool = False) -> None:
         """Make it outside the copy's regions, where the operands of `control` can be had."""
-        super().__init__(journal, {node: journal.value(node).cell.value for node in control.operands})
+        super().__init__(tape, {node: tape.value(node).cell.value for node in control.operands})
         self._raises = raises
         self._results: dict[Node, list[Node]] = {}
         self._customs: dict[int, Custom] = {}
@@ -100,7 +100,7 @@ class Copier(Renaming):
         self.copies.update(zip(region.arguments, arguments))
         for position, subgraph in enumerate(region.subgraphs):
             if position:
-                self.journal.recorder.cut()
+                self.tape.recorder.cut()
             for node in subgraph:
                 self.node(node)
         return list(map(self.renamed, region.results))
@@ -109,30 +109,30 @@ class Copier(Renaming):
         if node.regions:
             self.control(node, [self.renamed(each) for each in consumed(node)])
         elif is_saved(node):
-            self.journal.ask_for(self.renamed(node))
+            self.tape.ask_for(self.renamed(node))
         elif is_control_result(node):
             self.copies[node] = self._results[node.operands[0]][node.attr]
-        elif node.kind != Opcode.CHECK or self._raises:
+        elif node.opcode != Opcode.CHECK or self._raises:
             operands = list(map(self.renamed, node.operands))
             if operands and is_relaid(node, operands[0]):
                 unroll("a transformed loop or branch reads an array that has gaps, and is later overwritten")
-            if node.kind in WRITES:
-                self.journal.before_write(Cell(operands[0]))
-            self.copies[node] = remade(self.journal, node, operands, self._raises)
-            if (custom := self.journal.customs.get(node)) and custom.scope in self.journal.scopes:
+            if node.opcode in WRITES:
+                self.tape.before_write(Cell(operands[0]))
+            self.copies[node] = remade(self.tape, node, operands, self._raises)
+            if (custom := self.tape.customs.get(node)) and custom.scope in self.tape.scopes:
                 copy = self._customs.setdefault(id(custom), self.custom(custom))
                 copy.outputs.append(self.copies[node])
-                self.journal.customs[self.copies[node]] = copy
+                self.tape.customs[self.copies[node]] = copy
 
     def control(self, node: Node, initial: Sequence[Node]) -> list[Node]:
         head, regions = self.renamed(node.operands[0]), []
-        if node.kind is Opcode.LOOP:
+        if node.opcode is Opcode.LOOP:
             index = self.copies[node.attr.index] = loop_index()
         for region in node.regions:
             with open_region(initial) as body:
                 results = self.region(region, body.arguments)
             regions.append(body.finish(results))
-        if node.kind is Opcode.LOOP:
+        if node.opcode is Opcode.LOOP:
             results = loop(head, initial, regions[0], node.attr._replace(index=index), rounds_of(node))
         else:
             results = branch(head, initial, *regions)
@@ -147,10 +147,10 @@ class Copier(Renaming):
 
     def custom(self, custom: Custom) -> Custom:
         """The same call on the copies, with no outputs yet."""
-        journal, copies = self.journal, {node: self.renamed(node) for node in custom.residuals}
+        tape, copies = self.tape, {node: self.renamed(node) for node in custom.residuals}
 
         def backward(cotangents: list[Array]) -> list[Array | None]:
-            with journal.reading(Renaming(journal, copies)):
+            with tape.reading(Renaming(tape, copies)):
                 return custom.backward(cotangents)
 
         return Custom(custom.scope, list(map(self.renamed, custom.inputs)), [], [*copies.values()], backward)

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.numpy.shapes import expand_dims, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import cast, compute, read, reduce
 from numfuse.arrays.rules import xp
 from numfuse.autodiff.chain import times
-from numfuse.autodiff.tape import Journal, Scope, laid_out
+from numfuse.autodiff.tape import Scope, Tape, laid_out
 from numfuse.graph.layout import Layout, elementwise
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Shape
@@ -79,14 +79,14 @@ def unbroadcast(cotangent: Cotangent, shape: Shape, operand: Node) -> Cotangent:
     axes = tuple(axis for axis, extent in enumerate(padded) if extent == 1 and shape[axis] != 1)
     if not axes and not added:
         return cotangent
-    return cotangent.mapped(lambda array: summed(stretch(array, shape), axes)[(0,) * added + (...,)])
+    return cotangent.mapped(lambda array: summed(broadcast(array, shape), axes)[(0,) * added + (...,)])
 
 
 class Sums:
     """The cotangents that have reached each node so far."""
 
-    def __init__(self, journal: Journal, scope: Scope) -> None:
-        self.journal, self.scope = journal, scope
+    def __init__(self, tape: Tape, scope: Scope) -> None:
+        self.tape, self.scope = tape, scope
         self.of_customs: dict[Node, Array] = {}  # kept until all outputs of the call have theirs
         self.of_squares: dict[Node, list[Cotangent]] = {}  # of the squares of lengths
         self.results: dict[Node, list[Node]] = {}  # of each node with several, those that have a cotangent

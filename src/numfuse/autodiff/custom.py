@@ -16,27 +16,27 @@ from numfuse.autodiff.operands import (
     call,
     given_for,
     interpreter,
-    journal_if_any,
     lifted,
     shaped_like,
+    tape_if_any,
 )
-from numfuse.autodiff.tape import Custom, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.tape import Custom, TransformError, copy_natively, is_inexact, tape_now
 from numfuse.autodiff.trees import flatten, matched, outline, rebuild
 from numfuse.graph.nodes import Node
 
 
 def stop_gradient(value: Any) -> Any:
-    journal = journal_if_any()
-    if journal is None or not journal.scopes:
+    tape = tape_if_any()
+    if tape is None or not tape.scopes:
         return value
 
     def stopped(leaf: Any) -> Any:
-        if not isinstance(leaf, Array) or leaf.owner is not journal.recorder:
+        if not isinstance(leaf, Array) or leaf.owner is not tape.recorder:
             return leaf
-        with journal.composing():
+        with tape.composing():
             if isinstance(leaf, Selection):
-                return Selection(journal.stop(leaf.values, None), leaf.mask)
-            return journal.stop(leaf, None)
+                return Selection(tape.stop(leaf.values, None), leaf.mask)
+            return tape.stop(leaf, None)
 
     tree = interpreter().unwrapped(value)
     return rebuild(tree, map(stopped, flatten(tree)))
@@ -45,8 +45,8 @@ def stop_gradient(value: Any) -> Any:
 def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tuple[int, ...]) -> Any:
     """Call the function, or its forward rule if an argument is being differentiated."""
     function, forward, backward = functions
-    journal = journal_if_any()
-    if journal is None or not journal.scopes:
+    tape = tape_if_any()
+    if tape is None or not tape.scopes:
         return interpreter().invoke(function, args, kwargs)
     if kwargs:
         raise TypeError(
@@ -55,16 +55,16 @@ def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tu
     trees = tuple(interpreter().unwrapped(value) for k, value in enumerate(args) if k not in nondiff_argnums)
     leaves = [leaf[...] if isinstance(leaf, Selection) else leaf for leaf in flatten(trees)]
     is_input = [type(leaf) is Array and is_inexact(leaf.dtype) for leaf in leaves]
-    with journal.composing():
+    with tape.composing():
         inputs = [read(copy_natively(leaf)) for leaf, wanted in zip(leaves, is_input) if wanted]
-    scopes = [scope for scope in journal.scopes_of(inputs) if not scope.is_batch]
+    scopes = [scope for scope in tape.scopes_of(inputs) if not scope.is_batch]
     if not scopes:
         return interpreter().invoke(function, args, kwargs)
     if forward is None:
         raise TransformError(f"custom_vjp: {name_of(function)} has no rules yet. Call its defvjp first.")
-    with journal.composing():
+    with tape.composing():
         hidden = iter(
-            rebuild(trees, [journal.stop(x, scopes[-1]) if i else x for x, i in zip(leaves, is_input)])
+            rebuild(trees, [tape.stop(x, scopes[-1]) if i else x for x, i in zip(leaves, is_input)])
         )
     pair = call(
         forward, [value if k in nondiff_argnums else next(hidden) for k, value in enumerate(args)], {}
@@ -85,11 +85,11 @@ def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tu
     )
     nodes = [each.node for each in saved if isinstance(each, _Saved)]
     custom = Custom(scopes[-1], inputs, [], nodes, rule)
-    with journal.composing():
+    with tape.composing():
         for value in values:
-            custom.outputs.append(journal.marked(value))
-            journal.customs[custom.outputs[-1]] = custom
-        return rebuild(result, [journal.private(node, x.scalar) for node, x in zip(custom.outputs, values)])
+            custom.outputs.append(tape.marked(value))
+            tape.customs[custom.outputs[-1]] = custom
+        return rebuild(result, [tape.private(node, x.scalar) for node, x in zip(custom.outputs, values)])
 
 
 class _Saved:
@@ -103,8 +103,8 @@ def _saved(leaf: Any) -> Any:
     if not isinstance(leaf, (Array, *REAL_ARRAYS)):
         return leaf
     array = lifted(leaf, "custom_vjp: the residuals")
-    with journal_now().composing():
-        return _Saved(journal_now().marked(array), array.scalar)
+    with tape_now().composing():
+        return _Saved(tape_now().marked(array), array.scalar)
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ class _BackwardRule:
     inputs: list[Node]
 
     def __call__(self, cotangents: list[Array]) -> list[Array | None]:
-        journal = journal_now()
-        with journal.composing():
+        tape = tape_now()
+        with tape.composing():
             saved = [
-                journal.private(x.node, x.scalar) if type(x) is _Saved else x for x in flatten(self.residuals)
+                tape.private(x.node, x.scalar) if type(x) is _Saved else x for x in flatten(self.residuals)
             ]
         cotangent = rebuild(self.outputs, shaped_like(cotangents, flatten(self.outputs)))
         results = call(self.function, [rebuild(self.residuals, saved), cotangent], {})

@@ -23,7 +23,7 @@ _MOVES = {Opcode.VIEW: backward_view, Opcode.GATHER: backward_gather}
 _SCALINGS = {"cast": 1, "positive": 1, "negative": 1, "divide": 1, "clip": 1, "where": 3}
 _SCALINGS |= dict.fromkeys(("multiply", "minimum", "maximum", "fmin", "fmax"), 2)
 _LONGEST_PATH = 6
-_definition = operator.attrgetter("dtype", "layout", "kind", "attr", "operands", "region")
+_definition = operator.attrgetter("dtype", "layout", "opcode", "attr", "operands", "window")
 
 Path = list[tuple[Node, int]]  # element-wise nodes, from the last, each with the operand that it scales
 
@@ -32,16 +32,16 @@ def find_lengths(sums: Sums) -> None:
     """Note the lengths, their views, and whatever is in proportion to one of them."""
     lengths = sums.lengths
     for node in sums.scope.nodes:
-        if node.dtype.kind != "f" or node in sums.journal.customs:
+        if node.dtype.kind != "f" or node in sums.tape.customs:
             continue
         if _is_sum_of_squares(sums, node):
             sums.sums_of_squares.add(node)
-        if node.kind in _MOVES:
+        if node.opcode in _MOVES:
             if node.operands[0] in lengths:
                 lengths[node] = None
-        elif node.kind == Opcode.MAP and node.attr in _LENGTHS:
+        elif node.opcode == Opcode.MAP and node.attr in _LENGTHS:
             lengths[node] = None
-        elif node.kind == Opcode.MAP:
+        elif node.opcode == Opcode.MAP:
             found = [k for k, x in enumerate(node.operands[: _SCALINGS.get(node.attr, 0)]) if x in lengths]
             if len(found) == 1 and len(_origin(sums, node.operands[found[0]])[1]) < _LONGEST_PATH:
                 lengths[node] = found[0]
@@ -49,8 +49,10 @@ def find_lengths(sums: Sums) -> None:
 
 def _is_sum_of_squares(sums: Sums, node: Node) -> bool:
     found = [operand in sums.sums_of_squares for operand in node.operands]
-    if node.kind != Opcode.MAP:
-        return found[0] and (node.kind in _MOVES or (node.kind == Opcode.REDUCE and node.attr[0] == "add"))
+    if node.opcode != Opcode.MAP:
+        return found[0] and (
+            node.opcode in _MOVES or (node.opcode == Opcode.REDUCE and node.attr[0] == "add")
+        )
     if node.attr == "square" or (node.attr == "multiply" and node.operands[0] is node.operands[1]):
         return True
     if node.attr in ("cast", "multiply", "where") or (node.attr == "divide" and found[0]):
@@ -62,7 +64,7 @@ def without_kink(sums: Sums, node: Node, cotangent: Cotangent) -> Cotangent:
     """The root of a sum of squares has the slope 0 at zero, as `hypot` has, and not an infinite one."""
     if node.attr != "sqrt" or node.operands[0] not in sums.sums_of_squares:
         return cotangent
-    return cotangent.mapped(lambda g: xp.where(sums.journal.value(node) == 0, 0, g))
+    return cotangent.mapped(lambda g: xp.where(sums.tape.value(node) == 0, 0, g))
 
 
 def _origin(sums: Sums, node: Node) -> tuple[Node, Path]:
@@ -75,7 +77,7 @@ def _origin(sums: Sums, node: Node) -> tuple[Node, Path]:
 
 
 def _are_alike(sums: Sums, first: Node, second: Node) -> bool:
-    if first.kind == second.kind == Opcode.VIEW and _elements(first) == _elements(second):
+    if first.opcode == second.opcode == Opcode.VIEW and _elements(first) == _elements(second):
         (a, first_path), (b, second_path) = (_origin(sums, view.operands[0]) for view in (first, second))
         return first.operands == second.operands or (not first_path + second_path and _are_alike(sums, a, b))
     return _definition(first) == _definition(second)
@@ -92,7 +94,7 @@ def takes_square(sums: Sums, node: Node, cotangent: Cotangent) -> bool:
         return _of_product(sums, node, node.operands[0], node.operands[-1], cotangent)
     base = node.operands[0]
     if node.attr in ("power", "float_power") and base in sums.lengths and _shows_at_zero(sums, base):
-        is_square = sums.journal.value(node.operands[1]) == 2
+        is_square = sums.tape.value(node.operands[1]) == 2
         _add_at_zero(sums, node, base, base, cotangent.mapped(lambda g: xp.where(is_square, g, 0)))
     return False
 
@@ -103,7 +105,7 @@ def _of_product(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangen
     (origin, first), (other, second) = _origin(sums, a), _origin(sums, b)
     if not _are_alike(sums, origin, other):
         return False
-    is_direct = not first and not second and origin.kind == Opcode.MAP
+    is_direct = not first and not second and origin.opcode == Opcode.MAP
     if is_direct:
         _add(sums, origin, cotangent, product)
     elif _shows_at_zero(sums, origin):
@@ -113,15 +115,15 @@ def _of_product(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangen
 
 def _shows_at_zero(sums: Sums, node: Node) -> bool:
     """The square of a root has a slope at zero. Those of other lengths differ only in higher derivatives."""
-    while (node := _origin(sums, node)[0]).kind in _MOVES:
+    while (node := _origin(sums, node)[0]).opcode in _MOVES:
         node = node.operands[0]
     has_slope = node.attr == "sqrt" and node.operands[0] not in sums.sums_of_squares
-    return has_slope or any(node in scope.dependent for scope in sums.journal.scopes)
+    return has_slope or any(node in scope.dependent for scope in sums.tape.scopes)
 
 
 def _add_at_zero(sums: Sums, product: Node, a: Node, b: Node, cotangent: Cotangent) -> None:
     """Add what the ordinary rule loses of `a * b`, where both are zero because their origin is."""
-    (origin, first), (_, second), value = _origin(sums, a), _origin(sums, b), sums.journal.value
+    (origin, first), (_, second), value = _origin(sums, a), _origin(sums, b), sums.tape.value
     is_zero = (value(origin) == 0) & (value(a) == 0) & (value(b) == 0)
     g = cotangent.value
     for node, position in first + second:
@@ -136,15 +138,15 @@ def _add(sums: Sums, origin: Node, cotangent: Cotangent, user: Node) -> None:
 
 def backward_square(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     """Pass on a cotangent of the square of a length, or of the square of a view of one."""
-    if node.kind in _MOVES:
-        source, moved = node.operands[0], Sums(sums.journal, sums.scope)
-        _MOVES[node.kind](moved, node, cotangent)
+    if node.opcode in _MOVES:
+        source, moved = node.operands[0], Sums(sums.tape, sums.scope)
+        _MOVES[node.opcode](moved, node, cotangent)
         if of_source := moved.pop(source):
             _add_at_zero(sums, source, source, source, of_source)
         return
     for operand in filter(sums.wants, node.operands):
         g: Array = cotangent.value
         if node.attr != "sqrt":
-            x = sums.journal.value(operand)
+            x = sums.tape.value(operand)
             g = times(g + g, x.conj())
         sums.add(operand, unbroadcast(Cotangent(g, cotangent.factor), node.shape, operand))

@@ -11,20 +11,20 @@ from typing import Any, NamedTuple
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.control import array_on, branch, copy_of, loop, open_region
-from numfuse.arrays.numpy.shapes import expand_dims, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims
 from numfuse.arrays.operands import constant
 from numfuse.arrays.primitives import copy, gather, read, record, scalar_on, view
 from numfuse.arrays.rules import xp
 from numfuse.autodiff.batching import Batcher
 from numfuse.autodiff.copying import Copier, rounds_of
-from numfuse.autodiff.tape import Custom, Journal, Scope, laid_out, unroll
+from numfuse.autodiff.tape import Custom, Scope, Tape, laid_out, unroll
 from numfuse.graph.dataflow import deciders, is_saved, saved_result
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.regions import (
+    alias_root,
     consumed,
-    home_of,
     is_control_result,
     is_in_place,
     is_unbounded,
@@ -46,8 +46,8 @@ class _Mapped(NamedTuple):
 class ControlBatcher(Batcher):
     """There is one for the function, and one for each region in it."""
 
-    def __init__(self, journal: Journal, size: Int, batches: dict[Node, Array]) -> None:
-        super().__init__(journal, size, batches)
+    def __init__(self, tape: Tape, size: Int, batches: dict[Node, Array]) -> None:
+        super().__init__(tape, size, batches)
         self._mask: Array | None = None
         self._copier: Copier | None = None  # in a region, where the other nodes must be recorded again too
         self._saved: dict[Node, None] = {}  # the nodes that a backward pass has asked for
@@ -66,11 +66,11 @@ class ControlBatcher(Batcher):
         if self._copier and node not in self._scope.dependent:
             self._copier.node(node)
         elif node.regions:
-            copier = self._copier or Copier(self.journal, node, raises=True)
-            self.batches[node] = (self._loop if node.kind is Opcode.LOOP else self._branch)(node, copier)
+            copier = self._copier or Copier(self.tape, node, raises=True)
+            self.batches[node] = (self._loop if node.opcode is Opcode.LOOP else self._branch)(node, copier)
         elif is_control_result(node):
             self.batches[node] = self._control_result(node, self.batches[node.operands[0]])
-        elif node.kind == Opcode.GATHER and (window := self._window_on_stack(node)) is not None:
+        elif node.opcode == Opcode.GATHER and (window := self._window_on_stack(node)) is not None:
             picks = [self._masked(pick, len(node.shape)) for pick in node.operands[1:]]
             self.batches[node] = gather(window, picks)
         else:
@@ -85,18 +85,18 @@ class ControlBatcher(Batcher):
         self.batches[node] = self._marked(node, self.rule(node.with_operands(operands)))
 
     def _harmless_operands(self, node: Node, mask: Array) -> dict[int, Node]:
-        operands, kind = node.operands, node.kind
-        first_pick = {Opcode.GATHER: 1, Opcode.SCATTER: 2, Opcode.CHECK: 0}.get(kind, len(operands))
+        operands, opcode = node.operands, node.opcode
+        first_pick = {Opcode.GATHER: 1, Opcode.SCATTER: 2, Opcode.CHECK: 0}.get(opcode, len(operands))
         batched = [(k, x) for k, x in enumerate(operands) if x in self.batches]
         new = {k: self._masked(x, len(x.shape)) for k, x in batched if k >= first_pick}
-        if kind == Opcode.OPAQUE and node.attr.name != "matmul":  # it may raise, so it gets a live example
+        if opcode == Opcode.OPAQUE and node.attr.name != "matmul":  # it may raise, so it gets a live example
             new = {k: _select(mask, self.full(x), _first_live(mask, self.full(x))) for k, x in batched}
-        if kind in WRITES and home_of(operands[0]).kind is Opcode.ARGUMENT:
+        if opcode in WRITES and alias_root(operands[0]).opcode is Opcode.ARGUMENT:
             rank = len(node.where.shape) - len(operands[2:])
             old = view(self.memory(operands[0]), *self.stacked(operands[0], node.where), operands[1].dtype)
-            if kind == Opcode.SCATTER and node.attr.combine in _NEUTRAL:
+            if opcode == Opcode.SCATTER and node.attr.combine in _NEUTRAL:
                 old = constant(_NEUTRAL[node.attr.combine], old.dtype)
-            elif kind == Opcode.SCATTER:
+            elif opcode == Opcode.SCATTER:
                 old = gather(old, [self._masked(pick, rank) for pick in operands[2:]])
             new[1] = xp.where(_spread(mask, rank + 1), self.aligned(operands[1], rank), old)
         return {k: self._named(batch) for k, batch in new.items()}
@@ -126,9 +126,9 @@ class ControlBatcher(Batcher):
             new = saved_result(
                 *mapped.rows[node.attr.node], node.shape[0] if node.shape else 0, node.attr.every
             )
-            self.journal.ask_for(new)
+            self.tape.ask_for(new)
             is_stack = True
-        if not is_stack or control.kind is Opcode.IF:
+        if not is_stack or control.opcode is Opcode.IF:
             return array_on(new)
         self._stacks[node] = new
         return xp.swapaxes(array_on(new), 0, 1)
@@ -174,11 +174,11 @@ class ControlBatcher(Batcher):
         self, region: Region, arguments: Sequence[Node], copier: Copier, mask: Array | None, as_batch: _Choice
     ) -> tuple[list[Node], dict[Node, Node]]:
         """Record a region in the open one. Gives its results, and the batches of the saved nodes."""
-        inner = ControlBatcher(self.journal, self.size, dict(self.batches))
+        inner = ControlBatcher(self.tape, self.size, dict(self.batches))
         inner._mask, inner._copier, inner._saved, inner._stacks = mask, copier, self._saved, self._stacks
         own = {*region.arguments, *region.nodes}
         saved = [node for node in self._saved if (node.operands[0] if is_saved(node) else node) in own]
-        with self.journal.reading(copier):
+        with self.tape.reading(copier):
             for old, new in zip(region.arguments, arguments):
                 if old in self._scope.dependent:
                     inner.batches[old] = array_on(new)
@@ -202,7 +202,7 @@ class ControlBatcher(Batcher):
                 unroll("vmap has no examples")
             counts = self.full(head) if mask is None else xp.where(mask, self.full(head), 0)
             count = read(counts.max()) if head in self.batches else count
-            initial += [read(counts > 0), read(copy(stretch(constant(0, I64), (self.size,))))]
+            initial += [read(counts > 0), read(copy(broadcast(constant(0, I64), (self.size,))))]
 
         def as_batch(k: int) -> bool:
             return diverges or self._is_batched([region.results[k], *region.arguments[k : k + 1]])

@@ -1,7 +1,7 @@
 """The backward rules of views, writes, gathers and scatters.
 
-A region counts bytes in its node's memory. So a cotangent is laid out as its node is, and then read or
-written through the same region.
+A window counts bytes in its node's memory. So a cotangent is laid out as its node is, and then read or
+written through the same window.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from numfuse.arrays.array import Array
-from numfuse.arrays.numpy.shapes import expand_dims, flip, permute, reshape, stretch
+from numfuse.arrays.numpy.shapes import broadcast, expand_dims, flip, permute, reshape
 from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import assign, compute, copy, gather, iota, read, scatter, view
 from numfuse.arrays.rules import xp
@@ -21,17 +21,17 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import I64, DType, component
 
-_SMALL_SHARE = 8  # a region with less than this fraction of its array is added in place
+_SMALL_SHARE = 8  # a window with less than this fraction of its array is added in place
 _Writer = Callable[[Array, Array], None]  # adds values to an array that is laid out as the node
 
 
-def _window(whole: Array, node: Node, region: Layout) -> Array:
-    """`region` of an array that is laid out as `node`."""
-    return view(whole, *rescaled(region, node.dtype.itemsize, whole.itemsize))
+def _window(whole: Array, node: Node, window: Layout) -> Array:
+    """`window` of an array that is laid out as `node`."""
+    return view(whole, *rescaled(window, node.dtype.itemsize, whole.itemsize))
 
 
 def _seen_as(user: Node, node: Node, dtype: DType) -> Node:
-    """`node`, or a stand-in for its memory, if a region takes complex numbers as pairs or the reverse."""
+    """`node`, or a stand-in for its memory, if a window takes complex numbers as pairs or the reverse."""
     if component(dtype) != component(node.dtype):
         raise refusal(user, f"taking the bytes of {node.dtype} as {dtype} has no derivative")
     if dtype == node.dtype:
@@ -55,13 +55,13 @@ def _spread(sums: Sums, node: Node, cotangent: Cotangent, add: _Writer, is_small
     sums.add(node, Cotangent(value, cotangent.factor))
 
 
-def write_at(window: Array, indices: Sequence[Array], values: Array, combine: str | None) -> None:
-    """The transpose of `gather(window, indices)`."""
-    scatter(view(window, (), ()), window.layout, indices, values, Scatter(combine))
+def write_at(part: Array, indices: Sequence[Array], values: Array, combine: str | None) -> None:
+    """The transpose of `gather(part, indices)`."""
+    scatter(view(part, (), ()), part.layout, indices, values, Scatter(combine))
 
 
-def _add_at(window: Array, indices: Sequence[Array], values: Array) -> None:
-    write_at(window, indices, values, "add")
+def _add_at(part: Array, indices: Sequence[Array], values: Array) -> None:
+    write_at(part, indices, values, "add")
 
 
 def _offsets(shape: Shape, steps: Shape) -> Array:
@@ -73,8 +73,8 @@ def _offsets(shape: Shape, steps: Shape) -> Array:
 
 
 def _add_at_offsets(whole: Array, offsets: Array, values: Array) -> None:
-    window = view(whole, (*offsets.dims, whole.layout.size), (0,) * offsets.ndim + (whole.itemsize,))
-    _add_at(window, [offsets], values)
+    part = view(whole, (*offsets.dims, whole.layout.size), (0,) * offsets.ndim + (whole.itemsize,))
+    _add_at(part, [offsets], values)
 
 
 def add_along(sums: Sums, node: Node, cotangent: Cotangent, indices: Array, axis: int) -> None:
@@ -89,29 +89,29 @@ def add_along(sums: Sums, node: Node, cotangent: Cotangent, indices: Array, axis
 
 
 def backward_view(sums: Sums, node: Node, cotangent: Cotangent) -> None:
-    (source,), region, dtype = node.operands, node.where, node.dtype
-    if is_empty(region):
+    (source,), window, dtype = node.operands, node.where, node.dtype
+    if is_empty(window):
         return
     memory = _seen_as(node, source, dtype)
-    if repeats := tuple(a for a, (n, stride) in enumerate(zip(*region[:2])) if n != 1 and stride == 0):
-        cotangent = cotangent.mapped(lambda array: summed(stretch(array, node.shape), repeats))
-        region = region._replace(shape=tuple(1 if a in repeats else n for a, n in enumerate(region.shape)))
+    if repeats := tuple(a for a, (n, stride) in enumerate(zip(*window[:2])) if n != 1 and stride == 0):
+        cotangent = cotangent.mapped(lambda array: summed(broadcast(array, node.shape), repeats))
+        window = window._replace(shape=tuple(1 if a in repeats else n for a, n in enumerate(window.shape)))
     if memory is not source:
-        if not _is_one_part(region, source):
-            pairs = Sums(sums.journal, sums.scope)
-            _backward_region(pairs, memory, region, cotangent)
+        if not _is_one_part(window, source):
+            pairs = Sums(sums.tape, sums.scope)
+            _backward_window(pairs, memory, window, cotangent)
             sums.add(source, Cotangent(_reinterpreted(pairs.whole(memory), memory, source)))
             return
-        within = region.offset % source.dtype.itemsize
+        within = window.offset % source.dtype.itemsize
         cotangent = cotangent.mapped(lambda g: _as_part(g, source.dtype, within != 0))
-        region = region._replace(offset=region.offset - within)
-    _backward_region(sums, source, region, cotangent)
+        window = window._replace(offset=window.offset - within)
+    _backward_window(sums, source, window, cotangent)
 
 
-def _is_one_part(region: Layout, source: Node) -> bool:
+def _is_one_part(window: Layout, source: Node) -> bool:
     """Whether it picks the real parts of complex numbers, or the imaginary ones."""
     size = source.dtype.itemsize
-    return source.dtype.kind == "c" and all(n == 1 or stride % size == 0 for n, stride in zip(*region[:2]))
+    return source.dtype.kind == "c" and all(n == 1 or stride % size == 0 for n, stride in zip(*window[:2]))
 
 
 def _as_part(value: Array, dtype: DType, is_imaginary: bool) -> Array:
@@ -120,32 +120,32 @@ def _as_part(value: Array, dtype: DType, is_imaginary: bool) -> Array:
     return compute("complex", tuple(map(read, parts)), dtype, elementwise(dtype.itemsize, value.layout))
 
 
-def _backward_region(sums: Sums, source: Node, region: Layout, cotangent: Cotangent) -> None:
+def _backward_window(sums: Sums, source: Node, window: Layout, cotangent: Cotangent) -> None:
     itemsize = source.dtype.itemsize
-    if overlaps_itself(region, itemsize):
-        shape, steps, start = rescaled(region, itemsize, 1)
+    if overlaps_itself(window, itemsize):
+        shape, steps, start = rescaled(window, itemsize, 1)
         offsets = _offsets(shape, steps) + start
         _spread(sums, source, cotangent, lambda whole, values: _add_at_offsets(whole, offsets, values), True)
-    elif region.size == source.layout.size:
-        sums.add(source, cotangent.mapped(lambda g: _inverse_view(g, region, source)))
+    elif window.size == source.layout.size:
+        sums.add(source, cotangent.mapped(lambda g: _inverse_view(g, window, source)))
     else:
-        is_small = region.size * _SMALL_SHARE < source.layout.size
+        is_small = window.size * _SMALL_SHARE < source.layout.size
 
         def add(whole: Array, values: Array) -> None:
-            window = _window(whole, source, region)
-            assign(window, window + values if is_small else values)
+            part = _window(whole, source, window)
+            assign(part, part + values if is_small else values)
 
         _spread(sums, source, cotangent, add, is_small)
 
 
-def _inverse_view(array: Array, region: Layout, source: Node) -> Array:
+def _inverse_view(array: Array, window: Layout, source: Node) -> Array:
     """`array`, which has the shape of a view of all of `source`, in the shape of `source`."""
     if not array.ndim:
         return array
-    array = stretch(array, region.shape)
-    if backwards := tuple(axis for axis, stride in enumerate(region.strides) if stride < 0):
+    array = broadcast(array, window.shape)
+    if backwards := tuple(axis for axis, stride in enumerate(window.strides) if stride < 0):
         array = flip(array, backwards)
-    order, source_order = (_outermost_first(layout) for layout in (region, source.layout))
+    order, source_order = (_outermost_first(layout) for layout in (window, source.layout))
     in_memory = reshape(permute(array, order), [source.shape[axis] for axis in source_order])
     return permute(in_memory, [source_order.index(axis) for axis in range(len(source_order))])
 
@@ -160,7 +160,7 @@ def _outermost_first(layout: Layout) -> list[int]:
 def backward_gather(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     (source, *picks), dtype = node.operands, node.dtype
     memory = _seen_as(node, source, dtype)
-    indices = [sums.journal.value(pick) for pick in picks]
+    indices = [sums.tape.value(pick) for pick in picks]
 
     def add(whole: Array, values: Array) -> None:
         _add_at(_window(whole, memory, node.where), indices, values)
@@ -183,7 +183,7 @@ class _Write:
         else:
             self.value = cotangent.value if cotangent.is_owned else like(node, cotangent.value)
 
-    def window(self, whole: Array) -> Array:
+    def part(self, whole: Array) -> Array:
         return _window(whole, self.memory, self.node.where)
 
     def pass_on(self, written: Array) -> None:
@@ -200,23 +200,23 @@ def backward_update(sums: Sums, node: Node, cotangent: Cotangent) -> None:
     if node.where.size * 2 > node.layout.size:  # a copy fuses with a stencil's transpose; a write does not
         cotangent = cotangent._replace(is_owned=False)
     write = _Write(sums, node, cotangent)
-    written = copy(write.window(write.value))
-    assign(write.window(write.value), constant(0, write.value.dtype))
+    written = copy(write.part(write.value))
+    assign(write.part(write.value), constant(0, write.value.dtype))
     write.pass_on(written)
 
 
 def backward_scatter(sums: Sums, node: Node, cotangent: Cotangent) -> None:
-    (old, new, *picks), how, value = node.operands, node.attr.combine, sums.journal.value
+    (old, new, *picks), how, value = node.operands, node.attr.combine, sums.tape.value
     write = _Write(sums, node, cotangent)
     if how not in (None, "add", "subtract") and (how == "multiply" or write.memory is not node):
         raise refusal(node, f"np.{how}.at has no derivative here")
     indices = [value(pick) for pick in picks]
 
     def picked(whole: Array) -> Array:
-        return gather(write.window(whole), indices)
+        return gather(write.part(whole), indices)
 
     def scattered(whole: Array, values: Array, combine: str | None = None) -> Array:
-        write_at(write.window(whole), indices, values, combine)
+        write_at(write.part(whole), indices, values, combine)
         return whole
 
     written = picked(write.value)

@@ -11,7 +11,7 @@ from numfuse.arrays.recorder import Interpreter, current
 from numfuse.arrays.symbols import NUMBERS, is_union
 from numfuse.arrays.unions import promoted
 from numfuse.autodiff.cotangents import converted
-from numfuse.autodiff.tape import Journal, TransformError, copy_natively, is_inexact, journal_now
+from numfuse.autodiff.tape import Tape, TransformError, copy_natively, is_inexact, tape_now
 from numfuse.autodiff.trees import matched
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
@@ -25,9 +25,9 @@ def interpreter() -> Interpreter:
     return current.get().interpreter
 
 
-def journal_if_any() -> Journal | None:
+def tape_if_any() -> Tape | None:
     recorder = current.get()
-    return journal_now() if recorder and recorder.journal else None
+    return tape_now() if recorder and recorder.tape else None
 
 
 def lifted(value: Any, what: str) -> Array:
@@ -42,7 +42,7 @@ def lifted(value: Any, what: str) -> Array:
             f"{what} holds a {kind}, but only numbers and arrays, in tuples, lists and dicts"
         )
     try:
-        with journal_now().composing():
+        with tape_now().composing():
             return copy_natively(as_array(value))
     except Unsupported as refusal:
         raise TransformError(f"{what}: {refusal}") from None
@@ -55,8 +55,8 @@ def protected(value: Any) -> Any:
     is_array = type(value) is Array or (type(value) in REAL_ARRAYS and value.dtype.kind in "biufc")
     if not is_array or value.dtype.char in "gG":
         return value
-    with journal_now().composing():
-        return journal_now().borrow(as_array(value))
+    with tape_now().composing():
+        return tape_now().borrow(as_array(value))
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
@@ -76,6 +76,6 @@ def given_for(nodes: Sequence[Node], given: Any, tree: Any, what: str) -> list[A
         array = None if leaf is None or not is_inexact(node.dtype) else lifted(leaf, what)
         if array is not None and array.dims != node.shape:
             raise ValueError(f"{what} has shape {array.dims}, but belongs to a value of shape {node.shape}")
-        with journal_now().composing():
+        with tape_now().composing():
             arrays.append(array if array is None else converted(array, node.dtype))
     return arrays

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from numfuse.arrays.control import OpenRegion
 from numfuse.autodiff.copying import Copier, is_relaid, remade, row_of
-from numfuse.autodiff.tape import Journal, is_inexact
+from numfuse.autodiff.tape import Tape, is_inexact
 from numfuse.graph.dataflow import is_saved, saved_result
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import WRITES, Opcode
@@ -18,12 +18,12 @@ _WORTH_SAVING = 64  # elements that a product or a sum takes in
 
 
 class Residuals:
-    """A `journal.Reader` for one region of `control`, and the region that is recorded with it."""
+    """A `tape.Reader` for one region of `control`, and the region that is recorded with it."""
 
-    def __init__(self, journal: Journal, control: Node, region: Region, like: Sequence[Node]) -> None:
+    def __init__(self, tape: Tape, control: Node, region: Region, like: Sequence[Node]) -> None:
         self.open = OpenRegion(like)
         self.stacks: dict[Node, Node] = {}  # that are read, each with the node whose values it has
-        self._journal, self._control, self._outer = journal, control, journal.reader
+        self._tape, self._control, self._outer = tape, control, tape.reader
         self._given = dict(zip(region.arguments, consumed(control)))
         self._own = {*region.arguments, *region.nodes}
         self._results = results_by_node(region.nodes)
@@ -37,7 +37,7 @@ class Residuals:
             if is_written or self._given[argument] in self._memory:
                 self._memory.add(argument)
         self._varying = set(region.arguments)
-        if control.kind is Opcode.LOOP:
+        if control.opcode is Opcode.LOOP:
             self._own.add(control.attr.index)
             self._varying.add(control.attr.index)
         for node in region.nodes:
@@ -86,76 +86,76 @@ class Residuals:
     def _is_saved(self, node: Node) -> bool:
         if is_unbounded(node) or not node.has_value:
             return False
-        custom = self._journal.customs.get(node)
-        if node in self._given or node in self._memory or (custom and custom.scope in self._journal.scopes):
+        custom = self._tape.customs.get(node)
+        if node in self._given or node in self._memory or (custom and custom.scope in self._tape.scopes):
             return True
         if is_control_result(node):
             origin = _origin(node)
             if is_saved(origin) and origin.attr.node is None:
                 return False  # it must agree with the stacks, which only a second run can give
             return not _is_stack(origin) or not self._memory.isdisjoint(node.operands[0].operands)
-        if node.kind in (Opcode.VIEW, Opcode.GATHER) and node.operands[0] in self._memory:
-            share = _SMALL_SHARE if node.kind == Opcode.VIEW else 1
+        if node.opcode in (Opcode.VIEW, Opcode.GATHER) and node.operands[0] in self._memory:
+            share = _SMALL_SHARE if node.opcode == Opcode.VIEW else 1
             return node.layout.size * share <= node.operands[0].layout.size
         return node in self._varying and (_is_decision(node) or _is_dear(node))
 
     def _saved(self, node: Node) -> Node:
-        if self._control.kind is Opcode.IF:
+        if self._control.opcode is Opcode.IF:
             return self._outside(self._given.get(node) or saved_result(self._control, node))
         stack = self._outside(self._stack_of(node))
         self.stacks[stack] = node
         return row_of(stack, self._row)
 
     def _recomputed(self, node: Node) -> Node:
-        operands = [self._journal.value(operand).cell.value for operand in node.operands]
+        operands = [self._tape.value(operand).cell.value for operand in node.operands]
         if operands and is_relaid(node, operands[0]):
             return self._saved(node)
-        if node.kind in WRITES:
-            operands[0] = self._journal.private(operands[0], scalar=False).cell.value
-        new = remade(self._journal, node, operands)
+        if node.opcode in WRITES:
+            operands[0] = self._tape.private(operands[0], scalar=False).cell.value
+        new = remade(self._tape, node, operands)
         for result in self._results.get(node, ()):  # at once, as they must be in its subgraph
-            self._found[result] = remade(self._journal, result, [new])
+            self._found[result] = remade(self._tape, result, [new])
         return new
 
     def _rerun(self, result: Node) -> Node:
         (control,) = result.operands
         if control not in self._reruns:
-            copier = self._reruns[control] = Copier(self._journal, control)
+            copier = self._reruns[control] = Copier(self._tape, control)
             copier.control(control, [copier.initial(node) for node in consumed(control)])
         self._reruns[control].node(result)
         return self._reruns[control].renamed(result)
 
     def _enter(self) -> None:
         self._context.enter_context(self.open.entered())
-        self._context.enter_context(self._journal.reading(self))
+        self._context.enter_context(self._tape.reading(self))
 
     def _outside(self, node: Node) -> Node:
         """Its value in the region around this one."""
-        reader = self._journal.reader
+        reader = self._tape.reader
         self._context.close()
         try:
-            return self._journal.value(node).cell.value
+            return self._tape.value(node).cell.value
         finally:
             self._enter()
-            self._journal.reader = reader
+            self._tape.reader = reader
 
 
 def _overwritten_by(node: Node) -> Node | None:
     if is_control_result(node) and not is_saved(node) and is_in_place(node.operands[0], node.attr):
         return consumed(node.operands[0])[node.attr]
-    return node.operands[0] if node.kind in WRITES else None
+    return node.operands[0] if node.opcode in WRITES else None
 
 
 def _origin(result: Node) -> Node:
     """The result of the innermost control node, if branches only pass it on."""
-    while is_saved(result) and result.operands[0].kind is Opcode.IF and is_control_result(result.attr.node):
+    while is_saved(result) and result.operands[0].opcode is Opcode.IF and is_control_result(result.attr.node):
         result = result.attr.node
     return result
 
 
 def _is_stack(result: Node) -> bool:
     (control,) = result.operands
-    return control.kind is Opcode.LOOP and (is_saved(result) or result.attr >= len(consumed(control)))
+    return control.opcode is Opcode.LOOP and (is_saved(result) or result.attr >= len(consumed(control)))
 
 
 def _is_decision(node: Node) -> bool:
@@ -165,6 +165,6 @@ def _is_decision(node: Node) -> bool:
 
 def _is_dear(node: Node) -> bool:
     """A maximum is missing, as its rule must find it again among the values that it is given."""
-    is_sum = node.kind == Opcode.OPAQUE or (node.kind == Opcode.REDUCE and node.attr[0] == "add")
+    is_sum = node.opcode == Opcode.OPAQUE or (node.opcode == Opcode.REDUCE and node.attr[0] == "add")
     sizes = [operand.layout.size for operand in node.operands] if is_sum else []
     return any(size > _WORTH_SAVING and size >= node.layout.size for size in sizes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from numfuse.arrays.array import Array
 from numfuse.arrays.operands import constant
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH
+from numfuse.arrays.recorder import LONGEST_SUBGRAPH, LOOP_SUBGRAPH
 from numfuse.autodiff.algebra import backward_opaque, backward_results
 from numfuse.autodiff.arithmetic import backward_map, backward_reduce, backward_scan
 from numfuse.autodiff.control import Active, backward_control
@@ -15,12 +15,12 @@ from numfuse.autodiff.cotangents import Cotangent, Sums, like
 from numfuse.autodiff.lengths import backward_square, find_lengths
 from numfuse.autodiff.movement import backward_gather, backward_scatter, backward_update, backward_view
 from numfuse.autodiff.tangents import is_only_transposed, stand_in
-from numfuse.autodiff.tape import Custom, Journal, Scope, journal_now
+from numfuse.autodiff.tape import Custom, Scope, Tape, tape_now
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 
-# A loss and its gradients are one pass only within one stretch, so that may be longer than usual.
-_LONGEST_STRETCH = 4 * LONGEST_STRETCH
+# A loss and its gradients are one pass only within one subgraph, so that may be longer than usual.
+_LONGEST_SUBGRAPH = 4 * LONGEST_SUBGRAPH
 _RULES: dict[Opcode, Callable[[Sums, Node, Cotangent], None]] = {
     Opcode.MAP: backward_map,
     Opcode.REDUCE: backward_reduce,
@@ -36,46 +36,46 @@ _RULES: dict[Opcode, Callable[[Sums, Node, Cotangent], None]] = {
 class Derivative(NamedTuple):
     """The linear map from a function's inputs to its outputs, at the point where it was run."""
 
-    journal: Journal
+    tape: Tape
     scope: Scope
     inputs: list[Node]
     outputs: list[Node]
 
     def pull(self, cotangents: Sequence[Array | None]) -> list[Array]:
         """The inputs' cotangents, from the outputs'."""
-        journal = journal_now()
-        journal.learn(self.journal)
-        sums = Sums(journal, self.scope)
-        with journal.composing():
+        tape = tape_now()
+        tape.learn(self.tape)
+        sums = Sums(tape, self.scope)
+        with tape.composing():
             for node, cotangent in zip(self.outputs, cotangents):
                 if cotangent is not None and sums.wants(node):
                     sums.add(node, Cotangent(cotangent))
         _run_back(sums)
-        with journal.composing():
+        with tape.composing():
             return [sums.whole(node) for node in self.inputs]
 
     def transposed(self) -> Derivative:
         """The map whose `pull` gives the outputs' tangents, from the inputs'."""
-        journal = journal_now()
-        with journal.composing():
+        tape = tape_now()
+        with tape.composing():
             probes = [like(node, constant(0, node.dtype)) for node in self.outputs]
         sources = [probe.cell.value for probe in probes]
-        with journal.scope(sources) as scope:
+        with tape.scope(sources) as scope:
             scope.is_probe = True
             results = [result.cell.value for result in self.pull(probes)]
-        return Derivative(journal, scope, sources, results)
+        return Derivative(tape, scope, sources, results)
 
 
 def _run_back(sums: Sums) -> None:
-    scope, recorder = sums.scope, sums.journal.recorder
+    scope, recorder = sums.scope, sums.tape.recorder
     find_lengths(sums)
     for position, node in reversed(list(enumerate(scope.nodes))):
-        if node.kind == Opcode.RESULT:
+        if node.opcode == Opcode.RESULT:
             if sums.has(node):
                 sums.results.setdefault(node.operands[0], []).append(node)
         elif results := sums.results.pop(node, None):
             if not node.regions:
-                with sums.journal.composing(node.source):
+                with sums.tape.composing(node.source):
                     backward_results(sums, node, results)
             elif is_only_transposed(sums, results):
                 stand_in(sums, Active(sums, node, results), _push)
@@ -83,42 +83,42 @@ def _run_back(sums: Sums) -> None:
                 backward_control(sums, Active(sums, node, results), _run_back)
         else:
             _step_back(sums, node)
-        # Cutting where the forward pass did makes the stretches of a loop alike.
-        if len(recorder.graph.nodes) > (LOOP_STRETCH if position in scope.cuts else _LONGEST_STRETCH):
+        # Cutting where the forward pass did makes the subgraphs of a loop alike.
+        if len(recorder.graph.nodes) > (LOOP_SUBGRAPH if position in scope.cuts else _LONGEST_SUBGRAPH):
             recorder.cut()
 
 
 def _push(
     scope: Scope, inputs: list[Node], outputs: list[Node], tangents: Sequence[Array | None]
 ) -> list[Array]:
-    return Derivative(journal_now(), scope, inputs, outputs).transposed().pull(tangents)
+    return Derivative(tape_now(), scope, inputs, outputs).transposed().pull(tangents)
 
 
 def _step_back(sums: Sums, node: Node) -> None:
-    custom = sums.journal.customs.get(node)
+    custom = sums.tape.customs.get(node)
     if custom and custom.scope is sums.scope.whole:
         if sums.has(node):
-            with sums.journal.composing():
+            with sums.tape.composing():
                 sums.of_customs[node] = sums.whole(node)
         if node is custom.outputs[0]:
             _apply_custom(sums, custom)
     for square in sums.of_squares.pop(node, ()):
-        with sums.journal.composing(node.source):
+        with sums.tape.composing(node.source):
             backward_square(sums, node, square)
     if cotangent := sums.pop(node):
-        with sums.journal.composing(node.source):
-            _RULES[node.kind](sums, node, cotangent)
+        with sums.tape.composing(node.source):
+            _RULES[node.opcode](sums, node, cotangent)
 
 
 def _apply_custom(sums: Sums, custom: Custom) -> None:
     given = [sums.of_customs.pop(node, None) for node in custom.outputs]
     if all(cotangent is None for cotangent in given):
         return
-    with sums.journal.composing():
+    with sums.tape.composing():
         pairs = zip(custom.outputs, given)
         cotangents = [like(node, constant(0, node.dtype)) if g is None else g for node, g in pairs]
     results = custom.backward(cotangents)
-    with sums.journal.composing():
+    with sums.tape.composing():
         for node, result in zip(custom.inputs, results):
             if result is not None and sums.wants(node):
                 sums.add(node, Cotangent(like(node, result)))

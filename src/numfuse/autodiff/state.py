@@ -11,10 +11,10 @@ from typing import Any
 from numfuse.arrays.array import Array
 from numfuse.arrays.operands import as_array, as_target
 from numfuse.arrays.primitives import assign, view
-from numfuse.arrays.recorder import PastForm
+from numfuse.arrays.recorder import PropagatedError
 from numfuse.arrays.rules import lazy
-from numfuse.autodiff.operands import Args, Keywords, interpreter, journal_if_any, protected
-from numfuse.autodiff.tape import Journal, TransformError, journal_now
+from numfuse.autodiff.operands import Args, Keywords, interpreter, protected, tape_if_any
+from numfuse.autodiff.tape import Tape, TransformError, tape_now
 from numfuse.frames import user_source
 
 
@@ -25,27 +25,27 @@ def store_state(target: Any, values: Any, what: str) -> None:
 
 @lazy(store_state)
 def _store_state(target: Any, values: Any, what: str) -> None:
-    journal, targets, values = journal_if_any(), [as_target(target)], as_array(values)
-    if journal is None:
+    tape, targets, values = tape_if_any(), [as_target(target)], as_array(values)
+    if tape is None:
         return assign(targets[0], values)
-    while targets[-1].cell in journal.originals:
-        targets.append(_in_original(journal, targets[-1], what))
+    while targets[-1].cell in tape.originals:
+        targets.append(_in_original(tape, targets[-1], what))
     last = targets[-1].cell
-    if journal.replays and last.fixed:
+    if tape.replays and last.fixed:
         return None  # the first run has done it
-    is_mapped = any(scope.is_batch for scope in journal.scopes_of([values.cell.value]))
-    is_example = any(last.value in scope.sources for scope in journal.scopes if scope.is_batch)
+    is_mapped = any(scope.is_batch for scope in tape.scopes_of([values.cell.value]))
+    is_example = any(last.value in scope.sources for scope in tape.scopes if scope.is_batch)
     if is_example or (is_mapped and (len(targets) > 1 or last.fixed)):
         raise _refusal(f"{what} cannot be updated for each example of vmap. Pass None for it.")
     assign(targets[0], values)
     for original in targets[1:]:
-        assign(original, journal.stop(values, None))
+        assign(original, tape.stop(values, None))
     return None
 
 
-def _in_original(journal: Journal, part: Array, what: str) -> Array:
+def _in_original(tape: Tape, part: Array, what: str) -> Array:
     """The same elements of the array that `part` views a copy of."""
-    layout, given = journal.originals[part.cell]
+    layout, given = tape.originals[part.cell]
     original = as_array(given)
     if part.layout == layout:
         return original
@@ -54,20 +54,20 @@ def _in_original(journal: Journal, part: Array, what: str) -> Array:
     return view(original, *part.layout[:2], part.layout.offset - layout.offset)
 
 
-def _refusal(problem: str) -> PastForm:
-    return PastForm(TransformError(f"{user_source()}: {problem}"))
+def _refusal(problem: str) -> PropagatedError:
+    return PropagatedError(TransformError(f"{user_source()}: {problem}"))
 
 
 def again(function: Any, args: Args, kwargs: Keywords, name: str) -> Any:
     """Run a function for the second time, for its derivative. Its state has moved already."""
-    journal, given = journal_now(), protected(args)
-    journal.replays += 1
+    tape, given = tape_now(), protected(args)
+    tape.replays += 1
     try:
         result = interpreter().invoke(function, given, kwargs)
     finally:
-        journal.replays -= 1
+        tape.replays -= 1
     for position, array in enumerate(given):
-        if type(array) is Array and array.cell in journal.written:
+        if type(array) is Array and array.cell in tape.written:
             raise TransformError(
                 f"{name}: the function writes to its argument {position}, so the backward pass cannot run it "
                 "again. Write to a copy, and return that."

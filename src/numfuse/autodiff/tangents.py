@@ -26,13 +26,13 @@ Push = Callable[[Scope, list[Node], list[Node], Sequence[Array | None]], list[Ar
 
 
 def is_only_transposed(sums: Sums, results: Sequence[Node]) -> bool:
-    scopes = sums.journal.scopes
+    scopes = sums.tape.scopes
     cotangents = [array.cell.value for node in results for array in sums.peek(node)]
-    return bool(scopes) and scopes[-1].is_probe and scopes[-1] in sums.journal.scopes_of(cotangents)
+    return bool(scopes) and scopes[-1].is_probe and scopes[-1] in sums.tape.scopes_of(cotangents)
 
 
 def stand_in(sums: Sums, active: Active, push: Push) -> None:
-    journal, given = sums.journal, consumed(active.control)
+    tape, given = sums.tape, consumed(active.control)
     results = [*(node for k, node in active.results.items() if k in active.passed), *active.exposed]
     operands = [*filter(sums.wants, (given[k] for k in active.carried)), *active.captured]
 
@@ -40,13 +40,13 @@ def stand_in(sums: Sums, active: Active, push: Push) -> None:
         found = _Tangents(active, dict(zip(operands, tangents)), push).of_results()
         return [array_on(found[node]) for node in results]
 
-    with journal.composing(active.control.source):
-        custom = Custom(journal.scopes[-1], [sums.take(node) for node in results], [], [], backward)
+    with tape.composing(active.control.source):
+        custom = Custom(tape.scopes[-1], [sums.take(node) for node in results], [], [], backward)
         for node in operands:
-            custom.outputs.append(journal.marked(like(node, constant(0, node.dtype))))
-            journal.customs[custom.outputs[-1]] = custom
+            custom.outputs.append(tape.marked(like(node, constant(0, node.dtype))))
+            tape.customs[custom.outputs[-1]] = custom
         for node, output in zip(operands, custom.outputs):
-            sums.add(node, Cotangent(journal.value(output)))
+            sums.add(node, Cotangent(tape.value(output)))
 
 
 class _Tangents:
@@ -56,28 +56,28 @@ class _Tangents:
         self._rows: dict[Node, Node] = {}  # for each exposed result, the tangent of what it is made of
 
     def of_results(self) -> dict[Node, Node]:
-        active, control, journal = self._active, self._active.control, self._active.journal
-        with journal.composing(control.source):
+        active, control, tape = self._active, self._active.control, self._active.tape
+        with tape.composing(control.source):
             nodes = [consumed(control)[k] for k in active.carried]
             initial = [like(x, self._given.get(x, constant(0, x.dtype))).cell.value for x in nodes]
-        if control.kind is Opcode.IF:
+        if control.opcode is Opcode.IF:
             results = self._branch(initial)
-        elif journal.reader and initial and _stores_elements(control):
+        elif tape.reader and initial and _stores_elements(control):
             results = self._inner_loop(initial)
         else:
             results = self._loop(initial)
         found = {active.results[k]: x for k, x in zip(active.passed, results) if k in active.results}
         for node, row in self._rows.items():
             saved = saved_result(results[0].operands[0], row, node.shape[0] if node.shape else 0)
-            found[node] = journal.value(saved).cell.value
+            found[node] = tape.value(saved).cell.value
         return found
 
     def _loop(self, initial: list[Node]) -> list[Node]:
-        control, journal = self._active.control, self._active.journal
-        (region,), copier, count = control.regions, Copier(journal, control), len(initial)
+        control, tape = self._active.control, self._active.tape
+        (region,), copier, count = control.regions, Copier(tape, control), len(initial)
         initial = [*initial, *map(copier.initial, consumed(control))]
         index = copier.copies[control.attr.index] = loop_index()
-        with open_region(initial) as body, journal.reading(copier):
+        with open_region(initial) as body, tape.reading(copier):
             values = copier.region(region, body.arguments[count:])
             tangents = self._through(region, body.arguments[:count])
         results = [*tangents, *values[: len(initial) - count], *values[-1:] * control.attr.exits]
@@ -86,19 +86,19 @@ class _Tangents:
 
     def _inner_loop(self, initial: list[Node]) -> list[Node]:
         """It reads saved values. To compute them again it would copy its arrays in each outer round."""
-        control, journal, index = self._active.control, self._active.journal, loop_index()
-        (region,), count = control.regions, rounds_run(journal, control)
-        residuals = Residuals(journal, control, region, initial)
+        control, tape, index = self._active.control, self._active.tape, loop_index()
+        (region,), count = control.regions, rounds_run(tape, control)
+        residuals = Residuals(tape, control, region, initial)
         residuals.at_round(index, index, lambda node: saved_result(control, node, rounds_of(control)))
         with residuals.entered() as arguments:
             tangents = self._through(region, arguments)
         return loop(count, initial, residuals.open.finish(tangents), Loop(index))
 
     def _branch(self, initial: list[Node]) -> list[Node]:
-        control, journal, arms = self._active.control, self._active.journal, []
-        condition = journal.value(control.operands[0]).cell.value
+        control, tape, arms = self._active.control, self._active.tape, []
+        condition = tape.value(control.operands[0]).cell.value
         for region in control.regions:
-            residuals = Residuals(journal, control, region, initial)
+            residuals = Residuals(tape, control, region, initial)
             with residuals.entered() as arguments:
                 tangents = self._through(region, arguments)
             arms.append(residuals.open.finish(tangents or [condition]))  # its node is found by a result
@@ -117,9 +117,9 @@ class _Tangents:
 
 def _stores_elements(control: Node) -> bool:
     is_in_place_somewhere = any(is_in_place(control, k) for k in range(len(consumed(control))))
-    return is_in_place_somewhere and any(node.kind == Opcode.SCATTER for node in walk([control]))
+    return is_in_place_somewhere and any(node.opcode == Opcode.SCATTER for node in walk([control]))
 
 
 def _is_zero_stack(tangent: Array) -> bool:
     """No memory could hold the zeros for one whose length is not known."""
-    return is_unbounded(tangent.cell.value) and tangent.cell.value.kind == Opcode.MAP
+    return is_unbounded(tangent.cell.value) and tangent.cell.value.opcode == Opcode.MAP

@@ -1,4 +1,4 @@
-"""Follows which nodes depend on the arguments of a transformation."""
+"""The tape: the recorded nodes that depend on the arguments of each open transformation."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.primitives import cast, compute, copy, read, record
-from numfuse.arrays.recorder import PastForm, Recorder, current
+from numfuse.arrays.recorder import PropagatedError, Recorder, current
 from numfuse.errors import Source
 from numfuse.graph.dataflow import deciders, is_dense, is_saved, packed_layout, sources_of
 from numfuse.graph.layout import Layout
@@ -54,12 +54,12 @@ class Scope:
         self.sources: set[Node] = set()
         self.dependent: set[Node] = set()
         self.nodes: list[Node] = []  # the dependent ones, in order
-        self.cuts: set[int] = set()  # the positions among those where a new stretch began
+        self.cuts: set[int] = set()  # the positions among those where a new subgraph began
         self.is_probe = False  # its sources are stand-ins, and what depends on them is only transposed
         self.whole = self  # of which it is the part in one region
 
     def within(self, region: Region, saved: Iterable[Node], everything: bool = False) -> Scope:
-        """Its part in a region, of whose nodes `saved` are asked for."""
+        """The scope restricted to `region`. `saved` are its nodes whose values are needed later."""
         asked = [node for node in saved if is_saved(node) and node not in region.nodes]
         self.dependent.update(filter(self.reaches, asked))
         part = shallow.copy(self)
@@ -70,7 +70,7 @@ class Scope:
         return part
 
     def reaches(self, result: Node) -> bool:
-        """Whether a result of a loop or branch depends."""
+        """Whether a result of a loop or branch depends on the transformation's arguments."""
         nodes = (*sources_of(result), *(deciders(result.operands[0]) if self.is_batch else ()))
         return any(node in self.dependent or (is_saved(node) and self.reaches(node)) for node in nodes)
 
@@ -89,12 +89,12 @@ def is_inexact(dtype: DType) -> bool:
 
 
 def _carries_derivatives(node: Node) -> bool:
-    if node.kind == Opcode.MAP and node.attr in FLAT:
+    if node.opcode == Opcode.MAP and node.attr in FLAT:
         return node.dtype.kind == "c"
-    return is_inexact(node.dtype) or node.kind in WRITES or node.has_results
+    return is_inexact(node.dtype) or node.opcode in WRITES or node.has_results
 
 
-class Journal:
+class Tape:
     def __init__(self, recorder: Recorder, keeps_nodes: bool) -> None:
         self.recorder = recorder
         self.scopes: list[Scope] = []  # the open ones, from the outermost
@@ -168,7 +168,7 @@ class Journal:
                 if self._depends(node, scope):
                     dependent.add(node)
             diverges = scope.is_batch and not dependent.isdisjoint(deciders(control))
-            carried = zip(regions[0].arguments, regions[0].results) if control.kind == Opcode.LOOP else ()
+            carried = zip(regions[0].arguments, regions[0].results) if control.opcode == Opcode.LOOP else ()
             new = [argument for argument, result in carried if result in dependent]
             new += [argument for region in regions for argument in region.arguments] * diverges
             new = [argument for argument in new if argument not in dependent]
@@ -218,7 +218,7 @@ class Journal:
             for scope in self.scopes:
                 scope.dependent.update(filter(scope.reaches, [saved]))
 
-    def end_stretch(self) -> None:
+    def end_subgraph(self) -> None:
         self.catch_up()
         self._pending, self._remade = set(), {}
         for scope in self.scopes:
@@ -243,7 +243,7 @@ class Journal:
             borrower.value = record(Opcode.MAP, "cast", (node,), node.dtype, node.layout)
             self.recorder.cells.append(weakref.ref(borrower))
 
-    def learn(self, other: Journal) -> None:
+    def learn(self, other: Tape) -> None:
         """Take over what is known of the nodes of an earlier call."""
         if other is not self:
             self.recorder.computed |= other.recorder.computed
@@ -278,15 +278,15 @@ class Journal:
 
     @contextlib.contextmanager
     def composing(self, source: Source | None = None) -> Iterator[None]:
-        """Inside this, NumPy's functions go straight to their forms, and nothing is computed."""
+        """Inside this, NumPy's functions go straight to their rules, and nothing is computed."""
         recorder, graph = self.recorder, self.recorder.graph
-        was_in_form, recorder.in_form, graph.source = recorder.in_form, True, source or graph.source
+        was_in_rule, recorder.in_rule, graph.source = recorder.in_rule, True, source or graph.source
         try:
             yield
-        except PastForm as raised:
+        except PropagatedError as raised:
             raise raised.args[0] from None
         finally:
-            recorder.in_form = was_in_form
+            recorder.in_rule = was_in_rule
 
     def borrow(self, array: Array) -> Array:
         """An array with the same values, which is copied only if one of the two is written."""
@@ -334,7 +334,7 @@ class Journal:
 
     def _available(self, node: Node) -> Node | None:
         found = self.snapshots.get(node, node)
-        is_there = self._keeps_nodes or found.kind in LEAVES or found in self._pending
+        is_there = self._keeps_nodes or found.opcode in LEAVES or found in self._pending
         return found if is_there or self.recorder.memory_of(found) is not None else self._remade.get(node)
 
     def _remake(self, wanted: Node) -> Node:
@@ -348,21 +348,21 @@ class Journal:
                 stack.append(node.operands[found.index(None)])
                 continue
             stack.pop()
-            if node.kind in WRITES:
+            if node.opcode in WRITES:
                 operands[0] = record(Opcode.MAP, "cast", (operands[0],), node.dtype, node.layout)
             self._remade[node] = record(
-                node.kind, node.attr, tuple(operands), node.dtype, node.layout, node.region
+                node.opcode, node.attr, tuple(operands), node.dtype, node.layout, node.window
             )
         return self._remade[wanted]
 
 
-def journal_now() -> Journal:
+def tape_now() -> Tape:
     recorder = current.get()
-    if recorder.journal is None:  # only a trace starts one this late
-        recorder.journal = Journal(recorder, keeps_nodes=True)
-    assert isinstance(recorder.journal, Journal)
-    assert isinstance(recorder.journal, Journal)
-    return recorder.journal
+    if recorder.tape is None:  # only a trace starts one this late
+        recorder.tape = Tape(recorder, keeps_nodes=True)
+    assert isinstance(recorder.tape, Tape)
+    assert isinstance(recorder.tape, Tape)
+    return recorder.tape
 
 
 def copy_natively(array: Array) -> Array:

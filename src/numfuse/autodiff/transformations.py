@@ -26,7 +26,7 @@ from numfuse.autodiff.operands import (
     shaped_like,
 )
 from numfuse.autodiff.reverse import Derivative
-from numfuse.autodiff.tape import TransformError, is_inexact, journal_now
+from numfuse.autodiff.tape import TransformError, is_inexact, tape_now
 from numfuse.autodiff.trees import flatten, matched, outline, rebuild
 
 
@@ -62,7 +62,7 @@ def _linearize(
     name: str, function: Any, args: Args, kwargs: Keywords, argnums: Any, has_aux: bool
 ) -> tuple[Linearized, Any, tuple[Any, ...]]:
     """Run the function. Also gives its result, and its auxiliary result if it has one."""
-    journal, positions = journal_now(), _positions(name, argnums, len(args))
+    tape, positions = tape_now(), _positions(name, argnums, len(args))
     trees = [interpreter().unwrapped(args[position]) for position in positions]
     sources = [
         _source(leaf, f"{name}: argument {position}")
@@ -72,7 +72,7 @@ def _linearize(
     inputs, scalars = [source.cell.value for source in sources], [source.scalar for source in sources]
     replaced = dict(zip(positions, rebuild(trees, sources)))
     given = [replaced[k] if k in replaced else protected(value) for k, value in enumerate(args)]
-    with journal.scope(inputs) as scope:
+    with tape.scope(inputs) as scope:
         result = interpreter().invoke(function, given, {key: protected(x) for key, x in kwargs.items()})
         if has_aux and (interpreter().type_of(result) not in (tuple, list) or len(result) != 2):
             raise TransformError(
@@ -81,7 +81,7 @@ def _linearize(
         result, *aux = result if has_aux else (result,)
         result = interpreter().unwrapped(result)
         values = [lifted(leaf, f"{name}: the result") for leaf in flatten(result)]
-    derivative = Derivative(journal, scope, inputs, [value.cell.value for value in values])
+    derivative = Derivative(tape, scope, inputs, [value.cell.value for value in values])
     input_tree = rebuild(tuple(trees) if type(argnums) is tuple else trees[0], scalars)
     linearized = Linearized(derivative, input_tree, rebuild(result, [value.scalar for value in values]))
     return linearized, rebuild(result, values), tuple(aux)
@@ -103,7 +103,7 @@ def _source(leaf: Any, what: str) -> Array:
         raise TransformError(
             f"{what} has dtype {source.dtype}, which has no derivative. Convert it to float."
         )
-    return source if source.scalar else journal_now().copied(source, leaf)
+    return source if source.scalar else tape_now().copied(source, leaf)
 
 
 def value_and_grad(
@@ -145,7 +145,7 @@ class Pullback:
 
 def vjp(function: Any, args: Args, kwargs: Keywords, has_aux: bool) -> Any:
     linearized, value, aux = _linearize("vjp", function, args, {}, tuple(range(len(args))), has_aux)
-    journal_now().outlives_call = True
+    tape_now().outlives_call = True
     return value, Pullback(linearized), *aux
 
 
@@ -160,7 +160,7 @@ def pull_back(pullback: Pullback, args: Args, kwargs: Keywords) -> Any:
 def jacobian(function: Any, args: Args, kwargs: Keywords, argnums: Any, has_aux: bool) -> Any:
     """By columns or by rows, whichever are fewer. Only real numbers have a basis to start from."""
     linearized, _, aux = _linearize("jacobian", function, args, kwargs, argnums, has_aux)
-    derivative, journal = linearized.derivative, journal_now()
+    derivative, tape = linearized.derivative, tape_now()
     sides = derivative.inputs, derivative.outputs
     are_complex = [any(node.dtype.kind == "c" for node in side) for side in sides]
     if all(are_complex):
@@ -168,7 +168,7 @@ def jacobian(function: Any, args: Args, kwargs: Keywords, argnums: Any, has_aux:
     columns, rows = (sum(node.layout.size for node in side) for side in sides)
     by_columns = are_complex[1] or (columns <= rows and not are_complex[0] and not _has_customs(derivative))
     blocks = _blocks_by_columns(derivative) if by_columns else _blocks_by_rows(derivative)
-    with journal.composing():
+    with tape.composing():
         blocks = [[copy(block, c_order(block)) for block in row] for row in blocks]
     trees = [rebuild(linearized.inputs, shaped_like(row, [not x.ndim for x in row])) for row in blocks]
     result = rebuild(linearized.outputs, trees)
@@ -181,7 +181,7 @@ def _blocks_by_rows(derivative: Derivative) -> list[list[Array]]:
 
 def _blocks_by_columns(derivative: Derivative) -> list[list[Array]]:
     columns = _blocks_by_rows(derivative.transposed())
-    with journal_now().composing():
+    with tape_now().composing():
         return [
             [
                 _axes_last(column[position], len(node.shape))
@@ -193,14 +193,14 @@ def _blocks_by_columns(derivative: Derivative) -> list[list[Array]]:
 
 def _has_customs(derivative: Derivative) -> bool:
     """The user's backward rule need not have a derivative of its own, which forward mode would take."""
-    return any(custom.scope is derivative.scope for custom in derivative.journal.customs.values())
+    return any(custom.scope is derivative.scope for custom in derivative.tape.customs.values())
 
 
 def _rows(derivative: Derivative, position: int) -> list[Array]:
     """For one output, a block for each input, with the output's axes first."""
-    journal, output = journal_now(), derivative.outputs[position]
+    tape, output = tape_now(), derivative.outputs[position]
     size = output.layout.size
-    with journal.composing():
+    with tape.composing():
         basis = reshape(cast(expand_dims(iota(size), 1) == iota(size), output.dtype), (size, *output.shape))
 
     def pull(examples: list[Array]) -> list[Array]:
@@ -209,7 +209,7 @@ def _rows(derivative: Derivative, position: int) -> list[Array]:
         )
 
     blocks: list[Any] = map_over(ControlBatcher, pull, [basis], size)[0]
-    with journal.composing():
+    with tape.composing():
         return [reshape(block, (*output.shape, *block.dims[1:])) for block in blocks]
 
 
@@ -221,7 +221,7 @@ def _axes_last(block: Array, count: int) -> Array:
 
 
 def vmap(function: Any, args: Args, kwargs: Keywords, in_axes: Any, out_axes: Any) -> Any:
-    journal = journal_now()
+    tape = tape_now()
     if type(in_axes) in (tuple, list) and len(in_axes) != len(args):
         raise ValueError(f"vmap: in_axes is {in_axes}, but the call has {len(args)} positional arguments")
     each_axes = [*(in_axes if type(in_axes) in (tuple, list) else [in_axes] * len(args)), *[0] * len(kwargs)]
@@ -247,7 +247,7 @@ def vmap(function: Any, args: Args, kwargs: Keywords, in_axes: Any, out_axes: An
 
     results, vary = map_over(ControlBatcher, run, batches, sizes[0])
     destinations = matched(out_axes, returned[0], "vmap: out_axes", True)
-    with journal.composing():
+    with tape.composing():
         return rebuild(returned[0], list(map(_placed, results, destinations, vary)))
 
 
@@ -255,7 +255,7 @@ def _batch(leaf: Any, axis: int) -> Array:
     array = lifted(leaf, "vmap: a mapped argument")
     if not -array.ndim <= axis < array.ndim:
         raise ValueError(f"vmap: an argument of shape {array.dims} has no axis {axis}. Use None in in_axes.")
-    with journal_now().composing():
+    with tape_now().composing():
         return xp.moveaxis(array, axis, 0)
 
 

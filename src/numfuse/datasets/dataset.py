@@ -17,7 +17,7 @@ from numfuse.datasets.io.text_layout import TextOptions, text_options
 from numfuse.datasets.local import Holder, Local
 from numfuse.datasets.state import DatasetState
 from numfuse.datasets.tracing import DatasetPlanner
-from numfuse.tracing.argument_protocol import Guest
+from numfuse.tracing.argument_protocol import ArgumentProtocol
 from numfuse.tracing.jit import jit
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.tracer import Tracer
@@ -25,7 +25,7 @@ from numfuse.tracing.tracer import Tracer
 _STORAGES = ("auto", "resident", "streaming")
 
 
-class PreparedDataset(DatasetState, Guest, Mapping[Any, Any]):
+class PreparedDataset(DatasetState, ArgumentProtocol, Mapping[Any, Any]):
     """An immutable mapping of columns that jitted functions take as an argument. See `prepare`."""
 
     def __getitem__(self, name: Any) -> Any:

@@ -14,9 +14,9 @@ from numfuse.datasets.state import DatasetState
 from numfuse.graph.layout import Layout, dense, is_contiguous
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.runtime.programs import Signature
-from numfuse.tracing.argument_protocol import Account
+from numfuse.tracing.argument_protocol import PlanSummary
 from numfuse.tracing.proxies import Proxy
 from numfuse.tracing.tracer import Tracer
 
@@ -34,7 +34,7 @@ class Columns(dict[Any, Array]):
         if name != "stats":
             getattr(self._dataset, name)
             self._tracer.restart(f"it uses the {name} of a prepared dataset")
-        path = self._tracer.script.attribute(self._path, "stats")
+        path = self._tracer.guards.attribute(self._path, "stats")
         return Proxy(self._tracer.objects, self._dataset.stats, path)
 
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
@@ -53,7 +53,7 @@ class DatasetPlanner:
 
     def wrap(self, dataset: DatasetState, path: str) -> Columns:
         tracer, length = self._tracer, dataset.length
-        tracer.script.require("{}.signature == {}", path, tracer.script.constant(dataset.signature))
+        tracer.guards.require("{}.signature == {}", path, tracer.guards.constant(dataset.signature))
         arrays = {}
         for name, (dtype, shape) in dataset.schema.items():
             layout = dense((length, *shape), dtype.itemsize)
@@ -70,9 +70,9 @@ class DatasetPlanner:
         dict.update(columns, arrays)
         return columns
 
-    def link(self, segments: Sequence[Segment], signature: Signature) -> Trace:
+    def link(self, subgraphs: Sequence[Subgraph], signature: Signature) -> Trace:
         tracer = self._tracer
-        for dataset in self._datasets if tracer.arrays.home or tracer.arrays.is_placed else ():
+        for dataset in self._datasets if tracer.arrays.device_owner or tracer.arrays.is_placed else ():
             if dataset.holder.local_device is not tracer.device:
                 raise ValueError(
                     f"the function runs on the device {tracer.device or 'cpu'}, but its dataset is "
@@ -82,7 +82,7 @@ class DatasetPlanner:
             is_dense = any(is_contiguous(node.layout, node.dtype.itemsize, order) for order in (False, True))
             if not is_dense or node.layout.offset != 0:
                 tracer.restart("it takes a dataset, and writes to an array that is not contiguous")
-        parameters = tracer.script.from_arguments()
+        parameters = tracer.guards.from_arguments()
         settings = {node for node in signature.scalars if node.attr.name not in parameters}
         settings.update(
             node
@@ -92,18 +92,18 @@ class DatasetPlanner:
         settings.difference_update(signature.written or ())
         lengths = [dataset.length for dataset in self._datasets]
         constants = set(tracer.arrays.constants)
-        self._trace = Trace(segments, signature, tracer.device, lengths, self._columns, settings, constants)
+        self._trace = Trace(subgraphs, signature, tracer.device, lengths, self._columns, settings, constants)
         return self._trace
 
-    def account(self) -> Account:
-        plan = Plan(self._trace, self._tracer.shapes.tape.values)
+    def summary(self) -> PlanSummary:
+        plan = Plan(self._trace, self._tracer.shapes.shape_env.values)
         device = self._datasets[0].holder.local_device
-        segments = plan.shared_segments() if device is self._tracer.device else []
+        subgraphs = plan.shared_subgraphs() if device is self._tracer.device else []
         for each in plan.passes:
             if each.is_parametric and not each.collapse:
                 length = min(block_rows(each.program, each.terms, device), each.length)
-                segments += each.program.graph(length)[0]
-        return Account(segments, device, list(self._notes(plan)))
+                subgraphs += each.program.graph(length)[0]
+        return PlanSummary(subgraphs, device, list(self._notes(plan)))
 
     def _notes(self, plan: Plan) -> Iterator[str]:
         for number, dataset in enumerate(self._datasets):
@@ -121,5 +121,5 @@ class DatasetPlanner:
         for path, dataset in zip(self.arguments, self._datasets):
             if is_users_error and error and not dataset.holder.is_whole:
                 raise error from None
-            script = self._tracer.script
-            script.require("{}.note_recording({})", path, script.constant(reason))
+            guards = self._tracer.guards
+            guards.require("{}.note_recording({})", path, guards.constant(reason))

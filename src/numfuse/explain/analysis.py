@@ -21,23 +21,23 @@ from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.printer import format_graph
 from numfuse.graph.regions import is_unbounded, known_count
 from numfuse.graph.sizes import current, product
-from numfuse.graph.subgraphs import Listing, Segment
+from numfuse.graph.subgraphs import GraphKey, Subgraph
 from numfuse.loops.small import is_small
 from numfuse.lower.cpu.packets import packet_width
 from numfuse.nested import leaves
 from numfuse.runtime.pipeline import schedule
-from numfuse.runtime.programs.sequential import SequentialPiece
+from numfuse.runtime.programs.sequential import SequentialSubgraph
 from numfuse.schedule.alignment import nest_is_aligned
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.plan import Launch
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, TOO_NEW
 from numfuse.tracing.cost_model import TINY_LOOP
 from numfuse.tracing.jit import Compiled, Jitted, jit
-from numfuse.tracing.record.collector import Stretch
+from numfuse.tracing.record.collector import SubgraphRecord
 from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.transforms import Transformed
 
-_MOST_LISTINGS = 64  # distinct stretches of a long loop that are planned for the report
+_MOST_GRAPHS = 64  # distinct subgraphs of a long loop that are planned for the report
 
 
 def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
@@ -59,37 +59,41 @@ def explain(function: Any, /, *args: Any, **kwargs: Any) -> Report:
 
 
 def _explain(jitted: Jitted[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Report:
-    draft, tracer = jitted.draft(args, kwargs, explaining=True)
+    traced, tracer = jitted.trace_call(args, kwargs, explaining=True)
     if not tracer.stopped and not tracer.arrays.writes_shared_memory():
         steps, device, notes = (
-            tracer.planner.account() if tracer.planner else (draft.segments, tracer.device, ())
+            tracer.planner.summary() if tracer.planner else (traced.subgraphs, tracer.device, ())
         )
         return replace(_replayed(steps, device, tracer.memory_of), notes=tuple(notes))
     stopped = tracer.stopped or Restart("an array that it writes overlaps another", NOWHERE)
-    recording = jitted.recording(tracer.arrays.home or find_owner((args, kwargs)), explaining=True)
+    recording = jitted.recording(tracer.arrays.device_owner or find_owner((args, kwargs)), explaining=True)
     recording.record(*_copied((jitted.__wrapped__, args, kwargs)))
     breaks = [Break(*at, why) for at, why in recording.recorder.breaks or [(stopped.source, stopped.reason)]]
     if recording.recorder.is_wasted:
         too_small = ", and it has no compiled operations large enough to repay recording"
         return Report("numpy", stopped.reason + too_small * (stopped.reason != TINY_LOOP), breaks, [], [], [])
-    runs = Counter(stretch.listing for stretch in recording.recorder.stretches)
-    report, _ = _report(recording.recorder.stretches, runs, recording.recorder.device)
+    runs = Counter(record.graph_key for record in recording.recorder.records)
+    report, _ = _report(recording.recorder.records, runs, recording.recorder.device)
     return replace(report, mode="record", reason=stopped.reason, breaks=breaks)
 
 
 def _replayed(steps: Sequence[Step], device: Any, memory_of: Callable[[Node], Any]) -> Report:
     launched = list(_runs(steps, 1, device))
-    segments = [step for step, _ in launched if isinstance(step, Segment)]
-    concrete = {each: each.with_sizes(current, current) for each in {segment.listing for segment in segments}}
-    stretches = [
-        Stretch.of(segment, map(memory_of, segment.inputs))._replace(listing=concrete[segment.listing])
-        for segment in segments
+    subgraphs = [step for step, _ in launched if isinstance(step, Subgraph)]
+    concrete = {
+        each: each.with_sizes(current, current) for each in {subgraph.graph_key for subgraph in subgraphs}
+    }
+    records = [
+        SubgraphRecord.of(subgraph, map(memory_of, subgraph.inputs))._replace(
+            graph_key=concrete[subgraph.graph_key]
+        )
+        for subgraph in subgraphs
     ]
-    runs: Counter[Listing] = Counter()
+    runs: Counter[GraphKey] = Counter()
     for step, count in launched:
-        if isinstance(step, Segment):
-            runs[concrete[step.listing]] += count
-    report, numbers = _report(stretches, runs, device)
+        if isinstance(step, Subgraph):
+            runs[concrete[step.graph_key]] += count
+    report, numbers = _report(records, runs, device)
     holders: dict[Node, int] = {}  # for the loops and branches in a sequential kernel, its number
     for step, count in launched:
         if isinstance(step, Control):
@@ -99,12 +103,13 @@ def _replayed(steps: Sequence[Step], device: Any, memory_of: Callable[[Node], An
     for step in _controls_in(steps):
         kernels = {holders[each.node] for each in _controls_in([step]) if each.node in holders}
         if step.node not in holders:
-            own = (each for each, _ in _runs([step], 1, device) if isinstance(each, Segment))
-            kernels.update(k for each in own for k in numbers.get(concrete[each.listing], ()))
-        kind = "loop" if step.node.kind is Opcode.LOOP else "branch"
+            own = (each for each, _ in _runs([step], 1, device) if isinstance(each, Subgraph))
+            kernels.update(k for each in own for k in numbers.get(concrete[each.graph_key], ()))
+        opcode = "loop" if step.node.opcode is Opcode.LOOP else "branch"
         how = WHOLE if step.node in holders else _how(step, device)
-        inside.setdefault((kind, step.node.source, how), set()).update(kernels)
-    loops = {source for kind, source, _ in inside if kind == "loop"}  # a branch on their line is part of them
+        inside.setdefault((opcode, step.node.source, how), set()).update(kernels)
+    # a branch on their line is part of them
+    loops = {source for opcode, source, _ in inside if opcode == "loop"}
     shown = [key for key in inside if key[0] == "loop" or key[1] not in loops]
     regions = tuple(RegionReport(*key, tuple(sorted(inside[key]))) for key in shown)
     return replace(report, regions=regions, program=_program_text(steps) if regions else "")
@@ -115,7 +120,7 @@ def _controls_in(steps: Sequence[Step]) -> list[Control]:
 
 
 def _sequential(control: Control, runs: int) -> KernelReport:
-    piece = SequentialPiece(control)
+    piece = SequentialSubgraph(control)
     nodes = [node for step in walk_steps([control]) for node in step.nodes if node not in step.inputs]
     arrays = [node for node in (*control.inputs, *control.outputs) if not is_unbounded(node)]
     return KernelReport(
@@ -131,10 +136,10 @@ def _sequential(control: Control, runs: int) -> KernelReport:
 
 
 def _runs(steps: Sequence[Step], count: int, device: Any) -> Iterator[tuple[Step, int]]:
-    """How often each segment or sequential kernel runs. A loop counts once if the data decide its rounds."""
+    """How often each subgraph or sequential kernel runs. A loop counts once if the data decide its rounds."""
     for step in steps:
         if isinstance(step, Control) and (device or not is_small(step)):
-            rounds = known_count(step.node) if step.node.kind is Opcode.LOOP else None
+            rounds = known_count(step.node) if step.node.opcode is Opcode.LOOP else None
             for block in step.blocks:
                 yield from _runs(
                     block.steps, count * (1 if rounds is None else max(current(rounds), 0)), device
@@ -146,7 +151,7 @@ def _runs(steps: Sequence[Step], count: int, device: Any) -> Iterator[tuple[Step
 def _how(step: Control, device: Any) -> str:
     if not device:
         return "runs natively"
-    is_read = step.node.operands[0].kind not in LEAVES or (step.node.attr and step.node.attr.exits)
+    is_read = step.node.operands[0].opcode not in LEAVES or (step.node.attr and step.node.attr.exits)
     return "runs from the host" + ", which reads one number from the device" * bool(is_read)
 
 
@@ -169,23 +174,23 @@ def _copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
 
 
 def _report(
-    stretches: list[Stretch], runs: Mapping[Listing, int], device: Any
-) -> tuple[Report, dict[Listing, list[int]]]:
-    """The report of a replayed call, and the numbers of each listing's kernels."""
-    numbers: dict[Listing, list[int]] = {}
-    firsts = list({stretch.listing: stretch for stretch in reversed(stretches)}.values())
-    order = {listing: position for position, listing in enumerate(runs)}
+    records: list[SubgraphRecord], runs: Mapping[GraphKey, int], device: Any
+) -> tuple[Report, dict[GraphKey, list[int]]]:
+    """The report of a replayed call, and the numbers of each graph key's kernels."""
+    numbers: dict[GraphKey, list[int]] = {}
+    firsts = list({record.graph_key: record for record in reversed(records)}.values())
+    order = {graph_key: position for position, graph_key in enumerate(runs)}
     kernels: dict[Any, KernelReport] = {}
     steps, graphs = [], []
-    for stretch in sorted(firsts, key=lambda each: order[each.listing])[:_MOST_LISTINGS]:
-        graphs.append(graph := stretch.listing.graph(stretch.sources))
-        for step in _steps(graph, stretch.addresses, device):
+    for record in sorted(firsts, key=lambda each: order[each.graph_key])[:_MOST_GRAPHS]:
+        graphs.append(graph := record.graph_key.graph(record.sources))
+        for step in _steps(graph, record.addresses, device):
             if isinstance(step, Node):
                 steps.append(f"{step.attr.name} at {step.source}")
                 continue
             same = kernels.get(key := (step.code, step.lines))
-            kernels[key] = replace(same or step, runs=runs[stretch.listing] + (same.runs if same else 0))
-            numbers.setdefault(stretch.listing, []).append(list(kernels).index(key))
+            kernels[key] = replace(same or step, runs=runs[record.graph_key] + (same.runs if same else 0))
+            numbers.setdefault(record.graph_key, []).append(list(kernels).index(key))
     listed = list(kernels.values()), list(dict.fromkeys(steps))
     return Report("replay", "", [], *listed, graphs, str(device or "cpu")), numbers
 
@@ -194,16 +199,16 @@ def _steps(graph: Graph, given: Sequence[int], device: Any) -> Iterator[KernelRe
     plan = schedule(graph, device)
     addresses = dict(zip(plan.parameters, given))
     for action in plan.actions:
-        if isinstance(action, HostStep) and action.node.kind == Opcode.OPAQUE:
+        if isinstance(action, HostStep) and action.node.opcode == Opcode.OPAQUE:
             yield action.node
         elif isinstance(action, Launch) and device:
             yield _on_gpu(action, device)
         elif isinstance(action, Launch):
             nest = action.phases[0]
             yield KernelReport(
-                compile_kernel(action.blueprint).code,
+                compile_kernel(action.spec).code,
                 tuple(sorted({node.source for node in nest.nodes} - {NOWHERE})),
-                packet_width(action.blueprint[0], target),
+                packet_width(action.spec[0], target),
                 nest_is_aligned(nest, lambda buffer: addresses.get(buffer, 0), target.vector_bytes),
                 sum(map(_bytes_moved, action.phases)),
                 nest.reasons,
@@ -213,7 +218,7 @@ def _steps(graph: Graph, given: Sequence[int], device: Any) -> Iterator[KernelRe
 def _on_gpu(launch: Any, device: Any) -> KernelReport:
     nests = launch.phases  # a pass of a sort has none
     return KernelReport(
-        device.compile(launch.recipe).code.source,
+        device.compile(launch.gpu_spec).code.source,
         tuple(sorted({node.source for nest in nests for node in nest.nodes} - {NOWHERE})),
         launch.packet_width,
         launch.aligned,

@@ -53,7 +53,7 @@ def _quoted(sources: Sequence[Source]) -> list[str]:
 
 
 def _kernel_box(kernels: Sequence[KernelReport], launch: Any, device: Any) -> _Box:
-    code = device.compile(launch.recipe).code.source if device else compile_kernel(launch.blueprint).code
+    code = device.compile(launch.gpu_spec).code.source if device else compile_kernel(launch.spec).code
     lines = tuple(sorted({node.source for nest in launch.phases for node in nest.nodes} - {NOWHERE}))
     alike = [(number, kernel) for number, kernel in enumerate(kernels) if kernel.code == code]
     number, kernel = max(alike, key=lambda pair: len(set(pair[1].lines) & set(lines)))
@@ -71,7 +71,7 @@ def _boxes(kernels: Sequence[KernelReport], actions: Sequence[Any], device: Any)
     for action in actions:
         if isinstance(action, Launch):
             yield _kernel_box(kernels, action, device)
-        elif isinstance(action, HostStep) and action.node.kind == Opcode.OPAQUE:
+        elif isinstance(action, HostStep) and action.node.opcode == Opcode.OPAQUE:
             buffers, count = [operand.buffer for operand in action.operands], len(action.writes)
             title = f"{action.node.attr.name}, in NumPy"
             yield _Box(title, _HOST, _quoted([action.node.source]), [], buffers[count:], buffers[:count])
@@ -85,15 +85,15 @@ def draw(graph: Graph, kernels: Sequence[KernelReport], device_name: str) -> str
     """An SVG element."""
     device = find_device(device_name)
     plan = schedule(graph, device)
-    inputs = graph.of_kind(Opcode.INPUT)
-    homes = [node for node in graph.outputs if node.has_value and _origin(node).kind != Opcode.INPUT]
-    labels = {buffer: _label(node) for buffer, node in zip(plan.parameters, [*inputs, *homes])}
+    inputs = graph.with_opcode(Opcode.INPUT)
+    fresh = [node for node in graph.outputs if node.has_value and _origin(node).opcode != Opcode.INPUT]
+    labels = {buffer: _label(node) for buffer, node in zip(plan.parameters, [*inputs, *fresh])}
     canvas = _Canvas(list(_boxes(kernels, plan.actions, device)), labels, plan.parameters[: len(inputs)])
     return canvas.svg() if canvas.boxes else ""
 
 
 def _origin(node: Node) -> Node:
-    while node.kind in WRITES:
+    while node.opcode in WRITES:
         node = node.operands[0]
     return node
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.regions import consumed, is_control_result, is_unbounded, results_by_node
-from numfuse.graph.subgraphs import Segment, list_needed
+from numfuse.graph.subgraphs import Subgraph, list_needed
 
 
 class Block(NamedTuple):
@@ -20,7 +20,7 @@ class Block(NamedTuple):
 
 
 class Control(NamedTuple):
-    """A loop or a branch. Its last four fields are as a segment's."""
+    """A loop or a branch. Its last four fields are as a subgraph's."""
 
     node: Node
     given: list[Node]  # the memory for each operand that it consumes
@@ -31,7 +31,7 @@ class Control(NamedTuple):
     outputs: list[Node]  # the results that are used
 
 
-Step: TypeAlias = Segment | Control
+Step: TypeAlias = Subgraph | Control
 
 
 def list_steps(region: Region) -> list[Step]:
@@ -46,7 +46,7 @@ def list_steps(region: Region) -> list[Step]:
                 steps.append(control := _control(node, outputs))
                 needed.update(control.inputs)
                 made = [new for new, old in zip(control.given, consumed(node)) if new is not old]
-            steps += _segments([*nodes, *made], needed)
+            steps += _subgraphs([*nodes, *made], needed)
             made = []
     return steps[::-1]
 
@@ -59,8 +59,8 @@ def walk_steps(steps: Iterable[Step]) -> Iterator[Step]:
             yield from walk_steps(block.steps)
 
 
-def segments_in(steps: Iterable[Step]) -> list[Segment]:
-    return [step for step in walk_steps(steps) if isinstance(step, Segment)]
+def subgraphs_in(steps: Iterable[Step]) -> list[Subgraph]:
+    return [step for step in walk_steps(steps) if isinstance(step, Subgraph)]
 
 
 def _split(subgraph: Sequence[Node]) -> list[tuple[list[Node], Node | None]]:
@@ -76,23 +76,23 @@ def _split(subgraph: Sequence[Node]) -> list[tuple[list[Node], Node | None]]:
     return [*runs, (nodes, None)]
 
 
-def _segments(nodes: list[Node], needed: set[Node]) -> list[Segment]:
+def _subgraphs(nodes: list[Node], needed: set[Node]) -> list[Subgraph]:
     needed.update(node for node in nodes if node.raises)
-    return [segment] if (segment := list_needed(nodes, needed)) else []
+    return [subgraph] if (subgraph := list_needed(nodes, needed)) else []
 
 
 def _control(node: Node, outputs: list[Node]) -> Control:
     given = [_in_memory(each) for each in consumed(node)]
     operands = dict.fromkeys((node.operands[0], *given, *node.operands[1 + len(given) :]))
-    inputs = [each for each in operands if each.kind not in LEAVES]
-    scalars = [each for each in operands if each.kind == Opcode.SCALAR]
+    inputs = [each for each in operands if each.opcode not in LEAVES]
+    scalars = [each for each in operands if each.opcode == Opcode.SCALAR]
     blocks = [Block(region.arguments, list_steps(region), region.results) for region in node.regions]
     return Control(node, given, blocks, [node], inputs, scalars, outputs)
 
 
 def _in_memory(node: Node) -> Node:
-    if node.kind in LEAVES:
+    if node.opcode in LEAVES:
         return Node(Opcode.MAP, "cast", (node,), node.dtype, node.layout)
-    if node.kind == Opcode.EMPTY and is_unbounded(node):  # it starts with one row
+    if node.opcode == Opcode.EMPTY and is_unbounded(node):  # it starts with one row
         return Node(Opcode.EMPTY, None, (), node.dtype, node.layout._replace(shape=(1, *node.shape[1:])))
     return node

@@ -25,15 +25,15 @@ class GraphBuilder:
 
     def add(
         self,
-        kind: Opcode,
+        opcode: Opcode,
         attr: Any,
         operands: tuple[Node, ...],
         dtype: DType,
         layout: Layout,
-        region: Layout | None = None,
+        window: Layout | None = None,
         regions: tuple[Region, ...] = (),
     ) -> Node:
-        node = new_node(Node, kind, attr, operands, dtype, layout, region, self.source, regions)
+        node = new_node(Node, opcode, attr, operands, dtype, layout, window, self.source, regions)
         self.nodes.append(node)
         return node
 
@@ -51,7 +51,7 @@ class GraphBuilder:
 
     @contextlib.contextmanager
     def inside(self, region: GraphBuilder) -> Iterator[None]:
-        """Meanwhile it stands for `region`, and what is added goes there."""
+        """Within this context, new nodes go to `region`."""
         outer = self.nodes, self.subgraphs, self.effects
         self.depth += 1
         try:

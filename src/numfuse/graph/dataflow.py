@@ -32,7 +32,7 @@ def is_saved(node: Node) -> bool:
 
 def saved_result(control: Node, node: Node | None, rows: Int = 0, every: Int | None = None) -> Node:
     dtype, layout = (I64, SCALAR) if node is None else (node.dtype, packed_layout(node))
-    if node and control.kind is Opcode.LOOP:
+    if node and control.opcode is Opcode.LOOP:
         layout = stack_layout(Node(Opcode.EMPTY, None, (), dtype, layout), rows)
     return Node(Opcode.RESULT, Saved(node, every), (control,), dtype, layout, None, control.source)
 
@@ -45,9 +45,9 @@ def is_dense(node: Node) -> bool:
 
 
 def packed_layout(node: Node) -> Layout:
-    """That of a copy."""
+    """The layout that a copy would have."""
     itemsize = node.dtype.itemsize
-    if node.kind not in _MAY_LIE_OUTSIDE or is_saved(node) or is_dense(node):
+    if node.opcode not in _MAY_LIE_OUTSIDE or is_saved(node) or is_dense(node):
         return node.layout
     return dense(node.shape, itemsize, memory_order(node.layout, itemsize))
 
@@ -60,14 +60,14 @@ def sources_of(result: Node) -> list[Node]:
     (node,), position = result.operands, result.attr
     if is_saved(result):
         return [position.node] if position.node else []
-    if node.kind is Opcode.LOOP and position < len(node.regions[0].arguments):
+    if node.opcode is Opcode.LOOP and position < len(node.regions[0].arguments):
         return [node.regions[0].arguments[position], node.regions[0].results[position]]
     return [region.results[position] for region in node.regions]
 
 
 def deciders(node: Node) -> tuple[Node, ...]:
     """The values that say which regions run, and how often."""
-    exits = node.kind is Opcode.LOOP and node.attr.exits
+    exits = node.opcode is Opcode.LOOP and node.attr.exits
     return (node.operands[0], node.regions[0].results[-1]) if exits else node.operands[:1]
 
 
@@ -80,7 +80,9 @@ def ancestors(
         feeds[node] += deciders(node) if node.regions else node.operands
         for region in node.regions:
             for position, (argument, given) in enumerate(zip(region.arguments, consumed(node))):
-                feeds[argument] += [given, region.results[position]] if node.kind is Opcode.LOOP else [given]
+                feeds[argument] += (
+                    [given, region.results[position]] if node.opcode is Opcode.LOOP else [given]
+                )
 
     def inputs(node: Node) -> Iterable[Node]:
         is_inner_result = is_control_result(node) and node.operands[0] in feeds

@@ -1,7 +1,7 @@
 """The nodes of the graph.
 
 A node is an immutable array. Its layout is the one that NumPy would have given it: that is how it lies in
-memory if it is ever stored, and what the `region` of a node that uses it refers to.
+memory if it is ever stored, and what the `window` of a node that uses it refers to.
 """
 
 from __future__ import annotations
@@ -16,7 +16,9 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Shape
 from numfuse.ops.dtypes import DType
 
-_arguments = operator.attrgetter("kind", "attr", "operands", "dtype", "layout", "region", "source", "regions")
+_arguments = operator.attrgetter(
+    "opcode", "attr", "operands", "dtype", "layout", "window", "source", "regions"
+)
 
 
 class Scatter(NamedTuple):
@@ -33,40 +35,40 @@ class HostCall(NamedTuple):
 
 
 class _Fields:
-    __slots__ = ("attr", "dtype", "kind", "layout", "operands", "region", "regions", "source")
+    __slots__ = ("attr", "dtype", "layout", "opcode", "operands", "regions", "source", "window")
 
 
 class Node(_Fields):
     """It is frozen, and equal only to itself. `graph.opcodes` says what its fields mean."""
 
     __slots__ = ()
-    kind: Opcode
+    opcode: Opcode
     attr: Any
     operands: tuple[Node, ...]
     dtype: DType
     layout: Layout
-    region: Layout | None
+    window: Layout | None
     source: Source
     regions: tuple[Region, ...]
 
     def __new__(
         cls,
-        kind: Opcode,
+        opcode: Opcode,
         attr: Any,
         operands: tuple[Node, ...],
         dtype: DType,
         layout: Layout,
-        region: Layout | None = None,
+        window: Layout | None = None,
         source: Source = NOWHERE,
         regions: tuple[Region, ...] = (),
     ) -> Node:
         node: Any = _Fields()  # filled and then frozen, which is several times quicker than a dataclass
-        node.kind = kind
+        node.opcode = opcode
         node.attr = attr
         node.operands = operands
         node.dtype = dtype
         node.layout = layout
-        node.region = region
+        node.window = window
         node.source = source
         node.regions = regions
         node.__class__ = cls
@@ -82,7 +84,9 @@ class Node(_Fields):
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """A node like it, which must have no regions."""
-        return Node(self.kind, self.attr, tuple(operands), self.dtype, self.layout, self.region, self.source)
+        return Node(
+            self.opcode, self.attr, tuple(operands), self.dtype, self.layout, self.window, self.source
+        )
 
     @property
     def shape(self) -> Shape:
@@ -90,9 +94,9 @@ class Node(_Fields):
 
     @property
     def where(self) -> Layout:
-        """The region of a node that has one."""
-        assert self.region is not None
-        return self.region
+        """The `window`, for a node that is known to have one."""
+        assert self.window is not None
+        return self.window
 
     @property
     def has_results(self) -> bool:
@@ -101,7 +105,7 @@ class Node(_Fields):
 
     @property
     def has_value(self) -> bool:
-        return self.kind != Opcode.CHECK and not self.has_results
+        return self.opcode != Opcode.CHECK and not self.has_results
 
     @property
     def raises(self) -> bool:
@@ -130,5 +134,5 @@ class Graph(NamedTuple):
     nodes: list[Node]  # operands first, and in the program's order
     outputs: list[Node]
 
-    def of_kind(self, kind: Opcode) -> list[Node]:
-        return [node for node in self.nodes if node.kind == kind]
+    def with_opcode(self, opcode: Opcode) -> list[Node]:
+        return [node for node in self.nodes if node.opcode == opcode]

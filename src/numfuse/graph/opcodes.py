@@ -9,15 +9,15 @@
 | empty | | | undefined |
 | iota | | | 0, 1, 2, ... |
 | map | any, broadcast | name of an `Op` | element-wise |
-| view | source | | `region` of the source's memory, read as this node's dtype |
+| view | source | | `window` of the source's memory, read as this node's dtype |
 | reduce | values, indices? | reducer, axes | the axes are dropped |
 | scan | values | name of an `Op`, axis | running results |
-| update | old, new | | `old` with `region` replaced |
-| gather | source, indices... | | `region`, whose last axes are picked by the indices, which are in range |
+| update | old, new | | `old` with `window` replaced |
+| gather | source, indices... | | `window`, whose last axes are picked by the indices, which are in range |
 | scatter | old, new, indices... | `Scatter` | `old` with those elements replaced or combined, in C order |
 | search | sorted, values | side | `searchsorted` |
 | opaque | any | `HostCall` | computed by Python code; it may have several, all taken in its own subgraph |
-| check | offender | `HostCall` | raises unless its operand is 0; `region.shape` is passed along |
+| check | offender | `HostCall` | raises unless its operand is 0; `window.shape` is passed along |
 | loop | count, initial..., captured... | `Loop` | several; see `graph.regions` |
 | if | condition, given..., captured... | | several: the results of its first region, or else its second |
 | result | a node with several | position | one of them |

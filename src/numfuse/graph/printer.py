@@ -33,12 +33,17 @@ class _Printer:
         for operand in node.operands:
             if operand not in self._names and not operand.operands:
                 yield from self._node(operand)
-        words = [node.kind, _attribute(node), self._list(node.operands), node.region and f"at {node.region}"]
+        words = [
+            node.opcode,
+            _attribute(node),
+            self._list(node.operands),
+            node.window and f"at {node.window}",
+        ]
         head = self._names[node] if node.has_results else self._typed(node)
         words.append(self._comments.get(node) and f" # {self._comments[node]}")
         yield f"{head} = {' '.join(filter(None, words))}"
-        for title, region in zip(("body",) if node.kind == Opcode.LOOP else ("then", "else"), node.regions):
-            given = [node.attr.index] if node.kind == Opcode.LOOP else []
+        for title, region in zip(("body",) if node.opcode == Opcode.LOOP else ("then", "else"), node.regions):
+            given = [node.attr.index] if node.opcode == Opcode.LOOP else []
             yield f"  {title}({', '.join(map(self._typed, (*given, *region.arguments)))}):"
             yield from (f"    {line}" for line in self.block(region.nodes, "yield", region.results))
 
@@ -51,12 +56,12 @@ class _Printer:
 
 
 def _attribute(node: Node) -> str:
-    if node.kind == Opcode.CONST:
+    if node.opcode == Opcode.CONST:
         return str(np.frombuffer(node.attr, node.dtype)[0])
-    if node.kind == Opcode.LOOP:
+    if node.opcode == Opcode.LOOP:
         return " ".join(
             [f"stacking {node.attr.stacked}"] * bool(node.attr.stacked) + ["exits"] * node.attr.exits
         )
     if isinstance(node.attr, HostCall):
         return node.attr.name
-    return "" if node.attr is None or node.kind in (Opcode.INPUT, Opcode.SCALAR) else str(node.attr)
+    return "" if node.attr is None or node.opcode in (Opcode.INPUT, Opcode.SCALAR) else str(node.attr)

@@ -69,9 +69,9 @@ def known_count(loop: Node) -> Int | None:
     count = loop.operands[0]
     if loop.attr.exits:
         return None
-    if count.kind == Opcode.CONST:
+    if count.opcode == Opcode.CONST:
         return int.from_bytes(count.attr, "little", signed=True)
-    return count.attr if count.kind == Opcode.SCALAR and isinstance(count.attr, int | Size) else None
+    return count.attr if count.opcode == Opcode.SCALAR and isinstance(count.attr, int | Size) else None
 
 
 def is_unbounded(node: Node) -> bool:
@@ -80,31 +80,33 @@ def is_unbounded(node: Node) -> bool:
 
 
 def is_control_result(node: Node) -> bool:
-    return node.kind is Opcode.RESULT and bool(node.operands[0].regions)
+    return node.opcode is Opcode.RESULT and bool(node.operands[0].regions)
 
 
 def results_by_node(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
     """The results of each node that has several, as far as they are among `nodes`."""
     results: dict[Node, list[Node]] = {}
-    for node in (node for node in nodes if node.kind is Opcode.RESULT):
+    for node in (node for node in nodes if node.opcode is Opcode.RESULT):
         results.setdefault(node.operands[0], []).append(node)
     return results
 
 
 def consumed(node: Node) -> tuple[Node, ...]:
     """The operands whose memory it takes over."""
-    if node.kind in CONTROL:
+    if node.opcode in CONTROL:
         return node.operands[1 : 1 + len(node.regions[0].arguments)]
-    return node.operands[:1] if node.kind in WRITES else ()
+    return node.operands[:1] if node.opcode in WRITES else ()
 
 
-def home_of(node: Node) -> Node:
+def alias_root(node: Node) -> Node:
     """The first value of the memory that a node lies in, which it comes from by writes alone."""
     while True:
-        if node.kind in WRITES:
+        if node.opcode in WRITES:
             node = node.operands[0]
         elif (
-            node.kind is Opcode.RESULT and type(node.attr) is int and is_in_place(node.operands[0], node.attr)
+            node.opcode is Opcode.RESULT
+            and type(node.attr) is int
+            and is_in_place(node.operands[0], node.attr)
         ):
             node = node.operands[0].operands[1 + node.attr]
         else:
@@ -115,7 +117,7 @@ def is_in_place(node: Node, position: int) -> bool:
     """Whether that result lies in the memory of the operand that the node consumes for it."""
     return bool(node.regions) and all(
         position < min(len(region.arguments), len(region.results))
-        and home_of(region.results[position]) is region.arguments[position]
+        and alias_root(region.results[position]) is region.arguments[position]
         for region in node.regions
     )
 
@@ -126,7 +128,7 @@ def captured_by(regions: Sequence[Region], index: Node | None = None) -> tuple[N
     for region in regions:
         own = {index, *region.arguments, *region.nodes}
         used = [*(operand for node in region.nodes for operand in node.operands), *region.results]
-        found |= dict.fromkeys(n for n in used if n not in own and n.kind != Opcode.CONST)
+        found |= dict.fromkeys(n for n in used if n not in own and n.opcode != Opcode.CONST)
     return tuple(found)
 
 

@@ -1,8 +1,8 @@
-"""Sizes as symbols.
+"""Symbolic sizes, and the shape environment that records what is done with them.
 
-A `Size` behaves like the integer that it stands for, and writes what is done with it on a tape: arithmetic
-as steps, comparisons as guards. Running the tape on other integers repeats the arithmetic in microseconds,
-or reports that a comparison came out differently. So code written for integers, such as slicing or the
+A `Size` behaves like the integer that it stands for. Its `ShapeEnv` records arithmetic on it as steps, and
+comparisons as guards. Running the environment on other integers repeats the arithmetic in microseconds, or
+reports that a comparison came out differently. So code written for integers, such as slicing or the
 scheduler's choices, serves every size for which it would have taken the same path.
 """
 
@@ -23,7 +23,7 @@ _SOURCES |= {
 _LONGEST_SOURCE = 200
 
 
-class Tape:
+class ShapeEnv:
     def __init__(self) -> None:
         self.values: list[int] = []
         self.inputs: list[int] = []
@@ -101,10 +101,10 @@ class Tape:
 class Size:
     """Hashed by identity, so that looking one up in a dict never depends on its value."""
 
-    __slots__ = ("slot", "tape", "value")
+    __slots__ = ("shape_env", "slot", "value")
 
-    def __init__(self, tape: Tape, slot: int, value: int) -> None:
-        self.tape = tape
+    def __init__(self, shape_env: ShapeEnv, slot: int, value: int) -> None:
+        self.shape_env = shape_env
         self.slot = slot
         self.value = value
 
@@ -114,21 +114,23 @@ class Size:
         return str(self.value)
 
     def __index__(self) -> int:
-        """The integer itself, which pins it."""
-        self.tape.apply(operator.eq, self, self.value)
+        """The plain integer. A guard then specialises the code to this value."""
+        self.shape_env.apply(operator.eq, self, self.value)
         return self.value
 
     def __bool__(self) -> bool:
         return self != 0
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, int | Size) and self.tape.apply(operator.eq, self, other))
+        return self is other or (
+            isinstance(other, int | Size) and self.shape_env.apply(operator.eq, self, other)
+        )
 
     def __lt__(self, other: Int) -> bool:
-        return self.tape.apply(operator.lt, self, other)
+        return self.shape_env.apply(operator.lt, self, other)
 
     def __gt__(self, other: Int) -> bool:
-        return self.tape.apply(operator.lt, other, self)
+        return self.shape_env.apply(operator.lt, other, self)
 
     def __le__(self, other: Int) -> bool:
         return not self > other
@@ -137,32 +139,40 @@ class Size:
         return not self < other
 
     def __add__(self, other: Int) -> Int:
-        return self if _is(other, 0) else self.tape.apply(operator.add, self, other)
+        return self if _is(other, 0) else self.shape_env.apply(operator.add, self, other)
 
     def __sub__(self, other: Int) -> Int:
-        return 0 if other is self else self if _is(other, 0) else self.tape.apply(operator.sub, self, other)
+        return (
+            0 if other is self else self if _is(other, 0) else self.shape_env.apply(operator.sub, self, other)
+        )
 
     def __rsub__(self, other: int) -> Int:
-        return self.tape.apply(operator.sub, other, self)
+        return self.shape_env.apply(operator.sub, other, self)
 
     def __mul__(self, other: Int) -> Int:
-        return 0 if _is(other, 0) else self if _is(other, 1) else self.tape.apply(operator.mul, self, other)
+        return (
+            0 if _is(other, 0) else self if _is(other, 1) else self.shape_env.apply(operator.mul, self, other)
+        )
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __floordiv__(self, other: Int) -> Int:
         return (
-            self if _is(other, 1) else 1 if other is self else self.tape.apply(operator.floordiv, self, other)
+            self
+            if _is(other, 1)
+            else 1
+            if other is self
+            else self.shape_env.apply(operator.floordiv, self, other)
         )
 
     def __rfloordiv__(self, other: int) -> Int:
-        return other and self.tape.apply(operator.floordiv, other, self)
+        return other and self.shape_env.apply(operator.floordiv, other, self)
 
     def __mod__(self, other: Int) -> Int:
-        return self.tape.apply(operator.mod, self, other)
+        return self.shape_env.apply(operator.mod, self, other)
 
     def __rmod__(self, other: int) -> Int:
-        return other and self.tape.apply(operator.mod, other, self)
+        return other and self.shape_env.apply(operator.mod, other, self)
 
     def __neg__(self) -> Int:
         return 0 - self
@@ -182,7 +192,7 @@ def _is(number: Int, constant: int) -> bool:
 def _unguarded(function: _Function, left: Int, right: Int) -> Int:
     for number in (left, right):
         if isinstance(number, Size):
-            return number.tape.apply(function, left, right)
+            return number.shape_env.apply(function, left, right)
     return function(left, right)  # type: ignore[arg-type]
 
 
@@ -208,10 +218,10 @@ def product(numbers: Iterable[Int]) -> Int:
 
 
 def current(number: Int) -> int:
-    """The value today, without a guard: for reports, and for choices that cannot change a result."""
+    """The example value, without a guard: for reports, and for choices that cannot change a result."""
     return number.value if isinstance(number, Size) else number
 
 
 def resolve(number: Int, values: Sequence[int]) -> int:
-    """The value in a run of the tape."""
+    """The number's value, among those that `ShapeEnv.run` has returned."""
     return values[number.slot] if isinstance(number, Size) else number

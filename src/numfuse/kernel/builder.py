@@ -255,11 +255,11 @@ class KernelBuilder:
         usual = [self.splat(value, lanes) for value in usual]
         operands = tuple(self.splat(argument, lanes) for argument in arguments)
 
-        def mend() -> list[Value]:
+        def slow_path() -> list[Value]:
             results = self._structured("call", operands, (), usual, callee)
             return [select(when, result, value) for result, value in zip(results, usual)]
 
-        return self.branch(self.any(when), mend, lambda: usual, unlikely=True)
+        return self.branch(self.any(when), slow_path, lambda: usual, unlikely=True)
 
     def _block(self, like: Sequence[Any], body: Callable[..., Any], hoists: bool) -> Block:
         """Open a scope and fill it with `body`. The caller closes it."""

@@ -73,11 +73,11 @@ def _types(values: Iterable[Instr]) -> list[Type]:
 
 
 def _compare(what: str, values: Iterable[Instr], expected: Sequence[Type]) -> Iterator[str]:
-    def spelled(types: Sequence[Type]) -> str:
+    def as_text(types: Sequence[Type]) -> str:
         return ", ".join(f"{dtype}x{lanes}" if lanes > 1 else str(dtype) for dtype, lanes in types)
 
     if (actual := _types(values)) != expected:
-        yield f"expected {what} ({spelled(expected)}), but got ({spelled(actual)})"
+        yield f"expected {what} ({as_text(expected)}), but got ({as_text(actual)})"
 
 
 def _type_faults(instr: Instr) -> Iterator[str]:

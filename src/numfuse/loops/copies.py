@@ -36,19 +36,19 @@ def _without_copies(region: Region) -> Region:
     originals: dict[Node, Node] = {}
     for copy in filter(_is_copy, nodes):
         source = originals.get(copy.operands[0], copy.operands[0])
-        if source in own and source.kind not in _HOLD_MEMORY:
+        if source in own and source.opcode not in _HOLD_MEMORY:
             continue  # the scheduler fuses these
         if copy not in taken:
             is_needless = last_use.get(copy, 0) < taken.get(source, _NEVER)
         else:
             is_free = source in own and source not in taken and last_use[source] < taken[copy]
-            is_needless = is_free and (source.kind in WRITES or not _is_stencil(nodes[taken[copy] :][:1]))
+            is_needless = is_free and (source.opcode in WRITES or not _is_stencil(nodes[taken[copy] :][:1]))
         if is_needless:
             originals[copy] = source
             last_use[source] = max(last_use[source], last_use.get(copy, 0))
             taken.update({source: taken[copy]} if copy in taken else {})
     only = {*walk(nodes)}.difference(originals)
-    return rewrite_controls(region, keep, _Chained(originals), only) if originals else region
+    return rewrite_controls(region, keep, _TransitiveRenames(originals), only) if originals else region
 
 
 def _reading_copies(region: Region) -> Region:
@@ -63,30 +63,30 @@ def _reading_copies(region: Region) -> Region:
             (source,) = node.operands
             if last_use.get(node, 0) > last_use[source] and _is_stencil([nodes[last_use[source]]]):
                 copies[source] = node
-        elif node.kind == Opcode.VIEW and node.operands[0] in copies:
+        elif node.opcode == Opcode.VIEW and node.operands[0] in copies:
             views[node] = node.with_operands([copies[node.operands[0]]])
     return rewrite_controls(region, keep, views) if views else region
 
 
 def _memories(operands: Sequence[Node]) -> list[Node]:
     """To use a view is to read the memory under it."""
-    return [*operands, *(node.operands[0] for node in operands if node.kind == Opcode.VIEW)]
+    return [*operands, *(node.operands[0] for node in operands if node.opcode == Opcode.VIEW)]
 
 
 def _is_copy(node: Node) -> bool:
-    if node.kind != Opcode.MAP or node.attr != "cast" or not node.shape:
+    if node.opcode != Opcode.MAP or node.attr != "cast" or not node.shape:
         return False
     (source,) = node.operands
     is_alike = (source.dtype, source.layout) == (node.dtype, node.layout)
-    return is_alike and source.kind != Opcode.VIEW and source.kind not in LEAVES
+    return is_alike and source.opcode != Opcode.VIEW and source.opcode not in LEAVES
 
 
 def _is_stencil(writes: Sequence[Node]) -> bool:
     """Writing most of an array from its own elements is quicker in a second one."""
-    return any(node.kind == Opcode.UPDATE and node.where.size * 2 > node.layout.size for node in writes)
+    return any(node.opcode == Opcode.UPDATE and node.where.size * 2 > node.layout.size for node in writes)
 
 
-class _Chained(dict[Node, Node]):
+class _TransitiveRenames(dict[Node, Node]):
     """For `rewrite_controls`, which may go on to rename what replaces a copy."""
 
     def get(self, node: Node, default: Node) -> Node:  # type: ignore[override]

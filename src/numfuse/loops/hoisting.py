@@ -24,7 +24,7 @@ def hoist_invariants(program: Region) -> Region:
 
 
 def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    if node.kind is not Opcode.LOOP:
+    if node.opcode is not Opcode.LOOP:
         return keep(node, results, nodes)
     (body,) = node.regions
     inside = {node.attr.index, *body.arguments, *body.nodes}
@@ -33,7 +33,7 @@ def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
     costs: dict[Node, int] = {}
     for each in body.nodes:
         is_invariant = all(operand in copies or operand not in inside for operand in each.operands)
-        if is_invariant and each.kind in _MOVABLE and not each.raises:
+        if is_invariant and each.opcode in _MOVABLE and not each.raises:
             copies[each] = each.with_operands(copies.get(operand, operand) for operand in each.operands)
             costs[each] = element_cost(each) + max((costs.get(o, 0) for o in each.operands), default=0)
     moved = {
@@ -50,11 +50,11 @@ def _hoist(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, 
 
 def _may_be_stored(node: Node) -> bool:
     """A view would be copied, and a table of all pairs would take far more memory than what it is made of."""
-    while node.kind == Opcode.MAP:
+    while node.opcode == Opcode.MAP:
         alike = [operand for operand in node.operands if operand.shape == node.shape]
         if not alike:
             return False
-        if alike[0].kind == Opcode.VIEW:
+        if alike[0].opcode == Opcode.VIEW:
             return 0 not in alike[0].where.strides
         node = alike[0]
-    return node.kind != Opcode.VIEW
+    return node.opcode != Opcode.VIEW

@@ -20,7 +20,7 @@ def peel_last_rounds(program: Region) -> Region:
 
 
 def _peel(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    count = known_count(node) if node.kind is Opcode.LOOP else None
+    count = known_count(node) if node.opcode is Opcode.LOOP else None
     if count is None or not _works_in_vain(body := node.regions[0]) or count < 1:
         return keep(node, results, nodes)
     values = append_loop(node, count - 1, consumed(node), body, node.attr, nodes)

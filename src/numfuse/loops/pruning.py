@@ -25,7 +25,7 @@ def _needed(program: Region) -> set[Node]:
     for node in walk(program.nodes):
         roots += [node] * node.raises
         if node.regions:
-            exits = node.kind is Opcode.LOOP and node.attr.exits
+            exits = node.opcode is Opcode.LOOP and node.attr.exits
             needs[node] += [node.operands[0], *node.regions[0].results[-1:] * exits]
             for position, given in enumerate(consumed(node)):
                 for region in node.regions:
@@ -46,7 +46,7 @@ def _narrow(needed: set[Node], node: Node, results: Sequence[Node], nodes: list[
     first = node.regions[0]
     given = [k for k, argument in enumerate(first.arguments) if argument in needed]
     kept = sorted({*(k for k in given if k < len(first.results)), *(result.attr for result in results)})
-    kept += [-1] * (node.kind is Opcode.LOOP and node.attr.exits)
+    kept += [-1] * (node.opcode is Opcode.LOOP and node.attr.exits)
     regions = [
         Region(tuple(each.arguments[k] for k in given), each.subgraphs, tuple(each.results[k] for k in kept))
         for each in node.regions

@@ -48,7 +48,7 @@ def rewrite_controls(
 
 
 def keep(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    """The change that changes nothing."""
+    """The identity, as a `change` for `rewrite_controls`."""
     return append_control(node, {each.attr: (each.dtype, each.layout) for each in results}, nodes)
 
 
@@ -75,7 +75,7 @@ def append_round(loop: Node, index: Node, values: Sequence[Node], nodes: list[No
     (body,) = loop.regions
     copies = {loop.attr.index: index}
     for argument, value in zip(body.arguments, values):
-        if value.kind in LEAVES:  # the round may write it
+        if value.opcode in LEAVES:  # the round may write it
             nodes.append(value := Node(Opcode.MAP, "cast", (value,), value.dtype, value.layout))
         copies[argument] = value
     for node in body.nodes:
@@ -88,7 +88,7 @@ def with_regions(node: Node, own: Sequence[Node], regions: Sequence[Region], att
     """A loop or branch like `node`. `own` are its count or condition, and the operands that it consumes."""
     attr = attr or node.attr
     operands = (*own, *captured_by(regions, attr.index if attr else None))
-    return Node(node.kind, attr, operands, node.dtype, node.layout, None, node.source, tuple(regions))
+    return Node(node.opcode, attr, operands, node.dtype, node.layout, None, node.source, tuple(regions))
 
 
 def scalar(number: Int) -> Node:

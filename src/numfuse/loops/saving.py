@@ -35,7 +35,7 @@ def add_saved_results(program: Region) -> Region:
         if not asked:
             return keep(node, results, nodes)
         saved = {each.attr: each for each in asked}
-        extend = _extended_loop if node.kind is Opcode.LOOP else _extended_branch
+        extend = _extended_loop if node.opcode is Opcode.LOOP else _extended_branch
         extended, positions = extend(node, saved, lambda each: renamed.get(each, each), nodes)
         types = {positions[each.attr]: (each.dtype, each.layout) for each in (*results, *asked)}
         new = append_control(extended, types, nodes)

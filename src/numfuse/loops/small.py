@@ -22,11 +22,11 @@ _LARGEST = 4096  # elements of a node, such as a 64x64 grid or the terms of a pr
 
 def is_small(control: Control) -> bool:
     steps = list(walk_steps([control]))
-    if not any(step.node.kind is Opcode.LOOP for step in steps if isinstance(step, Control)):
+    if not any(step.node.opcode is Opcode.LOOP for step in steps if isinstance(step, Control)):
         return False  # a branch alone would not repay being compiled for each shape
     nodes = [node for step in steps for node in (*step.nodes, *step.inputs)]
     made = (each for step in steps[1:] if isinstance(step, Control) for each in consumed(step.node))
-    grows_inside = any(each.kind == Opcode.EMPTY and is_unbounded(each) for each in made)
+    grows_inside = any(each.opcode == Opcode.EMPTY and is_unbounded(each) for each in made)
     if not all(node.dtype in SUPPORTED for node in nodes) or grows_inside:
         return False
     own = [node for step in steps for node in step.nodes if node not in step.inputs]
@@ -36,20 +36,20 @@ def is_small(control: Control) -> bool:
     for node in own:
         for shape in _domains(node):
             limits += [(product(shape), _LARGEST), *((extent, _LONGEST) for extent in shape)]
-        if node.kind == Opcode.OPAQUE:
+        if node.opcode == Opcode.OPAQUE:
             limits += [(extent, LARGEST_SIDE) for operand in node.operands for extent in operand.shape]
     limits.sort(key=lambda pair: 0 < current(pair[0]) <= pair[1])  # if one fails, it alone is guarded
     return all(0 < size <= limit for size, limit in limits)
 
 
 def _is_supported(node: Node) -> bool:
-    if node.kind == Opcode.OPAQUE:
+    if node.opcode == Opcode.OPAQUE:
         matrix, *others = node.operands
         are_real = all(each.dtype.kind != "c" for each in node.operands)
         is_single = node.attr.name in ROUTINES and len(matrix.shape) == 2
         return are_real and is_single and all(len(each.shape) <= 2 for each in others)
-    if node.region and node.has_value:  # registers cannot be read as another type
-        new = node.operands[1] if node.kind in WRITES else node
+    if node.window and node.has_value:  # registers cannot be read as another type
+        new = node.operands[1] if node.opcode in WRITES else node
         return component(new.dtype) == component(node.operands[0].dtype)
     return True
 
@@ -59,9 +59,9 @@ def _domains(node: Node) -> Iterator[Shape]:
     if node.regions:
         results = node.regions[0].results
         yield from (each.shape for k, each in enumerate(results) if not is_in_place(node, k))
-    elif node.kind in WRITES:
+    elif node.opcode in WRITES:
         yield node.where.shape[: len(node.where.shape) - len(node.operands[2:])]
-    elif node.kind == Opcode.OPAQUE:
+    elif node.opcode == Opcode.OPAQUE:
         yield from (operand.shape for operand in node.operands)
-    elif node.kind not in (Opcode.EMPTY, Opcode.CHECK):
-        yield node.operands[0].shape if node.kind == Opcode.REDUCE else node.shape
+    elif node.opcode not in (Opcode.EMPTY, Opcode.CHECK):
+        yield node.operands[0].shape if node.opcode == Opcode.REDUCE else node.shape

@@ -19,7 +19,7 @@ def carry_stacks(program: Region) -> Region:
 
 
 def _carry(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    if node.kind is not Opcode.LOOP or not node.attr.stacked:
+    if node.opcode is not Opcode.LOOP or not node.attr.stacked:
         return keep(node, results, nodes)
     (body,), loop = node.regions, node.attr
     carried = len(body.arguments)

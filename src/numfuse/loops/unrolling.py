@@ -51,13 +51,13 @@ def unroll_loops(program: Region) -> Region:
 
 def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
     if (
-        node.kind is Opcode.LOOP
+        node.opcode is Opcode.LOOP
         and _can_look_ahead(node)
         and (rounds := _rounds_at_once(node.regions[0])) > 1
     ):
         own = [node.operands[0], *consumed(node)]
         return keep(with_regions(node, own, [_looking_ahead(node, rounds)]), results, nodes)
-    count = known_count(node) if node.kind is Opcode.LOOP else None
+    count = known_count(node) if node.opcode is Opcode.LOOP else None
     if count is None or (rounds := _rounds_at_once(node.regions[0])) == 1:
         return keep(node, results, nodes)
     values: Sequence[Node] = consumed(node)
@@ -78,13 +78,13 @@ def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int,
 def _can_look_ahead(loop: Node) -> bool:
     """Whether it is like `while t < end`: arithmetic on single numbers decides, and cannot raise."""
     (body,), count = loop.regions, loop.operands[0]
-    is_while = loop.attr.exits and count.kind == Opcode.CONST and count.attr == constant(UNBOUNDED).attr
+    is_while = loop.attr.exits and count.opcode == Opcode.CONST and count.attr == constant(UNBOUNDED).attr
     if not is_while or loop.raises or any(loop.attr.index in node.operands for node in body.nodes):
         return False
     sources = {node: node.operands for node in body.nodes}
     sources |= {argument: (result,) for argument, result in zip(body.arguments, body.results)}
     deciding = filter(sources.__contains__, reachable(body.results[-1:], lambda node: sources.get(node, ())))
-    return all(node.kind in (Opcode.MAP, Opcode.ARGUMENT) and not node.shape for node in deciding)
+    return all(node.opcode in (Opcode.MAP, Opcode.ARGUMENT) and not node.shape for node in deciding)
 
 
 def _looking_ahead(loop: Node, rounds: int) -> Region:
@@ -107,15 +107,17 @@ def _rounds_at_once(body: Region) -> int:
     nodes = body.nodes
     if len(body.subgraphs) != 1 or any(map(is_unbounded, body.arguments)):
         return 1
-    large = [node for node in body.results if node.kind in _WHOLE and node.layout.size >= LARGE]
+    large = [node for node in body.results if node.opcode in _WHOLE and node.layout.size >= LARGE]
     if not large or any(node.regions for node in nodes):
         return 1
     inside = {*body.arguments, *nodes}
-    if not all(_fuses(node, inside) for node in nodes if node.kind in (Opcode.GATHER, Opcode.SCATTER)):
+    if not all(_fuses(node, inside) for node in nodes if node.opcode in (Opcode.GATHER, Opcode.SCATTER)):
         return 1
-    if any(node.kind == Opcode.VIEW and node.shape and node.operands[0] in inside for node in nodes):
+    if any(node.opcode == Opcode.VIEW and node.shape and node.operands[0] in inside for node in nodes):
         # Neighbours come from the round before. Two steps in place take turns with a second buffer.
-        writes = any(node.kind == Opcode.UPDATE and node.where.size * 2 > node.layout.size for node in nodes)
+        writes = any(
+            node.opcode == Opcode.UPDATE and node.where.size * 2 > node.layout.size for node in nodes
+        )
         return 2 if writes and len(nodes) * 2 <= _MOST_NODES and not any(n.raises for n in nodes) else 1
     cost, rounds = sum(map(_cost, nodes)), 1
     while rounds < _MOST_ROUNDS and rounds * cost < _BALANCED and 2 * rounds * len(nodes) <= _MOST_NODES:
@@ -125,7 +127,7 @@ def _rounds_at_once(body: Region) -> int:
 
 def _fuses(access: Node, inside: Container[Node]) -> bool:
     """Whether a gather or scatter is a plain walk along a row, which no earlier round has to store."""
-    is_gather = access.kind == Opcode.GATHER
+    is_gather = access.opcode == Opcode.GATHER
     indices = access.operands[1 if is_gather else 2 :]
     strides = access.where.strides[: -len(indices)]
     if any(index.shape for index in indices) or (is_gather and access.operands[0] in inside):
@@ -134,14 +136,14 @@ def _fuses(access: Node, inside: Container[Node]) -> bool:
 
 
 def _cost(node: Node) -> int:
-    is_huge_sum = node.kind == Opcode.REDUCE and node.operands[0].layout.size >= HUGE
+    is_huge_sum = node.opcode == Opcode.REDUCE and node.operands[0].layout.size >= HUGE
     return _REDUCTION_COST if is_huge_sum else element_cost(node)
 
 
 def _starts_with_a_pass(loop: Node, before: Sequence[Node]) -> bool:
     """Whether an initial value, if only a copy, takes a trip to memory that the first rounds could share."""
     return any(
-        node.kind == Opcode.MAP and node in before and node.layout.size >= HUGE for node in consumed(loop)
+        node.opcode == Opcode.MAP and node in before and node.layout.size >= HUGE for node in consumed(loop)
     )
 
 

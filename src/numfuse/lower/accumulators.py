@@ -13,27 +13,35 @@ from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower.points import flatten, unflatten
 from numfuse.ops import reducers
 from numfuse.ops.values import Value, select
-from numfuse.schedule.kernel_spec import Row
+from numfuse.schedule.kernel_spec import Instruction
 
 CHUNK = 16  # additions in a row, as in NumPy's pairwise sum
 Partials: TypeAlias = Sequence[Any]  # a partial result for each reduction
 
 
 class Accumulators:
-    def __init__(self, builder: KernelBuilder, rows: Sequence[Row]) -> None:
+    def __init__(self, builder: KernelBuilder, instructions: Sequence[Instruction]) -> None:
         self.builder = builder
-        self.rows = rows
-        self.compensated = [row.attr[0] == "add" and row.dtype.kind in "fc" for row in rows]
+        self.instructions = instructions
+        self.compensated = [
+            instruction.attr[0] == "add" and instruction.dtype.kind in "fc" for instruction in instructions
+        ]
 
     def start(self, lanes: int) -> Partials:
-        identities = [reducers.identity(self.builder, row.attr[0], row.dtype) for row in self.rows]
+        identities = [
+            reducers.identity(self.builder, instruction.attr[0], instruction.dtype)
+            for instruction in self.instructions
+        ]
         return mapped(identities, lambda value: self.builder.splat(value, lanes))
 
     def combine(
         self, left: Partials, right: Partials, mask: Value | None = None, in_order: bool = False
     ) -> Partials:
-        pairs = zip(self.rows, left, right)
-        both = [reducers.combine(row.attr[0], row.dtype, a, b, in_order) for row, a, b in pairs]
+        pairs = zip(self.instructions, left, right)
+        both = [
+            reducers.combine(instruction.attr[0], instruction.dtype, a, b, in_order)
+            for instruction, a, b in pairs
+        ]
         if mask is None:
             return both
         return unflatten(left, (select(mask, new, old) for new, old in zip(flatten(both), flatten(left))))

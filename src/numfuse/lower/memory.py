@@ -13,22 +13,24 @@ from numfuse.kernel.builder import lanes_of
 from numfuse.lower.points import Point, flatten
 from numfuse.ops.dtypes import I32, component
 from numfuse.ops.values import Complex, Number, Value
-from numfuse.schedule.kernel_spec import Param, Place, Write
+from numfuse.schedule.kernel_spec import MemoryAccess, Param, Write
 
 _CACHE_LINE = 64
 
 
-def buffer_of(point: Point, place: Place) -> Value:
-    if place.local:
-        return point.builder.scratch(point.number(place.pointer), component(place.dtype), name=place.pointer)
+def buffer_of(point: Point, access: MemoryAccess) -> Value:
+    if access.local:
+        return point.builder.scratch(
+            point.number(access.pointer), component(access.dtype), name=access.pointer
+        )
     return point.builder.buffer(
-        place.pointer.position, component(place.dtype), written=place.written, unit=place.unit
+        access.pointer.position, component(access.dtype), written=access.written, unit=access.unit
     )
 
 
-def part_offsets(place: Place) -> list[int]:
-    """Where the real and, if there is one, the imaginary part are, from the place's index."""
-    return [0, place.dtype.itemsize // 2 // place.unit] if place.dtype.kind == "c" else [0]
+def part_offsets(access: MemoryAccess) -> list[int]:
+    """Where the real and, if there is one, the imaginary part are, from the access's index."""
+    return [0, access.dtype.itemsize // 2 // access.unit] if access.dtype.kind == "c" else [0]
 
 
 def as_number(parts: Sequence[Value]) -> Number:
@@ -41,14 +43,14 @@ def both(left: Value | None, right: Value | None) -> Value | None:
 
 def load(
     point: Point,
-    place: Place,
+    access: MemoryAccess,
     guard: Value | None = None,
     picked: Sequence[Value] = (),
     reads_gaps: bool = False,
 ) -> Number:
     """With `reads_gaps`, what lies between the elements is loaded rather than masked out."""
-    builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
-    offsets = part_offsets(place)
+    builder, buffer, stride = point.builder, buffer_of(point, access), access.address.stride(point.vector)
+    offsets = part_offsets(access)
     if guard is not None and (always := builder.number(guard)) is not None:
         if not always:
             return as_number([builder.const(0, buffer.dtype) for _ in offsets])
@@ -59,30 +61,30 @@ def load(
         or stride == 0
         or point.lanes == 1
     ):
-        index = element_index(point, place, picked)
+        index = element_index(point, access, picked)
         lanes = lanes_of(index)
         mask = both(point.mask, guard) if lanes > 1 else None if guard is None else builder.any(guard)
         return as_number([builder.load(buffer, index + offset, lanes, mask) for offset in offsets])
-    assert isinstance(place.address.offset, int)
-    positions = [place.address.offset + offset for offset in offsets]
+    assert isinstance(access.address.offset, int)
+    positions = [access.address.offset + offset for offset in offsets]
     # Without a guard all the interleaved accesses are in range, and share their packets.
-    wanted = tuple(range(place.last + 1) if guard is None else positions)
-    key = (place.pointer, guard, wanted, *picked)
+    wanted = tuple(range(access.last + 1) if guard is None else positions)
+    key = (access.pointer, guard, wanted, *picked)
     if key not in point.known:
-        shift = _picked_offset(point, place, picked)
+        shift = _picked_offset(point, access, picked)
         if reads_gaps and point.count is None and guard is None:
-            point.known[key] = _load_unmasked(point, place, stride, shift)
+            point.known[key] = _load_unmasked(point, access, stride, shift)
         else:
-            windows = _windows(point, place, stride, wanted, guard)
+            windows = _windows(point, access, stride, wanted, guard)
             point.known[key] = [builder.load(buffer, at + shift, point.lanes, mask) for at, mask in windows]
     return as_number([_column(point, point.known[key], stride, at) for at in positions])
 
 
-def _load_unmasked(point: Point, place: Place, stride: int, shift: Value) -> list[Value]:
+def _load_unmasked(point: Point, access: MemoryAccess, stride: int, shift: Value) -> list[Value]:
     """The last packet starts early, so as to end with the last element."""
-    builder, buffer, lanes = point.builder, buffer_of(point, place), point.lanes
-    end = abs(stride) * (lanes - 1) + place.last + 1
-    start, packets = _first_index(point, place, stride) + shift, []
+    builder, buffer, lanes = point.builder, buffer_of(point, access), point.lanes
+    end = abs(stride) * (lanes - 1) + access.last + 1
+    start, packets = _first_index(point, access, stride) + shift, []
     for first in range(0, abs(stride) * lanes, lanes):
         early = max(first + lanes - end, 0)
         packet = builder.load(buffer, start + (first - early), lanes)
@@ -99,59 +101,62 @@ def _column(point: Point, packets: list[Value], stride: int, offset: int) -> Val
     return point.builder.shuffle(packets, _spread(point, stride, offset))
 
 
-def prefetch(point: Point, places: Sequence[Place], distance: int) -> None:
+def prefetch(point: Point, accesses: Sequence[MemoryAccess], distance: int) -> None:
     """Ask for the packets further along. Hardware alone falls behind once a loop has much to compute."""
-    for place in {place.pointer: place for place in places}.values():
-        stride = place.address.stride(point.vector)
-        if isinstance(stride, int) and not place.local:
-            start, sign = point.first_lane(place.address._replace(offset=0)), 1 if stride > 0 else -1
-            for ahead in range(distance, distance + abs(stride) * point.lanes * place.unit, _CACHE_LINE):
-                point.builder.prefetch(buffer_of(point, place), start + sign * ahead // place.unit)
+    for access in {access.pointer: access for access in accesses}.values():
+        stride = access.address.stride(point.vector)
+        if isinstance(stride, int) and not access.local:
+            start, sign = point.first_lane(access.address._replace(offset=0)), 1 if stride > 0 else -1
+            for ahead in range(distance, distance + abs(stride) * point.lanes * access.unit, _CACHE_LINE):
+                point.builder.prefetch(buffer_of(point, access), start + sign * ahead // access.unit)
 
 
-def element_index(point: Point, place: Place, picked: Sequence[Value]) -> Value:
+def element_index(point: Point, access: MemoryAccess, picked: Sequence[Value]) -> Value:
     """The index of each lane's element: one number if they all have the same."""
-    return point.each_lane(place.address) + _picked_offset(point, place, picked)
+    return point.each_lane(access.address) + _picked_offset(point, access, picked)
 
 
 def at_store(point: Point, write: Write) -> Point:
     """The point from which to address a write whose picks are known, and the same in every lane."""
     picked = [point.known[number] for number in write.indices]
-    return replace(point, shift=_picked_offset(point, write.place, picked)) if picked else point
+    return replace(point, shift=_picked_offset(point, write.access, picked)) if picked else point
 
 
-def _picked_offset(point: Point, place: Place, picked: Sequence[Value]) -> Value:
-    return sum((pick * point.number(stride) for pick, stride in zip(picked, place.picks)), point.number(0))
+def _picked_offset(point: Point, access: MemoryAccess, picked: Sequence[Value]) -> Value:
+    return sum((pick * point.number(stride) for pick, stride in zip(picked, access.picks)), point.number(0))
 
 
-def _first_index(point: Point, place: Place, stride: int) -> Value:
+def _first_index(point: Point, access: MemoryAccess, stride: int) -> Value:
     """Where the lowest of the packets that cover the lanes' elements starts."""
-    return point.first_lane(place.address._replace(offset=0)) + min(0, stride * (point.lanes - 1))
+    return point.first_lane(access.address._replace(offset=0)) + min(0, stride * (point.lanes - 1))
 
 
 def store(
-    point: Point, members: Sequence[tuple[Place, Number]], streaming: bool = False, masks_gaps: bool = True
+    point: Point,
+    members: Sequence[tuple[MemoryAccess, Number]],
+    streaming: bool = False,
+    masks_gaps: bool = True,
 ) -> None:
-    """Store values whose places share a pointer, and so are interleaved.
+    """Store values whose accesses share a pointer, and so are interleaved.
 
     Without `masks_gaps`, values that leave gaps are stored one by one.
     """
-    place = members[0][0]
-    builder, buffer, stride = point.builder, buffer_of(point, place), place.address.stride(point.vector)
+    access = members[0][0]
+    builder, buffer, stride = point.builder, buffer_of(point, access), access.address.stride(point.vector)
     parts = {
         int(member.address.offset) + offset: builder.splat(part, point.lanes)  # type: ignore[arg-type]
         for member, value in members
         for offset, part in zip(part_offsets(member), flatten([value]))
     }
     if isinstance(stride, Param) or point.lanes == 1 or (len(parts) < abs(stride) and not masks_gaps):
-        index = point.each_lane(place.address._replace(offset=0))
+        index = point.each_lane(access.address._replace(offset=0))
         for offset, part in parts.items():
             builder.store(buffer, index + offset, part, point.mask)
         return
     columns = [parts.get(offset, next(iter(parts.values()))) for offset in range(abs(stride))]
     if stride < 0:
         columns = [builder.shuffle([column], range(point.lanes)[::-1]) for column in columns]
-    windows = _windows(point, place, stride, tuple(parts), None)
+    windows = _windows(point, access, stride, tuple(parts), None)
     for packet, (index, mask) in zip(_interleaved(point, columns), windows):
         builder.store(buffer, index, packet, mask, streaming and mask is None)
 
@@ -173,11 +178,11 @@ def _spread(point: Point, stride: int, offset: int) -> list[int]:
 
 
 def _windows(
-    point: Point, place: Place, stride: int, wanted: tuple[int, ...], guard: Value | None
+    point: Point, access: MemoryAccess, stride: int, wanted: tuple[int, ...], guard: Value | None
 ) -> list[tuple[Value, Value | None]]:
     """The index and mask of each packet that covers the lanes' elements at the offsets `wanted`."""
     builder, lanes, step = point.builder, point.lanes, abs(stride)
-    start, windows = _first_index(point, place, stride), []
+    start, windows = _first_index(point, access, stride), []
     for first in range(0, step * lanes, lanes):
         mask = None
         if point.count is not None:

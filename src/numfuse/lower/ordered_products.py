@@ -10,7 +10,7 @@ from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops import reducers
 from numfuse.ops.floats import format_of, isfinite, isinf, isnan
 from numfuse.ops.values import Complex, Number, Value, greater, lesser, select, select_number
-from numfuse.schedule.kernel_spec import Row
+from numfuse.schedule.kernel_spec import Instruction
 
 _MARGIN = 16  # covers rounding, and the difference between a complex number's modulus and `_size`
 
@@ -22,7 +22,7 @@ class Walk(Protocol):
     ranges: dict[int, tuple[Value, Value]]
 
     @property
-    def rows(self) -> Sequence[Row]: ...
+    def instructions(self) -> Sequence[Instruction]: ...
 
     def compute(self, point: Point, roots: Sequence[int]) -> None: ...
 
@@ -31,18 +31,18 @@ class Walk(Protocol):
     def loop(self, start: Value, stop: Value, step: int, carried: Any, body: Callable[..., Any]) -> Any: ...
 
 
-def multiply_in_order(walk: Walk, point: Point, row: Row) -> Any:
-    builder, axes, (factor, *summary) = walk.builder, row.attr[1], row.operands
-    (one,) = reducers.identity(builder, "multiply", row.dtype)
+def multiply_in_order(walk: Walk, point: Point, instruction: Instruction) -> Any:
+    builder, axes, (factor, *summary) = walk.builder, instruction.attr[1], instruction.operands
+    (one,) = reducers.identity(builder, "multiply", instruction.dtype)
     start = unflatten([one], [builder.splat(part, point.lanes) for part in flatten([one])])
 
     def step(here: Point, running: Any) -> Any:
         walk.compute(here, [factor])
-        return reducers.combine(reducers.IN_ORDER, row.dtype, running, [here.known[factor]])
+        return reducers.combine(reducers.IN_ORDER, instruction.dtype, running, [here.known[factor]])
 
     if not summary:
         return walk.serial(point, axes, start, step)
-    (blocks,) = walk.rows[summary[0]].axes
+    (blocks,) = walk.instructions[summary[0]].axes
     leading, (cut, *trailing) = axes[: axes.index(blocks)], axes[axes.index(blocks) + 1 :]
     count, extent = walk.ranges[blocks][1], walk.ranges[cut][1]
     length = extent / count
@@ -50,7 +50,7 @@ def multiply_in_order(walk: Walk, point: Point, row: Row) -> Any:
     def block(point: Point, number: Value, running: Any) -> Any:
         walk.compute(here := point.at(blocks, lesser(number, count - 1)), summary[1:])
         whole, growth = (here.known[each] for each in summary[1:])
-        quick = reducers.combine(reducers.IN_ORDER, row.dtype, running, [whole])
+        quick = reducers.combine(reducers.IN_ORDER, instruction.dtype, running, [whole])
         is_unsure = ~(_is_safe(running[0], whole, growth) & (number < count))
 
         def slowly() -> list[Value]:
@@ -77,9 +77,9 @@ def _size(x: Number) -> Value:
 
 def _is_safe(running: Number, whole: Number, growth: Value) -> Value:
     """Whether `running * whole` is what the factors of `whole` would give in any order."""
-    size, form = _size(running), format_of(growth)
-    in_range = (greater(size, 1) * growth < form.huge / _MARGIN) & (
-        lesser(size, 1) * _size(whole) > growth * (form.tiny * _MARGIN)
+    size, fmt = _size(running), format_of(growth)
+    in_range = (greater(size, 1) * growth < fmt.huge / _MARGIN) & (
+        lesser(size, 1) * _size(whole) > growth * (fmt.tiny * _MARGIN)
     )
     stays = size.eq(0) & isfinite(growth)
     if isinstance(running, Complex):

@@ -24,7 +24,7 @@ from numfuse.ops import reducers
 from numfuse.ops.dtypes import I64, U64, component
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Number, Value
-from numfuse.schedule.kernel_spec import Param, Phase, Place, Row, Write
+from numfuse.schedule.kernel_spec import Instruction, MemoryAccess, Param, Phase, Write
 
 
 class Pass(NamedTuple):
@@ -37,7 +37,7 @@ class PhaseLowering(abc.ABC):
     def __init__(self, builder: KernelBuilder, phase: Phase, target: Target) -> None:
         self.builder = builder
         self.phase = phase
-        self.rows = phase.rows
+        self.instructions = phase.instructions
         self.target = target
         self.ranges: dict[int, tuple[Value, Value]] = {}  # what this task covers of each axis
 
@@ -107,11 +107,15 @@ class PhaseLowering(abc.ABC):
         levels: dict[int, int] = {}
         groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
         for number in self.reachable(roots, point.known):
-            row = self.rows[number]
-            levels[number] = max((levels.get(operand, 0) for operand in row.operands), default=0)
-            if row.kind == "reduce" and row.attr[1] and row.axes.issubset(point.indices):
+            instruction = self.instructions[number]
+            levels[number] = max((levels.get(operand, 0) for operand in instruction.operands), default=0)
+            if (
+                instruction.kind == "reduce"
+                and instruction.attr[1]
+                and instruction.axes.issubset(point.indices)
+            ):
                 levels[number] += 1
-                groups.setdefault((levels[number], row.attr[1]), []).append(number)
+                groups.setdefault((levels[number], instruction.attr[1]), []).append(number)
         passes = [Pass(axes, numbers) for (_, axes), numbers in sorted(groups.items())]
         if writes:
             axes = tuple(sorted(self.phase.inner))
@@ -123,7 +127,7 @@ class PhaseLowering(abc.ABC):
 
     def roots(self, each: Pass) -> list[int]:
         return [
-            *(o for number in each.reductions for o in self.rows[number].operands),
+            *(o for number in each.reductions for o in self.instructions[number].operands),
             *(w.value for w in each.writes),
         ]
 
@@ -133,17 +137,18 @@ class PhaseLowering(abc.ABC):
 
     def run_pass(self, point: Point, each: Pass, visit: Callable[[Point], Partials]) -> None:
         self.hoist(point)
-        rows = [self.rows[number] for number in each.reductions]
-        if rows and rows[0].attr[0] == reducers.IN_ORDER:  # no other kind of reduction shares its axes
-            results: Partials = [multiply_in_order(self, point, row) for row in rows]
+        instructions = [self.instructions[number] for number in each.reductions]
+        # no other kind of reduction shares its axes
+        if instructions and instructions[0].attr[0] == reducers.IN_ORDER:
+            results: Partials = [multiply_in_order(self, point, instruction) for instruction in instructions]
         else:
-            results = self.sweep(point, each.axes, Accumulators(self.builder, rows), visit)
+            results = self.sweep(point, each.axes, Accumulators(self.builder, instructions), visit)
         point.known.update(zip(each.reductions, results))
 
     def visit(self, each: Pass, point: Point) -> Partials:
         self.compute(point, self.roots(each))
         self.write(point, each.writes)
-        return [self._contribution(point, self.rows[number]) for number in each.reductions]
+        return [self._contribution(point, self.instructions[number]) for number in each.reductions]
 
     def write_row(self, point: Point, writes: Sequence[Write]) -> None:
         self.write(point, writes)
@@ -152,28 +157,32 @@ class PhaseLowering(abc.ABC):
         self.compute(point, [number for write in writes for number in (write.value, *write.indices)])
         windows: dict[Param, list[Write]] = {}
         for write in writes:
-            windows.setdefault(write.place.pointer, []).append(write)
+            windows.setdefault(write.access.pointer, []).append(write)
         for window in windows.values():
-            members = [(write.place, point.known[write.value]) for write in window]
+            members = [(write.access, point.known[write.value]) for write in window]
             self.store(memory.at_store(point, window[0]), members, window[0].streaming)
 
-    def load(self, point: Point, place: Place, guard: Value | None, picked: Sequence[Value]) -> Number:
-        return memory.load(point, place, guard, picked)
+    def load(
+        self, point: Point, access: MemoryAccess, guard: Value | None, picked: Sequence[Value]
+    ) -> Number:
+        return memory.load(point, access, guard, picked)
 
-    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
+    def store(
+        self, point: Point, members: list[tuple[MemoryAccess, Number]], streaming: Param | None
+    ) -> None:
         memory.store(point, members)
 
     # Values
 
     def reachable(self, roots: Iterable[int], known: Iterable[Any] = ()) -> list[int]:
-        """The rows that `roots` need and that are not `known`, operands first."""
+        """The instructions that `roots` need and that are not `known`, operands first."""
         stop = set(known)
         found, pending = set(), list(roots)
         while pending:
             number = pending.pop()
             if number not in found and number not in stop:
                 found.add(number)
-                pending += self.rows[number].operands
+                pending += self.instructions[number].operands
         return sorted(found)
 
     def compute(self, point: Point, roots: Sequence[int]) -> None:
@@ -184,64 +193,72 @@ class PhaseLowering(abc.ABC):
 
     def compute_in_order(self, point: Point, order: Sequence[int], roots: Sequence[int]) -> None:
         for number in order:
-            point.known[number] = self._value(point, self.rows[number])
+            point.known[number] = self._value(point, self.instructions[number])
 
     def hoist(self, point: Point) -> None:
         """Before a loop, compute what does not depend on it. The builder cannot move a rare path's branch."""
         self.builder.active = point.mask
-        for number, row in enumerate(self.rows):
-            waits = number in point.known or (row.kind in ("reduce", "scan") and row.attr[1])
-            if not waits and row.axes.issubset(point.indices) and all(o in point.known for o in row.operands):
-                point.known[number] = self._value(point, row)
+        for number, instruction in enumerate(self.instructions):
+            waits = number in point.known or (instruction.kind in ("reduce", "scan") and instruction.attr[1])
+            if (
+                not waits
+                and instruction.axes.issubset(point.indices)
+                and all(o in point.known for o in instruction.operands)
+            ):
+                point.known[number] = self._value(point, instruction)
 
-    def _value(self, point: Point, row: Row) -> Any:
-        builder, operands = self.builder, [point.known[operand] for operand in row.operands]
-        match row.kind:
+    def _value(self, point: Point, instruction: Instruction) -> Any:
+        builder, operands = self.builder, [point.known[operand] for operand in instruction.operands]
+        match instruction.kind:
             case "apply":
-                return OPS[row.attr].expand(operands, row.dtype)
+                return OPS[instruction.attr].expand(operands, instruction.dtype)
             case "load":
-                guard = operands.pop(0) if len(operands) > len(row.attr.picks) else None
-                return self.load(point, row.attr, guard, operands)
+                guard = operands.pop(0) if len(operands) > len(instruction.attr.picks) else None
+                return self.load(point, instruction.attr, guard, operands)
             case "scalar":
-                return builder.param(row.attr.position, row.dtype)
+                return builder.param(instruction.attr.position, instruction.dtype)
             case "const":
-                parts = np.frombuffer(row.attr, component(row.dtype))
+                parts = np.frombuffer(instruction.attr, component(instruction.dtype))
                 return memory.as_number([builder.const(part, parts.dtype) for part in parts])
             case "index":
-                return point.each_lane(row.attr)
+                return point.each_lane(instruction.attr)
             case "inside":
-                return self._inside(point, row)
+                return self._inside(point, instruction)
             case "search":
-                return self._search(point, row, operands[0])
+                return self._search(point, instruction, operands[0])
             case "part":
-                return operands[0][row.attr]
-        unrolled = self._contribution(point, row)
-        if row.attr[0] == "add" and reducers.rounds(
-            "add", row.dtype
+                return operands[0][instruction.attr]
+        unrolled = self._contribution(point, instruction)
+        if instruction.attr[0] == "add" and reducers.rounds(
+            "add", instruction.dtype
         ):  # a sum starts at 0.0, so is never -0.0
-            return reducers.combine("add", row.dtype, reducers.identity(builder, "add", row.dtype), unrolled)
+            return reducers.combine(
+                "add", instruction.dtype, reducers.identity(builder, "add", instruction.dtype), unrolled
+            )
         return unrolled
 
-    def _contribution(self, point: Point, row: Row) -> Any:
+    def _contribution(self, point: Point, instruction: Instruction) -> Any:
         """A reduction's operands as one partial result. An unrolled reduction has several."""
-        width = 2 if row.attr[0].startswith("arg") else 1
-        values = [point.known[operand] for operand in row.operands]
+        width = 2 if instruction.attr[0].startswith("arg") else 1
+        values = [point.known[operand] for operand in instruction.operands]
         partials = [tuple(values[at : at + width]) for at in range(0, len(values), width)]
-        return functools.reduce(functools.partial(reducers.combine, row.attr[0], row.dtype), partials)
+        return functools.reduce(
+            functools.partial(reducers.combine, instruction.attr[0], instruction.dtype), partials
+        )
 
-    def _inside(self, point: Point, row: Row) -> Value:
-        affine, extent = row.attr[0], point.number(row.attr[1])
+    def _inside(self, point: Point, instruction: Instruction) -> Value:
+        affine, extent = instruction.attr[0], point.number(instruction.attr[1])
         if affine.stride(point.vector) != 1 or point.lanes == 1:
             return point.each_lane(affine).bitcast(U64) < extent.bitcast(U64)
         first = point.first_lane(affine)
         low, high = (memory.clamp(bound - first, point.lanes) for bound in (point.number(0), extent))
         return self.builder.between(low, high, point.lanes)
 
-    def _search(self, point: Point, row: Row, needle: Value) -> Value:
-        place, length, side = row.attr
+    def _search(self, point: Point, instruction: Instruction, needle: Value) -> Value:
+        access, length, side = instruction.attr
         return search(
             self.builder,
-            lambda at: memory.load(point, place, picked=[at]),
+            lambda at: memory.load(point, access, picked=[at]),
             point.number(length),
             needle,
             side,
@@ -250,15 +267,15 @@ class PhaseLowering(abc.ABC):
 
 def lower_phases(builder: KernelBuilder, phases: Sequence[Phase], lower: Callable[[Phase], None]) -> None:
     """Run the phase that the task belongs to."""
-    count = 1 + sum(1 for _ in itertools.takewhile(lambda phase: phase.chained, phases[1:]))
-    chain, later = phases[:count], phases[count:]
+    count = 1 + sum(1 for _ in itertools.takewhile(lambda phase: phase.tile_fused, phases[1:]))
+    fused, later = phases[:count], phases[count:]
 
-    def lower_chain() -> None:
-        for phase in chain:
+    def lower_fused() -> None:
+        for phase in fused:
             lower(phase)
 
     if later:
         boundary = builder.param(later[0].first_task.position, I64)
-        builder.branch(builder.task() < boundary, lower_chain, lambda: lower_phases(builder, later, lower))
+        builder.branch(builder.task() < boundary, lower_fused, lambda: lower_phases(builder, later, lower))
     else:
-        lower_chain()
+        lower_fused()

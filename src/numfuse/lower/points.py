@@ -1,4 +1,4 @@
-"""A place in a kernel's loops, and what has been computed there."""
+"""A point in a kernel's loops, and what has been computed there."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from numfuse.schedule.kernel_spec import Affine, Number
 class Point:
     builder: KernelBuilder
     indices: dict[int, Value] = field(default_factory=dict)
-    known: dict[Any, Any] = field(default_factory=dict)  # rows by number, and packets that rows share
+    known: dict[Any, Any] = field(default_factory=dict)  # instructions by number, and packets that they share
     vector: int | None = None  # the axis that the lanes run along, from its index on
     lanes: int = 1
     count: Value | None = None  # how many lanes are in range, unless all are

@@ -18,72 +18,84 @@ from numfuse.ops.dtypes import F16
 from numfuse.ops.floats import isfinite, isnan
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Value, select
-from numfuse.schedule.kernel_spec import Row
+from numfuse.schedule.kernel_spec import Instruction
 
 # Given NaN, these give NaN or ignore the operand.
 _PASSING = {"add", "subtract", "multiply", "divide", "square", "negative", "cast", "where", "with_slope"}
 _PASSING |= {"real", "imag", "complex", "conjugate"}
 
 
-def compute_rows(
+def compute_instructions(
     point: Point,
-    rows: Sequence[Row],
+    instructions: Sequence[Instruction],
     order: Sequence[int],
     roots: Sequence[int],
-    value: Callable[[Point, Row], Any],
+    value: Callable[[Point, Instruction], Any],
 ) -> None:
-    """Put `roots` in `point.known`, by computing the rows in `order` with `value`."""
+    """Put `roots` in `point.known`, by computing the instructions in `order` with `value`."""
     while order:
         tried: dict[int, None] = {}
         waiting: dict[int, None] = {}  # for the test of those
         for number in order:
-            row = rows[number]
-            follows = any(operand in tried for operand in row.operands)
-            passes = row.kind == "apply" and row.dtype.kind in "fc" and row.dtype != F16
-            is_strong = passes and row.attr in PLAIN
-            may_try = is_strong or (follows and passes and row.attr in _PASSING)
-            if any(operand in waiting for operand in row.operands) or (follows and not may_try):
+            instruction = instructions[number]
+            follows = any(operand in tried for operand in instruction.operands)
+            passes = (
+                instruction.kind == "apply" and instruction.dtype.kind in "fc" and instruction.dtype != F16
+            )
+            is_strong = passes and instruction.attr in PLAIN
+            may_try = is_strong or (follows and passes and instruction.attr in _PASSING)
+            if any(operand in waiting for operand in instruction.operands) or (follows and not may_try):
                 waiting[number] = None
                 continue
             if may_try:
                 tried[number] = None
-            point.known[number] = value(point, row._replace(attr=PLAIN[row.attr]) if is_strong else row)
+            point.known[number] = value(
+                point, instruction._replace(attr=PLAIN[instruction.attr]) if is_strong else instruction
+            )
         if tried:
-            used = {*roots, *(operand for number in waiting for operand in rows[number].operands)}
-            _confirm(point, rows, list(tried), [number for number in tried if number in used])
+            used = {*roots, *(operand for number in waiting for operand in instructions[number].operands)}
+            _confirm(point, instructions, list(tried), [number for number in tried if number in used])
         order = list(waiting)
 
 
-def _masks(point: Point, rows: Sequence[Row], tried: list[int]) -> dict[int, Value]:
-    """For rows that stem from a `where(mask, x, 0)`, the lanes outside which they are truly zero."""
+def _masks(point: Point, instructions: Sequence[Instruction], tried: list[int]) -> dict[int, Value]:
+    """For instructions that stem from a `where(mask, x, 0)`, the lanes outside which they are truly zero."""
     masks: dict[int, Value] = {}
     for number in range(tried[-1] + 1):
-        row = rows[number]
-        if row.kind != "apply" or row.dtype.kind not in "fc":
+        instruction = instructions[number]
+        if instruction.kind != "apply" or instruction.dtype.kind not in "fc":
             continue
-        first, last = row.operands[0], row.operands[-1]
-        if row.attr == "where":
-            if rows[last].kind == "const" and not any(rows[last].attr) and first in point.known:
+        first, last = instruction.operands[0], instruction.operands[-1]
+        if instruction.attr == "where":
+            if (
+                instructions[last].kind == "const"
+                and not any(instructions[last].attr)
+                and first in point.known
+            ):
                 masks[number] = point.known[first]
-        elif row.attr == "strong_multiply" and last in masks:
+        elif instruction.attr == "strong_multiply" and last in masks:
             masks[number] = masks[last]
         elif first not in masks:
             continue
-        elif row.attr in (*PLAIN, "negative", "cast", "real", "imag", "conjugate"):
+        elif instruction.attr in (*PLAIN, "negative", "cast", "real", "imag", "conjugate"):
             masks[number] = masks[first]
-        elif row.attr in ("add", "subtract") and last in masks:
+        elif instruction.attr in ("add", "subtract") and last in masks:
             masks[number] = masks[first] if masks[first] is masks[last] else masks[first] | masks[last]
-        elif row.attr in ("multiply", "divide") and rows[last].kind == "scalar" and last in point.known:
+        elif (
+            instruction.attr in ("multiply", "divide")
+            and instructions[last].kind == "scalar"
+            and last in point.known
+        ):
             factor = point.known[last]
-            if row.dtype.kind == "f" and row.dtype != F16:
+            if instruction.dtype.kind == "f" and instruction.dtype != F16:
                 masks[number] = masks[first] | ~(isfinite(factor) & factor.ne(0))
     return masks
 
 
-def _confirm(point: Point, rows: Sequence[Row], tried: list[int], results: list[int]) -> None:
+def _confirm(point: Point, instructions: Sequence[Instruction], tried: list[int], results: list[int]) -> None:
     """Leave the true values of `results` in `point.known`, and nothing else of what was tried."""
     builder, known = point.builder, point.known
-    usual, masks = [known[number] for number in results], _masks(point, rows, tried)
+    usual, masks = [known[number] for number in results], _masks(point, instructions, tried)
     # Missing data is NaN in many packets, but is mostly masked, and then needs no second try.
     idle = [
         isnan(part) & ~masks[number] if number in masks else None
@@ -100,12 +112,14 @@ def _confirm(point: Point, rows: Sequence[Row], tried: list[int], results: list[
     def again() -> Any:
         values = dict(known)
         for number in tried:
-            row = rows[number]
-            values[number] = OPS[row.attr].expand([values[operand] for operand in row.operands], row.dtype)
+            instruction = instructions[number]
+            values[number] = OPS[instruction.attr].expand(
+                [values[operand] for operand in instruction.operands], instruction.dtype
+            )
         return cleared(values[number] for number in results)
 
     failed = functools.reduce(operator.or_, map(isnan, cleared(usual)))
     if builder.active is not None and lanes_of(builder.active) == lanes_of(failed):
         failed = failed & builder.active
-    mended = builder.branch(builder.any(failed), again, lambda: cleared(usual), unlikely=True)
-    known.update(zip(results, unflatten(usual, mended)))
+    corrected = builder.branch(builder.any(failed), again, lambda: cleared(usual), unlikely=True)
+    known.update(zip(results, unflatten(usual, corrected)))

@@ -14,17 +14,17 @@ from numfuse.ops.values import Complex, Value, select
 PLAIN = {"strong_multiply": "multiply", "strong_divide": "divide"}
 
 
-def _mended(is_zero: Value, plain: Value) -> Value:
+def _with_strong_zero(is_zero: Value, plain: Value) -> Value:
     """Only NaN is replaced, so a kernel may try the plain operations first, and keep what has no NaN."""
     return select(is_zero & isnan(plain), 0, plain)
 
 
 def multiply(a: Value, b: Value) -> Value:
-    return _mended(a.eq(0) | b.eq(0), a * b)
+    return _with_strong_zero(a.eq(0) | b.eq(0), a * b)
 
 
 def divide(a: Value, b: Value) -> Value:
-    return _mended(a.eq(0) | isinf(b), a / b)
+    return _with_strong_zero(a.eq(0) | isinf(b), a / b)
 
 
 def _is_zero(z: Complex) -> Value:
@@ -32,12 +32,12 @@ def _is_zero(z: Complex) -> Value:
 
 
 def complex_multiply(a: Complex, b: Complex) -> Complex:
-    return Complex(*(_mended(_is_zero(a) | _is_zero(b), part) for part in complexes.multiply(a, b)))
+    return Complex(*(_with_strong_zero(_is_zero(a) | _is_zero(b), part) for part in complexes.multiply(a, b)))
 
 
 def complex_divide(a: Complex, b: Complex) -> Complex:
     is_zero = _is_zero(a) | isinf(b.re) | isinf(b.im)
-    return Complex(*(_mended(is_zero, part) for part in complexes.divide(a, b)))
+    return Complex(*(_with_strong_zero(is_zero, part) for part in complexes.divide(a, b)))
 
 
 def gaussian(x: Value, factor: Value) -> Value:

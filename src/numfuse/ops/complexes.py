@@ -55,9 +55,9 @@ def _scaled_divide(*parts: Value) -> Sequence[Value]:
 
 
 def divide(a: Complex, b: Complex) -> Complex:
-    form = format_of(a.re)
+    fmt = format_of(a.re)
     top, bottom = abs(a.re) + abs(a.im), abs(b.re) + abs(b.im)
-    extreme = (greater(top, bottom) > form.huge / 8) | (bottom < form.tiny) | ((top < form.tiny) & (top > 0))
+    extreme = (greater(top, bottom) > fmt.huge / 8) | (bottom < fmt.tiny) | ((top < fmt.tiny) & (top > 0))
     return Complex(*a.re.builder.rarely(extreme, _smith(a, b), _scaled_divide, *a, *b))
 
 

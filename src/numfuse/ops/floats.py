@@ -90,19 +90,17 @@ def modf_fraction(x: Value) -> Value:
 
 def power_of_two(whole: Value) -> Value:
     """2**whole, for a float that holds the exponent of a normal number."""
-    form = format_of(whole)
-    return (bits_of(whole + (form.shifter + form.bias)) << form.fraction_bits).bitcast(whole.dtype)
+    fmt = format_of(whole)
+    return (bits_of(whole + (fmt.shifter + fmt.bias)) << fmt.fraction_bits).bitcast(whole.dtype)
 
 
 def scale(x: Value, whole: Value) -> Value:
     """x * 2**whole, rounded once if `x` is near 1. `whole` is within twice the range of normal exponents."""
     if x.builder.features.exponents:
         return x.native("scale", whole)
-    form = format_of(x)
-    both = bits_of(whole + (form.shifter + 2 * form.bias))  # the sum of two biased exponents
-    first, second = (
-        (part << form.fraction_bits).bitcast(x.dtype) for part in (both >> 1, both - (both >> 1))
-    )
+    fmt = format_of(x)
+    both = bits_of(whole + (fmt.shifter + 2 * fmt.bias))  # the sum of two biased exponents
+    first, second = ((part << fmt.fraction_bits).bitcast(x.dtype) for part in (both >> 1, both - (both >> 1)))
     return x * first * second
 
 
@@ -113,27 +111,27 @@ def decompose(x: Value, least: float = 1.0) -> tuple[Value, Value]:
     """
     if x.builder.features.exponents and least == 1:
         return x.native("mantissa"), x.native("exponent")
-    form = format_of(x)
-    subnormal = x < form.tiny
+    fmt = format_of(x)
+    subnormal = x < fmt.tiny
     start = bits_of(x.like(least))
-    offset = bits_of(select(subnormal, x * 2.0**form.fraction_bits, x)) + (bits_of(x.like(1)) - start)
-    mantissa = ((offset & ((1 << form.fraction_bits) - 1)) + start).bitcast(x.dtype)
-    shifted = ((offset >> form.fraction_bits) | bits_of(x.like(form.shifter))).bitcast(x.dtype)
-    bias = x.like(form.shifter + form.bias)
-    exponent = shifted - select(subnormal, bias + form.fraction_bits, bias)
+    offset = bits_of(select(subnormal, x * 2.0**fmt.fraction_bits, x)) + (bits_of(x.like(1)) - start)
+    mantissa = ((offset & ((1 << fmt.fraction_bits) - 1)) + start).bitcast(x.dtype)
+    shifted = ((offset >> fmt.fraction_bits) | bits_of(x.like(fmt.shifter))).bitcast(x.dtype)
+    bias = x.like(fmt.shifter + fmt.bias)
+    exponent = shifted - select(subnormal, bias + fmt.fraction_bits, bias)
     special = select(x < 0, math.nan, select(x.eq(0), -math.inf, x))
     return mantissa, select((x > 0) & (x < math.inf), exponent, special)
 
 
 def frexp(x: Value) -> tuple[Value, Value]:
     """A mantissa from 1/2 up to 1, and an int32 exponent. Zero, infinity and NaN give themselves and 0."""
-    form = format_of(x)
-    subnormal = abs(x) < form.tiny
-    bits = bits_of(select(subnormal, x * 2.0**form.fraction_bits, x))
-    field = bits & ((2 * form.bias + 1) << form.fraction_bits)
-    mantissa = ((bits ^ field) | ((form.bias - 1) << form.fraction_bits)).bitcast(x.dtype)
-    exponent = (field >> form.fraction_bits).convert(I32) - (form.bias - 1)
-    exponent = select(subnormal, exponent - form.fraction_bits, exponent)
+    fmt = format_of(x)
+    subnormal = abs(x) < fmt.tiny
+    bits = bits_of(select(subnormal, x * 2.0**fmt.fraction_bits, x))
+    field = bits & ((2 * fmt.bias + 1) << fmt.fraction_bits)
+    mantissa = ((bits ^ field) | ((fmt.bias - 1) << fmt.fraction_bits)).bitcast(x.dtype)
+    exponent = (field >> fmt.fraction_bits).convert(I32) - (fmt.bias - 1)
+    exponent = select(subnormal, exponent - fmt.fraction_bits, exponent)
     ordinary = x.ne(0) & isfinite(x)
     return select(ordinary, mantissa, x), select(ordinary, exponent, 0)
 

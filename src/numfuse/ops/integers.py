@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from numfuse.ops.dtypes import F32, F64, I32, I64, U8, U64, unsigned
-from numfuse.ops.values import Value, lesser, mend, select
+from numfuse.ops.values import Value, lesser, select, with_slow_path
 
 _INLINE_EXPONENT_BITS = 6  # larger exponents overflow for every base but 0, 1 and -1
 
@@ -151,7 +151,7 @@ def power(base: Value, exponent: Value) -> Value:
     result, square, rest = base.like(1), base, exponent
     for _ in range(_INLINE_EXPONENT_BITS):
         result, square, rest = _power_step(result, square, rest)
-    return mend(rest.ne(0), result, _long_power, base, exponent)
+    return with_slow_path(rest.ne(0), result, _long_power, base, exponent)
 
 
 def _euclid(a: Value, b: Value) -> Sequence[Value]:
@@ -166,7 +166,7 @@ def _euclid(a: Value, b: Value) -> Sequence[Value]:
 
 
 def _unsigned_gcd(a: Value, b: Value) -> Value:
-    return mend(b.ne(0), a, _euclid, a, b)
+    return with_slow_path(b.ne(0), a, _euclid, a, b)
 
 
 def gcd(a: Value, b: Value) -> Value:

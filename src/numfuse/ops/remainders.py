@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from numfuse.ops.dtypes import I64, U64
 from numfuse.ops.floats import copysign, format_of, frexp, isfinite, ldexp
 from numfuse.ops.math.precision import residual
-from numfuse.ops.values import Value, greater, lesser, mend, select
+from numfuse.ops.values import Value, greater, lesser, select, with_slow_path
 
 
 def _long_division(a: Value, b: Value) -> Sequence[Value]:
@@ -25,15 +25,15 @@ def _long_division(a: Value, b: Value) -> Sequence[Value]:
 
 
 def fmod(a: Value, b: Value) -> Value:
-    form, top, bottom = format_of(a), abs(a), abs(b)
+    fmt, top, bottom = format_of(a), abs(a), abs(b)
     quotient = (top / bottom).native("trunc")  # one too high if the division rounded up to an integer
     rest = residual(-quotient, bottom, top)
     rest = select(top < bottom, top, select(rest < 0, rest + bottom, rest))
-    long = quotient >= 2.0**form.fraction_bits
+    long = quotient >= 2.0**fmt.fraction_bits
     if not a.builder.features.fma:  # Dekker's product needs headroom, and some GPUs flush its least terms
-        is_extreme = (top > form.huge / 4) | (bottom < form.tiny * 2.0**form.fraction_bits)
+        is_extreme = (top > fmt.huge / 4) | (bottom < fmt.tiny * 2.0**fmt.fraction_bits)
         long = long | (is_extreme & (top >= bottom))
-    return copysign(mend(long & isfinite(a) & b.ne(0), rest, _long_division, top, bottom), a)
+    return copysign(with_slow_path(long & isfinite(a) & b.ne(0), rest, _long_division, top, bottom), a)
 
 
 def _signs_differ(rest: Value, b: Value) -> Value:

@@ -14,7 +14,7 @@ import numpy as np
 
 from numfuse.ops.dtypes import BOOL, DType
 
-# Every emitter spells these, and nothing else that computes. Each maps to the dtype kinds it takes.
+# Every backend emits these, and nothing else that computes. Each maps to the dtype kinds it takes.
 # float16 can only be moved, selected, converted and bit-cast.
 NATIVE = {
     "add": "iuf",
@@ -233,7 +233,9 @@ def select_number(condition: Value, yes: Number, no: Number) -> Number:
     return select(condition, yes, no)
 
 
-def mend(when: Value, usual: Value, routine: Callable[..., Sequence[Value]], *arguments: Value) -> Value:
+def with_slow_path(
+    when: Value, usual: Value, routine: Callable[..., Sequence[Value]], *arguments: Value
+) -> Value:
     """`Builder.rarely` for a routine with one result."""
     return usual.builder.rarely(when, [usual], routine, *arguments)[0]
 

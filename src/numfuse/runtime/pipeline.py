@@ -14,8 +14,8 @@ from numfuse.backends.cpu.tables import write_procedure
 from numfuse.caches import Cache
 from numfuse.graph.nodes import Graph, Region
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.sizes import Tape
-from numfuse.graph.subgraphs import Listing
+from numfuse.graph.sizes import ShapeEnv
+from numfuse.graph.subgraphs import GraphKey
 from numfuse.graph.verifier import verify_regions
 from numfuse.loops.copies import elide_copies
 from numfuse.loops.hoisting import hoist_invariants
@@ -28,12 +28,12 @@ from numfuse.ops.dtypes import arithmetic
 from numfuse.schedule.copies import drop_copies
 from numfuse.schedule.cpu.tasks import (
     finish_rows_apart,
-    launch_chains,
+    fuse_tiles,
     launch_on_cpu,
-    mark_brief,
-    turn_packets,
+    mark_optimised_for_size,
+    transpose_packets,
 )
-from numfuse.schedule.cpu.tile_fusion import find_chains
+from numfuse.schedule.cpu.tile_fusion import find_tile_fusions
 from numfuse.schedule.exprs import Buffer, Exprs
 from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import merge_nests
@@ -50,7 +50,7 @@ if TYPE_CHECKING:  # the GPU's passes are imported on first use, which keeps `im
 
 _P = ParamSpec("_P")
 _IR = TypeVar("_IR")
-_VARIANTS = 16  # plans kept for one graph, each for the sizes that lead to the same choices
+_MOST_ENTRIES = 16  # plans kept for one graph, each for the sizes that lead to the same choices
 _compiling = threading.RLock()  # threads that start cold together compile once
 os.register_at_fork(
     before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
@@ -99,10 +99,10 @@ def _for_cpu(steps: list[Any], kept: set[Buffer], exprs: Exprs) -> list[Launch |
     steps = _on_each(Nest, repack, steps, exprs)
     steps = _on_each(Nest, simplify_loops, steps, exprs)
     steps = _on_each(Nest, finish_rows_apart, steps, exprs, cheap_masks)
-    steps = _run(mark_brief, steps)
-    steps = _run(find_chains, steps)
-    steps = _run(launch_chains, steps, kept, exprs, cheap_masks)
-    steps = _on_each(Nest, turn_packets, steps, cheap_masks)
+    steps = _run(mark_optimised_for_size, steps)
+    steps = _run(find_tile_fusions, steps)
+    steps = _run(fuse_tiles, steps, kept, exprs, cheap_masks)
+    steps = _on_each(Nest, transpose_packets, steps, cheap_masks)
     return _on_each(Nest, launch_on_cpu, steps, exprs)
 
 
@@ -116,7 +116,7 @@ def _for_gpu(
     from numfuse.schedule.gpu.tasks import launch_on_gpu, round_scalars, snapshot_indices
 
     limits = device.driver.target.limits
-    scalar_types = [arithmetic(node.dtype) for node in graph.of_kind(Opcode.SCALAR)]
+    scalar_types = [arithmetic(node.dtype) for node in graph.with_opcode(Opcode.SCALAR)]
     steps = _on_each(Nest, round_scalars, steps, scalar_types, exprs)
     steps = _run(fuse_products, steps, kept, exprs, lambda product: suits_library(product, limits))
     steps = _on_each(Product, cut_product, steps, exprs, limits)
@@ -150,26 +150,26 @@ def _printed(name: str, ir: _IR) -> _IR:
 class Planner:
     """Plans one graph for any sizes, scheduling it again only when they change a choice."""
 
-    def __init__(self, general: Listing, device: Gpu | None) -> None:
+    def __init__(self, general: GraphKey, device: Gpu | None) -> None:
         self._general = general
         self._device = device
-        self._variants: deque[tuple[Tape, Any]] = deque(maxlen=_VARIANTS)
+        self._entries: deque[tuple[ShapeEnv, Any]] = deque(maxlen=_MOST_ENTRIES)
 
     def procedure(self, sizes: Sequence[int]) -> tuple[Any, list[int]]:
-        """The device's procedure that serves `sizes`, and the run of its tape for them."""
-        for tape, procedure in tuple(self._variants):
-            if (values := tape.run(sizes)) is not None:
+        """The device's procedure that serves `sizes`, and its shape environment's values for them."""
+        for shape_env, procedure in tuple(self._entries):
+            if (values := shape_env.run(sizes)) is not None:
                 return procedure, values
-        tape = Tape()
-        graph = self._general.specialised([tape.input(size) for size in sizes]).graph()
+        shape_env = ShapeEnv()
+        graph = self._general.specialised([shape_env.input(size) for size in sizes]).graph()
         with _compiling:
-            procedure = self._write(schedule(graph, self._device), tape)
-        self._variants.appendleft((tape, procedure))
-        return procedure, tape.values
+            procedure = self._write(schedule(graph, self._device), shape_env)
+        self._entries.appendleft((shape_env, procedure))
+        return procedure, shape_env.values
 
-    def _write(self, plan: Plan, tape: Tape) -> Any:
+    def _write(self, plan: Plan, shape_env: ShapeEnv) -> Any:
         if self._device is None:
-            return write_procedure(plan, tape)
+            return write_procedure(plan, shape_env)
         from numfuse.backends.gpu.procedures import GpuProcedure
 
         return GpuProcedure(plan, self._device)
@@ -178,5 +178,5 @@ class Planner:
 _planners: Cache[Planner] = Cache(512)
 
 
-def planner_for(general: Listing, device: Gpu | None = None) -> Planner:
+def planner_for(general: GraphKey, device: Gpu | None = None) -> Planner:
     return _planners.get((general, device)) or _planners.put((general, device), Planner(general, device))

@@ -140,11 +140,11 @@ class Exprs:
         self.true = self.make("const", b"\1", (), BOOL)
         self.false = self.make("const", b"\0", (), BOOL)
 
-    def make(self, kind: str, attr: Any, operands: tuple[Expr, ...], dtype: DType) -> Expr:
-        key = (kind, attr, dtype, *operands)
+    def make(self, opcode: str, attr: Any, operands: tuple[Expr, ...], dtype: DType) -> Expr:
+        key = (opcode, attr, dtype, *operands)
         expr = self._made.get(key)
         if expr is None:
-            expr = Expr(kind, attr, operands, dtype, _free_axes(kind, attr, operands))
+            expr = Expr(opcode, attr, operands, dtype, _free_axes(opcode, attr, operands))
             expr = self._made[key] = self._fold(expr)
         return expr
 

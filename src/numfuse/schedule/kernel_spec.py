@@ -1,7 +1,7 @@
-"""A kernel with its sizes and addresses taken out: all that lowering sees, and so the key of its code.
+"""The kernel spec: a kernel without its sizes and addresses. Lowering sees only this, so it keys the code.
 
-Expressions become numbered rows, operands first, and axes become numbers. What stays a constant is the
-rank, the dtypes, and small strides along the packet axis.
+Expressions become numbered instructions, operands first, and axes become numbers. What stays a constant is
+the rank, the dtypes, and small strides along the packet axis.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, product, smaller
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.cpu.packets import band_height, footprint, leading_loads, short_row, usual_side
-from numfuse.schedule.cpu.transposes import is_turned
+from numfuse.schedule.cpu.transposes import is_transposed
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
 from numfuse.schedule.nests import Nest, Store
 from numfuse.schedule.snapshots import is_strided
@@ -39,8 +39,8 @@ class Affine(NamedTuple):
         return dict[int | None, Number](self.terms).get(axis, 0)
 
 
-class Place(NamedTuple):
-    """An access. Complex numbers are addressed as pairs of reals."""
+class MemoryAccess(NamedTuple):
+    """Where a load or a store goes. Complex numbers are addressed as pairs of reals."""
 
     pointer: Param
     dtype: DType
@@ -50,10 +50,10 @@ class Place(NamedTuple):
     picks: tuple[Number, ...]
     written: bool
     local: bool = False  # it is a task's scratch, and `pointer` is its length
-    turned: bool = False  # it is consecutive along the phase's `across`
+    transposed: bool = False  # it is consecutive along the phase's `across`
 
 
-class Row(NamedTuple):
+class Instruction(NamedTuple):
     kind: str
     attr: Any
     operands: tuple[int, ...]
@@ -63,7 +63,7 @@ class Row(NamedTuple):
 
 
 class Write(NamedTuple):
-    place: Place
+    access: MemoryAccess
     value: int
     indices: tuple[int, ...]
     axes: frozenset[int]
@@ -80,22 +80,22 @@ class Phase(NamedTuple):
     loops: tuple[Loop, ...]  # by axis: first the nest's own, outermost first, then those of nested reductions
     rank: int  # how many are the nest's own
     inner: frozenset[int]
-    rows: tuple[Row, ...]
+    instructions: tuple[Instruction, ...]
     writes: tuple[Write, ...]
     scatter: Scatter | None
     first_task: Param
-    chained: bool = False
-    brief: bool = False
+    tile_fused: bool = False
+    optimised_for_size: bool = False
     # For a CPU:
     across: int | None = None
     band: Param | None = None  # the rows that a reduction of columns takes at a time
     short: int | None = None  # a bound on the packet axis
-    usual: tuple[tuple[int, int], ...] = ()  # the row of a condition, and its usual side
-    leading: tuple[int, ...] = ()  # the rows of the loads to prefetch...
+    usual: tuple[tuple[int, int], ...] = ()  # a condition's instruction, and its usual side
+    leading: tuple[int, ...] = ()  # the load instructions to prefetch...
     large: Param | None = None  # ...where this says at run time that the data outgrows a core's own cache
 
 
-Blueprint: TypeAlias = tuple[Phase, ...]
+KernelSpec: TypeAlias = tuple[Phase, ...]
 
 
 class Argument(NamedTuple):
@@ -105,21 +105,21 @@ class Argument(NamedTuple):
     number: Int
 
 
-def draw_blueprint(phases: Sequence[Nest], for_cpu: bool = False) -> tuple[Blueprint, list[Argument]]:
+def make_kernel_spec(phases: Sequence[Nest], for_cpu: bool = False) -> tuple[KernelSpec, list[Argument]]:
     arguments: list[Argument] = []
-    drawn = []
+    built = []
     first_task: Int = 0
     tasks: Int = 0
     scratches: dict[Buffer, Param] = {}
     reread = set[Buffer]().union(*(nest.reads for nest in phases))
     for nest in phases:
-        if not nest.chained:
+        if not nest.tile_fused:
             first_task, tasks = first_task + tasks, task_count(nest)
-        drawn.append(_Drawing(nest, arguments, scratches, reread, for_cpu).phase(first_task))
-    return tuple(drawn), arguments
+        built.append(_SpecBuilder(nest, arguments, scratches, reread, for_cpu).phase(first_task))
+    return tuple(built), arguments
 
 
-class _Drawing:
+class _SpecBuilder:
     def __init__(
         self,
         nest: Nest,
@@ -138,14 +138,14 @@ class _Drawing:
         axes = dict.fromkeys([*nest.axes, *private, *nest.counters.values()])
         self.numbers = {axis: number for number, axis in enumerate(axes)}
         self.shared: dict[tuple[Any, ...], Param] = {}
-        self.load_places = self._places(nest.loads)
-        self.store_places = self._places([store.access for store in nest.stores])
+        self.loaded = self._by_access(nest.loads)
+        self.stored = self._by_access([store.access for store in nest.stores])
 
     def phase(self, first_task: Int) -> Phase:
         nest = self.nest
         positions = {expr: position for position, expr in enumerate(nest.exprs)}
-        rows = [
-            Row(
+        instructions = [
+            Instruction(
                 e.kind,
                 self._attr(e),
                 tuple([positions[o] for o in e.operands]),
@@ -157,7 +157,7 @@ class _Drawing:
         ]
         writes = [
             Write(
-                self.store_places[store.access],
+                self.stored[store.access],
                 positions[store.value],
                 tuple(positions[index] for index in store.indices),
                 self._axes(store.access.address.axes),
@@ -178,22 +178,22 @@ class _Drawing:
             tuple(loops),
             len(nest.axes),
             inner,
-            tuple(rows),
+            tuple(instructions),
             tuple(writes),
             nest.scatter,
             self._param(first_task),
-            nest.chained,
-            nest.brief,
+            nest.tile_fused,
+            nest.optimised_for_size,
         )
         if not self.for_cpu:
             return phase
         sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
-        leading = set() if nest.brief else leading_loads(nest)
+        leading = set() if nest.optimised_for_size else leading_loads(nest)
         return phase._replace(
             across=self.numbers[nest.across] if nest.across else None,
             band=None if (height := band_height(nest)) is None else self._param(height),
             short=short_row(nest),
-            usual=tuple((row, side) for row, side in sides if side is not None),
+            usual=tuple((instruction, side) for instruction, side in sides if side is not None),
             leading=tuple(positions[e] for e in nest.exprs if e.kind == "load" and e.attr in leading),
             large=self._param(footprint(nest) // _PREFETCH_BYTES),
         )
@@ -219,9 +219,9 @@ class _Drawing:
             case "inside":
                 return self._affine(expr.attr[0]), self._param(expr.attr[1])
             case "load":
-                return self.load_places[expr.attr]
+                return self.loaded[expr.attr]
             case "search":
-                return self.load_places[expr.attr[0]], self._param(expr.attr[1]), expr.attr[2]
+                return self.loaded[expr.attr[0]], self._param(expr.attr[1]), expr.attr[2]
             case "reduce" | "scan":
                 return expr.attr[0], tuple(sorted(self.numbers[axis] for axis in expr.attr[1]))
         return expr.attr
@@ -255,7 +255,7 @@ class _Drawing:
 
     def _is_shuffled(self, alike: list[Access]) -> bool:
         first = alike[0]
-        if any(is_turned(access, self.nest) for access in alike):
+        if any(is_transposed(access, self.nest) for access in alike):
             return False
         widest = min(2 * len(alike), _WIDEST_TABLE) if self.for_cpu and len(alike) > 1 else 0
         return not is_strided(first, self.vector) or (
@@ -265,23 +265,23 @@ class _Drawing:
     def _is_picked_row(self, access: Access) -> bool:
         return self.for_cpu and access.address.stride(self.vector) == access.dtype.itemsize
 
-    def _places(self, accesses: list[Access]) -> dict[Access, Place]:
+    def _by_access(self, accesses: list[Access]) -> dict[Access, MemoryAccess]:
         return {
-            access: place
+            access: memory_access
             for window in self._windows(accesses)
-            for access, place in zip(window, self._place(window))
+            for access, memory_access in zip(window, self._spec_accesses(window))
         }
 
-    def _place(self, window: list[Access]) -> list[Place]:
+    def _spec_accesses(self, window: list[Access]) -> list[MemoryAccess]:
         first = window[0]
         size = component(first.dtype).itemsize
         strides = [*(stride for _, stride in first.address.terms), *first.picks]
         unit = size if all(stride % size == 0 for stride in strides) else 1
-        terms, turned = [], is_turned(first, self.nest)
+        terms, transposed = [], is_transposed(first, self.nest)
         for axis, stride in first.address.terms:
             shuffled = axis is self.vector and (len(window) > 1 or not is_strided(first, axis))
             constant = shuffled and unit == size and (not first.picks or self._is_picked_row(first))
-            constant = constant or (turned and axis is self.nest.across)
+            constant = constant or (transposed and axis is self.nest.across)
             step = int(stride) // unit if constant else self._shared(stride // unit, first.buffer, axis)
             terms.append((self.numbers[axis], step))
         terms.sort(key=lambda term: term[0])
@@ -294,7 +294,7 @@ class _Drawing:
         last = offsets[-1] + (first.dtype.kind == "c")
         written = first.buffer in self.nest.writes
         return [
-            Place(
+            MemoryAccess(
                 pointer,
                 first.dtype,
                 unit,
@@ -303,7 +303,7 @@ class _Drawing:
                 picks,
                 written,
                 buffer.local,
-                turned,
+                transposed,
             )
             for k in offsets
         ]
@@ -311,14 +311,14 @@ class _Drawing:
     def _streaming(self, store: Store) -> Param | None:
         access, nest = store.access, self.nest
         if (
-            nest.brief
+            nest.optimised_for_size
             or access.buffer in self.reread
             or nest.scatter
             or access.address.axes != set(nest.axes)
         ):
             return None
-        place = self.store_places[access]
-        if place.address.stride(len(nest.axes) - 1) != place.last + 1 or not nest.axes:
+        memory_access = self.stored[access]
+        if memory_access.address.stride(len(nest.axes) - 1) != memory_access.last + 1 or not nest.axes:
             return None  # it leaves gaps
         nbytes = product(axis.extent for axis in nest.axes) * access.address.stride(self.vector)
-        return self._shared(smaller(nbytes // _STREAMING_BYTES, 1), place.pointer)
+        return self._shared(smaller(nbytes // _STREAMING_BYTES, 1), memory_access.pointer)

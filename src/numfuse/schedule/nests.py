@@ -36,9 +36,9 @@ class Nest:
     scatter: Scatter | None = None
     scans: bool = False
     persists: bool | None = None  # whether later passes over its rows are asked to join it, or not to
-    brief: bool = False  # it is over so soon that its code should be short rather than quick
+    optimised_for_size: bool = False  # it is over so soon that its code should be short rather than quick
     across: Axis | None = None  # some operands are consecutive along it, and not along the packets
-    chained: bool = False  # it runs in the same tasks as the phase before it
+    tile_fused: bool = False  # it runs in the same tasks as the phase before it
     nodes: frozenset[Node] = frozenset()  # what it computes
     reasons: tuple[str, ...] = ()  # why its results are in memory
     tiles: Mapping[Axis, Int] = field(default_factory=dict)  # how much of each axis one task takes

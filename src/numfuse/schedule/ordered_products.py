@@ -34,7 +34,7 @@ FactorAt = Callable[[Sequence[Linear]], Expr]  # takes an index along each reduc
 
 
 def is_ordered_product(node: Node) -> bool:
-    return node.kind == Opcode.REDUCE and may_overflow(node.attr[0], node.dtype)
+    return node.opcode == Opcode.REDUCE and may_overflow(node.attr[0], node.dtype)
 
 
 def _memory_order(node: Node) -> list[int]:

@@ -23,7 +23,7 @@ from numfuse.schedule.reshapes import is_whole_reshape
 _STORE_COST = 32
 _TABLE_COST = 256  # the same for a table of all pairs, whose memory would grow with the square
 _BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
-_PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small region
+_PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small window
 _COSTS = {Opcode.GATHER: GATHER_COST, Opcode.SEARCH: SEARCH_COST, Opcode.EMPTY: 0, Opcode.IOTA: 1}
 _MOST_PIECES = 9
 _FIRST_CACHE = 32 << 10  # bytes
@@ -37,8 +37,9 @@ _DEEPEST = 64  # bounds the recursion that builds expressions
 @dataclass
 class Placement:
     stored: dict[Node, str] = field(default_factory=dict)  # with the reason
-    selects: set[Node] = field(default_factory=set)  # updates computed as "new inside the region, else old"
-    homes: dict[Node, Node] = field(default_factory=dict)  # the input whose memory such an update fills
+    selects: set[Node] = field(default_factory=set)  # updates computed as "new inside the window, else old"
+    # the input whose memory such an update fills
+    written_inputs: dict[Node, Node] = field(default_factory=dict)
     aliases: set[Node] = field(default_factory=set)  # views that share their source's buffer
     persists: dict[Node, bool] = field(default_factory=dict)  # for reductions whose algorithm is chosen
 
@@ -74,20 +75,20 @@ def place(graph: Graph) -> Placement:
     return placement
 
 
-def window(node: Node) -> IndexMap | None:
+def view_map(node: Node) -> IndexMap | None:
     """How a view indexes its source, if it can be computed without storing that."""
-    source, region = node.operands[0], node.where
+    source, window = node.operands[0], node.where
     if source.dtype.kind == "c" and node.dtype == component(source.dtype):
-        region = region._replace(offset=region.offset - region.offset % source.dtype.itemsize)
+        window = window._replace(offset=window.offset - window.offset % source.dtype.itemsize)
     elif node.dtype != source.dtype and (
         node.dtype.itemsize != source.dtype.itemsize or "c" in (node.dtype.kind, source.dtype.kind)
     ):
         return None
-    return index_map(region, source.layout)
+    return index_map(window, source.layout)
 
 
 def box(update: Node) -> IndexMap | None:
-    """How an update's region indexes the array, if it is a box of unit steps."""
+    """How an update's window indexes the array, if it is a box of unit steps."""
     coordinates = index_map(update.where, update.layout) if update.operands[1].dtype == update.dtype else None
     if coordinates is None:
         return None
@@ -101,37 +102,41 @@ def _required(graph: Graph) -> Placement:
     placement = Placement()
     stored = placement.stored
     for node in graph.nodes:
-        if node.kind == Opcode.OPAQUE:
+        if node.opcode == Opcode.OPAQUE:
             stored[node] = f"it is the result of {node.attr.name}"
-        elif node.kind == Opcode.RESULT:
+        elif node.opcode == Opcode.RESULT:
             stored[node] = stored[node.operands[0]]
-        elif node.kind == Opcode.INPUT:
+        elif node.opcode == Opcode.INPUT:
             stored[node] = "it is given"
-        elif node.kind in (Opcode.SCAN, Opcode.SCATTER, Opcode.CHECK):
-            stored[node] = f"it is the result of a {node.kind}"
-        if node.kind == Opcode.MAP and node.attr in ALGORITHMS:
+        elif node.opcode in (Opcode.SCAN, Opcode.SCATTER, Opcode.CHECK):
+            stored[node] = f"it is the result of a {node.opcode}"
+        if node.opcode == Opcode.MAP and node.attr in ALGORITHMS:
             placement.persists[node.operands[0]] = ALGORITHMS[node.attr]
-        if node.kind in HOST_CALLS:
+        if node.opcode in HOST_CALLS:
             for operand in node.operands:
                 stored.setdefault(
-                    operand.operands[0] if operand.kind == Opcode.VIEW else operand,
+                    operand.operands[0] if operand.opcode == Opcode.VIEW else operand,
                     f"{node.attr.name} reads it",
                 )
-        elif node.kind in (Opcode.GATHER, Opcode.SCATTER, Opcode.SEARCH):
-            stored.setdefault(node.operands[0], f"a {node.kind} needs all of it")
-        elif node.kind == Opcode.VIEW and node.operands[0] not in stored and window(node) is None:
+        elif node.opcode in (Opcode.GATHER, Opcode.SCATTER, Opcode.SEARCH):
+            stored.setdefault(node.operands[0], f"a {node.opcode} needs all of it")
+        elif node.opcode == Opcode.VIEW and node.operands[0] not in stored and view_map(node) is None:
             stored[node.operands[0]] = "a view merges its axes or reads its bytes as another type"
     stored.update((node, "it is a result") for node in graph.outputs if node.has_value)
     # A result that only reshapes a stored node takes over its memory, unless something else needs that.
-    claimed = {*graph.outputs, *(node.operands[0] for node in graph.nodes if node.kind in WRITES)}
+    claimed = {*graph.outputs, *(node.operands[0] for node in graph.nodes if node.opcode in WRITES)}
     for node in filter(is_whole_reshape, graph.outputs):
-        if (source := node.operands[0]) in stored and source.kind != Opcode.UPDATE and source not in claimed:
+        if (
+            (source := node.operands[0]) in stored
+            and source.opcode != Opcode.UPDATE
+            and source not in claimed
+        ):
             stored[source] = stored[node]
             placement.aliases.add(node)
             claimed.add(source)
     pieces: dict[Node, int] = {}
     joined = _joined_results(graph)
-    for node in graph.of_kind(Opcode.UPDATE):
+    for node in graph.with_opcode(Opcode.UPDATE):
         old = node.operands[0]
         pieces[node] = pieces.get(old, 0) + 1
         if (
@@ -152,10 +157,10 @@ def _joined_results(graph: Graph) -> set[Node]:
     joined: set[Node] = set()
     for node in graph.outputs:
         pieces = []
-        while node.kind == Opcode.UPDATE and _is_slab(node):
+        while node.opcode == Opcode.UPDATE and _is_slab(node):
             pieces.append(node)
             node = node.operands[0]
-        joined.update(pieces if node.kind == Opcode.EMPTY else ())
+        joined.update(pieces if node.opcode == Opcode.EMPTY else ())
     return joined
 
 
@@ -176,15 +181,15 @@ def _swap_buffers(graph: Graph, placement: Placement) -> None:
     may_raise = any(node.raises for node in graph.nodes)  # and then every earlier write must have landed
     roots: dict[Node, Node] = {}
     away: dict[Node, Node] = {}
-    for node in (node for node in graph.nodes if node.kind in WRITES):
+    for node in (node for node in graph.nodes if node.opcode in WRITES):
         root = roots[node] = roots.get(node.operands[0], node.operands[0])
         if node in placement.selects or not _overwrites_neighbours(node, placement.stored):
             continue
-        if root.kind != Opcode.INPUT:
+        if root.opcode != Opcode.INPUT:
             placement.selects.add(node)
         elif root in away:
             placement.selects |= {away.pop(root), node}
-            placement.homes[node] = root
+            placement.written_inputs[node] = root
         elif not may_raise and any(is_contiguous(root.layout, root.dtype.itemsize, f) for f in (False, True)):
             away[root] = node
 
@@ -192,11 +197,13 @@ def _swap_buffers(graph: Graph, placement: Placement) -> None:
 def _overwrites_neighbours(update: Node, stored: dict[Node, str]) -> bool:
     """Whether it replaces most of an array with values computed from most of it, at other places."""
     old, new, *_ = update.operands
-    if update.kind != Opcode.UPDATE or update.where.size * 2 <= old.layout.size or new in stored:
+    if update.opcode != Opcode.UPDATE or update.where.size * 2 <= old.layout.size or new in stored:
         return False
-    views = (node for node in _cone(new, stored) if node.kind == Opcode.VIEW and node not in stored)
+    views = (
+        node for node in _backward_slice(new, stored) if node.opcode == Opcode.VIEW and node not in stored
+    )
     regions = [view.where for view in views if _uncopied(view.operands[0], stored) is old]
-    shifted = any(region != update.where and region.size * 2 > old.layout.size for region in regions)
+    shifted = any(window != update.where and window.size * 2 > old.layout.size for window in regions)
     return shifted and box(update) is not None and len(update.where.shape) <= len(update.shape)
 
 
@@ -207,7 +214,7 @@ def _uncopied(node: Node, stored: dict[Node, str]) -> Node:
 
 
 def _selectable(update: Node, stored: dict[Node, str]) -> bool:
-    """Whether computing the new values everywhere, and keeping those in the region, wastes little."""
+    """Whether computing the new values everywhere, and keeping those in the window, wastes little."""
     if box(update) is None or len(update.where.shape) > len(update.shape):
         return False
     if _is_column(update) or _is_inside_small_copy(update, stored):
@@ -219,26 +226,26 @@ def _selectable(update: Node, stored: dict[Node, str]) -> bool:
 
 def _is_inside_small_copy(update: Node, stored: dict[Node, str]) -> bool:
     """Masking both ends of many short rows takes longer than copying a grid that stays in the first cache."""
-    old, (shape, region) = update.operands[0], (update.shape, update.where.shape)
-    if len(shape) < 2 or len(region) != len(shape) or _uncopied(old, stored).kind != "input":
+    old, (shape, window) = update.operands[0], (update.shape, update.where.shape)
+    if len(shape) < 2 or len(window) != len(shape) or _uncopied(old, stored).opcode != "input":
         return False
     is_small = update.layout.size * update.dtype.itemsize <= _FIRST_CACHE
     is_fill = not update.operands[1].shape  # as in the transpose of a stencil, which is masked anyway
-    return is_small and not is_fill and shape[-2] >= _MANY_ROWS and TINY < region[-1] < shape[-1]
+    return is_small and not is_fill and shape[-2] >= _MANY_ROWS and TINY < window[-1] < shape[-1]
 
 
 def _is_column(update: Node) -> bool:
-    itemsize, (shape, strides, _), region = update.dtype.itemsize, update.layout, update.where
+    itemsize, (shape, strides, _), window = update.dtype.itemsize, update.layout, update.where
     width = next((extent for extent, stride in zip(shape, strides) if stride == itemsize and extent != 1), 1)
-    is_narrow = TINY < width <= _WIDEST_TABLE < region.size
-    return is_narrow and all(n == 1 or abs(stride) != itemsize for n, stride in zip(*region[:2]))
+    is_narrow = TINY < width <= _WIDEST_TABLE < window.size
+    return is_narrow and all(n == 1 or abs(stride) != itemsize for n, stride in zip(*window[:2]))
 
 
 def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dict[Node, int]:
     """For each node, the last time at which the memory that it is computed from is intact."""
     never = len(times)
     # Memory that a swapped step has left is filled again, or freed, soon after.
-    writes = (node for node in graph.nodes if node.kind in WRITES and node.operands[0] in placement.stored)
+    writes = (node for node in graph.nodes if node.opcode in WRITES and node.operands[0] in placement.stored)
     overwritten = {node.operands[0]: times[node] for node in writes}
     expiries: dict[Node, int] = {}
     for node in graph.nodes:
@@ -248,9 +255,9 @@ def _expiries(graph: Graph, placement: Placement, times: dict[Node, int]) -> dic
 
 
 def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str | None:
-    if node.kind == Opcode.VIEW:
+    if node.opcode == Opcode.VIEW:
         return None
-    if node.kind == Opcode.REDUCE and not _is_short(node):
+    if node.opcode == Opcode.REDUCE and not _is_short(node):
         (use, *others) = uses
         nested = use.reduced and not use.repeated and not others and _is_pairwise(node, stored)
         return None if nested else "it is a reduction, which ends before its users start"
@@ -284,10 +291,12 @@ def _is_pairwise(reduction: Node, stored: dict[Node, str]) -> bool:
 
 
 def _dwarfs_sources(table: Node, top: Node, stored: dict[Node, str]) -> bool:
-    return all(node.layout.size * TINY < table.layout.size for node in _cone(top, stored) if node in stored)
+    return all(
+        node.layout.size * TINY < table.layout.size for node in _backward_slice(top, stored) if node in stored
+    )
 
 
-def _cone(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
+def _backward_slice(node: Node, stored: dict[Node, str]) -> Iterator[Node]:
     """`node`, the inline nodes that it is computed from, and the stored ones that those read."""
     return reachable([node], lambda each: () if each in stored else each.operands)
 
@@ -297,22 +306,22 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
     total, seen, pending = 0, {node}, [node]
     while pending and total <= enough:
         each = pending.pop()
-        if each.kind in LEAVES or not each.shape:
+        if each.opcode in LEAVES or not each.shape:
             continue
-        is_reduced = each.kind == Opcode.REDUCE and not _is_short(each)
-        is_broadcast = each.kind != Opcode.VIEW and each.layout.size * TINY < node.layout.size
+        is_reduced = each.opcode == Opcode.REDUCE and not _is_short(each)
+        is_broadcast = each.opcode != Opcode.VIEW and each.layout.size * TINY < node.layout.size
         if each in stored or (each is not node and (is_reduced or is_broadcast)):
             total += 1  # it is loaded, or will be if it is dear
             continue
-        if each.kind == Opcode.MAP:
+        if each.opcode == Opcode.MAP:
             is_copy = each.attr == "cast" and each.dtype == each.operands[0].dtype
             total += 0 if is_copy else OPS[each.attr].cost(each.operands[0].dtype)
-        elif each.kind == Opcode.VIEW:
+        elif each.opcode == Opcode.VIEW:
             total += each.operands[0] in stored  # each view of memory is a load of its own
-        elif each.kind == Opcode.GATHER and not any(index.shape for index in each.operands[1:]):
+        elif each.opcode == Opcode.GATHER and not any(index.shape for index in each.operands[1:]):
             total += 1  # it is a view that starts where the indices say
         else:
-            total += _COSTS.get(each.kind, TINY)
+            total += _COSTS.get(each.opcode, TINY)
         pending += [operand for operand in each.operands if operand not in seen]
         seen.update(each.operands)
     return total
@@ -320,19 +329,19 @@ def _cost(node: Node, stored: dict[Node, str], enough: int) -> int:
 
 def _operand_uses(node: Node, use: _Use, placement: Placement) -> Iterator[tuple[Node, _Use]]:
     use = use._replace(depth=use.depth + 1)
-    if node.kind == Opcode.VIEW:
+    if node.opcode == Opcode.VIEW:
         repeated = any(
             stride == 0 and extent > TINY for extent, stride in zip(node.shape, node.where.strides)
         )
-        yield node.operands[0], use._replace(path=(use.path, node.region), repeated=use.repeated or repeated)
-    elif node.kind == Opcode.REDUCE:
+        yield node.operands[0], use._replace(path=(use.path, node.window), repeated=use.repeated or repeated)
+    elif node.opcode == Opcode.REDUCE:
         use = use._replace(path=(use.path, node.attr[1]), reduced=use.reduced or not _is_short(node))
         yield from ((operand, use) for operand in node.operands)
-    elif node.kind in WRITES:
+    elif node.opcode in WRITES:
         old, *others = node.operands
         yield old, use
         shape = node.where.shape[: len(node.where.shape) - len(others) + 1]
-        use = use._replace(path=(use.path, node.region))
+        use = use._replace(path=(use.path, node.window))
         yield from ((operand, _broadcast(use, operand, shape)) for operand in others)
     else:
         yield from ((operand, _broadcast(use, operand, node.shape)) for operand in node.operands)

@@ -10,7 +10,7 @@ from numfuse.graph.nodes import Graph, Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int
 from numfuse.schedule.exprs import Buffer
-from numfuse.schedule.kernel_spec import Argument, Blueprint, draw_blueprint
+from numfuse.schedule.kernel_spec import Argument, KernelSpec, make_kernel_spec
 from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.tasks import task_count, total_work
 
@@ -18,20 +18,20 @@ from numfuse.schedule.tasks import task_count, total_work
 @dataclass(frozen=True, eq=False)
 class Launch:
     phases: list[Nest]
-    blueprint: Blueprint
+    spec: KernelSpec
     arguments: list[Argument]
-    tasks: list[Int]  # of each phase, or chain of them
+    tasks: list[Int]  # of each phase, or group of tile-fused phases
     work: list[Int]
 
     @staticmethod
     def of(phases: list[Nest]) -> Launch:
-        blueprint, arguments = draw_blueprint(phases, for_cpu=True)
+        spec, arguments = make_kernel_spec(phases, for_cpu=True)
         tasks: list[Int] = []
         work: list[Int] = []
         for nest in phases:
-            tasks += [] if nest.chained else [task_count(nest)]
-            work.append(total_work(nest) + (work.pop() if nest.chained else 0))
-        return Launch(phases, blueprint, arguments, tasks, work)
+            tasks += [] if nest.tile_fused else [task_count(nest)]
+            work.append(total_work(nest) + (work.pop() if nest.tile_fused else 0))
+        return Launch(phases, spec, arguments, tasks, work)
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 def plan_buffers(graph: Graph, steps: Sequence[Launch | HostStep], buffers: dict[Node, Buffer]) -> Plan:
     """Allocate each temporary just before its first use and release it after its last."""
     results = [node for node in graph.outputs if node.has_value]
-    parameters = dict.fromkeys(buffers[node] for node in (*graph.of_kind(Opcode.INPUT), *results))
+    parameters = dict.fromkeys(buffers[node] for node in (*graph.with_opcode(Opcode.INPUT), *results))
     used = [
         dict.fromkeys(
             step.buffers if isinstance(step, Launch) else [operand.buffer for operand in step.operands]

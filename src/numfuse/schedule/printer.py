@@ -18,7 +18,7 @@ from numfuse.schedule.nests import HostStep, Nest
 from numfuse.schedule.placement import Placement
 from numfuse.schedule.plan import Allocate, Launch, Plan, Release
 
-_FLAGS = ("split", "scans", "brief", "chained", "scatter")
+_FLAGS = ("split", "scans", "optimised_for_size", "tile_fused", "scatter")
 
 
 def format_ir(ir: Any) -> str:
@@ -66,8 +66,10 @@ class _Printer:
                 yield from self.lines(steps)
             case _:
                 for each in ir:
-                    is_chain = isinstance(each, list) and len(each) > 1
-                    yield from ["chain:", *_indented(self.lines(each))] if is_chain else self.lines(each)
+                    is_tile_fused = isinstance(each, list) and len(each) > 1
+                    yield from (
+                        ["tile fusion:", *_indented(self.lines(each))] if is_tile_fused else self.lines(each)
+                    )
 
     def _head(self, nest: Nest) -> str:
         loops = [

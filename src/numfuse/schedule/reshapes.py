@@ -15,7 +15,7 @@ from numfuse.graph.traversal import rewrite_graph
 
 def sink_reshapes(graph: Graph) -> Graph:
     def sink(_: Node, node: Node, nodes: list[Node]) -> Node:
-        parts = _refinement(node) if node.kind in (Opcode.MAP, Opcode.REDUCE, Opcode.UPDATE) else None
+        parts = _refinement(node) if node.opcode in (Opcode.MAP, Opcode.REDUCE, Opcode.UPDATE) else None
         return _on_parts(node, parts, nodes) if parts else node
 
     return rewrite_graph(graph, sink)
@@ -24,29 +24,29 @@ def sink_reshapes(graph: Graph) -> Graph:
 def _domain(node: Node) -> Shape:
     return (
         node.where.shape
-        if node.kind == Opcode.UPDATE
+        if node.opcode == Opcode.UPDATE
         else node.operands[0].shape
-        if node.kind == Opcode.REDUCE
+        if node.opcode == Opcode.REDUCE
         else node.shape
     )
 
 
 def is_whole_reshape(node: Node) -> bool:
     """Whether it is all of its source's memory, in the same order."""
-    source = node.operands[0] if node.kind == Opcode.VIEW else node
+    source = node.operands[0] if node.opcode == Opcode.VIEW else node
     same_bytes = source is not node and source.dtype == node.dtype and node.where == node.layout
     return (
         same_bytes
         and source.layout.size == node.layout.size
-        and source.kind in (Opcode.MAP, Opcode.REDUCE, Opcode.GATHER, Opcode.UPDATE)
+        and source.opcode in (Opcode.MAP, Opcode.REDUCE, Opcode.GATHER, Opcode.UPDATE)
     )
 
 
 def _refinement(node: Node) -> list[Shape] | None:
     """The extents that each axis was merged from, if an operand is such a reshape of computed values."""
     shape = _domain(node)
-    for view in node.operands[node.kind == Opcode.UPDATE :]:
-        if not is_whole_reshape(view) or view.shape != shape or view.operands[0].kind == Opcode.REDUCE:
+    for view in node.operands[node.opcode == Opcode.UPDATE :]:
+        if not is_whole_reshape(view) or view.shape != shape or view.operands[0].opcode == Opcode.REDUCE:
             continue
         source = view.operands[0]
         in_order = all(each.layout == dense(each.shape, each.dtype.itemsize) for each in (view, source))
@@ -86,23 +86,23 @@ def _on_parts(node: Node, parts: list[Shape], nodes: list[Node]) -> Node:
         source, layout = (
             (operand.operands[0], operand.where) if is_whole_reshape(operand) else (operand, operand.layout)
         )
-        region = _split(broadcast_to(layout, shape), parts)
+        window = _split(broadcast_to(layout, shape), parts)
         # Broadcast axes stay short, so that what is computed along them is not repeated.
-        region = region._replace(shape=tuple(1 if s == 0 else n for n, s in zip(*region[:2])))
-        packed = dense(region.shape, operand.dtype.itemsize)
-        nodes.append(Node(Opcode.VIEW, None, (source,), operand.dtype, packed, region, node.source))
+        window = window._replace(shape=tuple(1 if s == 0 else n for n, s in zip(*window[:2])))
+        packed = dense(window.shape, operand.dtype.itemsize)
+        nodes.append(Node(Opcode.VIEW, None, (source,), operand.dtype, packed, window, node.source))
         return nodes[-1]
 
-    if node.kind == Opcode.UPDATE:
+    if node.opcode == Opcode.UPDATE:
         operands = (node.operands[0], split(node.operands[1]))
         return Node(
             Opcode.UPDATE, None, operands, node.dtype, node.layout, _split(node.where, parts), node.source
         )
     attr, kept = node.attr, parts
-    if node.kind == Opcode.REDUCE:
+    if node.opcode == Opcode.REDUCE:
         owners = [axis for axis, part in enumerate(parts) for _ in part]
         attr = (attr[0], tuple(new for new, old in enumerate(owners) if old in attr[1]))
         kept = [part for axis, part in enumerate(parts) if axis not in node.attr[1]]
     values = tuple(map(split, node.operands))
-    nodes.append(Node(node.kind, attr, values, node.dtype, _split(node.layout, kept), None, node.source))
+    nodes.append(Node(node.opcode, attr, values, node.dtype, _split(node.layout, kept), None, node.source))
     return Node(Opcode.VIEW, None, (nodes[-1],), node.dtype, node.layout, node.layout, node.source)

@@ -17,9 +17,9 @@ def find_shifts(graph: Graph) -> dict[Node, Shift]:
     shifts = {}
     sums: dict[Node, _Sum] = {}
     for node in graph.nodes:
-        if node.kind not in (Opcode.GATHER, Opcode.SCATTER):
+        if node.opcode not in (Opcode.GATHER, Opcode.SCATTER):
             continue
-        indices = node.operands[1 if node.kind == Opcode.GATHER else 2 :]
+        indices = node.operands[1 if node.opcode == Opcode.GATHER else 2 :]
         if any(index.shape for index in indices):
             continue
         for each in postorder(indices, sums):
@@ -31,9 +31,9 @@ def find_shifts(graph: Graph) -> dict[Node, Shift]:
 
 
 def _as_sum(node: Node, operands: list[_Sum]) -> _Sum:
-    if node.kind == Opcode.CONST and node.dtype == I64:
+    if node.opcode == Opcode.CONST and node.dtype == I64:
         return {None: int.from_bytes(node.attr, "little", signed=True)}
-    if node.kind != Opcode.MAP or node.shape or any(each.dtype != I64 for each in (node, *node.operands)):
+    if node.opcode != Opcode.MAP or node.shape or any(each.dtype != I64 for each in (node, *node.operands)):
         return {node: 1}
     if node.attr == "cast":
         return operands[0]

@@ -16,7 +16,7 @@ from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step, Store
 from numfuse.schedule.ordered_products import in_blocks, in_order, is_ordered_product
 from numfuse.schedule.ordering import order_axes
-from numfuse.schedule.placement import Placement, box, window
+from numfuse.schedule.placement import Placement, box, view_map
 from numfuse.schedule.shifts import find_shifts
 from numfuse.schedule.snapshots import avoid_overwriting
 
@@ -28,7 +28,7 @@ def build_stages(graph: Graph, placement: Placement, exprs: Exprs) -> tuple[list
     builder = _Stages(graph, placement, exprs)
     steps: list[Step] = []
     for node in graph.nodes:
-        if node in placement.stored and node.kind not in (Opcode.INPUT, Opcode.RESULT):
+        if node in placement.stored and node.opcode not in (Opcode.INPUT, Opcode.RESULT):
             steps += builder.steps(node)
     return steps, builder.buffers
 
@@ -60,26 +60,26 @@ class _Stages:
         self.shifts = find_shifts(graph)
         # Every input from the start, since a check also holds back writes to those first used after it.
         self.buffers = {
-            n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.of_kind(Opcode.INPUT)
+            n: Buffer(n.layout.size * n.dtype.itemsize, given=True) for n in graph.with_opcode(Opcode.INPUT)
         }
-        self.scalars = {node: position for position, node in enumerate(graph.of_kind(Opcode.SCALAR))}
-        self.results = graph.of_kind(Opcode.RESULT)
+        self.scalars = {node: position for position, node in enumerate(graph.with_opcode(Opcode.SCALAR))}
+        self.results = graph.with_opcode(Opcode.RESULT)
         self.made: dict[tuple[Node, Index, Expr], Expr] = {}
 
     def steps(self, node: Node) -> list[Step]:
         if node in self.placement.aliases:
             self.buffers[node] = self.buffers[node.operands[0]]
             return []
-        if node.kind in HOST_CALLS:
+        if node.opcode in HOST_CALLS:
             return [self._host_step(node)]
-        in_place = node.kind in WRITES and node not in self.placement.selects
-        if in_place or node in self.placement.homes:
-            buffer = self.buffers[self.placement.homes.get(node, node.operands[0])]
+        in_place = node.opcode in WRITES and node not in self.placement.selects
+        if in_place or node in self.placement.written_inputs:
+            buffer = self.buffers[self.placement.written_inputs.get(node, node.operands[0])]
         else:
             buffer = Buffer(node.layout.size * node.dtype.itemsize)
         steps: list[Step] = []
         self.made = {}
-        if node.kind != Opcode.EMPTY:
+        if node.opcode != Opcode.EMPTY:
             *earlier, nest = [self._write(node, buffer)] if in_place else self._fill(node, buffer)
             nodes = frozenset({node, *(made for made, _, _ in self.made if made not in self.buffers)})
             reasons, persists = (self.placement.stored[node],), self.placement.persists.get(node)
@@ -112,7 +112,7 @@ class _Stages:
         """The nests that compute all of `node`."""
         axes, index = _domain(node.shape)
         access = Access(buffer, _address(node.layout, index), storage(node.dtype))
-        if node.kind == Opcode.SCAN:
+        if node.opcode == Opcode.SCAN:
             op, position = node.attr
             along = tuple(index[position].axes)
             value = self.value(node.operands[0], index, self.exprs.true)
@@ -123,13 +123,13 @@ class _Stages:
             earlier, value = in_blocks(node, axes, factor_at, self.exprs)
             return [*earlier, Nest(tuple(axes), (Store(access, value),))]
         value = self._compute(node, index, self.exprs.true)
-        inner = value.operands[0].attr[1] if node.kind == Opcode.REDUCE and value.kind == "part" else ()
+        inner = value.operands[0].attr[1] if node.opcode == Opcode.REDUCE and value.kind == "part" else ()
         if axes and all(axis.tiny for axis in inner) and not all(axis.tiny for axis in axes):
             inner = ()  # unrolled later, so the nest is element-wise
         return [Nest((*axes, *inner), (Store(access, value),), frozenset(inner))]
 
     def _write(self, node: Node, buffer: Buffer) -> Nest:
-        """The nest that writes the region of an update or scatter."""
+        """The nest that writes the window of an update or scatter."""
         _, new, *indices = node.operands
         rank = len(node.where.shape) - len(indices)
         axes, index = _domain(node.where.shape[:rank])
@@ -166,7 +166,7 @@ class _Stages:
 
     def _compute(self, node: Node, index: Index, guard: Expr) -> Expr:
         make, operands = self.exprs.make, node.operands
-        match node.kind:
+        match node.opcode:
             case Opcode.MAP:
                 values = self._broadcast_all(operands, index, guard)
                 return self._apply(node.attr, values, [operand.dtype for operand in operands], node.dtype)
@@ -211,7 +211,7 @@ class _Stages:
         if source in self.buffers:
             return self._load(node, source, node.where, index, guard)
         moved = tuple(
-            Linear.of(c.start, ((index[axis], step) for axis, step in c.steps)) for c in window(node) or ()
+            Linear.of(c.start, ((index[axis], step) for axis, step in c.steps)) for c in view_map(node) or ()
         )
         value = self.value(source, moved, guard)
         if node.dtype == source.dtype:
@@ -247,6 +247,6 @@ class _Stages:
         if inside is exprs.false:
             return self.value(old, index, guard)
         (value,) = self._broadcast_all([new], tuple(within), exprs.both(guard, inside))
-        if old.kind == Opcode.EMPTY:
+        if old.opcode == Opcode.EMPTY:
             return value
         return exprs.apply("where", value.dtype, inside, value, self.value(old, index, guard))

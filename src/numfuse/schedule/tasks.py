@@ -121,5 +121,7 @@ def split_reductions(nest: Nest, exprs: Exprs) -> tuple[Nest, Nest]:
 
     along = [store for store in nest.stores if store.access.address.axes & nest.inner]
     per_row = tuple(store for store in nest.stores if not store.access.address.axes & nest.inner)
-    second = Nest(axes, per_row, frozenset({block}), brief=not nest.outer).rewritten(combine_partials)
+    second = Nest(axes, per_row, frozenset({block}), optimised_for_size=not nest.outer).rewritten(
+        combine_partials
+    )
     return replace(nest, stores=(*along, *partials), counters=counters), second

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.runtime.programs import Program, Signature
 from numfuse.tracing.trace.context import Trace
 
 
-class Guest:
+class ArgumentProtocol:
     """A value that wraps and guards itself."""
 
     __slots__ = ()
@@ -20,22 +20,22 @@ class Guest:
         raise NotImplementedError
 
 
-class Account(NamedTuple):
+class PlanSummary(NamedTuple):
     """What `explain` reports of a planner's program."""
 
-    segments: list[Segment]
+    subgraphs: list[Subgraph]
     device: Any
     notes: list[str]
 
 
 class Planner(Protocol):
-    """Makes the program of a trace whose guests have added inputs of their own."""
+    """Makes the program of a trace whose arguments have added inputs of their own."""
 
     arguments: list[str]  # variables of the guards, which the program gets before those of its signature
 
-    def link(self, segments: Sequence[Segment], signature: Signature) -> Program: ...
+    def link(self, subgraphs: Sequence[Subgraph], signature: Signature) -> Program: ...
 
-    def account(self) -> Account: ...
+    def summary(self) -> PlanSummary: ...
 
     def give_up(self, reason: str, error: BaseException | None) -> None:
         """The trace has ended in a restart, perhaps for an `error` in the user's code. It may raise that."""

@@ -23,7 +23,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from numfuse.arrays.recorder import Recorder
-from numfuse.arrays.rules import form_of
+from numfuse.arrays.rules import rule_of
 from numfuse.frames import EVALUATORS, user_frames
 
 if TYPE_CHECKING:
@@ -95,7 +95,8 @@ def is_pure(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     if isinstance(function, np.ufunc):
         return any(
-            getattr(sys.modules.get(home), name, None) is function for home in ("numpy", "scipy.special")
+            getattr(sys.modules.get(module_name), name, None) is function
+            for module_name in ("numpy", "scipy.special")
         )
     module = str(getattr(function, "__module__", ""))
     return module.startswith("numpy.polynomial.") or (
@@ -161,7 +162,7 @@ def is_users(thing: Any, own_package: str) -> bool:
     package = module.partition(".")[0]
     if package in ("numfuse", "numpy", "builtins"):
         return module.startswith(_WRITTEN_AS_USERS)
-    return (package == own_package or not _is_installed(package)) and form_of(thing) is None
+    return (package == own_package or not _is_installed(package)) and rule_of(thing) is None
 
 
 @functools.lru_cache(maxsize=1024)

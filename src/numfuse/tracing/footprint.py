@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.nested import LONG
-from numfuse.tracing.argument_protocol import Guest
+from numfuse.tracing.argument_protocol import ArgumentProtocol
 from numfuse.tracing.callables import Inlined, contents_of, is_users
 from numfuse.tracing.cost_model import SMALL
 
@@ -96,7 +96,7 @@ class Footprint:
             return (np.asarray(value),)
         if issubclass(kind, Inlined):
             return (value.__wrapped__,)
-        if issubclass(kind, Guest) or not (is_users(kind, self._package) or _is_sizeless(kind)):
+        if issubclass(kind, ArgumentProtocol) or not (is_users(kind, self._package) or _is_sizeless(kind)):
             return None  # an iterator or a table of some library's, which may give arrays of any size
         return self._attributes(value)
 

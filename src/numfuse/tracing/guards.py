@@ -1,4 +1,4 @@
-"""The Python source that repeats a trace's loads and scalar arithmetic on each call, and guards them."""
+"""The guards: Python source that repeats and checks a trace's loads and scalar arithmetic on each call."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Statement(NamedTuple):
     is_guard: bool
 
 
-class Script:
+class GuardBuilder:
     """Users' values and names enter only as numbered constants, or as plain ASCII identifiers."""
 
     def __init__(self) -> None:

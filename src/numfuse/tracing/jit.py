@@ -31,7 +31,7 @@ from numfuse.tracing.proxies import JittedFunction
 from numfuse.tracing.record.collector import Collector
 from numfuse.tracing.record.resident import ResidentCollector
 from numfuse.tracing.recording import Recording
-from numfuse.tracing.replay import Draft, Replay, draft_replay, draft_restart
+from numfuse.tracing.replay import CompiledTrace, Replay, compile_restart, compile_trace
 from numfuse.tracing.trace.calls import TraceInterpreter
 from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.trace.hooks import HOOKS
@@ -101,7 +101,7 @@ class Jitted(Compiled, Generic[P, R]):
         return f"numfuse.jit({self.__wrapped__!r})"
 
     def cache_info(self) -> CacheInfo:
-        return CacheInfo(self._compiles, sum(len(replay.variants) for replay in self._replays))
+        return CacheInfo(self._compiles, sum(len(replay.entries) for replay in self._replays))
 
     def counted(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call `function`, and put down to this one what it compiles."""
@@ -113,37 +113,39 @@ class Jitted(Compiled, Generic[P, R]):
 
     @signals.isolated
     @signals.delivered()  # a trace catches whatever the user's code raises
-    def draft(
+    def trace_call(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], explaining: bool = False
-    ) -> tuple[Draft, Tracer]:
+    ) -> tuple[CompiledTrace, Tracer]:
         self._check_devices(args, kwargs)
         options = Options(self.package, self.device, self.strict, self.heeds_filters, explaining)
         unrolled: frozenset[Hashable] = frozenset()
         while True:
             try:
-                return self._draft(args, kwargs, Tracer(options, HOOKS, unrolled))
+                return self._trace_call(args, kwargs, Tracer(options, HOOKS, unrolled))
             except Retrace as retrace:
                 unrolled |= retrace.loops
 
-    def _draft(self, args: tuple[Any, ...], kwargs: dict[str, Any], tracer: Tracer) -> tuple[Draft, Tracer]:
+    def _trace_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], tracer: Tracer
+    ) -> tuple[CompiledTrace, Tracer]:
         try:
             result = self.counted(tracer.trace, self.__wrapped__, args, kwargs)
-            return draft_replay(tracer, self.__wrapped__, result), tracer
+            return compile_trace(tracer, self.__wrapped__, result), tracer
         except Restart as restart:
             if tracer.planner:
                 tracer.planner.give_up(f"{restart.reason} ({restart.source})", restart.__context__)
             restart.__traceback__ = restart.__context__ = None  # its frames hold the arguments
-            return draft_restart(tracer), tracer
+            return compile_restart(tracer), tracer
 
     @property
     def heeds_filters(self) -> bool:
         """Whether its warnings may raise. Our own functions have none, whatever they are made of."""
         return self.can_run_plainly and self.package != "numfuse"
 
-    def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
-        """A recording for a call that uses the `nf.Array`s of `home`, or none."""
-        if home:
-            return Recording(ResidentCollector(home, self.package, self.strict, explaining))
+    def recording(self, device_owner: Eager | None, explaining: bool = False) -> Recording:
+        """A recording for a call that uses the `nf.Array`s of `device_owner`, or none."""
+        if device_owner:
+            return Recording(ResidentCollector(device_owner, self.package, self.strict, explaining))
         recorder = Collector(self.package, self.strict, explaining)
         if device := find_device(self.device):  # it was asked for, so nothing is too small for it
             recorder.device, recorder.small = device, 0
@@ -167,14 +169,14 @@ class Jitted(Compiled, Generic[P, R]):
             if (result := replay.attempt(*args, **kwargs)) is not MISS:
                 self._prefer(replay)
                 return result
-        draft, tracer = self.draft(args, kwargs)
-        record = functools.partial(self._record, tracer.arrays.home)
+        traced, tracer = self.trace_call(args, kwargs)
+        record = functools.partial(self._record, tracer.arrays.device_owner)
         tracer.release()
-        found = next((replay for replay in self._replays if replay.serves(draft)), None)
+        found = next((replay for replay in self._replays if replay.has_same_guards(traced)), None)
         if found:
-            found.variants.appendleft(draft.variant)
-        replay = found or Replay(draft, self._dispatch, record, self.counted)
-        del draft, tracer
+            found.entries.appendleft(traced.entry)
+        replay = found or Replay(traced, self._dispatch, record, self.counted)
+        del traced, tracer
         self._prefer(replay)
         result = replay.attempt(*args, **kwargs)
         if result is MISS:  # another thread changed what is guarded
@@ -196,10 +198,14 @@ class Jitted(Compiled, Generic[P, R]):
     def _plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return self.__wrapped__(*args, **kwargs)
 
-    def _on_host(self, home: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return home.on_real_arrays(self.__wrapped__, args, kwargs) if home else self._plain(args, kwargs)
+    def _on_host(self, device_owner: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return (
+            device_owner.on_real_arrays(self.__wrapped__, args, kwargs)
+            if device_owner
+            else self._plain(args, kwargs)
+        )
 
-    def _record(self, home: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _record(self, device_owner: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Record the call, unless one like it gained nothing and had NumPy's very bits."""
         key = self._footprint.key(self.__wrapped__, args, kwargs) if self._footprint else None
         seconds, start = self._too_small.get(key), time.perf_counter()
@@ -215,8 +221,8 @@ class Jitted(Compiled, Generic[P, R]):
                 self._too_small.discard(key)
             return result
         self._check_devices(args, kwargs)
-        home = home or find_owner((args, kwargs))
-        recording = self.recording(home)
+        device_owner = device_owner or find_owner((args, kwargs))
+        recording = self.recording(device_owner)
         result = self.counted(recording.record, self.__wrapped__, args, kwargs)
         if recording.recorder.is_wasted:
             self._footprint = self._footprint or Footprint(self.package)

@@ -23,8 +23,8 @@ _BUILTIN_METHODS = (types.BuiltinMethodType, types.MethodWrapperType)
 def real_type(value: Any) -> type:
     if not issubclass(type(value), Array) or not value.owner.is_hidden:
         return type(value)
-    if isinstance(value.twin, np.ndarray):
-        return type(value.twin)
+    if isinstance(value.concrete_array, np.ndarray):
+        return type(value.concrete_array)
     return value.dtype.type if value.scalar else np.ndarray
 
 

@@ -62,9 +62,9 @@ class StandIn(Proxy):
     def length(self) -> Any:
         return len(self.concrete())
 
-    def source(self, spell: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
+    def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         """An expression for it, as the function's result."""
-        return spell(self.concrete())
+        return emit(self.concrete())
 
 
 class JittedFunction(Inlined):

@@ -14,14 +14,14 @@ import numpy as np
 
 from numfuse.arrays.array import NO_KEYWORDS, Array, Selection
 from numfuse.arrays.operands import REAL_ARRAYS
-from numfuse.arrays.recorder import LOOP_STRETCH, current
-from numfuse.arrays.rules import Method, form_of
+from numfuse.arrays.recorder import LOOP_SUBGRAPH, current
+from numfuse.arrays.rules import Method, rule_of
 from numfuse.frames import hide_plumbing, user_source
 from numfuse.graph.opcodes import INPUT
 from numfuse.nested import PLAIN, leaves
 from numfuse.signals import is_interrupt, reraise_interrupt
 from numfuse.tracing import callables, classes, operators
-from numfuse.tracing.argument_protocol import Guest
+from numfuse.tracing.argument_protocol import ArgumentProtocol
 from numfuse.tracing.arguments import SCALARS
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.bytecode.instrument import ANY_LOOP, replace_locals, with_hooks
@@ -73,7 +73,7 @@ class Recording(Interpreter):
         except BaseException as error:
             hide_plumbing(error)
             try:
-                if recorder.journal or not is_interrupt(error):  # or it would wait for the kernel it ended
+                if recorder.tape or not is_interrupt(error):  # or it would wait for the kernel it ended
                     recorder.finish()
             except Exception as later:  # the first error is the one that NumPy would raise
                 reraise_interrupt(later)
@@ -129,9 +129,9 @@ class Recording(Interpreter):
         recorder, recurses = self.recorder, id(jitted.__wrapped__) in self._entries
         # Our own functions always replay.
         may_fuse = recorder.graph.nodes and getattr(jitted, "package", None) != "numfuse"
-        is_wanted = recorder.explaining or recorder.strict or recorder.journal or may_fuse or recurses
+        is_wanted = recorder.explaining or recorder.strict or recorder.tape or may_fuse or recurses
         if jitted.can_join(recorder) and is_wanted:
-            recorder.ledger.exact = False  # by itself it would compile its small operations too
+            recorder.cost_model.exact = False  # by itself it would compile its small operations too
             return True
         return False
 
@@ -150,7 +150,7 @@ class Recording(Interpreter):
     def call_builtin(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if type(function) is types.FunctionType:  # a named tuple's method
             return function(*args, **kwargs)
-        has_rule = args and type(args[0]) in ARRAYS and function is not iter and form_of(function)
+        has_rule = args and type(args[0]) in ARRAYS and function is not iter and rule_of(function)
         return (self.recorder.call if has_rule else self._transparent)(function, args, kwargs)
 
     def _transparent(self, function: Any, args: Args, kwargs: Keywords) -> Any:
@@ -266,7 +266,9 @@ class Recording(Interpreter):
     def _needs_no_hooks(self, function: Any, first: Any, *others: Any) -> bool:
         if function is not operator.getitem:
             return type(first) in SCALARS and all(type(other) in _INERT_OBJECTS for other in others)
-        return issubclass(type(first), Guest) or (type(first) is np.ndarray and _is_basic(others[0]))
+        return issubclass(type(first), ArgumentProtocol) or (
+            type(first) is np.ndarray and _is_basic(others[0])
+        )
 
     # Attributes and stores
 
@@ -280,8 +282,8 @@ class Recording(Interpreter):
         if issubclass(type(owner), Array):
             if not owner.owner.is_hidden:
                 return getattr(owner, name)
-            if owner.twin is not None:
-                return getattr(owner.twin, name)
+            if owner.concrete_array is not None:
+                return getattr(owner.concrete_array, name)
             return (
                 getattr(owner.owner.real(owner), name)
                 if self.recorder.plain
@@ -354,10 +356,10 @@ class Recording(Interpreter):
         """Cut a long loop where it goes round. Tell one that gains nothing to drop its hooks."""
         if self.recorder.plain:  # foreign code drains a generator, or `np.errstate` has NumPy do everything
             return frame.f_code.co_name == "<genexpr>" and not self.recorder.has_lazy_arrays
-        may_drop = self.recorder.ledger.charge_round() and scope is not None and self.recorder.small > 0
-        if may_drop or len(self.recorder.graph.nodes) >= LOOP_STRETCH:
+        may_drop = self.recorder.cost_model.charge_round() and scope is not None and self.recorder.small > 0
+        if may_drop or len(self.recorder.graph.nodes) >= LOOP_SUBGRAPH:
             self.recorder.flush()
-        if not may_drop or not self.recorder.ledger.write_off():
+        if not may_drop or not self.recorder.cost_model.confirm_exhausted():
             return False
         if self.recorder.explaining:
             self.recorder.breaks[user_source(), TINY_LOOP] = None
@@ -454,7 +456,7 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
         recording = _active.get()
         recorder = recording.recorder
         node = left.cell.value if kind is Array and left.owner is recorder else None
-        is_pending = node and node.kind != INPUT and node not in recorder.computed
+        is_pending = node and node.opcode != INPUT and node not in recorder.computed
         if op and is_pending and not (recorder.plain or recorder.explaining):
             result = recorder.combine(op, left, right)
             if result is not None:
@@ -469,8 +471,8 @@ def _operator_hook(function: Any) -> Callable[..., Any]:
 def _identity(value: Any) -> Any:
     if not issubclass(type(value), Array):
         return value
-    if value.twin is not None or not value.owner.is_hidden or type(value) is Selection:
-        return value if value.twin is None else value.twin
+    if value.concrete_array is not None or not value.owner.is_hidden or type(value) is Selection:
+        return value if value.concrete_array is None else value.concrete_array
     if value.scalar and value.dtype == bool:
         return np.bool_(bool(value))  # which has only two instances
     return value.owner.real(value) if value.cell.fixed else value  # a view's `base` may be this array

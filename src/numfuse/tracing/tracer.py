@@ -17,10 +17,10 @@ from numfuse.arrays import padding, unions, varying
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.primitives import read, record
-from numfuse.arrays.recorder import LONGEST_STRETCH, LOOP_STRETCH, Recorder, current
-from numfuse.arrays.rules import Form
+from numfuse.arrays.recorder import LONGEST_SUBGRAPH, LOOP_SUBGRAPH, Recorder, current
+from numfuse.arrays.rules import LoweringRule
 from numfuse.arrays.symbols import is_union, is_varying
-from numfuse.autodiff.tape import Journal
+from numfuse.autodiff.tape import Tape
 from numfuse.backends.gpu.discovery import find_device
 from numfuse.errors import Source
 from numfuse.frames import in_try, user_source
@@ -34,8 +34,8 @@ from numfuse.tracing.argument_protocol import Planner
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.refusals import Refusal, Retrace
-from numfuse.tracing.cost_model import Budget
-from numfuse.tracing.guards import ARGS, KWARGS, Script
+from numfuse.tracing.cost_model import TracingCostModel
+from numfuse.tracing.guards import ARGS, KWARGS, GuardBuilder
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.class_guards import ClassGuards
 from numfuse.tracing.trace.context import Restart
@@ -61,7 +61,7 @@ class Options(NamedTuple):
 
 
 class Tracer(Recorder):
-    journal: Journal | None = None
+    tape: Tape | None = None
     symbols: ScalarEvaluator
     interpreter: TraceInterpreter
 
@@ -76,8 +76,8 @@ class Tracer(Recorder):
         self._cut_loop: Any = None
         self._written_outside: list[Cell] = []  # by the latest operation, under a transformation
 
-        self._cost = Budget(options.strict)
-        self.script = Script()
+        self._cost = TracingCostModel(options.strict)
+        self.guards = GuardBuilder()
         self.shapes = Shapes()
         self.errors = ErrorModes(self, options.heeds_filters)
         self.classes: ClassGuards = ClassGuards(self)
@@ -97,7 +97,7 @@ class Tracer(Recorder):
         try:
             current.set(self)
             arguments = wrapper.wrap_items(args, ARGS), wrapper.wrap_dict(kwargs, KWARGS)
-            result = self.invoke(wrapper.wrap(function, self.script.constant(function)), *arguments)
+            result = self.invoke(wrapper.wrap(function, self.guards.constant(function)), *arguments)
             if self.stopped:
                 raise self.stopped
             if self.capture.is_used and not self.can_run_regions:
@@ -150,22 +150,24 @@ class Tracer(Recorder):
 
     # Lowering rules
 
-    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if self.explaining or self.journal:
+    def enter(
+        self, function: Any, rule: LoweringRule | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        if self.explaining or self.tape:
             self.graph.source = user_source()
-        if len(self.graph.nodes) > LONGEST_STRETCH:
+        if len(self.graph.nodes) > LONGEST_SUBGRAPH:
             self.cut()
         if not DIRECT_OPERANDS.issuperset(map(type, args)):
             args = self.objects.unwrapped(tuple(args))
             for value in args:
                 self.classes.use(value, _SEQUENCE)
         # NumPy cannot take over the work of a transformation or on a dataset.
-        self.watch = None if self.planner or (self.journal and self.journal.scopes) else self.errors.watch
-        result = super().enter(function, form, args, kwargs)
+        self.watch = None if self.planner or (self.tape and self.tape.scopes) else self.errors.watch
+        result = super().enter(function, rule, args, kwargs)
         if self.checks:
             self.run_checks()
-        journal, written = self.journal, self._written_outside
-        if journal and written and journal.scopes_of([written.pop().value]):
+        tape, written = self.tape, self._written_outside
+        if tape and written and tape.scopes_of([written.pop().value]):
             self.restart("a transformed value is written into an outside array")
         return result
 
@@ -188,7 +190,7 @@ class Tracer(Recorder):
     value = real
 
     def assume(self, setting: Callable[[], bool]) -> bool:
-        self.script.require("{}() is {}", self.script.constant(setting), value := setting())
+        self.guards.require("{}() is {}", self.guards.constant(setting), value := setting())
         return value
 
     def defers(self, array: Array) -> bool:
@@ -198,8 +200,8 @@ class Tracer(Recorder):
         """
         if type(array) is not Array:
             return False
-        is_free = not (self.journal and self.journal.scopes) or (
-            array.dtype.kind in "iu" and not self.journal.scopes_of([array.cell.value])
+        is_free = not (self.tape and self.tape.scopes) or (
+            array.dtype.kind in "iu" and not self.tape.scopes_of([array.cell.value])
         )
         may = self.capture.is_used or (self.can_run_regions and is_free)
         does = may and not self.folder.is_constant(array)
@@ -218,10 +220,10 @@ class Tracer(Recorder):
     def before_write(self, cell: Cell) -> None:
         self.capture.regions.before_write(cell)
         self.run_checks()
-        if self.journal:
+        if self.tape:
             if cell.fixed:
                 self._written_outside.append(cell)
-            self.journal.before_write(cell)
+            self.tape.before_write(cell)
 
     def run_checks(self) -> None:
         checks, self.checks = self.checks, []
@@ -239,10 +241,10 @@ class Tracer(Recorder):
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
         if reason := self._cost.spend_round():
             self.restart(reason)
-        scopes = self.journal.scopes if self.journal else ()
+        scopes = self.tape.scopes if self.tape else ()
         if scopes and not scopes[0].cuts and len(self.graph.nodes) < _TRANSFORMED_AT_ONCE:
             return
-        if len(self.graph.nodes) >= LOOP_STRETCH:
+        if len(self.graph.nodes) >= LOOP_SUBGRAPH:
             self.cut()
             self._cut_loop = loop
         elif self._cut_loop not in (None, loop):
@@ -252,8 +254,8 @@ class Tracer(Recorder):
     def cut(self) -> None:
         if self.errors.watch:
             self.errors.watch.reduce()
-        if self.journal:
-            self.journal.end_stretch()
+        if self.tape:
+            self.tape.end_subgraph()
             self._cost.is_unlimited = True
         if self.graph.nodes and (reason := self._cost.spend(self.graph.nodes)):
             self.restart(reason)

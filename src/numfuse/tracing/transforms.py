@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from numfuse.arrays.eager import Eager
 from numfuse.arrays.recorder import Recorder, current
-from numfuse.arrays.symbols import pin
+from numfuse.arrays.symbols import specialise
 from numfuse.autodiff import custom, state, transformations
 from numfuse.autodiff.transformations import Transformation
 from numfuse.backends.gpu.discovery import find_device
@@ -37,9 +37,9 @@ _jitted: Cache[Jitted[..., Any]] = Cache(256)
 class _JittedTransformation(Jitted[..., Any]):
     can_run_plainly = False
 
-    def recording(self, home: Eager | None, explaining: bool = False) -> Recording:
-        recorder = TransformingCollector(home, self.package, self.strict, explaining)
-        recorder.device = home.device if home else find_device(self.device)
+    def recording(self, device_owner: Eager | None, explaining: bool = False) -> Recording:
+        recorder = TransformingCollector(device_owner, self.package, self.strict, explaining)
+        recorder.device = device_owner.device if device_owner else find_device(self.device)
         return TransformingRecording(recorder)
 
 
@@ -124,7 +124,9 @@ def _layers(function: Any) -> list[Any]:
 
 def _transformation(rule: Function, **options: Any) -> Transformation:
     tracer = current.get(None)
-    options = map_nested(tracer.objects.unwrapped(options) if isinstance(tracer, Tracer) else options, pin)
+    options = map_nested(
+        tracer.objects.unwrapped(options) if isinstance(tracer, Tracer) else options, specialise
+    )
     key = (rule, repr(options))
     return _transformations.get(key) or _transformations.put(key, Transformation(rule, **options))
 

@@ -11,7 +11,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.numpy.creation import empty_like
 from numfuse.arrays.numpy.joining import concatenate, pad
 from numfuse.arrays.numpy.products import contract
-from numfuse.arrays.numpy.shapes import at_least, expand_dims, flip, sliding_window_view, stretch
+from numfuse.arrays.numpy.shapes import at_least, broadcast, expand_dims, flip, sliding_window_view
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_operand, as_size, as_typed, result_type
 from numfuse.arrays.primitives import assign, cast, copy
 from numfuse.arrays.rules import lazy, xp
@@ -36,7 +36,7 @@ def diff(a: Any, n: int = 1, axis: Any = -1, prepend: Any = None, append: Any = 
     if prepend is not None or append is not None:
         edge = (*a.dims[:axis], 1, *a.dims[axis + 1 :])
         pieces = [as_array(piece) for piece in (prepend, a, append) if piece is not None]
-        a = concatenate([piece if piece.ndim else stretch(piece, edge) for piece in pieces], axis)
+        a = concatenate([piece if piece.ndim else broadcast(piece, edge) for piece in pieces], axis)
     difference = xp.not_equal if a.dtype == BOOL else xp.subtract
     for _ in range(n):
         a = difference(_part(a, axis, 1, None), _part(a, axis, None, -1))

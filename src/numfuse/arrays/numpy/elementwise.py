@@ -13,7 +13,7 @@ from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require
 from numfuse.arrays.intrinsics import is_differentiated, with_slope
 from numfuse.arrays.numpy import selections
-from numfuse.arrays.numpy.shapes import axis_order, c_order, ravel, stretch
+from numfuse.arrays.numpy.shapes import axis_order, broadcast, c_order, ravel
 from numfuse.arrays.numpy.ufuncs import apply, call_ufunc, store
 from numfuse.arrays.operands import (
     as_array,
@@ -186,7 +186,7 @@ def choose(a: Any, choices: Any) -> Array:
     options = [as_operand(choice) for choice in choices]
     result = select([index == number for number in range(len(options))], options, options[0])
     valid = (index >= 0) & (index < len(options))
-    require(stretch(valid, result.dims), ValueError, "invalid entry in choice array")
+    require(broadcast(valid, result.dims), ValueError, "invalid entry in choice array")
     return as_scalar(result)
 
 

@@ -10,11 +10,11 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
 from numfuse.arrays.numpy.creation import arange, creating, linspace
-from numfuse.arrays.numpy.shapes import at_least, c_order, expand_dims, ravel, stretch
+from numfuse.arrays.numpy.shapes import at_least, broadcast, c_order, expand_dims, ravel
 from numfuse.arrays.operands import as_array, as_dtype, as_operand, as_shape, as_size, as_typed, result_type
 from numfuse.arrays.primitives import assign, cast, copy, empty, iota
 from numfuse.arrays.rules import lazy, xp
-from numfuse.arrays.symbols import derive, peek, pin
+from numfuse.arrays.symbols import derive, peek, specialise
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import dense
 from numfuse.graph.sizes import Int
@@ -43,7 +43,7 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Arra
         places[:2] = 1, 0
     grids = _crossed([lines[place] for place in places])
     shape = tuple(lines[place].dims[0] for place in places)
-    return tuple(copy(grids[k] if sparse else stretch(grids[k], shape), c_order(grids[k])) for k in places)
+    return tuple(copy(grids[k] if sparse else broadcast(grids[k], shape), c_order(grids[k])) for k in places)
 
 
 @creating(np.indices)
@@ -72,7 +72,7 @@ def _is_count(step: Any) -> bool:
 def _grid_line(start: Any, stop: Any, step: Any, dtype: DType) -> Array:
     count: Int
     if _is_count(step):
-        count = int(abs(pin(step)))
+        count = int(abs(specialise(step)))
         step = 1 if count == 1 else (stop - start) / (count - 1)
     else:
         count = as_size(derive(math.ceil, (stop - start) / step))
@@ -98,7 +98,7 @@ def _piece(item: Any) -> Any:
     if type(item) is not slice:
         return as_operand(item)
     start, stop, step = _bounds(item)
-    return linspace(start, stop, int(abs(pin(step)))) if _is_count(step) else arange(start, stop, step)
+    return linspace(start, stop, int(abs(specialise(step)))) if _is_count(step) else arange(start, stop, step)
 
 
 @creating(type(np.r_).__getitem__)

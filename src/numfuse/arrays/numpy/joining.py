@@ -11,13 +11,13 @@ from numfuse.arrays.numpy import creation
 from numfuse.arrays.numpy.shapes import (
     at_least,
     axis_order,
+    broadcast,
     c_order,
     expand_dims,
     flip,
     narrow,
     ravel,
     reshape,
-    stretch,
 )
 from numfuse.arrays.operands import (
     as_array,
@@ -192,9 +192,9 @@ def _border(a: Array, axis: int, mode: str, width: Int, at_end: bool, value: Any
     extent, shape = a.dims[axis], (*a.dims[:axis], width, *a.dims[axis + 1 :])
     skipped = int(mode == "reflect")
     if mode == "constant":
-        return stretch(as_typed(value, a.dtype), shape)
+        return broadcast(as_typed(value, a.dtype), shape)
     if mode == "edge" and extent > 0:
-        return stretch(narrow(a, axis, extent - 1 if at_end else 0, 1), shape)
+        return broadcast(narrow(a, axis, extent - 1 if at_end else 0, 1), shape)
     if mode not in ("wrap", "reflect", "symmetric") or width + skipped > extent:
         raise Unsupported("it is compiled for constant, edge, wrap, reflect and symmetric, within the array")
     piece = narrow(a, axis, extent - width - skipped if at_end != (mode == "wrap") else skipped, width)
@@ -208,7 +208,7 @@ def tile(A: Any, reps: Any) -> Array:
         return creation.array(a, ndmin=len(counts))
     counts, dims = (1,) * (a.ndim - len(counts)) + counts, (1,) * (len(counts) - a.ndim) + a.dims
     spaced = reshape(a, [size for extent in dims for size in (1, extent)])
-    tiled = stretch(spaced, tuple(size for pair in zip(counts, dims) for size in pair))
+    tiled = broadcast(spaced, tuple(size for pair in zip(counts, dims) for size in pair))
     return reshape(copy(tiled, c_order(tiled)), [count * extent for count, extent in zip(counts, dims)])
 
 
@@ -219,5 +219,5 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Array:
         raise Unsupported("the length depends on the counts")
     axis, (count,) = as_axis(0 if axis is None else axis, a.ndim), as_shape(repeats)
     before, extent, after = a.dims[:axis], a.dims[axis], a.dims[axis + 1 :]
-    repeated = stretch(expand_dims(a, axis + 1), (*before, extent, count, *after))
+    repeated = broadcast(expand_dims(a, axis + 1), (*before, extent, count, *after))
     return reshape(copy(repeated, c_order(repeated)), (*before, extent * count, *after))

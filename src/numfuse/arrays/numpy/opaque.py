@@ -14,7 +14,7 @@ from numfuse.arrays.numpy.shapes import axis_order, expand_dims, ravel
 from numfuse.arrays.operands import as_array, as_axes, as_axis, as_dtype, as_size, as_target
 from numfuse.arrays.primitives import assign, copy, opaque, opaque_results
 from numfuse.arrays.rules import Method, Role, lazy
-from numfuse.arrays.symbols import pin
+from numfuse.arrays.symbols import specialise
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import broadcast_shapes, dense
 from numfuse.graph.nodes import HostCall
@@ -29,7 +29,7 @@ def _frozen(options: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
     def constant(value: Any) -> Any:
         if isinstance(value, Array | np.ndarray):
             raise Unsupported("an option is an array")
-        return pin(value)
+        return specialise(value)
 
     items = map_nested(options, constant).items()
     return tuple((name, tuple(value) if type(value) is list else value) for name, value in items)
@@ -126,7 +126,7 @@ def _order_statistic(
     function: Any, a: Any, axis: Any = None, *, keepdims: bool = False, **options: Any
 ) -> Array:
     a = as_array(a)
-    axes, front = as_axes(axis, a.ndim), np.shape(map_nested(options.get("q", 0), pin))
+    axes, front = as_axes(axis, a.ndim), np.shape(map_nested(options.get("q", 0), specialise))
     kept = tuple(extent for k, extent in enumerate(a.dims) if k not in axes)
     if len(kept) > 1 or len(front) > 1 or options.keys() - {"q", "method"}:
         raise Unsupported("it is compiled for results with at most one axis of the array's")

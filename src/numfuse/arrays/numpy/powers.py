@@ -11,7 +11,7 @@ from numfuse.arrays.operands import as_typed, constant
 from numfuse.arrays.primitives import as_scalar, cast, compute, read
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import derive, peek, pin
+from numfuse.arrays.symbols import derive, peek, specialise
 from numfuse.graph.layout import elementwise, iteration_order
 from numfuse.ops.dtypes import F32, F64, DType
 
@@ -26,7 +26,7 @@ def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
     written_out = isinstance(peek(exponent), int | np.integer) or id(exponent) in current.get().literals
     if not derive(_is_short if written_out else _NUMPYS_OWN.__contains__, exponent):
         return None
-    exponent, x = pin(exponent), as_typed(base, dtype)
+    exponent, x = specialise(exponent), as_typed(base, dtype)
     if exponent == 1:
         return as_scalar(cast(x, dtype, iteration_order(x.dims, x.layout)))
     if dtype.kind in "iu" or exponent == 2:
@@ -37,7 +37,7 @@ def constant_power(base: Any, exponent: Any, dtype: DType) -> Array | None:
         return None
     if exponent in (3, 4):
         return _repeated(x, int(exponent))
-    if exponent == 1.5 and current.get().journal is not None:
+    if exponent == 1.5 and current.get().tape is not None:
         return None  # the derivative of x * sqrt(x) at 0 is not a number
     if exponent in (1.5, -0.5):
         x = xp.where(x == -np.inf, np.inf, x) + 0.0  # as pow takes them

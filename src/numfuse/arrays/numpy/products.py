@@ -70,7 +70,7 @@ def _is_plain_and_wide(matrix: Array, dtype: DType) -> bool:
     """Whether a vector's product with it has nothing to gain from fusion. BLAS then streams it as quickly,
     and does not lose a core to its own threads, which spin for a while after each use."""
     recorder = current.get()
-    if recorder.device or recorder.journal or matrix.cell.value.kind != Opcode.INPUT or matrix.dtype != dtype:
+    if recorder.device or recorder.tape or matrix.cell.value.opcode != Opcode.INPUT or matrix.dtype != dtype:
         return False
     return dtype in (F32, F64) and all(extent >= _WIDE for extent in matrix.dims[-2:])
 

@@ -13,12 +13,12 @@ from numfuse.arrays.arguments import check_option, pass_on
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import require, warn_if
 from numfuse.arrays.numpy import selections
-from numfuse.arrays.numpy.shapes import at_least, expand_dims, ravel, stretch
+from numfuse.arrays.numpy.shapes import at_least, broadcast, expand_dims, ravel
 from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_dtype, as_typed, constant, deliver
 from numfuse.arrays.primitives import as_scalar, cast, copy, iota, reduce, scan, view
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import Method, lazy, xp
-from numfuse.arrays.symbols import derive, peek, pin
+from numfuse.arrays.symbols import derive, peek, specialise
 from numfuse.errors import Unsupported
 from numfuse.graph.layout import dense, iteration_order
 from numfuse.graph.sizes import product
@@ -28,7 +28,7 @@ from numfuse.ops.dtypes import BOOL, F16, F32, F64, I64, U8, DType, arithmetic, 
 Axes = tuple[int, ...]
 
 
-def _form(
+def _make_rule(
     function: Callable[..., Array], positional: str, keywords: str = "", needs_initial: bool = False
 ) -> Callable[..., Any]:
     """`function(array, axes, where, **options)` with what NumPy's reductions share.
@@ -39,7 +39,7 @@ def _form(
     names = positional.split()
     unused = [{*names[count:], *keywords.split()} for count in range(len(names) + 1)]
 
-    def form(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
+    def rule(a: Any, axis: Any = None, *args: Any, **options: Any) -> Any:
         if len(args) > len(names) or options.keys() - unused[len(args)]:
             raise Unsupported("it is not compiled with these arguments")
         for name, value in zip(names, args):
@@ -55,16 +55,16 @@ def _form(
         a, where = as_array(a), options.pop("where", True)
         axes = as_axis_tuple(axis, a.ndim)
         if isinstance(a, Selection):
-            if where is not True or out is not None or a.twin is not None or "mean" in options:
+            if where is not True or out is not None or a.concrete_array is not None or "mean" in options:
                 raise Unsupported("the length of a[mask] depends on the data")
             return _of_selection(functools.partial(function, **options), a, axes, keepdims)
-        mask = None if where is True else stretch(as_array(where), a.dims)
+        mask = None if where is True else broadcast(as_array(where), a.dims)
         if mask is not None and (mask.dtype != BOOL or (needs_initial and "initial" not in options)):
             raise Unsupported("`where` is not boolean, or comes without `initial`")
         result = function(a, axes, mask, **options)
         return deliver(expand_dims(result, axes) if keepdims and axes else result, out)
 
-    return form
+    return rule
 
 
 def _of_selection(function: Callable[..., Array], a: Selection, axes: Axes, keepdims: bool) -> Array:
@@ -77,7 +77,7 @@ def _of_selection(function: Callable[..., Array], a: Selection, axes: Axes, keep
             del checks[known:]
             result = function(xp.where(selections.spread(mask, values.ndim), values, False), trailing, None)
         return Selection(expand_dims(result, trailing) if keepdims else result, mask)
-    where = stretch(selections.spread(mask, values.ndim), values.dims)
+    where = broadcast(selections.spread(mask, values.ndim), values.dims)
     result = function(values, (*range(mask.ndim), *trailing), where)
     return expand_dims(result, axes) if keepdims else result
 
@@ -110,7 +110,7 @@ def fold(
         require(reduce("logical_or", where, axes), ValueError, message)
     if nothing:
         kept = tuple(extent for axis, extent in enumerate(a.dims) if axis not in axes)
-        result = copy(stretch(start, kept))
+        result = copy(broadcast(start, kept))
     else:
         values = values if where is None else xp.where(where, values, start)
         if initial is not None and reducers.may_overflow(name, values.dtype):
@@ -205,7 +205,7 @@ def _warning(function: Callable[..., Array], skips_nan: bool = False) -> Callabl
         count, ddof = _count(a, axes, where), options.get("ddof", 0)
         if isinstance(count, Array) or isinstance(ddof, Array):
             warn_if(as_array(count) <= ddof, message)
-        elif count <= math.floor(pin(ddof)):
+        elif count <= math.floor(specialise(ddof)):
             warn_if(constant(True, BOOL), message)
         return result
 
@@ -250,32 +250,32 @@ for _name, _function in _STATISTICS.items():
     _of_method, _of_function = (
         ("where mean", "where mean correction") if _positional is _SPREAD else ("where",) * 2
     )
-    lazy(Method(_name))(_form(_warning(_function), _positional, _of_method))
-    lazy(getattr(np, _name))(_form(_warning(_function), _positional, _of_function))
-    lazy(getattr(np, f"nan{_name}"))(_form(_skipping_nan(_function), _positional, _of_function))
-lazy(np.max, np.amax, Method("max"))(_form(_folding(np.maximum), _EXTREME, needs_initial=True))
-lazy(np.min, np.amin, Method("min"))(_form(_folding(np.minimum), _EXTREME, needs_initial=True))
-lazy(np.nanmax)(_form(functools.partial(_nan_extreme, np.fmax), _EXTREME, needs_initial=True))
-lazy(np.nanmin)(_form(functools.partial(_nan_extreme, np.fmin), _EXTREME, needs_initial=True))
+    lazy(Method(_name))(_make_rule(_warning(_function), _positional, _of_method))
+    lazy(getattr(np, _name))(_make_rule(_warning(_function), _positional, _of_function))
+    lazy(getattr(np, f"nan{_name}"))(_make_rule(_skipping_nan(_function), _positional, _of_function))
+lazy(np.max, np.amax, Method("max"))(_make_rule(_folding(np.maximum), _EXTREME, needs_initial=True))
+lazy(np.min, np.amin, Method("min"))(_make_rule(_folding(np.minimum), _EXTREME, needs_initial=True))
+lazy(np.nanmax)(_make_rule(functools.partial(_nan_extreme, np.fmax), _EXTREME, needs_initial=True))
+lazy(np.nanmin)(_make_rule(functools.partial(_nan_extreme, np.fmin), _EXTREME, needs_initial=True))
 _ufunc: np.ufunc
 for _name, _ufunc in (("any", np.logical_or), ("all", np.logical_and)):
-    lazy(getattr(np, _name))(_form(_folding(_ufunc), _UNTYPED, "where"))
-    lazy(Method(_name))(_form(_folding(_ufunc), _TYPED, "where"))
+    lazy(getattr(np, _name))(_make_rule(_folding(_ufunc), _UNTYPED, "where"))
+    lazy(Method(_name))(_make_rule(_folding(_ufunc), _TYPED, "where"))
 lazy(np.count_nonzero)(
-    _form(lambda a, axes, where: fold(np.add, as_typed(a, BOOL), axes, where), "", "keepdims")
+    _make_rule(lambda a, axes, where: fold(np.add, as_typed(a, BOOL), axes, where), "", "keepdims")
 )
 
 
 def _ufunc_reduce(ufunc: np.ufunc) -> Callable[..., Any]:
-    form = _form(_folding(ufunc), _FOLD, needs_initial=ufunc.identity is None)
-    return lambda array, axis=0, *args, **options: form(array, axis, *args, **options)
+    rule = _make_rule(_folding(ufunc), _FOLD, needs_initial=ufunc.identity is None)
+    return lambda array, axis=0, *args, **options: rule(array, axis, *args, **options)
 
 
 def _peak_to_peak(a: Array, axes: Axes, where: Array | None) -> Array:
     return fold(np.maximum, a, axes, where) - fold(np.minimum, a, axes, where)
 
 
-lazy(np.ptp)(_form(_peak_to_peak, _UNTYPED))
+lazy(np.ptp)(_make_rule(_peak_to_peak, _UNTYPED))
 
 
 def _position(reducer: str, a: Any, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:

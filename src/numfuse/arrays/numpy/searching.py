@@ -90,7 +90,7 @@ def bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Array:
     if x.ndim != 1 or not np.can_cast(x.dtype, I64) or not weights_match:
         raise Unsupported("it takes a vector of integers, and as many weights")
     recorder = current.get()
-    if x.dims[0] < _WORTH_COUNTING and not (recorder.device or recorder.journal):
+    if x.dims[0] < _WORTH_COUNTING and not (recorder.device or recorder.tape):
         raise Unsupported("the length of its result depends on the data")
     lowest, highest = map(recorder.value, (x.min(), x.max()))
     if lowest < 0:

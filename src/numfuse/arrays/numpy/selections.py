@@ -29,7 +29,7 @@ def spread(mask: Array, rank: int) -> Array:
 def unpacked(operand: Any, mask: Array, rank: int) -> Any:
     """An operand of a selection with `rank` axes, as an operand of the whole array."""
     if isinstance(operand, Selection):
-        if operand.twin is None and operand.ndim == rank and _same(read(operand.mask), read(mask)):
+        if operand.concrete_array is None and operand.ndim == rank and _same(read(operand.mask), read(mask)):
             return operand.values
     elif not isinstance(operand, Array) or operand.ndim < rank:
         return operand
@@ -61,19 +61,19 @@ def _same(left: Node, right: Node, depth: int = _DEEPEST_COMPARISON) -> bool:
         return True
     if not current.get().computed.keys().isdisjoint((left, right)):  # others may have written its memory
         return False
-    if not depth or left.kind not in _COMPARED or left.kind != right.kind:
+    if not depth or left.opcode not in _COMPARED or left.opcode != right.opcode:
         return False
     is_plain = type(left.attr) in (str, bytes, int, float) and type(right.attr) is type(left.attr)
     if left.attr is not right.attr and not (is_plain and repr(left.attr) == repr(right.attr)):  # -0.0 == 0.0
         return False
-    if left.kind == Opcode.VIEW and left.operands[0].layout != right.operands[0].layout:
+    if left.opcode == Opcode.VIEW and left.operands[0].layout != right.operands[0].layout:
         return False
-    alike = (left.dtype, left.shape, left.region) == (right.dtype, right.shape, right.region)
+    alike = (left.dtype, left.shape, left.window) == (right.dtype, right.shape, right.window)
     return alike and all(_same(a, b, depth - 1) for a, b in zip(left.operands, right.operands))
 
 
 def _original(node: Node) -> Node:
-    while node.kind == Opcode.MAP and node.attr == "cast" and node not in current.get().computed:
+    while node.opcode == Opcode.MAP and node.attr == "cast" and node not in current.get().computed:
         (source,) = node.operands
         if (source.dtype, source.shape) != (node.dtype, node.shape):
             break

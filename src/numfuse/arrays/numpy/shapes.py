@@ -167,7 +167,7 @@ for _rank, _function in enumerate((np.atleast_1d, np.atleast_2d, np.atleast_3d),
     viewing(_function)(functools.partial(at_least, _rank))
 
 
-def stretch(array: Array, shape: Shape) -> Array:
+def broadcast(array: Array, shape: Shape) -> Array:
     return view(array, *layouts.broadcast_to(array.layout, shape)[:2])
 
 
@@ -178,14 +178,14 @@ def read_only(array: Array) -> Array:
 
 @viewing(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Array:
-    return read_only(stretch(as_array(array), as_shape(shape)))
+    return read_only(broadcast(as_array(array), as_shape(shape)))
 
 
 @viewing(np.broadcast_arrays)
 def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
     arrays = [as_array(array) for array in args]
     shape = layouts.broadcast_shapes(*(array.dims for array in arrays))
-    return tuple(a if a.dims == shape and not a.scalar else stretch(a, shape) for a in arrays)
+    return tuple(a if a.dims == shape and not a.scalar else broadcast(a, shape) for a in arrays)
 
 
 def narrow(array: Array, axis: int, start: Int, length: Int, step: Int = 1) -> Array:

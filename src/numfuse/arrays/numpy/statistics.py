@@ -10,7 +10,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
 from numfuse.arrays.intrinsics import is_differentiated
 from numfuse.arrays.numpy.reductions import squared_size
-from numfuse.arrays.numpy.shapes import at_least, c_order, diagonal, expand_dims, squeeze, stretch
+from numfuse.arrays.numpy.shapes import at_least, broadcast, c_order, diagonal, expand_dims, squeeze
 from numfuse.arrays.operands import as_array, as_axis, as_axis_tuple, as_dtype, as_size, result_type
 from numfuse.arrays.primitives import as_scalar, cast, copy
 from numfuse.arrays.recorder import current
@@ -40,7 +40,7 @@ def average(
     mean = xp.multiply(a, weights, dtype=dtype).sum(axis, keepdims=keepdims) / scale
     if not returned:
         return mean
-    return mean, scale if scale.dims == mean.dims else copy(stretch(scale, mean.dims), c_order(mean))
+    return mean, scale if scale.dims == mean.dims else copy(broadcast(scale, mean.dims), c_order(mean))
 
 
 @lazy(np.trace, Method("trace"))

@@ -123,10 +123,10 @@ def store(result: Array, out: Any, where: Any = True, casting: Any = "same_kind"
     return out
 
 
-def _form(ufunc: np.ufunc, function: Callable[..., Any], out_may_follow: bool) -> Callable[..., Any]:
+def _make_rule(ufunc: np.ufunc, function: Callable[..., Any], out_may_follow: bool) -> Callable[..., Any]:
     """`function` with a ufunc's keywords."""
 
-    def form(
+    def rule(
         *args: Any, out: Any = None, where: Any = True, casting: Any = "same_kind", dtype: Any = None
     ) -> Any:
         if len(args) == ufunc.nin + 1 and out is None and out_may_follow:
@@ -138,7 +138,7 @@ def _form(ufunc: np.ufunc, function: Callable[..., Any], out_may_follow: bool) -
             return result
         return store(result, out[0] if type(out) is tuple and len(out) == 1 else out, where, casting)
 
-    return form
+    return rule
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Array:
@@ -149,10 +149,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Array:
 for _op in OPS.values():
     if _op.ufunc:
         lazy(_op.ufunc)(
-            _form(_op.ufunc, functools.partial(call_ufunc, _op.ufunc), _op.ufunc not in _OUT_BY_NAME)
+            _make_rule(_op.ufunc, functools.partial(call_ufunc, _op.ufunc), _op.ufunc not in _OUT_BY_NAME)
         )
         if _op.ufunc.nin == 2:
-            lazy(_op.ufunc.outer)(_form(_op.ufunc, functools.partial(outer, _op.ufunc), out_may_follow=False))
+            lazy(_op.ufunc.outer)(
+                _make_rule(_op.ufunc, functools.partial(outer, _op.ufunc), out_may_follow=False)
+            )
 
 
 @lazy(np.divmod, divmod)
@@ -203,23 +205,23 @@ def _raise_to(base: Any, exponent: Any) -> Array:
 
 
 def _operator(function: Callable[..., Array]) -> Callable[[Any, Any], Array]:
-    def form(left: Any, right: Any) -> Array:
+    def rule(left: Any, right: Any) -> Array:
         for sequence, count in ((left, right), (right, left)):
             if type(sequence) in (list, tuple) and type(count) is Array and count.scalar:
                 raise Unsupported("a scalar repeats a sequence")
         return function(left, right)
 
-    return form
+    return rule
 
 
 def in_place(function: Callable[..., Array]) -> Callable[[Any, Any], Any]:
-    def form(left: Any, right: Any) -> Any:
+    def rule(left: Any, right: Any) -> Any:
         if type(left) is list:
             raise Unsupported("a list is extended")
         immutable = left.scalar if isinstance(left, Array) else not isinstance(left, np.ndarray)
         return function(left, right) if immutable else store(function(left, right), left)
 
-    return form
+    return rule
 
 
 _ARITHMETIC: dict[str, Any] = {

@@ -1,14 +1,14 @@
-"""How loads and stores are spelled in LLVM IR.
+"""Emits loads and stores as LLVM IR.
 
-Before AVX-512, most masked and indexed accesses have no instruction, or a slow one. LLVM would spell them
-with a branch for each lane, which is slow to compile and to run.
+Before AVX-512, most masked and indexed accesses have no instruction, or a slow one. LLVM would expand them
+to a branch for each lane, which is slow to compile and to run.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from numfuse.backends.cpu.operations import Speller
+from numfuse.backends.cpu.operations import OpEmitter
 from numfuse.backends.cpu.writer import element, mangled, vector
 from numfuse.kernel.ir import Instr
 
@@ -20,7 +20,7 @@ def stored(value: Instr) -> str:
     return "i8" if value.dtype.kind == "b" else element(value.dtype)
 
 
-class Accessor(Speller):
+class Accessor(OpEmitter):
     streams = False  # whether any store bypasses the cache
 
     def read(self, like: Instr, address: str) -> str:

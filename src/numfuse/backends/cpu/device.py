@@ -1,4 +1,4 @@
-"""The CPU as a device: it compiles blueprints, and holds the runtime that runs them."""
+"""The CPU as a device: it compiles kernel specs, and holds the runtime that runs them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from numfuse.backends.cpu.runtime.loader import Runtime
 from numfuse.caches import Cache
 from numfuse.kernel.ir import Kernel
 from numfuse.lower.cpu.kernels import lower_for_cpu
-from numfuse.schedule.kernel_spec import Blueprint
+from numfuse.schedule.kernel_spec import KernelSpec
 
 
 class Compiled(NamedTuple):
@@ -44,11 +44,11 @@ _busy: set[int] = set()  # threads that have other work than kernels
 
 
 @signals.isolated
-def compile_kernel(blueprint: Blueprint) -> Compiled:
-    compiled = _kernels.get(blueprint)
+def compile_kernel(spec: KernelSpec) -> Compiled:
+    compiled = _kernels.get(spec)
     if compiled is None:
-        module = emit_kernel(lower_for_cpu(blueprint, target), compiler.processor)
-        compiled = _kernels.put(blueprint, Compiled(module.text, compiler.load(module)))
+        module = emit_kernel(lower_for_cpu(spec, target), compiler.processor)
+        compiled = _kernels.put(spec, Compiled(module.text, compiler.load(module)))
         tally.compiles += compiled.loaded.compiled
     return compiled
 

@@ -77,8 +77,8 @@ class _Emitter(Accessor):
     def block(self, block: Block) -> list[str]:
         outer = self.note_lookups(block.instrs)
         for instr in block.instrs:
-            spell = self.native if instr.op in NATIVE else getattr(self, f"_{instr.op}")
-            self.names[instr] = spell(instr)
+            emit = self.native if instr.op in NATIVE else getattr(self, f"_{instr.op}")
+            self.names[instr] = emit(instr)
         self.columns = outer
         return [self.names[result] for result in block.results]
 

@@ -1,4 +1,4 @@
-"""How a load with an index for each lane is spelled, from memory or from a constant table."""
+"""Emits a load with an index for each lane as LLVM IR, from memory or from a constant table."""
 
 from __future__ import annotations
 
@@ -98,5 +98,5 @@ class Gatherer(Writer):
             return
         rows = [self.let(f"load <{side} x {name}>, ptr {at}, align 1") for at in self.addresses(array, index)]
         registers = [self.join(name, side, rows[k::side]) for k in range(side)]
-        turned = transposed(registers, lanes, lambda pair, picks: self.pick(name, lanes, *pair, picks))
-        self.names.update(zip(columns, turned))
+        shuffled = transposed(registers, lanes, lambda pair, picks: self.pick(name, lanes, *pair, picks))
+        self.names.update(zip(columns, shuffled))

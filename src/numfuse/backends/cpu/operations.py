@@ -1,4 +1,4 @@
-"""How the native operations are spelled in LLVM IR."""
+"""Emits the native operations as LLVM IR."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _is_constant(value: Instr, number: int) -> bool:
     return value.op == "splat" and value.operands[0].op == "const" and value.operands[0].number == number
 
 
-class Speller(Gatherer):
+class OpEmitter(Gatherer):
     def native(self, instr: Instr) -> str:
         op, operands = instr.op, instr.operands
         first = operands[0]
@@ -88,8 +88,8 @@ class Speller(Gatherer):
             return self.let(f"bitcast {self.typed(first)} to {self.type(instr)}")
         return self._convert(instr) if op == "convert" else self._lookup(instr)
 
-    def _binary(self, spellings: tuple[str, str, str], left: Instr, right: Instr) -> str:
-        return self.let(f"{spellings[_COLUMN[left.dtype.kind]]} {self.typed(left)}, {self.names[right]}")
+    def _binary(self, mnemonics: tuple[str, str, str], left: Instr, right: Instr) -> str:
+        return self.let(f"{mnemonics[_COLUMN[left.dtype.kind]]} {self.typed(left)}, {self.names[right]}")
 
     def _convert(self, instr: Instr) -> str:
         (source,) = instr.operands

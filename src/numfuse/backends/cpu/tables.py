@@ -15,7 +15,7 @@ from numfuse.backends.cpu.runtime import layouts
 from numfuse.graph.layout import Layout, broadcast_to, span
 from numfuse.graph.nodes import HostCall
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.sizes import Int, Tape, product
+from numfuse.graph.sizes import Int, ShapeEnv, product
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
@@ -28,12 +28,12 @@ _ALL_MEMORY: Any = (ctypes.c_char * (1 << 62)).from_address(1)  # address 0 woul
 
 
 class Table:
-    def __init__(self, tape: Tape) -> None:
-        self._tape = tape
+    def __init__(self, shape_env: ShapeEnv) -> None:
+        self._shape_env = shape_env
         self._slots: list[int] = []
 
     def add(self, *words: Int) -> None:
-        self._slots += map(self._tape.slot, words)
+        self._slots += map(self._shape_env.slot, words)
 
     def add_call(self, instruction: int, operands: Sequence[Operand], *rest: Int) -> None:
         self.add(instruction, len(operands), *[word for operand in operands for word in operand], *rest)
@@ -77,17 +77,17 @@ class Procedure(NamedTuple):
     needs: list[Any]  # what the table holds the addresses of
 
 
-def write_procedure(plan: Plan, tape: Tape) -> Procedure:
+def write_procedure(plan: Plan, shape_env: ShapeEnv) -> Procedure:
     slots = {buffer: slot for slot, buffer in enumerate(plan.parameters, 1)}
     first_scalar = len(slots) + 1
-    first_temporary = first_scalar + len(plan.graph.of_kind(Opcode.SCALAR))
+    first_temporary = first_scalar + len(plan.graph.with_opcode(Opcode.SCALAR))
     temporaries = [action.buffer for action in plan.actions if isinstance(action, Allocate)]
     slots.update((buffer, slot) for slot, buffer in enumerate(temporaries, first_temporary))
 
     def slot_of(base: Buffer | int | None) -> int:
         return 0 if base is None else first_scalar + base if isinstance(base, int) else slots[base]
 
-    table = Table(tape)
+    table = Table(shape_env)
     table.add(first_temporary + len(temporaries))
     work: Int = 0
     needs: list[Any] = []
@@ -98,7 +98,7 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
             case Release(buffer):
                 table.add(layouts.RELEASE, slots[buffer])
             case Launch():
-                needs.append(compile_kernel(action.blueprint))
+                needs.append(compile_kernel(action.spec))
                 operands = [(slot_of(base), number) for base, number in action.arguments]
                 phases = [word for phase in zip(action.tasks, action.work) for word in phase]
                 table.add_call(layouts.LAUNCH, operands, needs[-1].address, len(action.tasks), *phases)
@@ -109,7 +109,7 @@ def write_procedure(plan: Plan, tape: Tape) -> Procedure:
                 table.add_call(layouts.GUFUNC, operands + [(0, n) for n in sizes], _matmul_loop(result.dtype))
                 work = work + product(sizes[:4])
             case HostStep():
-                is_check = action.node.kind == Opcode.CHECK
+                is_check = action.node.opcode == Opcode.CHECK
                 extents = action.node.where.shape if is_check else ()
                 types = [(len(operand.layout.shape), operand.dtype) for operand in action.operands]
                 needs.append(HostFunction(action.call, types, len(extents)))

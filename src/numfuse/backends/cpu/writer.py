@@ -27,7 +27,7 @@ def vector(name: str, lanes: int) -> str:
 
 
 def mangled(name: str, lanes: int) -> str:
-    """A type as an intrinsic's name spells it."""
+    """A type as it is written in the name of an intrinsic."""
     short = {"float": "f32", "double": "f64", "ptr": "p0"}.get(name, name)
     return short if lanes == 1 else f"v{lanes}{short}"
 

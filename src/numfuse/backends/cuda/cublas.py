@@ -71,18 +71,18 @@ class Cublas:
         _check(self._library.cublasSetStream_v2(self._handle, stream))
         _check(self._library.cublasSetMathMode(self._handle, _FULL_PRECISION_REDUCTION))
 
-    def launcher(self, recipe: LibraryProduct, words: bytes) -> Callable[[], None]:
-        batch, rows, columns, depth, *rest = struct.unpack(f"{recipe.WORDS}q", words)
-        dtypes = (recipe.factors, recipe.factors, recipe.result)
+    def launcher(self, gpu_spec: LibraryProduct, words: bytes) -> Callable[[], None]:
+        batch, rows, columns, depth, *rest = struct.unpack(f"{gpu_spec.WORDS}q", words)
+        dtypes = (gpu_spec.factors, gpu_spec.factors, gpu_spec.result)
         left, right, result = (
             (rest[3 * k], _TYPES[dtype], *rest[3 * k + 1 : 3 * k + 3]) for k, dtype in enumerate(dtypes)
         )
         # It writes by columns. A result by rows is the product of the transposes, in the other order.
-        transposes = [layout != recipe.layouts[2] for layout in recipe.layouts[:2]]
-        if not recipe.layouts[2]:
+        transposes = [layout != gpu_spec.layouts[2] for layout in gpu_spec.layouts[:2]]
+        if not gpu_spec.layouts[2]:
             rows, columns, left, right, transposes = columns, rows, right, left, transposes[::-1]
         number, compute = (
-            (ctypes.c_double, _COMPUTE_64F) if recipe.factors == F64 else (ctypes.c_float, _COMPUTE_32F)
+            (ctypes.c_double, _COMPUTE_64F) if gpu_spec.factors == F64 else (ctypes.c_float, _COMPUTE_32F)
         )
         one, zero = ctypes.pointer(number(1)), ctypes.pointer(number(0))
         arguments = (*transposes, rows, columns, depth, one, *left, *right, zero, *result, batch, compute)

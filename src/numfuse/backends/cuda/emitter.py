@@ -133,7 +133,7 @@ class _Ptx(Machine):
             return str(int(number))
         return ("0f" if number.itemsize == 4 else "0d") + number.tobytes()[::-1].hex().upper()
 
-    def spell(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    def emit_op(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
         first, source = operands[0], operands[0].dtype
         match op:
             case "select" if dtype == BOOL:

@@ -1,1 +1,1 @@
-"""What the GPU backends share. A backend adds a `Machine`, which spells code, and a `Driver`."""
+"""What the GPU backends share. A backend adds a `Machine`, which emits code, and a `Driver`."""

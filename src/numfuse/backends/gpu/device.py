@@ -1,4 +1,4 @@
-"""A GPU as a device: it compiles recipes, owns memory and moves data."""
+"""A GPU as a device: it compiles kernel specs, owns memory and moves data."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from numfuse.backends.gpu.staging import Staging
 from numfuse.backends.gpu.transfers import MemcpyDirection, counted
 from numfuse.caches import Cache
 from numfuse.lower.gpu.kernels import GpuKernel, lower_for_gpu
-from numfuse.schedule.gpu.launches import LibraryProduct, Recipe
+from numfuse.schedule.gpu.launches import GpuKernelSpec, LibraryProduct
 
 _MOST_UNUSED = 64  # kernels; unloading them makes the host wait for the device
 
@@ -73,11 +73,11 @@ class Gpu:
     # Kernels
 
     @signals.isolated
-    def compile(self, recipe: Recipe) -> Compiled:
-        if isinstance(recipe, LibraryProduct):  # the driver takes the recipe as its kernel
-            return Compiled(Code("", tuple(range(recipe.WORDS)), 0), recipe)
-        return self._kernels.get(recipe) or self._kernels.put(
-            recipe, self.load(lower_for_gpu(recipe, self.driver.target))
+    def compile(self, gpu_spec: GpuKernelSpec) -> Compiled:
+        if isinstance(gpu_spec, LibraryProduct):  # the driver takes the kernel spec as its kernel
+            return Compiled(Code("", tuple(range(gpu_spec.WORDS)), 0), gpu_spec)
+        return self._kernels.get(gpu_spec) or self._kernels.put(
+            gpu_spec, self.load(lower_for_gpu(gpu_spec, self.driver.target))
         )
 
     @signals.deferred()

@@ -1,4 +1,4 @@
-"""What a GPU emitter has to spell: one thread's scalar instructions, on 32- and 64-bit registers."""
+"""What a GPU emitter has to emit: one thread's scalar instructions, on 32- and 64-bit registers."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Machine(abc.ABC):
                 return self.const(numbers[0], dtype)
             if dtype.itemsize == operands[0].dtype.itemsize:  # registers have no sign
                 return Register(self, dtype, name_of(operands[0]))
-        return self.spell(op, dtype, operands)
+        return self.emit_op(op, dtype, operands)
 
     def rarely(
         self, when: Value, usual: Sequence[Value], routine: Callable[..., Sequence[Value]], *arguments: Value
@@ -105,7 +105,7 @@ class Machine(abc.ABC):
         """The name of a NumPy scalar."""
 
     @abc.abstractmethod
-    def spell(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    def emit_op(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
         """A native operation, `multiply_add`, or `from_half` and `to_half` for float16's bits."""
 
     @abc.abstractmethod

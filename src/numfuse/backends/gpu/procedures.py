@@ -114,11 +114,11 @@ class GpuProcedure:
     def __init__(self, plan: Plan, gpu: Gpu) -> None:
         self.plan, self.gpu = plan, gpu
         self.kernels = {
-            each: gpu.compile(each.recipe) for each in plan.actions if isinstance(each, GpuLaunch)
+            each: gpu.compile(each.gpu_spec) for each in plan.actions if isinstance(each, GpuLaunch)
         }
 
     def bind(self, values: Sequence[int]) -> Routine:
-        """The routine for one run of the tape that the plan's sizes are on."""
+        """The routine for concrete sizes: the values from a run of the plan's shape environment."""
         gpu, parameters = self.gpu, self.plan.parameters
         places: dict[Any, Sum] = {buffer: (position, 0) for position, buffer in enumerate(parameters)}
         arena = _Arena()
@@ -155,7 +155,7 @@ class GpuProcedure:
                 case HostStep(node, operands):
                     bound = [(places[buffer], sized(layout), dtype) for buffer, layout, dtype in operands]
                     extents = [
-                        resolve(n, values) for n in (node.where.shape if node.kind == Opcode.CHECK else ())
+                        resolve(n, values) for n in (node.where.shape if node.opcode == Opcode.CHECK else ())
                     ]
                     stages.append(_OnHost(gpu, action.call, bound, len(action.writes), extents))
         return Routine(gpu, stages, arena.nbytes, self)

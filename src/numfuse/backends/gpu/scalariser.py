@@ -60,7 +60,7 @@ class _Walker:
             address = self._word(instr.attr) + first.convert(U64) * instr.dtype.itemsize
             return Run(self.machine, address, instr.dtype, instr.dtype.itemsize, True).read(0, 1)[0]
         if op == "convert" and F16 in (instr.dtype, instr.operands[0].dtype):
-            return self.machine.spell("to_half" if instr.dtype == F16 else "from_half", held, operands)
+            return self.machine.emit_op("to_half" if instr.dtype == F16 else "from_half", held, operands)
         if op in ("min", "max") and held.kind == "f":  # the hardware's own treat NaN otherwise
             return select(first < operands[1] if op == "min" else first > operands[1], *operands)
         same = op in ("convert", "bitcast") and first.dtype == held

@@ -141,7 +141,7 @@ class _Spirv(Machine):
             return self.module.declare(Op.ConstantTrue if number else Op.ConstantFalse, self._type(BOOL))
         return self.module.declare(Op.Constant, self._type(number.dtype), *words_of(number.tobytes()))
 
-    def spell(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
+    def emit_op(self, op: str, dtype: DType, operands: Sequence[Value]) -> Value:
         first = operands[0]
         match op:
             case "select":

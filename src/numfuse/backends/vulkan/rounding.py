@@ -21,7 +21,7 @@ from numfuse.ops.floats import (
     step,
 )
 from numfuse.ops.math.precision import Pair, fma, residual
-from numfuse.ops.values import Value, clamp, mend, select
+from numfuse.ops.values import Value, clamp, select, with_slow_path
 
 Division = Callable[[Value, Value], Value]  # the driver's own
 _LEAST_SQUARE = 2.0**-100  # below this, the residual of a float32 root underflows
@@ -38,7 +38,7 @@ def divide(a: Value, b: Value, rough: Division) -> Value:
     def slowly(a: Value, b: Value) -> list[Value]:
         return [_divide_any(a, b, rough)]
 
-    return mend(~is_sure, select(a.eq(0), estimate, quotient), slowly, a, b)
+    return with_slow_path(~is_sure, select(a.eq(0), estimate, quotient), slowly, a, b)
 
 
 def _is_tame(x: Value) -> Value:
@@ -57,18 +57,18 @@ def _estimate(a: Value, b: Value, rough: Division) -> Pair:
 
 def _divide_any(a: Value, b: Value, rough: Division) -> Value:
     """Divide the mantissas, and round by the exact remainder."""
-    form = format_of(a)
+    fmt = format_of(a)
     (top, up), (bottom, down) = frexp(abs(a)), frexp(abs(b))
     near = _estimate(top, bottom, rough).rounded()  # one of the two floats around the quotient
     rest = residual(-near, bottom, top)
     gap = step(near, rest > 0) - near
     moves = abs(rest + rest) > abs(gap * bottom)
     near, is_low = select(moves, near + gap, near), (rest > 0) ^ moves
-    shift = clamp(up - down, -3 * form.bias // 2, 3 * form.bias // 2).convert(a.dtype)
+    shift = clamp(up - down, -3 * fmt.bias // 2, 3 * fmt.bias // 2).convert(a.dtype)
     size = scale(near, shift)
     # A subnormal result is rounded again. That goes wrong only at a tie which the first rounding made.
     lost = near - scale(size, -shift)
-    is_tie = (size <= form.tiny) & abs(lost + lost).eq(scale(a.like(form.tiny), -shift - form.fraction_bits))
+    is_tie = (size <= fmt.tiny) & abs(lost + lost).eq(scale(a.like(fmt.tiny), -shift - fmt.fraction_bits))
     size = select(is_tie & rest.ne(0) & is_low.eq(lost > 0), step(size, is_low), size)
     special = top * select(b.eq(0), math.inf, select(isinf(b), 0, bottom))
     size = select((top * bottom > 0) & isfinite(top * bottom), size, special)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from numfuse.datasets.compiler.graphs import Builder, Dims, moved_axes, with_unit_axes
-from numfuse.datasets.compiler.rows import ROWS, Collect, Histogram, Role, index_map_of, is_varying, region_of
+from numfuse.datasets.compiler.rows import ROWS, Collect, Histogram, Role, index_map_of, is_varying, window_of
 from numfuse.graph.layout import SCALAR, Layout, dense
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.opcodes import Opcode
@@ -36,12 +36,12 @@ class Batcher:
 
     def _batched(self, node: Node, earlier: Node | None) -> Node:
         builder, attr, varies, rank = self.builder, node.attr, node in self._varying, len(node.shape)
-        operands, layout, region = [self.values[x] for x in node.operands], node.layout, None
+        operands, layout, window = [self.values[x] for x in node.operands], node.layout, None
         if varies:
             is_innermost = self._rows_innermost or node.layout.size < NARROW
             order = (*range(1, rank + 1), 0) if is_innermost and not _crosses_axes(node) else None
             layout = dense((self.length, *node.shape), node.dtype.itemsize, order)
-        match node.kind:
+        match node.opcode:
             case Opcode.INPUT if attr.role is Role.UNIFORM:
                 return next(self._uniforms)
             case Opcode.INPUT if attr.role is Role.NUMBER:
@@ -59,9 +59,9 @@ class Batcher:
                 return builder.view(whole, Layout(shape, (stride * attr.step, *strides)))
             case Opcode.VIEW | Opcode.GATHER:
                 array = builder.in_c_order(operands[0]) if _crosses_axes(node) else operands[0]
-                region = self._region(node, array, node.operands[0] in self._varying, varies)
-                if node.kind == Opcode.VIEW:
-                    return builder.view(array, region)
+                window = self._window(node, array, node.operands[0] in self._varying, varies)
+                if node.opcode == Opcode.VIEW:
+                    return builder.view(array, window)
                 operands = [array, *self._aligned(node.operands[1:], rank)]
             case Opcode.REDUCE:
                 has_rows = varies or ROWS in attr[1]
@@ -77,14 +77,14 @@ class Batcher:
                 return self._opaque(node)
             case Opcode.UPDATE | Opcode.SCATTER:
                 old = earlier or operands[0]
-                if old.kind == Opcode.EMPTY:
+                if old.opcode == Opcode.EMPTY:
                     old = builder.add(Opcode.EMPTY, None, (), old.dtype, layout)
                 elif old.layout != layout:
                     old = builder.add(Opcode.MAP, "cast", [old], old.dtype, layout)
-                region = self._region(node, old, varies, varies or type(attr) is Histogram)
+                window = self._window(node, old, varies, varies or type(attr) is Histogram)
                 operands = [old, *self._aligned(node.operands[1:], len(node.where.shape) - len(operands) + 2)]
                 attr = attr and Scatter(attr.combine)
-        return builder.add(node.kind, attr, operands, node.dtype, layout, region)
+        return builder.add(node.opcode, attr, operands, node.dtype, layout, window)
 
     def _aligned(self, operands: Sequence[Node], rank: int) -> list[Node]:
         """Their values, such that they broadcast to the rows and `rank` more axes."""
@@ -100,17 +100,17 @@ class Batcher:
     def _repeated(self, operand: Node) -> Node:
         """Its value with an axis for the rows, even if it is uniform."""
         value = self.values[operand]
-        region = Layout((self.length, *value.shape), (0, *value.layout.strides))
-        return value if operand in self._varying else self.builder.view(value, region)
+        window = Layout((self.length, *value.shape), (0, *value.layout.strides))
+        return value if operand in self._varying else self.builder.view(value, window)
 
-    def _region(self, node: Node, array: Node, array_varies: bool, varies: bool) -> Layout:
-        """The node's region, of the batched `array`."""
-        strides, region = array.layout.strides, node.where
-        if (coordinates := index_map_of(region, node.operands[0].layout)) is not None:
-            region = region_of(region.shape, coordinates, strides[array_varies:])
+    def _window(self, node: Node, array: Node, array_varies: bool, varies: bool) -> Layout:
+        """The node's window, of the batched `array`."""
+        strides, window = array.layout.strides, node.where
+        if (coordinates := index_map_of(window, node.operands[0].layout)) is not None:
+            window = window_of(window.shape, coordinates, strides[array_varies:])
         step = strides[0] if array_varies else 0
         return (
-            Layout((self.length, *region.shape), (step, *region.strides), region.offset) if varies else region
+            Layout((self.length, *window.shape), (step, *window.strides), window.offset) if varies else window
         )
 
     def _continued(self, factors: Node, axes: Dims, earlier: Node) -> Node:
@@ -143,5 +143,5 @@ class Batcher:
 
 
 def _crosses_axes(node: Node) -> bool:
-    """Whether an axis of its region runs across several of its array, which then has to be in C order."""
-    return bool(node.region) and index_map_of(node.where, node.operands[0].layout) is None
+    """Whether an axis of its window runs across several of its array, which then has to be in C order."""
+    return bool(node.window) and index_map_of(node.where, node.operands[0].layout) is None

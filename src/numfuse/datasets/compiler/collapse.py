@@ -96,14 +96,14 @@ class _Expansion:
 
     def _is_seen_through(self, node: Node) -> bool:
         """Whether it only rearranges or scales an atom, which then serves its other users too."""
-        if node.kind != Opcode.MAP or any(component(x.dtype) != self.dtype for x in (node, *node.operands)):
+        if node.opcode != Opcode.MAP or any(component(x.dtype) != self.dtype for x in (node, *node.operands)):
             return False
         is_product = PLAIN.get(node.attr, node.attr) == "multiply"
         is_scaled = is_product and sum(x in self.rows.varying for x in node.operands) == 1
         return node.attr in _REARRANGE or is_scaled
 
     def _atom(self, node: Node) -> _Number:
-        if node.kind == Opcode.CONST:
+        if node.opcode == Opcode.CONST:
             number = complex(np.frombuffer(node.attr, node.dtype)[0])
             return _Number({(): number.real} if number.real else {}, {(): number.imag} if number.imag else {})
         parts = (
@@ -115,7 +115,7 @@ class _Expansion:
     def _apply(self, node: Node) -> _Number:
         rows, operands = self.rows, node.operands
         op = PLAIN.get(node.attr, node.attr)  # moments are used only where all is finite
-        if node.kind != Opcode.MAP or any(
+        if node.opcode != Opcode.MAP or any(
             component(x.dtype) != self.dtype for x in (node, *operands[op == "where" :])
         ):
             raise _NoPolynomial
@@ -195,9 +195,9 @@ class Collapse:
         for position, atom in enumerate(self._varying):
             stack = rows.op(Opcode.UPDATE, None, [stack, atom], dtype, (count,), element(dtype, position))
         shape = self.monomials.shape[1:]
-        region = Layout((*shape, count), (0, dtype.itemsize))
+        window = Layout((*shape, count), (0, dtype.itemsize))
         product, *others = (
-            rows.op(Opcode.GATHER, None, [stack, index], dtype, shape, region) for index in indices
+            rows.op(Opcode.GATHER, None, [stack, index], dtype, shape, window) for index in indices
         )
         for other in others:
             product = rows.map("multiply", dtype, product, other)

@@ -13,8 +13,8 @@ from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.layout import SCALAR, Layout, dense
 from numfuse.graph.nodes import Node, Region
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
-from numfuse.graph.sizes import Tape
-from numfuse.graph.subgraphs import Segment, list_segments
+from numfuse.graph.sizes import ShapeEnv
+from numfuse.graph.subgraphs import Subgraph, extract_subgraphs
 from numfuse.graph.traversal import reachable
 from numfuse.ops.dtypes import I64, DType
 from numfuse.runtime.programs import Signature, link
@@ -28,7 +28,7 @@ _LARGEST_PACKED = 64  # elements; a larger array is not worth copying to save an
 
 
 class Builder(GraphBuilder):
-    """Equal nodes are one. A write keeps its operand, until `segments_of` finds that it need not."""
+    """Equal nodes are one. A write keeps its operand, until `subgraphs_of` finds that it need not."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,20 +44,20 @@ class Builder(GraphBuilder):
 
     def add(
         self,
-        kind: Opcode,
+        opcode: Opcode,
         attr: Any,
         operands: Sequence[Node],
         dtype: DType,
         layout: Layout,
-        region: Layout | None = None,
+        window: Layout | None = None,
         regions: tuple[Region, ...] = (),
     ) -> Node:
-        is_cast = (kind, attr) == (Opcode.MAP, "cast") and operands[0].kind not in LEAVES
+        is_cast = (opcode, attr) == (Opcode.MAP, "cast") and operands[0].opcode not in LEAVES
         if is_cast and (operands[0].dtype, operands[0].layout) == (dtype, layout):
             return operands[0]
-        key = (kind, repr(attr) if kind == Opcode.SCALAR else attr, *operands, dtype, layout, region)
+        key = (opcode, repr(attr) if opcode == Opcode.SCALAR else attr, *operands, dtype, layout, window)
         if key not in self._known:
-            self._known[key] = self.fresh(kind, attr, tuple(operands), dtype, layout, region, regions)
+            self._known[key] = self.fresh(opcode, attr, tuple(operands), dtype, layout, window, regions)
         return self._known[key]
 
     def input(self, dtype: DType, shape: Dims) -> Node:
@@ -69,11 +69,11 @@ class Builder(GraphBuilder):
     def iota(self, length: Any) -> Node:
         return self.add(Opcode.IOTA, None, (), I64, dense((length,), I64.itemsize))
 
-    def view(self, source: Node, region: Layout) -> Node:
-        if region == source.layout:
+    def view(self, source: Node, window: Layout) -> Node:
+        if window == source.layout:
             return source
-        layout = layouts.elementwise(source.dtype.itemsize, region)
-        return self.add(Opcode.VIEW, None, [source], source.dtype, layout, region)
+        layout = layouts.elementwise(source.dtype.itemsize, window)
+        return self.add(Opcode.VIEW, None, [source], source.dtype, layout, window)
 
     def map(self, op: str, dtype: DType, *operands: Node) -> Node:
         layout = layouts.elementwise(dtype.itemsize, *(operand.layout for operand in operands))
@@ -97,20 +97,20 @@ class Builder(GraphBuilder):
     def work_for(self, wanted: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
         """The part of that slice that has to be computed."""
         nodes = self.backward_slice(wanted, known)
-        return [node for node in nodes if self.definition(node).kind not in _GIVEN]
+        return [node for node in nodes if self.definition(node).opcode not in _GIVEN]
 
     def definition(self, node: Node) -> Node:
         return self.definitions.get(node, node)
 
-    def segments_of(
+    def subgraphs_of(
         self,
         nodes: Sequence[Node],
         outputs: Sequence[Node],
         longest: int,
         overwritten: Container[Node] = (),
         last: Container[Node] = (),
-    ) -> tuple[list[Segment], dict[Node, Node]]:
-        """Segments of about `longest` nodes at most, and their clone of each node.
+    ) -> tuple[list[Subgraph], dict[Node, Node]]:
+        """Subgraphs of about `longest` nodes at most, and their clone of each node.
 
         A write takes a copy first if its operand is still needed, unless it is one of the `overwritten`.
         The `last` nodes are scheduled apart from the others.
@@ -122,16 +122,18 @@ class Builder(GraphBuilder):
         for node in nodes:
             graph, each = ending if node in last else main, self.definition(node)
             graph.source = node.source
-            if len(graph.nodes) >= longest and node.kind != Opcode.RESULT:  # it stays with its call
+            if len(graph.nodes) >= longest and node.opcode != Opcode.RESULT:  # it stays with its call
                 graph.end_subgraph()
             operands = [clones.get(operand, operand) for operand in each.operands]
-            if node.kind in WRITES and node not in overwritten:
+            if node.opcode in WRITES and node not in overwritten:
                 old = node.operands[0]
                 if old not in clones or old in kept or last_use[old] is not node or old in node.operands[1:]:
                     operands[0] = graph.add(Opcode.MAP, "cast", (operands[0],), old.dtype, old.layout)
-            clones[node] = graph.add(each.kind, each.attr, (*operands,), node.dtype, node.layout, each.region)
+            clones[node] = graph.add(
+                each.opcode, each.attr, (*operands,), node.dtype, node.layout, each.window
+            )
         subgraphs = [*main.subgraphs, main.nodes, *ending.subgraphs, ending.nodes]
-        return list_segments(subgraphs, [clones[output] for output in outputs]), clones
+        return extract_subgraphs(subgraphs, [clones[output] for output in outputs]), clones
 
 
 class StagedBuilder(Builder):
@@ -163,9 +165,9 @@ def with_unit_axes(layout: Layout, axes: Collection[int]) -> Layout:
     return Layout(tuple(extent for extent, _ in pairs), tuple(stride for _, stride in pairs))
 
 
-def call_of(segments: Sequence[Segment], signature: Signature, device: Gpu | None) -> Callable[..., Any]:
-    tape = Tape()
-    return link(segments, signature, tape, device).bind(tape.values)
+def call_of(subgraphs: Sequence[Subgraph], signature: Signature, device: Gpu | None) -> Callable[..., Any]:
+    shape_env = ShapeEnv()
+    return link(subgraphs, signature, shape_env, device).bind(shape_env.values)
 
 
 class Item(NamedTuple):
@@ -196,8 +198,8 @@ class Packing:
             self.slots.append((number, length))
             self.packs[number] = item._replace(shape=(length + size,))
 
-    def region(self, position: int, shape: Dims | None = None) -> Layout:
-        """Where an item is in its pack. With a `shape`, the items that follow it are part of the region."""
+    def window(self, position: int, shape: Dims | None = None) -> Layout:
+        """Where an item is in its pack. With a `shape`, the items that follow it are part of the window."""
         item = self.items[position]
         layout = dense(item.shape if shape is None else shape, item.dtype.itemsize)
         return layout._replace(offset=self.slots[position][1] * item.dtype.itemsize)
@@ -205,7 +207,7 @@ class Packing:
     def unpack(self, builder: Builder, packs: dict[int, Node]) -> dict[int, Node]:
         """The items that are in these packs, by their positions."""
         return {
-            n: builder.view(packs[k], self.region(n)) for n, (k, _) in enumerate(self.slots) if k in packs
+            n: builder.view(packs[k], self.window(n)) for n, (k, _) in enumerate(self.slots) if k in packs
         }
 
     def pack(self, builder: Builder, nodes: Sequence[Node]) -> list[Node]:
@@ -218,7 +220,7 @@ class Packing:
             layout = dense(shape, dtype.itemsize)
             old = packs.get(number) or builder.fresh(Opcode.EMPTY, None, (), dtype, layout)
             # With more axes than its array it is a plain store, which compiles sooner than a choice by lane.
-            shape, strides, offset = self.region(position)
-            region = Layout((1, 1, *shape), (0, 0, *strides), offset)
-            packs[number] = builder.fresh(Opcode.UPDATE, None, (old, node), dtype, layout, region)
+            shape, strides, offset = self.window(position)
+            window = Layout((1, 1, *shape), (0, 0, *strides), offset)
+            packs[number] = builder.fresh(Opcode.UPDATE, None, (old, node), dtype, layout, window)
         return list(packs.values())

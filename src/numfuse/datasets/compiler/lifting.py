@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numfuse.datasets.compiler.graphs import Dims, StagedBuilder, call_of, moved_axes
-from numfuse.datasets.compiler.rows import BatchedCall, Role, RowBuilder, index_map_of, region_of
+from numfuse.datasets.compiler.rows import BatchedCall, Role, RowBuilder, index_map_of, window_of
 from numfuse.graph.layout import SCALAR, Coordinate, IndexMap, Layout, dense, index_map, memory_order
 from numfuse.graph.nodes import Node, Scatter
 from numfuse.graph.opcodes import Opcode
@@ -35,12 +35,12 @@ class Lifter:
         self._rowwise: dict[Node, Rowwise] = {}  # what depends on the rows of a dataset
         self._lifted: dict[tuple[Node, Rowwise], Node] = {}
 
-    def _share(self, kind: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
-        return self.shared.mark(self.shared.add(kind, attr, operands, *rest))
+    def _share(self, opcode: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
+        return self.shared.mark(self.shared.add(opcode, attr, operands, *rest))
 
     def _counting_index(self, node: Node, along: int) -> int | None:
-        """The axis of the region that is picked by the row's own number, as in `a[np.arange(n), labels]`."""
-        indices = node.operands[1 if node.kind == Opcode.GATHER else 2 :]
+        """The axis of the window that is picked by the row's own number, as in `a[np.arange(n), labels]`."""
+        indices = node.operands[1 if node.opcode == Opcode.GATHER else 2 :]
         rank, length = len(node.where.shape) - len(indices), node.where.shape[along]
         for axis, index in enumerate(indices, rank):
             fits = node.where.shape[axis] == index.layout.size == length
@@ -52,23 +52,23 @@ class Lifter:
         """Whether it is 0, 1, 2 and so on, whatever the arguments are."""
         shared = self.shared
         leaves = [x for node in shared.work_for([index]) for x in node.operands if not x.operands] or [index]
-        if any(x.kind == Opcode.INPUT or (x.kind == Opcode.SCALAR and x.attr is None) for x in leaves):
+        if any(x.opcode == Opcode.INPUT or (x.opcode == Opcode.SCALAR and x.attr is None) for x in leaves):
             return False
         flat = shared.view(shared.in_c_order(index), dense((index.layout.size,), I64.itemsize))
         differs = shared.map("not_equal", BOOL, flat, shared.iota(flat.layout.size))
         found = shared.add(Opcode.REDUCE, ("logical_or", (0,)), [differs], BOOL, SCALAR)
-        segments, clones = shared.segments_of(shared.work_for([found]), [found], len(shared.serials))
-        return not call_of(segments, Signature((), (), [Result(clones[found], SCALAR, BOOL)]), None)()
+        subgraphs, clones = shared.subgraphs_of(shared.work_for([found]), [found], len(shared.serials))
+        return not call_of(subgraphs, Signature((), (), [Result(clones[found], SCALAR, BOOL)]), None)()
 
-    def _view(self, node: Node, region: Layout) -> Node:
-        return self.shared.mark(self.shared.view(node, region))
+    def _view(self, node: Node, window: Layout) -> Node:
+        return self.shared.mark(self.shared.view(node, window))
 
     def _uniform(self, node: Node, rows: RowBuilder) -> Node:
         if node in self._rowwise:
             raise MixesRows
-        if node.kind == Opcode.CONST:
+        if node.opcode == Opcode.CONST:
             return rows.op(Opcode.CONST, node.attr, (), node.dtype)
-        if node.kind == Opcode.SCALAR and node.attr is not None:
+        if node.opcode == Opcode.SCALAR and node.attr is not None:
             with np.errstate(all="ignore"):
                 return rows.constant(np.array(node.attr).astype(node.dtype), node.dtype)
         if node.attr == "cast" and node.operands[0].layout == node.layout == SCALAR:
@@ -93,8 +93,8 @@ class Lifter:
             try:
                 row = self._lift(node, where)
             except (MixesRows, RecursionError):
-                region = node.layout.take_axes(moved_axes(len(node.shape), where.axis, 0))
-                moved = self.shared.mark(self.shared.in_c_order(self._view(node, region)))
+                window = node.layout.take_axes(moved_axes(len(node.shape), where.axis, 0))
+                moved = self.shared.mark(self.shared.in_c_order(self._view(node, window)))
                 if moved in self._rowwise:
                     raise MixesRows from None
                 row = self.rows[where.dataset].imported(moved, Role.SLICED)
@@ -106,7 +106,7 @@ class Lifter:
         if node.shape[axis] != self.lengths[dataset]:
             raise MixesRows
         shape = node.shape[:axis] + node.shape[axis + 1 :]
-        match node.kind:
+        match node.opcode:
             case Opcode.EMPTY:
                 return rows.op(Opcode.EMPTY, None, (), node.dtype, shape)
             case Opcode.IOTA:
@@ -121,7 +121,7 @@ class Lifter:
                 rank = len(node.operands[0].shape)
                 axis = [k for k in range(rank) if k not in axes][axis]
                 operands = [self._aligned(x, rank, Rowwise(dataset, axis)) for x in node.operands]
-                return rows.op(node.kind, (reducer, axes_without(axes, axis)), operands, node.dtype, shape)
+                return rows.op(node.opcode, (reducer, axes_without(axes, axis)), operands, node.dtype, shape)
             case Opcode.SCAN if node.attr[1] != axis:
                 attr = (node.attr[0], *axes_without([node.attr[1]], axis))
                 return rows.op(Opcode.SCAN, attr, [self._row(node.operands[0], where)], node.dtype, shape)
@@ -129,41 +129,41 @@ class Lifter:
                 operands = [self._uniform(node.operands[0], rows), self._row(node.operands[1], where)]
                 return rows.op(Opcode.SEARCH, node.attr, operands, node.dtype, shape)
             case Opcode.GATHER | Opcode.UPDATE | Opcode.SCATTER:
-                return self._lift_region(node, where, shape)
+                return self._lift_window(node, where, shape)
             case Opcode.OPAQUE:
                 return self._opaque(node, dataset, axis)
         raise MixesRows
 
     def _lift_view(self, node: Node, where: Rowwise) -> Node:
-        rows, (source,), region = self.rows[where.dataset], node.operands, node.where
+        rows, (source,), window = self.rows[where.dataset], node.operands, node.where
         others = [k for k in range(len(node.shape)) if k != where.axis]
-        if region.strides[where.axis] == 0 and source not in self._rowwise:
+        if window.strides[where.axis] == 0 and source not in self._rowwise:
             # Only what differs is passed, and the rest is broadcast where the rows are.
-            shape = tuple(1 if region.strides[k] == 0 else region.shape[k] for k in others)
+            shape = tuple(1 if window.strides[k] == 0 else window.shape[k] for k in others)
             shape = shape[next((k for k, extent in enumerate(shape) if extent != 1), len(shape)) :]
-            part = region.take_axes(others[len(others) - len(shape) :])._replace(shape=shape)
+            part = window.take_axes(others[len(others) - len(shape) :])._replace(shape=shape)
             if part != source.layout or node.dtype != source.dtype:
                 layout = dense(shape, node.dtype.itemsize)
                 source = self._share(Opcode.VIEW, None, [source], node.dtype, layout, part)
-            return rows.broadcast(self._uniform(source, rows), region.take_axes(others).shape)
+            return rows.broadcast(self._uniform(source, rows), window.take_axes(others).shape)
         long = [k for k, extent in enumerate(source.shape) if extent != 1]
-        axis = next((k for k in long if source.layout.strides[k] == region.strides[where.axis]), None)
+        axis = next((k for k in long if source.layout.strides[k] == window.strides[where.axis]), None)
         if axis is None:
             raise MixesRows
         row, itemsize = self._row(source, where._replace(axis=axis)), source.dtype.itemsize
         row = _read_as(rows, row, node)
-        region = region._replace(offset=region.offset - region.offset % itemsize)
-        coordinates, strides = index_map_of(region, source.layout), row.layout.strides
+        window = window._replace(offset=window.offset - window.offset % itemsize)
+        coordinates, strides = index_map_of(window, source.layout), row.layout.strides
         is_in_c_order = memory_order(source.layout, itemsize) == (axis, *range(1, len(source.shape)))
         if coordinates is None and is_in_c_order:
             strides = (row.dtype.itemsize,)  # as when images become vectors
-            coordinates = index_map(region, dense((source.shape[0], row.layout.size), itemsize))
+            coordinates = index_map(window, dense((source.shape[0], row.layout.size), itemsize))
         rest = _rest(coordinates, axis, where.axis)
-        return rows.view(row, region_without(region.shape, rest, [where.axis], strides))
+        return rows.view(row, window_without(window.shape, rest, [where.axis], strides))
 
-    def _lift_region(self, node: Node, where: Rowwise, shape: Dims) -> Node:
+    def _lift_window(self, node: Node, where: Rowwise, shape: Dims) -> Node:
         rows, (array, *others) = self.rows[where.dataset], node.operands
-        coordinates, is_gather = coordinates_of(node), node.kind == Opcode.GATHER
+        coordinates, is_gather = coordinates_of(node), node.opcode == Opcode.GATHER
         if not is_gather and others[0].dtype != node.dtype:
             return self._lift_write_to_part(node, where, shape)
         rank = len(node.where.shape) - len(others) + (not is_gather)
@@ -184,20 +184,20 @@ class Lifter:
         else:
             raise MixesRows
         row = _read_as(rows, row, node)
-        region = region_without(node.where.shape, coordinates, [along, runner], row.layout.strides)
+        window = window_without(node.where.shape, coordinates, [along, runner], row.layout.strides)
         operands = [row, *(self._aligned(each, rank, where._replace(axis=along)) for each in others)]
         if is_gather and not others:
-            return rows.view(row, region)
-        if node.kind == Opcode.SCATTER and len(others) == 1:
+            return rows.view(row, window)
+        if node.opcode == Opcode.SCATTER and len(others) == 1:
             raise MixesRows
-        attr = Scatter(node.attr.combine) if node.kind == Opcode.SCATTER else None
-        return rows.op(node.kind, attr, operands, node.dtype, shape, region)
+        attr = Scatter(node.attr.combine) if node.opcode == Opcode.SCATTER else None
+        return rows.op(node.opcode, attr, operands, node.dtype, shape, window)
 
     def _lift_write_to_part(self, node: Node, where: Rowwise, shape: Dims) -> Node:
         """`z.real = ...`, where all of it is written."""
         rows, (old, new) = self.rows[where.dataset], node.operands[:2]
         covers = node.where[:2] == node.layout[:2] and new.dtype == component(node.dtype)
-        if node.kind != Opcode.UPDATE or not covers:
+        if node.opcode != Opcode.UPDATE or not covers:
             raise MixesRows
         parts = [rows.part(name, self._row(old, where)) for name in ("real", "imag")]
         parts[node.where.offset != 0] = self._aligned(new, len(node.shape), where)
@@ -250,7 +250,7 @@ def coordinates_of(node: Node) -> IndexMap:
 
 
 def axis_along(node: Node, axis: int) -> int:
-    """The axis of a node's region that runs down all of that axis of its first operand."""
+    """The axis of a node's window that runs down all of that axis of its first operand."""
     layout = node.operands[0].layout
     for along, pair in enumerate(zip(*node.where[:2])):
         if pair == (layout.shape[axis], layout.strides[axis]):
@@ -259,7 +259,7 @@ def axis_along(node: Node, axis: int) -> int:
 
 
 def picking_axis(node: Node, along: int, rank: int) -> int:
-    """An axis of a node's region. For one that an index picks, the axis that the index runs down."""
+    """An axis of a node's window. For one that an index picks, the axis that the index runs down."""
     if along < rank:
         return along
     shape = node.operands[along - len(node.where.shape)].shape
@@ -267,18 +267,18 @@ def picking_axis(node: Node, along: int, rank: int) -> int:
 
 
 def _rest(coordinates: IndexMap | None, axis: int, along: int) -> IndexMap:
-    """The coordinates besides that of `axis`, which must be the region's index `along`."""
+    """The coordinates besides that of `axis`, which must be the window's index `along`."""
     if coordinates is None or coordinates[axis] != Coordinate(0, ((along, 1),)):
         raise MixesRows
     return coordinates[:axis] + coordinates[axis + 1 :]
 
 
-def region_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int], strides: Dims) -> Layout:
-    """A region of an array with these strides, less the `dropped` axes, along which it must not move."""
+def window_without(shape: Dims, coordinates: IndexMap, dropped: Sequence[int], strides: Dims) -> Layout:
+    """A window of an array with these strides, less the `dropped` axes, along which it must not move."""
     if any(axis in dropped for coordinate in coordinates for axis, _ in coordinate.steps):
         raise MixesRows
     kept = [axis for axis in range(len(shape)) if axis not in dropped]
-    return region_of(shape, coordinates, strides).take_axes(kept)
+    return window_of(shape, coordinates, strides).take_axes(kept)
 
 
 def axes_without(axes: Sequence[int], dropped: int) -> tuple[int, ...]:

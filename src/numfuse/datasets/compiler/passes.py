@@ -93,8 +93,8 @@ class Pass:
         packing, node = self.program.packing, each.node
         pack = self._packs[packing.slots[position][0]]
         shape = (self.length,) * (type(each.result.attr) is Collect) + each.result.shape
-        region = packing.region(position, shape).take_axes(each.axes)
-        shared.definitions[node] = shared.fresh(Opcode.VIEW, None, (pack,), node.dtype, node.layout, region)
+        window = packing.window(position, shape).take_axes(each.axes)
+        shared.definitions[node] = shared.fresh(Opcode.VIEW, None, (pack,), node.dtype, node.layout, window)
 
     def _plan_collapse(self, split: Split, collapse: Collapse) -> None:
         shared, rows = split.shared, split.rows[self.dataset]

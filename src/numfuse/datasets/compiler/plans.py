@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numfuse.arrays.recorder import LONGEST_STRETCH
+from numfuse.arrays.recorder import LONGEST_SUBGRAPH
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.backends.gpu.residents import Resident
 from numfuse.caches import Cache
@@ -23,7 +23,7 @@ from numfuse.datasets.compiler.splitting import Split, Sum
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Size, resolve
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.runtime.programs import Result, Signature
 from numfuse.runtime.programs.linking import resolved
 
@@ -50,7 +50,7 @@ class Dataset(Protocol):
 class Trace(NamedTuple):
     """What a plan is made from."""
 
-    segments: Sequence[Segment]
+    subgraphs: Sequence[Subgraph]
     signature: Signature
     device: Gpu | None  # of the shared work
     lengths: list[int]  # of the datasets
@@ -70,7 +70,7 @@ class _Stage:
         self.nodes: list[Node] = []
         self.outputs: list[Node] = []
         self.arguments: list[Node] = []
-        self.segments: list[Segment] = []
+        self.subgraphs: list[Subgraph] = []
         self.call: Callable[..., Any] | None = None
 
     def run(self, values: Values, datasets: Sequence[Dataset]) -> None:
@@ -114,7 +114,9 @@ class Plan:
         trace, split = self._trace, self._split
         shared, clones = split.shared, {}
         for node in (*trace.signature.arrays, *trace.signature.scalars):
-            clone = clones[node] = shared.fresh(node.kind, None, (), node.dtype, resolved(node.layout, sizes))
+            clone = clones[node] = shared.fresh(
+                node.opcode, None, (), node.dtype, resolved(node.layout, sizes)
+            )
             is_small = clone.layout.size * node.dtype.itemsize <= _LARGEST_SETTING
             if node not in trace.constants and not (node in trace.settings and is_small):
                 split.shared.parametric.add(clone)
@@ -124,18 +126,18 @@ class Plan:
                 clones[node] = split.column(*trace.columns[node], node.dtype, node.shape[1:])
             elif node not in clones:
                 attr = resolve(node.attr, sizes) if type(node.attr) is Size else node.attr
-                clones[node] = shared.add(node.kind, attr, (), node.dtype, node.layout)
+                clones[node] = shared.add(node.opcode, attr, (), node.dtype, node.layout)
             return clones[node]
 
-        for segment in trace.segments:
-            given = set(segment.inputs)
-            for node in segment.nodes:
-                if node not in given and node.kind not in LEAVES:
+        for subgraph in trace.subgraphs:
+            given = set(subgraph.inputs)
+            for node in subgraph.nodes:
+                if node not in given and node.opcode not in LEAVES:
                     shared.source = node.source
                     operands = [clone_of(operand) for operand in node.operands]
-                    region = node.region and resolved(node.region, sizes)
+                    window = node.window and resolved(node.window, sizes)
                     layout = resolved(node.layout, sizes)
-                    clones[node] = split.add(node.kind, node.attr, operands, node.dtype, layout, region)
+                    clones[node] = split.add(node.opcode, node.attr, operands, node.dtype, layout, window)
         for result in trace.signature.results:
             clone_of(result.node)
         return clones
@@ -145,7 +147,7 @@ class Plan:
     ) -> tuple[list[Result], list[Node], list[Node]]:
         """The results, the writes to the caller's arrays, and what may raise."""
         trace, split, shared = self._trace, self._split, self._split.shared
-        nodes = [node for segment in trace.segments for node in segment.nodes]
+        nodes = [node for subgraph in trace.subgraphs for node in subgraph.nodes]
         effects = list(dict.fromkeys(clones[node] for node in nodes if node.raises))
         results = []
         for node, layout, dtype, as_scalar, _ in trace.signature.results:
@@ -153,7 +155,7 @@ class Plan:
             results.append(Result(whole, resolved(layout, sizes), dtype, as_scalar))
         aliases = {node: node for node in trace.signature.written or ()}  # by the latest value of each array
         for node in nodes:
-            if node.kind in WRITES and node.operands[0] in aliases:
+            if node.opcode in WRITES and node.operands[0] in aliases:
                 aliases[node] = aliases.pop(node.operands[0])
         writes = []
         for node, first in aliases.items():
@@ -188,7 +190,7 @@ class Plan:
             if node in split.shared.levels and node not in split.shared.parametric and not node.raises:
                 light.add(node)
                 sizes = (operand.layout.size for operand in node.operands)
-                if (node.kind in _SLOW and max(sizes) >= _HEAVY) or not heavy.isdisjoint(node.operands):
+                if (node.opcode in _SLOW and max(sizes) >= _HEAVY) or not heavy.isdisjoint(node.operands):
                     heavy.add(node)
         used = (operand for node in nodes if node not in light for operand in node.operands)
         return [node for node in dict.fromkeys((*used, *wanted)) if node in heavy]
@@ -198,7 +200,7 @@ class Plan:
         shared, stages, made = self._split.shared, [*self._first, *self._stages, final], set[Node]()
         for stage in stages:
             stage.nodes = shared.work_for(stage.wanted, made)
-            cheap = {x for x in stage.nodes if shared.definition(x).kind in (Opcode.VIEW, Opcode.EMPTY)}
+            cheap = {x for x in stage.nodes if shared.definition(x).opcode in (Opcode.VIEW, Opcode.EMPTY)}
             made.update(node for node in stage.nodes if node not in cheap and not node.has_results)
             made.update(stage.wanted)
         used: set[Node] = set()
@@ -216,19 +218,22 @@ class Plan:
     def _link(self, stage: _Stage, results: list[Result], writes: list[Node], stays: bool) -> None:
         if not stage.nodes:
             return
-        stage.segments, clones = self._split.shared.segments_of(
-            stage.nodes, stage.outputs, LONGEST_STRETCH, writes
+        stage.subgraphs, clones = self._split.shared.subgraphs_of(
+            stage.nodes, stage.outputs, LONGEST_SUBGRAPH, writes
         )
-        made = set(clones.values()) | {node for segment in stage.segments for node in segment.outputs}
-        arrays = [node for segment in stage.segments for node in segment.inputs if node not in made]
+        made = set(clones.values()) | {node for subgraph in stage.subgraphs for node in subgraph.outputs}
+        arrays = [node for subgraph in stage.subgraphs for node in subgraph.inputs if node not in made]
         if writes:  # the call then checks that nothing overlaps what it writes
             arrays += self._arguments[: len(self._expected)]
-        scalars = [node for segment in stage.segments for node in segment.scalars if node.attr is None]
+        scalars = [node for subgraph in stage.subgraphs for node in subgraph.scalars if node.attr is None]
         arrays, scalars = list(dict.fromkeys(arrays)), list(dict.fromkeys(scalars))
         results = [result._replace(node=clones[result.node]) for result in results]
         written = {write.operands[0] for write in writes} or None
         signature = Signature(arrays, scalars, results, written, self._resident, stays)
-        stage.arguments, stage.call = arrays + scalars, call_of(stage.segments, signature, self._trace.device)
+        stage.arguments, stage.call = (
+            arrays + scalars,
+            call_of(stage.subgraphs, signature, self._trace.device),
+        )
 
     # Running
 
@@ -265,8 +270,8 @@ class Plan:
             datasets[0].remember(key, ready)
         return ready
 
-    def shared_segments(self) -> list[Segment]:
-        return [segment for stage in (*self._stages, self._final) for segment in stage.segments]
+    def shared_subgraphs(self) -> list[Subgraph]:
+        return [subgraph for stage in (*self._stages, self._final) for subgraph in stage.subgraphs]
 
 
 _MEMORY = (np.ndarray, Resident)

@@ -15,7 +15,7 @@ from numfuse.datasets.compiler.graphs import Builder, Item, Packing, call_of
 from numfuse.datasets.compiler.rows import Role, RowBuilder, reducer_of, role_of, width
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.subgraphs import Segment, list_segment
+from numfuse.graph.subgraphs import Subgraph, extract_subgraph
 from numfuse.ops.reducers import may_overflow
 from numfuse.runtime.programs import Result, Signature
 
@@ -33,21 +33,21 @@ class RowProgram:
     ) -> None:
         nodes = rows.backward_slice(results)
         inputs = {role: [node for node in nodes if role_of(node) is role] for role in Role}
-        self.listing = list_segment(nodes, results).listing
+        self.graph_key = extract_subgraph(nodes, results).graph_key
         self.sources = [node.source for node in nodes]
         self.rows_innermost = rows_innermost
         self.columns = {node.attr.key: _bytes(node) for node in inputs[Role.COLUMN]}  # of one row
         self.term_bytes = sum(map(_bytes, inputs[Role.TERM]))
         arrays = [node for node in nodes if node in rows.varying and node.shape]
-        # Nests along different axes cannot be chained into one pass if they write to one array.
+        # Nests along different axes cannot be tile-fused into one pass if they write to one array.
         self._packs_apart = any(role_of(node) is not Role.COLUMN for node in arrays)
-        computed = [node for node in arrays if node.operands and node.kind != Opcode.VIEW]
+        computed = [node for node in arrays if node.operands and node.opcode != Opcode.VIEW]
         self.scratch_bytes = self.term_bytes + max(map(_bytes, computed), default=0)
         self.slices = len(inputs[Role.SLICED])
         self.uniforms = Packing([Item(node.dtype, node.shape) for node in inputs[Role.UNIFORM]])
         self.packing = Packing([_item(result, is_packed) for result in results])
         self.ufuncs: list[Any] = [pack.group and getattr(np, str(pack.group)) for pack in self.packing.packs]
-        self.digest = hashlib.sha256(repr((self.listing, rows_innermost, is_packed)).encode()).digest()
+        self.digest = hashlib.sha256(repr((self.graph_key, rows_innermost, is_packed)).encode()).digest()
 
     @functools.cached_property
     def carried(self) -> list[int]:
@@ -59,13 +59,13 @@ class RowProgram:
         key = (self.digest, length, device)
         return _calls.get(key) or _calls.put(key, call_of(*self.graph(length), device))
 
-    def graph(self, length: int) -> tuple[list[Segment], Signature]:
+    def graph(self, length: int) -> tuple[list[Subgraph], Signature]:
         builder = Builder()
         packs = [builder.input(pack.dtype, pack.shape) for pack in self.uniforms.packs]
         uniforms = self.uniforms.unpack(builder, dict(enumerate(packs)))
         block = Batcher(builder, length, list(uniforms.values()), self.rows_innermost)
         carried = {k: builder.input(*self.packing.packs[k][:2]) for k in self.carried}
-        row = self.listing.graph()
+        row = self.graph_key.graph()
         earlier = {row.outputs[n]: node for n, node in self.packing.unpack(builder, carried).items()}
         for node, source in zip(row.nodes, self.sources):
             builder.source = source
@@ -76,13 +76,13 @@ class RowProgram:
         packing = set(builder.work_for(packs_made, set(values)))
         outputs = [node if node in packing else builder.copy(node, node.layout) for node in outputs]
         last = packing if self._packs_apart else ()
-        segments, clones = builder.segments_of(builder.work_for(outputs), outputs, _LONGEST, last=last)
+        subgraphs, clones = builder.subgraphs_of(builder.work_for(outputs), outputs, _LONGEST, last=last)
         inputs = {role: [node for node in row.nodes if role_of(node) is role] for role in Role}
         terms = sorted(inputs[Role.TERM], key=lambda node: node.attr.key)
         arrays = [block.values[node] for node in (*inputs[Role.COLUMN], *terms, *inputs[Role.SLICED])]
         arrays += [*packs, *carried.values()]
         results = [Result(clones[node], node.layout, node.dtype) for node in outputs]
-        return segments, Signature(arrays, [block.start], results, None, arrays, stays=True)
+        return subgraphs, Signature(arrays, [block.start], results, None, arrays, stays=True)
 
 
 _calls: Cache[Callable[..., Any]] = Cache(4096)

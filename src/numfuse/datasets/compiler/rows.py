@@ -70,14 +70,14 @@ class RowBuilder(StagedBuilder):
 
     def op(
         self,
-        kind: Opcode,
+        opcode: Opcode,
         attr: Any,
         operands: Sequence[Node],
         dtype: DType,
         shape: Dims = (),
-        region: Layout | None = None,
+        window: Layout | None = None,
     ) -> Node:
-        return self.add(kind, attr, operands, dtype, dense(shape, dtype.itemsize), region)
+        return self.add(opcode, attr, operands, dtype, dense(shape, dtype.itemsize), window)
 
     def read(self, role: Role, key: Any, dtype: DType, shape: Dims = ()) -> Node:
         return self.op(Opcode.INPUT, Input(role, key), (), dtype, shape)
@@ -105,7 +105,7 @@ class RowBuilder(StagedBuilder):
         if op == "multiply" and dtype.kind == "f" and (one := self.constant(1, dtype)) in operands:
             return operands[1] if first is one else first  # a gradient starts with this
         is_square = op == "square" or (op == "multiply" and first is operands[1])
-        is_absolute = (first.kind, first.attr) == (Opcode.MAP, "absolute")
+        is_absolute = (first.opcode, first.attr) == (Opcode.MAP, "absolute")
         if is_square and is_absolute and first.operands[0].dtype.kind == "c":
             op, operands = "squared_size", first.operands  # it needs no root, and is a polynomial
         return self.op(Opcode.MAP, op, operands, dtype, broadcast_shapes(*(x.shape for x in operands)))
@@ -113,10 +113,10 @@ class RowBuilder(StagedBuilder):
     def part(self, name: str, node: Node) -> Node:
         return self.map(name, component(node.dtype), node)
 
-    def view(self, source: Node, region: Layout) -> Node:
-        if region == broadcast_to(source.layout, source.shape):
+    def view(self, source: Node, window: Layout) -> Node:
+        if window == broadcast_to(source.layout, source.shape):
             return source
-        return self.op(Opcode.VIEW, None, [source], source.dtype, region.shape, region)
+        return self.op(Opcode.VIEW, None, [source], source.dtype, window.shape, window)
 
     def broadcast(self, node: Node, shape: Dims) -> Node:
         return self.view(node, broadcast_to(node.layout, shape))
@@ -130,11 +130,11 @@ class RowBuilder(StagedBuilder):
 
     def clone(self, node: Node, operands: Sequence[Node]) -> Node:
         self.source = node.source
-        return self.add(node.kind, node.attr, operands, node.dtype, node.layout, node.region)
+        return self.add(node.opcode, node.attr, operands, node.dtype, node.layout, node.window)
 
 
 def role_of(node: Node) -> Role | None:
-    return node.attr.role if node.kind == Opcode.INPUT else None
+    return node.attr.role if node.opcode == Opcode.INPUT else None
 
 
 def width(node: Node) -> int:
@@ -147,12 +147,12 @@ def reducer_of(node: Node) -> str | None:
         return "add" if node.attr.combine == "subtract" else node.attr.combine
     if type(node.attr) is BatchedCall:
         return "add" if node.attr.axes[-1] is None else None
-    return node.attr[0] if node.kind == Opcode.REDUCE and ROWS in node.attr[1] else None
+    return node.attr[0] if node.opcode == Opcode.REDUCE and ROWS in node.attr[1] else None
 
 
 def is_varying(node: Node, varying: Container[Node]) -> bool:
     """`varying` has those of its operands that are."""
-    if node.kind == Opcode.INPUT:
+    if node.opcode == Opcode.INPUT:
         return node.attr.role is not Role.UNIFORM
     if reducer_of(node) or type(node.attr) is Collect:
         return False
@@ -163,14 +163,14 @@ def element(dtype: DType, position: int) -> Layout:
     return SCALAR._replace(offset=position * dtype.itemsize)
 
 
-def index_map_of(region: Layout, array: Layout) -> IndexMap | None:
+def index_map_of(window: Layout, array: Layout) -> IndexMap | None:
     """As `index_map`, but the array may be an argument with any strides."""
     if any(stride <= 0 and extent != 1 for extent, stride in zip(*array[:2])):
         return None
-    return index_map(region._replace(offset=region.offset - array.offset), array)
+    return index_map(window._replace(offset=window.offset - array.offset), array)
 
 
-def region_of(shape: Dims, coordinates: IndexMap, strides: Dims) -> Layout:
+def window_of(shape: Dims, coordinates: IndexMap, strides: Dims) -> Layout:
     """The inverse of `index_map`, for an array with these strides."""
     steps: list[Any] = [0] * len(shape)
     for coordinate, stride in zip(coordinates, strides):

@@ -18,8 +18,8 @@ from numfuse.datasets.compiler.lifting import (
     axis_along,
     coordinates_of,
     picking_axis,
-    region_without,
     result_axis,
+    window_without,
 )
 from numfuse.datasets.compiler.rows import ROWS, Histogram, Role, index_map_of
 from numfuse.errors import NOWHERE
@@ -63,22 +63,24 @@ class Split(Lifter):
         self._lifted[node, where] = self.rows[dataset].read(Role.COLUMN, name, dtype, shape)
         return node if self.lengths[dataset] > 1 else self.collected(node)
 
-    def add(self, kind: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
+    def add(self, opcode: Opcode, attr: Any, operands: Sequence[Node], *rest: Any) -> Node:
         """As a builder's. It gives the node of the shared graph that has the value."""
         for rows in self.rows:
             rows.source = self.shared.source
-        node = self._share(kind, attr, operands, *rest)
+        node = self._share(opcode, attr, operands, *rest)
         if node in self._rowwise or node in self._summed:
             return self._summed.get(node, node)
         try:
             self._summed[node] = self._place(node)
         except MixesRows:
-            name = attr.name if kind == Opcode.OPAQUE else _NAMES.get(kind, "an operation on different rows")
+            name = (
+                attr.name if opcode == Opcode.OPAQUE else _NAMES.get(opcode, "an operation on different rows")
+            )
             at = "" if node.source == NOWHERE else f" at {node.source}"
             for operand in filter(self._rowwise.__contains__, operands):
                 self.obstacles.setdefault(self._rowwise[operand].dataset, name + at)
             whole = [self.collected(operand) for operand in operands]
-            self._summed[node] = self._share(kind, attr, whole, *rest)
+            self._summed[node] = self._share(opcode, attr, whole, *rest)
         return self._summed[node]
 
     def collected(self, node: Node, is_kept: bool = True) -> Node:
@@ -116,10 +118,10 @@ class Split(Lifter):
         """`node` itself, noted as computed by rows if it is, or else what stands for its sum over them."""
         found = [(k, self._rowwise[x]) for k, x in enumerate(node.operands) if x in self._rowwise]
         if not found:
-            return self._sum_of_repeats(node) if node.kind == Opcode.REDUCE else node
+            return self._sum_of_repeats(node) if node.opcode == Opcode.REDUCE else node
         position, (dataset, axis) = found[0]
         behind = len(node.operands[position].shape) - axis  # counted from the end, as broadcasting does
-        match node.kind:
+        match node.opcode:
             case Opcode.MAP | Opcode.SCAN | Opcode.SEARCH:
                 axis = len(node.shape) - behind
             case Opcode.REDUCE:
@@ -136,7 +138,7 @@ class Split(Lifter):
                 axis += len(node.shape) - len(node.operands[position].shape)
             case Opcode.UPDATE | Opcode.SCATTER if position > 0:
                 along = len(node.where.shape) - (len(node.operands) - 2) - behind
-                if node.kind == Opcode.SCATTER and node.attr.combine and self._is_histogram(node, along):
+                if node.opcode == Opcode.SCATTER and node.attr.combine and self._is_histogram(node, along):
                     return self._histogram(node, Rowwise(dataset, along))
                 axis = self._written_axis(node, along)
             case Opcode.OPAQUE:
@@ -154,7 +156,7 @@ class Split(Lifter):
         return node
 
     def _written_axis(self, node: Node, along: int) -> int:
-        """The axis of a write's array that its region's axis `along` runs down."""
+        """The axis of a write's array that its window's axis `along` runs down."""
         picked = self._counting_index(node, along)
         for axis, coordinate in enumerate(coordinates_of(node)):
             if any(other in (along, picked) for other, _ in coordinate.steps):
@@ -190,27 +192,27 @@ class Split(Lifter):
             return total(reducer, values)
         # The winner's value takes one pass, and the first index that has it another.
         best = total("maximum" if reducer == "argmax" else "minimum", values)
-        region = with_unit_axes(best.layout, trailing)
-        is_best = rows.map("equal", BOOL, values, self._uniform(self._view(best, region), rows))
+        window = with_unit_axes(best.layout, trailing)
+        is_best = rows.map("equal", BOOL, values, self._uniform(self._view(best, window), rows))
         wins = rows.map("logical_or", BOOL, is_best, rows.map("isnan", BOOL, values))
         return total("minimum", rows.map("where", I64, wins, *indices, rows.constant(2**63 - 1, I64)))
 
     def _histogram(self, node: Node, where: Rowwise) -> Node:
         rows, (old, new, *indices) = self.rows[where.dataset], node.operands
-        rank, region, bins = len(node.where.shape) - len(indices), node.where, old.layout
+        rank, window, bins = len(node.where.shape) - len(indices), node.where, old.layout
         if node.attr.block:  # bins for each block, which are then summed: here all count into the first
             indices, bins = indices[1:], bins.take_axes([1])
-            region = region.take_axes([axis for axis in range(len(region.shape)) if axis != rank])
+            window = window.take_axes([axis for axis in range(len(window.shape)) if axis != rank])
         if new.dtype != old.dtype or old in self._rowwise:
             raise MixesRows
         reducer = "add" if node.attr.combine == "subtract" else node.attr.combine
-        coordinates = index_map_of(region, bins)
+        coordinates = index_map_of(window, bins)
         if coordinates is None or reducer not in reducers.REDUCERS:
             raise MixesRows
         start = rows.broadcast(rows.constant(reducers.start(reducer, old.dtype), old.dtype), bins.shape)
         operands = [start, *(self._aligned(operand, rank, where) for operand in (new, *indices))]
-        region = region_without(region.shape, coordinates, [where.axis], start.layout.strides)
-        result = rows.op(node.kind, Histogram(node.attr.combine), operands, old.dtype, bins.shape, region)
+        window = window_without(window.shape, coordinates, [where.axis], start.layout.strides)
+        result = rows.op(node.opcode, Histogram(node.attr.combine), operands, old.dtype, bins.shape, window)
         total = self._sum(where.dataset, result, dense(bins.shape, old.dtype.itemsize))
         combined = self.shared.mark(self.shared.map(reducer, old.dtype, self._view(old, bins), total))
         return self._share(Opcode.UPDATE, None, [old, combined], old.dtype, old.layout, bins)

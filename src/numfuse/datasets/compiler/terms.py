@@ -48,7 +48,9 @@ def choose_terms(rows: RowBuilder, results: Sequence[Node]) -> tuple[list[Node],
 
 def _peeled(rows: RowBuilder, node: Node) -> Node:
     """What is left without cheap last steps, such as a conjugate: that serves its other users too."""
-    while node.kind == Opcode.MAP or (node.kind == Opcode.VIEW and width(node) >= width(node.operands[0])):
+    while node.opcode == Opcode.MAP or (
+        node.opcode == Opcode.VIEW and width(node) >= width(node.operands[0])
+    ):
         inner, *others = rows.varying.intersection(node.operands)
         if others or _cost(node) > _CHEAP * width(node) or (inner.dtype.kind == "c" != node.dtype.kind):
             break
@@ -57,12 +59,12 @@ def _peeled(rows: RowBuilder, node: Node) -> Node:
 
 
 def _cost(node: Node) -> int:
-    if not node.operands or node.kind == Opcode.UPDATE:
+    if not node.operands or node.opcode == Opcode.UPDATE:
         return 0
     source = node.operands[0]
-    if node.kind == Opcode.MAP:
+    if node.opcode == Opcode.MAP:
         each = 8 if node.attr == "squared_size" else OPS[node.attr].cost(source.dtype)
         return width(node) * (each if component(source.dtype).kind != "b" else 1)
-    if node.kind == Opcode.VIEW:  # one of the columns of a table is loaded with a stride
+    if node.opcode == Opcode.VIEW:  # one of the columns of a table is loaded with a stride
         return _LOAD_COST if not node.shape and width(source) > 1 else 0
-    return width(source) if node.kind in (Opcode.REDUCE, Opcode.SCAN) else _LOAD_COST * width(node)
+    return width(source) if node.opcode in (Opcode.REDUCE, Opcode.SCAN) else _LOAD_COST * width(node)

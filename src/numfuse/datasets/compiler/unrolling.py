@@ -23,9 +23,9 @@ def unrolled_size(rows: RowBuilder, results: Sequence[Node]) -> int:
 def _operations(node: Node) -> int:
     if _is_product(node):
         return 2 * width(node) * _with_row_axis(node.operands[0].shape, node.attr.axes[0])[-1]
-    if node.kind == Opcode.REDUCE:
+    if node.opcode == Opcode.REDUCE:
         return width(node.operands[0])
-    return 0 if node.kind in (Opcode.VIEW, Opcode.UPDATE) else width(node)
+    return 0 if node.opcode in (Opcode.VIEW, Opcode.UPDATE) else width(node)
 
 
 def can_unroll(rows: RowBuilder, results: Sequence[Node]) -> bool:
@@ -66,15 +66,15 @@ class _Elements:
 
 
 def _is_unrolled(node: Node) -> bool:
-    if node.kind == Opcode.REDUCE:
+    if node.opcode == Opcode.REDUCE:
         reducer, axes = node.attr
         is_ordered = ROWS in axes and len(axes) > 1 and may_overflow(reducer, node.dtype)
         return not reducer.startswith("arg") and not is_ordered
-    return _is_product(node) or node.kind in (Opcode.MAP, Opcode.VIEW, Opcode.UPDATE, Opcode.EMPTY)
+    return _is_product(node) or node.opcode in (Opcode.MAP, Opcode.VIEW, Opcode.UPDATE, Opcode.EMPTY)
 
 
 def _is_product(node: Node) -> bool:
-    if node.kind != Opcode.OPAQUE or node.attr.call.name != "matmul":
+    if node.opcode != Opcode.OPAQUE or node.attr.call.name != "matmul":
         return False
     return all(operand.dtype == node.dtype for operand in node.operands) and node.dtype.kind in "fc"
 
@@ -85,7 +85,7 @@ def _with_row_axis(shape: Dims, axis: int | None) -> Dims:
 
 def _unrolled(rows: RowBuilder, node: Node, operands: list[Any]) -> Any:
     table: Any = np.empty(node.shape, object)
-    match node.kind:
+    match node.opcode:
         case Opcode.EMPTY:
             table[...] = rows.constant(0, node.dtype)
         case Opcode.MAP:
@@ -121,9 +121,9 @@ def _reduce(rows: RowBuilder, node: Node, reducer: str, values: Any, table: Any)
 
 
 def _positions(node: Node) -> Any:
-    """Of the elements of its region, in C order of its first operand."""
-    region: Dims = node.where
-    shape, strides, offset = region
+    """Of the elements of its window, in C order of its first operand."""
+    window: Dims = node.where
+    shape, strides, offset = window
     starts = (index * stride for index, stride in zip(np.indices(shape), strides))
     return sum(starts, np.full(shape, offset)) // node.dtype.itemsize
 

@@ -1,4 +1,4 @@
-"""The stretch of the packet axis that runs without masks or tests of bounds, and whose stores are aligned."""
+"""The range of the packet axis that runs without masks or tests of bounds, and whose stores are aligned."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from numfuse.ops.dtypes import BOOL
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Value, greater, lesser, select
 from numfuse.schedule.alignment import ALIGNMENT
-from numfuse.schedule.kernel_spec import Phase, Place, Write
+from numfuse.schedule.kernel_spec import MemoryAccess, Phase, Write
 
 _WORTH_ALIGNING = 4  # whole iterations
 
@@ -27,7 +27,7 @@ def find_interior(point: Point, phase: Phase, start: Value, stop: Value) -> Inte
     builder, vector, low, high = point.builder, phase.rank - 1, start, stop
     known, assumed = point.known.copy(), set()
     for number, side in phase.usual:
-        affine, extent = phase.rows[number].attr
+        affine, extent = phase.instructions[number].attr
         unbound = [(axis, stride) for axis, stride in affine.terms if axis not in point.indices]
         if any(stride != 1 for _, stride in unbound):
             continue
@@ -48,25 +48,32 @@ def find_interior(point: Point, phase: Phase, start: Value, stop: Value) -> Inte
         assumed.add(number)
     if not assumed:
         return Interior(point, start, stop)
-    for number, row in enumerate(phase.rows):  # conditions that were combined before the loop
-        if number in point.known and row.kind == "apply" and row.dtype == BOOL and assumed & {*row.operands}:
-            known[number] = OPS[row.attr].expand([known[operand] for operand in row.operands], BOOL)
+    for number, instruction in enumerate(phase.instructions):  # conditions that were combined before the loop
+        if (
+            number in point.known
+            and instruction.kind == "apply"
+            and instruction.dtype == BOOL
+            and assumed & {*instruction.operands}
+        ):
+            known[number] = OPS[instruction.attr].expand(
+                [known[operand] for operand in instruction.operands], BOOL
+            )
             assumed.add(number)
     low = lesser(low, stop)
     return Interior(replace(point, known=known), low, greater(high, low))
 
 
-def misalignment(point: Point, place: Place) -> Value:
-    """The bytes from the place at `point` to the next cache line."""
+def misalignment(point: Point, access: MemoryAccess) -> Value:
+    """The bytes from the access at `point` to the next cache line."""
     return -(
-        point.number(place.pointer) + point.first_lane(place.address._replace(offset=0)) * place.unit
+        point.number(access.pointer) + point.first_lane(access.address._replace(offset=0)) * access.unit
     ) & (ALIGNMENT - 1)
 
 
 def aligned(interior: Interior, vector: int, write: Write, lanes: int) -> Interior:
     """The interior from where `write` is aligned, if it is long enough to repay a masked packet."""
     point, start, stop = interior
-    place, first = write.place, at_store(point.at(vector, start), write)
-    skipped = misalignment(first, place) >> (place.dtype.itemsize.bit_length() - 1)
+    access, first = write.access, at_store(point.at(vector, start), write)
+    skipped = misalignment(first, access) >> (access.dtype.itemsize.bit_length() - 1)
     is_long = stop - start >= max(_WORTH_ALIGNING * lanes, ALIGNMENT)
     return Interior(point, start + select(is_long, skipped, 0), stop)

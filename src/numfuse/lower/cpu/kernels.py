@@ -1,4 +1,4 @@
-"""Lower a blueprint for a CPU: choose the loops that take a task through its tile."""
+"""Lower a kernel spec for a CPU: choose the loops that take a task through its tile."""
 
 from __future__ import annotations
 
@@ -11,22 +11,22 @@ from numfuse.kernel.ir import Kernel
 from numfuse.lower import memory
 from numfuse.lower.cpu.ordered import scan, scatter
 from numfuse.lower.cpu.sums import ReducingWalk
-from numfuse.lower.cpu.transposes import Turner
+from numfuse.lower.cpu.transposes import Transposer
 from numfuse.lower.passes import lower_phases
 from numfuse.lower.points import Point
 from numfuse.lower.target import Target
 from numfuse.ops.values import Number, Value
-from numfuse.schedule.kernel_spec import Blueprint, Param, Place
+from numfuse.schedule.kernel_spec import KernelSpec, MemoryAccess, Param
 
 
-def lower_for_cpu(blueprint: Blueprint, target: Target) -> Kernel:
+def lower_for_cpu(spec: KernelSpec, target: Target) -> Kernel:
     builder = KernelBuilder(target.features)
-    lower_phases(builder, blueprint, lambda phase: _Lowering(builder, phase, target).lower())
+    lower_phases(builder, spec, lambda phase: _Lowering(builder, phase, target).lower())
     return builder.finish("kernel")
 
 
 class _Lowering(ReducingWalk):
-    turner: Turner | None = None
+    transposer: Transposer | None = None
 
     def lower(self) -> None:
         point = self.enter_task(self.builder.task())
@@ -36,7 +36,7 @@ class _Lowering(ReducingWalk):
             scatter if self.phase.scatter else scan if self.scans else _Lowering.row, self
         )
         if self.phase.across is not None:
-            self._turn(point, outer, row)
+            self._transpose(point, outer, row)
         elif self.band:
             self.serial(point, outer, (), lambda point, _: self.in_bands(point))
         elif self.vector < 0 or self.vector in self.phase.inner:
@@ -47,26 +47,30 @@ class _Lowering(ReducingWalk):
                 point, outer, (), lambda point, _: self.packets(point, *whole, (), lambda p, _: row(p))
             )
 
-    def _turn(self, point: Point, outer: list[int], row: Callable[[Point], None]) -> None:
+    def _transpose(self, point: Point, outer: list[int], row: Callable[[Point], None]) -> None:
         across = self.phase.across
         assert across is not None
-        turner = self.turner = Turner(self.phase, *self.ranges[across], self.target.vector_bytes)
+        transposer = self.transposer = Transposer(self.phase, *self.ranges[across], self.target.vector_bytes)
 
         def packet(here: Point, _: Any) -> None:
-            turner.fill(here)
+            transposer.fill(here)
             self.hoist(here)
             self.serial(here, [across] if across in outer else [], (), lambda point, _: row(point))
-            turner.drain(here)
+            transposer.drain(here)
 
         others, whole = [axis for axis in outer if axis != across], self.ranges[self.vector]
         self.serial(point, others, (), lambda point, _: self.packets(point, *whole, (), packet))
 
-    def load(self, point: Point, place: Place, guard: Value | None, picked: Sequence[Value]) -> Number:
-        if place.turned and self.turner:
-            return self.turner.load(point, place)
-        return memory.load(point, place, guard, picked, reads_gaps=not self.target.cheap_masks)
+    def load(
+        self, point: Point, access: MemoryAccess, guard: Value | None, picked: Sequence[Value]
+    ) -> Number:
+        if access.transposed and self.transposer:
+            return self.transposer.load(point, access)
+        return memory.load(point, access, guard, picked, reads_gaps=not self.target.cheap_masks)
 
-    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
-        if members[0][0].turned and self.turner:
-            return self.turner.store(point, *members[0])
+    def store(
+        self, point: Point, members: list[tuple[MemoryAccess, Number]], streaming: Param | None
+    ) -> None:
+        if members[0][0].transposed and self.transposer:
+            return self.transposer.store(point, *members[0])
         return super().store(point, members, streaming)

@@ -18,19 +18,19 @@ from numfuse.ops.values import Value
 
 def scan(walk: PacketWalk, point: Point) -> None:
     """Running results, in NumPy's own order, so that they round as its do."""
-    builder, rows = walk.builder, [walk.rows[number] for number in walk.scans]
-    sums, (axis,) = Accumulators(builder, rows), rows[0].attr[1]
-    rounds = reducers.rounds(rows[0].attr[0], rows[0].dtype)
+    builder, instructions = walk.builder, [walk.instructions[number] for number in walk.scans]
+    sums, (axis,) = Accumulators(builder, instructions), instructions[0].attr[1]
+    rounds = reducers.rounds(instructions[0].attr[0], instructions[0].dtype)
 
     def extend(running: Partials, values: Partials, index: Value) -> Partials:
         return [
-            (reducers.extend(row.attr[0], row.dtype, old, new, index.eq(0)),)
-            for row, (old,), (new,) in zip(rows, running, values)
+            (reducers.extend(instruction.attr[0], instruction.dtype, old, new, index.eq(0)),)
+            for instruction, (old,), (new,) in zip(instructions, running, values)
         ]
 
     def step(point: Point, running: Partials) -> Partials:
-        walk.compute(point, [row.operands[0] for row in rows])
-        values = [(point.known[row.operands[0]],) for row in rows]
+        walk.compute(point, [instruction.operands[0] for instruction in instructions])
+        values = [(point.known[instruction.operands[0]],) for instruction in instructions]
         if axis == walk.vector and not rounds:
             within = _scan_lanes(sums, values, point.lanes)
             total = mapped(within, lambda packet: builder.shuffle([packet], [point.lanes - 1] * point.lanes))
@@ -51,7 +51,7 @@ def scan(walk: PacketWalk, point: Point) -> None:
         return running
 
     start = sums.start(walk.lanes if axis == walk.vector and not rounds else point.lanes)
-    if rows[0].attr[0] == "add" and rounds:
+    if instructions[0].attr[0] == "add" and rounds:
         # Only -0.0 leaves every first element as it is.
         start = mapped(start, lambda zero: builder.splat(zero.like(-0.0), lanes_of(zero)))
     if axis == walk.vector:
@@ -79,18 +79,18 @@ def scatter(walk: PacketWalk, point: Point) -> None:
     """Indices and values are computed in packets, and written one by one, since indices may repeat."""
     builder, (write,) = walk.builder, walk.phase.writes
     walk.compute(point, [write.value, *write.indices])
-    index = memory.element_index(point, write.place, [point.known[number] for number in write.indices])
+    index = memory.element_index(point, write.access, [point.known[number] for number in write.indices])
     packets = [index, *flatten([point.known[write.value]])]
     spills = [builder.scratch(builder.const(walk.lanes, I64), packet.dtype) for packet in packets]
     for spill, packet in zip(spills, packets):
         builder.store(spill, builder.index(0), builder.splat(packet, point.lanes))
-    buffer, offsets = memory.buffer_of(point, write.place), memory.part_offsets(write.place)
+    buffer, offsets = memory.buffer_of(point, write.access), memory.part_offsets(write.access)
 
     def one(lane: Value, _: Any) -> None:
         at, *parts = (builder.load(spill, lane) for spill in spills)
         if combine := walk.phase.scatter and walk.phase.scatter.combine:
             old = memory.as_number([builder.load(buffer, at + offset) for offset in offsets])
-            parts = flatten([OPS[combine].expand([old, memory.as_number(parts)], write.place.dtype)])
+            parts = flatten([OPS[combine].expand([old, memory.as_number(parts)], write.access.dtype)])
         for offset, part in zip(offsets, parts):
             builder.store(buffer, at + offset, part)
 

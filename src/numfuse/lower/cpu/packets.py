@@ -11,12 +11,12 @@ from numfuse.lower import memory
 from numfuse.lower.cpu.interior import aligned, find_interior, misalignment
 from numfuse.lower.passes import PhaseLowering
 from numfuse.lower.points import Point, flatten
-from numfuse.lower.speculation import compute_rows
+from numfuse.lower.speculation import compute_instructions
 from numfuse.lower.target import Target
 from numfuse.ops.dtypes import F16, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
 from numfuse.schedule.cpu.packets import LONG_BODY
-from numfuse.schedule.kernel_spec import Param, Phase, Place, Write
+from numfuse.schedule.kernel_spec import MemoryAccess, Param, Phase, Write
 from numfuse.schedule.snapshots import MOST_INTERLEAVED
 
 _AHEAD = 2048  # bytes to prefetch; enough to cover the latency of memory in the quickest loops
@@ -29,12 +29,20 @@ def packet_width(phase: Phase, target: Target) -> int:
     """Lanes in a register of the widest type along the packet axis, or in two if that type does little."""
     if not phase.rank:
         return 1
-    rows = [row for row in phase.rows if phase.rank - 1 in row.axes]
-    sizes = [max(_size(each.dtype) for each in (row, *(phase.rows[o] for o in row.operands))) for row in rows]
-    written = [_size(write.place.dtype) for write in phase.writes if phase.rank - 1 in write.axes]
+    instructions = [instruction for instruction in phase.instructions if phase.rank - 1 in instruction.axes]
+    sizes = [
+        max(
+            _size(each.dtype)
+            for each in (instruction, *(phase.instructions[o] for o in instruction.operands))
+        )
+        for instruction in instructions
+    ]
+    written = [_size(write.access.dtype) for write in phase.writes if phase.rank - 1 in write.axes]
     widest = max((*sizes, *written), default=8)
-    wide_cost = sum(row.cost for row, size in zip(rows, sizes) if size == widest) + written.count(widest)
-    is_minor = widest > 1 and _MINOR * wide_cost < sum(row.cost for row in rows)
+    wide_cost = sum(
+        instruction.cost for instruction, size in zip(instructions, sizes) if size == widest
+    ) + written.count(widest)
+    is_minor = widest > 1 and _MINOR * wide_cost < sum(instruction.cost for instruction in instructions)
     return target.vector_bytes // widest * (2 if is_minor else 1)
 
 
@@ -51,8 +59,12 @@ class PacketWalk(PhaseLowering):
         super().__init__(builder, phase, target)
         self.vector = phase.rank - 1
         self.width = packet_width(phase, target)
-        self.cost = sum(row.cost for row in self.rows if self.vector in row.axes)
-        self.scans = [number for number, row in enumerate(self.rows) if row.kind == "scan"]
+        self.cost = sum(
+            instruction.cost for instruction in self.instructions if self.vector in instruction.axes
+        )
+        self.scans = [
+            number for number, instruction in enumerate(self.instructions) if instruction.kind == "scan"
+        ]
         self.lanes = self.width * self._packets_in_flight()
         # A short row is one masked packet, with no loop around it.
         self.short = phase.short is not None and phase.short <= _MOST_PACKETS * self.width
@@ -62,42 +74,55 @@ class PacketWalk(PhaseLowering):
         self.origin: Point | None = None  # where the loop that is being built starts, if it may stream
 
     def compute_in_order(self, point: Point, order: Sequence[int], roots: Sequence[int]) -> None:
-        compute_rows(point, self.rows, order, roots, self._value)
+        compute_instructions(point, self.instructions, order, roots, self._value)
 
     def _packets_in_flight(self) -> int:
         """Independent packets hide each other's latency, until they run out of registers."""
-        phase, loads = self.phase, [row for row in self.rows if row.kind == "load"]
-        places = [*(row.attr for row in loads), *(write.place for write in phase.writes)]
-        strides = [place.address.stride(self.vector) for place in places if not place.turned]
+        phase, loads = (
+            self.phase,
+            [instruction for instruction in self.instructions if instruction.kind == "load"],
+        )
+        accesses = [*(instruction.attr for instruction in loads), *(write.access for write in phase.writes)]
+        strides = [access.address.stride(self.vector) for access in accesses if not access.transposed]
         if any(isinstance(stride, int) and abs(stride) > MOST_INTERLEAVED for stride in strides):
             return 1  # a table's columns fill the registers by themselves
-        if phase.brief or phase.scatter or (self.scans and self.vector in phase.inner):
+        if phase.optimised_for_size or phase.scatter or (self.scans and self.vector in phase.inner):
             return 1
         gathers = any(
-            self.vector in self.rows[o].axes for row in loads if row.attr.picks for o in row.operands
+            self.vector in self.instructions[o].axes
+            for instruction in loads
+            if instruction.attr.picks
+            for o in instruction.operands
         )
         shuffled = gathers or any(stride not in (0, 1) for stride in strides)
-        sums = [row for row in self.rows if row.kind == "reduce" and row.attr[1]]
+        sums = [
+            instruction
+            for instruction in self.instructions
+            if instruction.kind == "reduce" and instruction.attr[1]
+        ]
         packets = 1 if self.cost > 400 else 2 if self.cost > 160 or len(sums) > 4 else _MOST_PACKETS
         if phase.across is not None and not phase.inner:
             packets = min(packets, 2)  # more would push a transpose's scratch out of the cache
         elif phase.across is None and phase.rank > 1 and self._is_always_masked():
             packets = min(packets, 2)  # the idle lanes at the end of each row are dear
-        elif shuffled and not any(row.kind == "search" for row in self.rows):
+        elif shuffled and not any(instruction.kind == "search" for instruction in self.instructions):
             packets = min(packets, 2)
         packets = min(packets, self.target.registers // (4 if self.cost <= _LIGHT_BODY else 8))
-        held = sum(row.dtype.itemsize for row in sums) * self.width // self.target.vector_bytes
+        held = (
+            sum(instruction.dtype.itemsize for instruction in sums) * self.width // self.target.vector_bytes
+        )
         if 2 * held * packets > self.target.registers:
             packets = min(packets, 2)  # running results have to stay in registers
         return max(1, min(packets, 64 // self.width))
 
     def _is_always_masked(self) -> bool:
         """A long body without a second copy for the ends takes half the time to compile."""
-        if self.phase.brief or self.phase.across is not None:
+        if self.phase.optimised_for_size or self.phase.across is not None:
             return True
         if self.target.cheap_masks or self.phase.usual:
             return self.cost >= LONG_BODY and not self.phase.usual
-        loads = (row.attr for row in self.rows if row.kind == "load")  # AVX2 can mask plain loads of words
+        # AVX2 can mask plain loads of words
+        loads = (instruction.attr for instruction in self.instructions if instruction.kind == "load")
         is_plain = all(p.unit >= 4 and p.address.stride(self.vector) in (0, 1) and not p.picks for p in loads)
         return (
             self.target.vector_bytes == 32
@@ -170,52 +195,68 @@ class PacketWalk(PhaseLowering):
 
     def _may_repeat(self) -> bool:
         """Whether computing an element twice is harmless, and might pay."""
-        reads_results = any(row.kind == "load" and row.attr.written for row in self.rows)
+        reads_results = any(
+            instruction.kind == "load" and instruction.attr.written for instruction in self.instructions
+        )
         return not (
-            self.target.cheap_masks or reads_results or self.phase.scatter or self.band or self.phase.brief
+            self.target.cheap_masks
+            or reads_results
+            or self.phase.scatter
+            or self.band
+            or self.phase.optimised_for_size
         )
 
     def _anchor(self, point: Point) -> Write | None:
         """The destination to align the main loop to. Sums must not depend on where memory happens to lie."""
-        reduces = self.vector in self.phase.inner and any(row.kind == "reduce" for row in self.rows)
-        strides = (row.attr.address.stride(self.vector) for row in self.rows if row.kind == "load")
+        reduces = self.vector in self.phase.inner and any(
+            instruction.kind == "reduce" for instruction in self.instructions
+        )
+        strides = (
+            instruction.attr.address.stride(self.vector)
+            for instruction in self.instructions
+            if instruction.kind == "load"
+        )
         is_ordered = reduces or self.scans or self.phase.scatter or self.band
         if is_ordered or any(isinstance(stride, Param) for stride in strides):
             return None
         for write in self.phase.writes:
-            is_dense = write.place.address.stride(self.vector) == len(memory.part_offsets(write.place))
-            if is_dense and not write.place.local and all(index in point.known for index in write.indices):
+            is_dense = write.access.address.stride(self.vector) == len(memory.part_offsets(write.access))
+            if is_dense and not write.access.local and all(index in point.known for index in write.indices):
                 return write
         return None
 
     def prefetch(self, here: Point, outside: Point) -> None:
         """It comes before the loads, since its branch would keep their values from their users."""
-        fresh = (self.rows[number] for number in self.phase.leading if number not in outside.known)
-        self._prefetch_places(here, [row.attr for row in fresh if row.axes.issubset(here.indices)])
+        fresh = (self.instructions[number] for number in self.phase.leading if number not in outside.known)
+        self._prefetch_accesses(
+            here, [instruction.attr for instruction in fresh if instruction.axes.issubset(here.indices)]
+        )
 
-    def _prefetch_places(self, point: Point, places: Sequence[Place]) -> None:
-        if not places or self.phase.large is None:
+    def _prefetch_accesses(self, point: Point, accesses: Sequence[MemoryAccess]) -> None:
+        if not accesses or self.phase.large is None:
             return
         ahead = _AHEAD
         if self.band and self.phase.inner <= point.indices.keys():  # the same place in the next band
             (down,), ahead = self.phase.inner, 0
             point = point.at(down, point.indices[down] + point.number(self.band))
         self.builder.branch(
-            point.number(self.phase.large).ne(0), lambda: memory.prefetch(point, places, ahead)
+            point.number(self.phase.large).ne(0), lambda: memory.prefetch(point, accesses, ahead)
         )
 
-    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
-        place = members[0][0]
+    def store(
+        self, point: Point, members: list[tuple[MemoryAccess, Number]], streaming: Param | None
+    ) -> None:
+        access = members[0][0]
 
         def plainly() -> None:
             memory.store(point, members, masks_gaps=self.target.cheap_masks)
             if streaming is not None and (point.lanes == self.lanes or self.phase.rank > 1):
-                self._prefetch_places(point, [place])
+                self._prefetch_accesses(point, [access])
 
         origin = self.origin if self.origin and self.origin.indices.keys() == point.indices.keys() else None
-        if streaming is None or origin is None or point.lanes * component(place.dtype).itemsize < 16:
+        if streaming is None or origin is None or point.lanes * component(access.dtype).itemsize < 16:
             return plainly()
-        streams = point.number(streaming).ne(0) & misalignment(replace(origin, shift=point.shift), place).eq(
+        streams = point.number(streaming).ne(0) & misalignment(replace(origin, shift=point.shift), access).eq(
             0
         )
         if point.count is not None:

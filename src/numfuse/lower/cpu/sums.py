@@ -54,8 +54,12 @@ class ReducingWalk(PacketWalk):
         stop: Value,
     ) -> Partials:
         along = axis == self.vector
-        indices = [self.rows[row.operands[1]] for row in sums.rows if row.attr[0].startswith("arg")]
-        counts_up = all(row.kind == "index" for row in indices) and not self.phase.usual
+        indices = [
+            self.instructions[instruction.operands[1]]
+            for instruction in sums.instructions
+            if instruction.attr[0].startswith("arg")
+        ]
+        counts_up = all(instruction.kind == "index" for instruction in indices) and not self.phase.usual
 
         def step(here: Point, partials: Partials) -> Partials:
             return sums.combine(partials, visit(here), here.mask if along else None, counts_up)
@@ -86,7 +90,12 @@ class ReducingWalk(PacketWalk):
                 def chunk(start: Value, stop: Value, totals: Partials) -> Partials:
                     def row(index: Value, now: Partials) -> Partials:
                         return self.packets(
-                            point.at(down, index), start, stop, now, step, None if sums.rows else unchanged
+                            point.at(down, index),
+                            start,
+                            stop,
+                            now,
+                            step,
+                            None if sums.instructions else unchanged,
                         )
 
                     partials = self.loop(top, bottom, 1, sums.start(self.lanes), row)
@@ -124,7 +133,7 @@ class ReducingWalk(PacketWalk):
         def packet(top: Value, here: Point) -> None:
             (each,) = self.passes(here, [write.value for write in self.phase.writes], along)
             self.hoist(here)
-            sums = Accumulators(builder, [self.rows[number] for number in each.reductions])
+            sums = Accumulators(builder, [self.instructions[number] for number in each.reductions])
             fresh, at = sums.start_totals(here.lanes), here.indices[self.vector] - left
             slots = [
                 builder.scratch(room, x.dtype, (self.band, k), spare=self.lanes)
@@ -167,7 +176,9 @@ class ReducingWalk(PacketWalk):
         makers, kept = self._shared_values(point, passes, axis)
         step = 1 if axis == self.vector else self.lanes
         length = point.number(self.phase.loops[axis].extent)
-        buffers = {n: self.builder.scratch(length, self.rows[n].dtype, None, step, self.lanes) for n in kept}
+        buffers = {
+            n: self.builder.scratch(length, self.instructions[n].dtype, None, step, self.lanes) for n in kept
+        }
 
         def visit(position: int, point: Point) -> Partials:
             index = point.indices[axis] * step
@@ -199,7 +210,7 @@ class ReducingWalk(PacketWalk):
     def _shared_values(
         self, point: Point, passes: Sequence[Pass], axis: int
     ) -> tuple[dict[int, int], list[int]]:
-        """The first pass to compute each row, and the rows that later passes should not compute again."""
+        """The first pass to compute each instruction, and those that later passes should only load."""
         makers: dict[int, int] = {}
         kept: list[int] = []
         finished = [*point.known, *(number for each in passes for number in each.reductions)]
@@ -207,16 +218,19 @@ class ReducingWalk(PacketWalk):
             roots = self.roots(each)
             fresh = self.reachable(roots, [*finished, *makers])
             for number in sorted(
-                {*roots, *(o for n in fresh for o in self.rows[n].operands)} & makers.keys()
+                {*roots, *(o for n in fresh for o in self.instructions[n].operands)} & makers.keys()
             ):
-                parts = [self.rows[n] for n in self.reachable([number], [*finished, *kept])]
-                dear = sum(row.cost for row in parts if axis in row.axes) >= _WORTH_KEEPING
-                row = self.rows[number]
+                parts = [self.instructions[n] for n in self.reachable([number], [*finished, *kept])]
+                dear = (
+                    sum(instruction.cost for instruction in parts if axis in instruction.axes)
+                    >= _WORTH_KEEPING
+                )
+                instruction = self.instructions[number]
                 if (
                     dear
-                    and row.kind != "reduce"
-                    and row.dtype.kind != "c"
-                    and row.axes <= {*point.indices, axis}
+                    and instruction.kind != "reduce"
+                    and instruction.dtype.kind != "c"
+                    and instruction.axes <= {*point.indices, axis}
                 ):
                     kept.append(number)
             makers.update(dict.fromkeys(fresh, position))

@@ -1,4 +1,4 @@
-"""Lower a recipe for a GPU, under SPIR-V's rules: structured control flow, barriers in uniform flow."""
+"""Lower a kernel spec for a GPU, under SPIR-V's rules: structured control flow, barriers in uniform flow."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ class GpuKernel(NamedTuple):
     alignments: Mapping[int, int] = {}
 
 
-def lower_for_gpu(recipe: Walk | Sorting | TiledProduct, target: Target) -> GpuKernel:
+def lower_for_gpu(spec: Walk | Sorting | TiledProduct, target: Target) -> GpuKernel:
     builder = MatrixBuilder(target.features)
-    if isinstance(recipe, Walk):
-        WalkLowering(builder, recipe, target).lower()
-        return GpuKernel(builder.finish("kernel", recipe.form.threads), dict(recipe.alignments))
-    if isinstance(recipe, TiledProduct):
-        lower_product(builder, recipe, target)
-        return GpuKernel(builder.finish("product", recipe.tiling.threads), dict(recipe.alignments))
-    alignments = lower_sorting(builder, recipe)
-    return GpuKernel(builder.finish("sort", recipe.threads), alignments)
+    if isinstance(spec, Walk):
+        WalkLowering(builder, spec, target).lower()
+        return GpuKernel(builder.finish("kernel", spec.mapping.threads), dict(spec.alignments))
+    if isinstance(spec, TiledProduct):
+        lower_product(builder, spec, target)
+        return GpuKernel(builder.finish("product", spec.tiling.threads), dict(spec.alignments))
+    alignments = lower_sorting(builder, spec)
+    return GpuKernel(builder.finish("sort", spec.threads), alignments)

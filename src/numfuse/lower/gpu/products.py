@@ -29,9 +29,9 @@ Pair = tuple[Any, Any]
 class _Matrix(PhaseLowering):
     """A factor, or the sums with their epilogue. Its last two axes are the lines and what runs along them."""
 
-    def __init__(self, builder: MatrixBuilder, recipe: TiledProduct, use: Use, target: Target) -> None:
-        super().__init__(builder, recipe.phases[use], target)
-        self.use, self.recipe, self.tiling = use, recipe, recipe.tiling
+    def __init__(self, builder: MatrixBuilder, spec: TiledProduct, use: Use, target: Target) -> None:
+        super().__init__(builder, spec.phases[use], target)
+        self.use, self.spec, self.tiling = use, spec, spec.tiling
         self.slice = self.tiling.slice(use)
         self.point = Point(builder)
         self.extents = [self.point.number(loop.extent) for loop in self.phase.loops]
@@ -51,7 +51,7 @@ class _Matrix(PhaseLowering):
     def spot(self, line: Value, along: Value) -> Point:
         rank, lanes, (lines, length) = self.phase.rank, self.slice.lanes, self.extents[-2:]
         along = lesser(along, (length - 1) & -lanes)
-        count = lesser(length - along, lanes) if self.recipe.ragged[self.use] else None
+        count = lesser(length - along, lanes) if self.spec.ragged[self.use] else None
         return self.point.at(rank - 2, lesser(line, lines - 1)).packet(rank - 1, along, lanes, count)
 
     def finish(self, line: Value, along: Value, sums: Value, wanted: Value | None = None) -> None:
@@ -59,7 +59,7 @@ class _Matrix(PhaseLowering):
 
         def write() -> None:
             point = self.spot(line, along)
-            point.known[self.recipe.total] = sums.bitcast(self.rows[self.recipe.total].dtype)
+            point.known[self.spec.total] = sums.bitcast(self.instructions[self.spec.total].dtype)
             self.write(point, self.phase.writes)
 
         inside = (line < self.extents[-2]) & (along < self.extents[-1])
@@ -67,10 +67,12 @@ class _Matrix(PhaseLowering):
 
 
 class _Factor(_Matrix):
-    def __init__(self, builder: MatrixBuilder, recipe: TiledProduct, use: Use, target: Target) -> None:
-        super().__init__(builder, recipe, use, target)
+    def __init__(self, builder: MatrixBuilder, spec: TiledProduct, use: Use, target: Target) -> None:
+        super().__init__(builder, spec, use, target)
         self.value = self.phase.writes[0].value
-        self.scratch = builder.packets(self.slice.length, self.slice.lanes, self.rows[self.value].dtype)
+        self.scratch = builder.packets(
+            self.slice.length, self.slice.lanes, self.instructions[self.value].dtype
+        )
         self.along_depth = self.ordered((use is Use.RIGHT, use is Use.LEFT))[1]
 
     def line_at(self, line: Value) -> Value:
@@ -84,7 +86,11 @@ class _Factor(_Matrix):
         """Start to load the slice from these indices on, and return what puts it in shared memory."""
         builder, (lines, packets, lanes, pitch) = self.builder, self.slice
         corner = (side, depth) if self.along_depth else (depth, side)
-        loads = [n for n, row in enumerate(self.rows) if row.kind == "load" and not row.operands]
+        loads = [
+            n
+            for n, instruction in enumerate(self.instructions)
+            if instruction.kind == "load" and not instruction.operands
+        ]
         shares = []
         for first in range(0, lines * packets, self.tiling.threads):
             position = builder.thread() + first
@@ -95,21 +101,21 @@ class _Factor(_Matrix):
             shares.append((point, indices, line, self.line_at(line) * pitch + packet))
 
         def put() -> None:
-            for point, indices, line, place in shares:
+            for point, indices, line, location in shares:
                 self.compute(point, [self.value])
                 value = self._padded(builder.splat(point.known[self.value], lanes), *indices)
                 if lines * packets >= self.tiling.threads:
-                    builder.store(self.scratch, place, value)
+                    builder.store(self.scratch, location, value)
                 else:
-                    builder.branch(line < lines, lambda: builder.store(self.scratch, place, value))  # noqa: B023
+                    builder.branch(line < lines, lambda: builder.store(self.scratch, location, value))  # noqa: B023
 
         return put
 
     def _padded(self, value: Value, line: Value, along: Value) -> Value:
-        if self.recipe.even:
+        if self.spec.even:
             return value
         lanes, (lines, length) = self.slice.lanes, self.extents[-2:]
-        if self.along_depth and self.recipe.ragged[self.use]:
+        if self.along_depth and self.spec.ragged[self.use]:
             return select(self.builder.between(0, memory.clamp(length - along, lanes), lanes), value, 0)
         return select(along < length if self.along_depth else line < lines, value, 0)
 
@@ -121,7 +127,7 @@ class _Groups:
         self.builder, self.factors, self.sums, self.tiling = builder, factors, sums, sums.tiling
         self.number = builder.thread() >> log2(self.tiling.group)
         along = sums.ordered(self.tiling.grid)[1]
-        self.place = sums.ordered((self.number >> log2(along), self.number & (along - 1)))
+        self.location = sums.ordered((self.number >> log2(along), self.number & (along - 1)))
         self.pairs = list(itertools.product(*map(range, self.tiling.tiles)))
 
 
@@ -137,7 +143,7 @@ class _Subgroups(_Groups):
 
     def _load(self, use: Use, number: int, depth: int) -> Value:
         factor = self.factors[use]
-        side = (self.place[use] * self.tiling.tiles[use] + number) * self.tiling.unit[use]
+        side = (self.location[use] * self.tiling.tiles[use] + number) * self.tiling.unit[use]
         line, along = (side, side.like(depth)) if factor.along_depth else (side.like(depth), side)
         index = line * factor.slice.pitch + (along >> log2(factor.slice.lanes))
         return self.builder.tile_load(self._tile(use), factor.scratch, index)
@@ -161,7 +167,9 @@ class _Subgroups(_Groups):
         strips, in_strip = sums.ordered(tiling.tiles)
         scratch = builder.packets(strip.length * tiling.threads // tiling.group, lanes, tiling.unit.sums)
         base, member = self.number * strip.length, builder.thread() & (tiling.group - 1)
-        first = sums.ordered([corner[k] + self.place[k] * (tiling.tiles[k] * tiling.unit[k]) for k in (0, 1)])
+        first = sums.ordered(
+            [corner[k] + self.location[k] * (tiling.tiles[k] * tiling.unit[k]) for k in (0, 1)]
+        )
 
         def hand_over(wanted: int) -> None:
             for pair, tile in zip(self.pairs, tiles):
@@ -206,12 +214,12 @@ class _Threads(_Groups):
     def _square(self, use: Use, number: int, step: Value) -> list[list[Value]]:
         """The numbers of one tile of a factor, by depth and then by row or column."""
         builder, factor, lanes = self.builder, self.factors[use], range(self.lanes)
-        side, pitch = self.place[use] + number * self.tiling.grid[use], factor.slice.pitch
+        side, pitch = self.location[use] + number * self.tiling.grid[use], factor.slice.pitch
         if factor.along_depth:
-            places = [(side + k * (factor.slice.lines // self.lanes)) * pitch + step for k in lanes]
+            locations = [(side + k * (factor.slice.lines // self.lanes)) * pitch + step for k in lanes]
         else:
-            places = [(step * self.lanes + k) * pitch + side for k in lanes]
-        packets = [builder.load(factor.scratch, place, self.lanes) for place in places]
+            locations = [(step * self.lanes + k) * pitch + side for k in lanes]
+        packets = [builder.load(factor.scratch, location, self.lanes) for location in locations]
         numbers = [[builder.shuffle([packet], [lane]) for lane in lanes] for packet in packets]
         return [list(column) for column in zip(*numbers)] if factor.along_depth else numbers
 
@@ -239,30 +247,30 @@ class _Threads(_Groups):
         def one(number: Value, queue: list[Value]) -> list[Value]:
             tile = number >> log2(self.lanes)
             pair = tile >> log2(tiling.tiles[1]), tile & (tiling.tiles[1] - 1)
-            first = [corner[k] + (pair[k] * tiling.grid[k] + self.place[k]) * self.lanes for k in (0, 1)]
+            first = [corner[k] + (pair[k] * tiling.grid[k] + self.location[k]) * self.lanes for k in (0, 1)]
             line, along = self.sums.ordered(first)
             self.sums.finish(line + (number & (self.lanes - 1)), along, queue[0])
             return [*queue[1:], queue[-1]]
 
-        if len(packets) * sum(row.cost for row in self.sums.rows) > _LONGEST_UNROLLED:
+        if len(packets) * sum(instruction.cost for instruction in self.sums.instructions) > _LONGEST_UNROLLED:
             builder.loop(0, len(packets), 1, packets, one)  # registers cannot be indexed, so they move up
         else:
             for number, packet in enumerate(packets):
                 one(builder.index(number), [packet])
 
 
-def lower_product(builder: MatrixBuilder, recipe: TiledProduct, target: Target) -> None:
-    block = recipe.tiling.block
-    factors = [_Factor(builder, recipe, use, target) for use in (Use.LEFT, Use.RIGHT)]
-    sums = _Matrix(builder, recipe, Use.SUMS, target)
+def lower_product(builder: MatrixBuilder, spec: TiledProduct, target: Target) -> None:
+    block = spec.tiling.block
+    factors = [_Factor(builder, spec, use, target) for use in (Use.LEFT, Use.RIGHT)]
+    sums = _Matrix(builder, spec, Use.SUMS, target)
     counts = [(extent + (side - 1)) >> log2(side) for extent, side in zip(sums.shape, block[:2])]
     batch, position = _find_block(builder.task(), sums.extents[:-2], *counts)
     corner = position[0] * block.rows, position[1] * block.columns
     for matrix in (*factors, sums):
         matrix.enter(batch)
-    share = sums.point.number(recipe.share)
-    start = batch[0] * share if recipe.split else builder.index(0)
-    groups = (_Subgroups if recipe.tiling.group > 1 else _Threads)(builder, factors, sums)
+    share = sums.point.number(spec.share)
+    start = batch[0] * share if spec.split else builder.index(0)
+    groups = (_Subgroups if spec.tiling.group > 1 else _Threads)(builder, factors, sums)
 
     def step(depth: Value, totals: list[Value]) -> list[Value]:
         builder.barrier()

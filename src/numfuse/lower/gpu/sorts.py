@@ -16,14 +16,14 @@ from numfuse.schedule.gpu.sorts import RUN, SortWords
 _POSITIONS = {name: position for position, name in enumerate(SortWords._fields)}
 
 
-def lower_sorting(builder: KernelBuilder, recipe: Sorting) -> dict[int, int]:
+def lower_sorting(builder: KernelBuilder, spec: Sorting) -> dict[int, int]:
     """Build the kernel, and return the alignments of its buffers."""
-    number = builder.task() * recipe.threads + builder.thread()
+    number = builder.task() * spec.threads + builder.thread()
     builder.branch(
-        number < builder.param(_POSITIONS["runs"], I64), lambda: _Run(builder, recipe, number).make()
+        number < builder.param(_POSITIONS["runs"], I64), lambda: _Run(builder, spec, number).make()
     )
-    whole = {"sorted_keys": min(RUN * recipe.dtype.itemsize, PACKET_BYTES), "sorted_order": PACKET_BYTES}
-    return {_POSITIONS[name]: size for name, size in whole.items()} if recipe.aligned else {}
+    whole = {"sorted_keys": min(RUN * spec.dtype.itemsize, PACKET_BYTES), "sorted_order": PACKET_BYTES}
+    return {_POSITIONS[name]: size for name, size in whole.items()} if spec.aligned else {}
 
 
 def _precedes(left: Value, right: Value) -> Value:
@@ -37,15 +37,15 @@ def _precedes(left: Value, right: Value) -> Value:
 class _Run:
     """The consecutive results that one thread makes."""
 
-    def __init__(self, builder: KernelBuilder, recipe: Sorting, number: Value) -> None:
-        self.builder, self.recipe = builder, recipe
+    def __init__(self, builder: KernelBuilder, spec: Sorting, number: Value) -> None:
+        self.builder, self.spec = builder, spec
         self.length = builder.param(_POSITIONS["length"], I64)
         in_row = (self.length + (RUN - 1)) >> log2(RUN)
         row = number / in_row
         self.row_start, self.first = row * self.length, (number - row * in_row) * RUN
 
     def _buffer(self, name: str) -> Value:
-        dtype = self.recipe.dtype if name.endswith("keys") else I64
+        dtype = self.spec.dtype if name.endswith("keys") else I64
         return self.builder.buffer(_POSITIONS[name], dtype, written=name.startswith("sorted"))
 
     def _read(self, name: str, position: Value) -> Value:
@@ -53,9 +53,9 @@ class _Run:
 
     def make(self) -> None:
         builder = self.builder
-        keys, order = self._merged() if self.recipe.merges else self._sorted()
+        keys, order = self._merged() if self.spec.merges else self._sorted()
         mask = builder.between(0, lesser(self.length - self.first, RUN), RUN)
-        for name, values in [("sorted_keys", keys), ("sorted_order", order)][: 1 + self.recipe.indexed]:
+        for name, values in [("sorted_keys", keys), ("sorted_order", order)][: 1 + self.spec.indexed]:
             builder.store(
                 self._buffer(name), self.row_start + self.first, builder.shuffle(values, range(RUN)), mask
             )

@@ -11,7 +11,7 @@ from numfuse.kernel.builder import KernelBuilder, lanes_of
 from numfuse.lower.accumulators import Accumulators, Partials, mapped
 from numfuse.lower.points import flatten, unflatten
 from numfuse.ops.values import Value, select
-from numfuse.schedule.gpu.mappings import Form
+from numfuse.schedule.gpu.mappings import ThreadMapping
 
 _SHARED_BYTES = 4096  # more partial results than fit in this take turns
 
@@ -25,16 +25,18 @@ def chosen(condition: Value, yes: Partials, no: Partials) -> Partials:
 
 
 class Team:
-    def __init__(self, builder: KernelBuilder, form: Form, along: bool, subgroup: int) -> None:
+    def __init__(self, builder: KernelBuilder, mapping: ThreadMapping, along: bool, subgroup: int) -> None:
         """The members are neighbours if the row runs `along` memory. Otherwise the teams are."""
         self.builder = builder
-        self.count = form.threads // form.team  # teams in a task
+        self.count = mapping.threads // mapping.team  # teams in a task
         thread = builder.thread()
         self._spacing = 1 if along else self.count
-        self.member = (thread >> log2(self._spacing)) & (form.team - 1) if form.team > 1 else thread.like(0)
-        self.number = thread >> log2(form.team) if along else thread & (self.count - 1)
-        self._near = min(form.team, max(subgroup // self._spacing, 1))  # members in one subgroup
-        self._groups = form.team // self._near
+        self.member = (
+            (thread >> log2(self._spacing)) & (mapping.team - 1) if mapping.team > 1 else thread.like(0)
+        )
+        self.number = thread >> log2(mapping.team) if along else thread & (self.count - 1)
+        self._near = min(mapping.team, max(subgroup // self._spacing, 1))  # members in one subgroup
+        self._groups = mapping.team // self._near
         self._slots: dict[tuple[Any, ...], Value] = {}
 
     def reduce(self, sums: Accumulators, partials: Partials) -> Partials:
@@ -49,15 +51,17 @@ class Team:
     def _in_turns(
         self, combine: Callable[..., Partials], sums: Accumulators, *operands: Partials
     ) -> Partials:
-        if not sums.rows:
+        if not sums.instructions:
             return []
         each = max(sum(max(v.dtype.itemsize, 4) * lanes_of(v) for v in flatten(p)) for p in operands[0])
         step = max(1, _SHARED_BYTES // (each * self.count * self._groups))
-        turns = [slice(at, at + step) for at in range(0, len(sums.rows), step)]
+        turns = [slice(at, at + step) for at in range(0, len(sums.instructions), step)]
         return [
             result
             for turn in turns
-            for result in combine(Accumulators(self.builder, sums.rows[turn]), *(o[turn] for o in operands))
+            for result in combine(
+                Accumulators(self.builder, sums.instructions[turn]), *(o[turn] for o in operands)
+            )
         ]
 
     def _exchanged(self, partials: Partials, bit: int) -> Partials:
@@ -104,16 +108,16 @@ class Team:
                 self._slots[key] = builder.scratch(length, value.dtype)
             slots.append(self._slots[key])
 
-        def place(group: Value | int, value: Value) -> Value:
+        def location(group: Value | int, value: Value) -> Value:
             return (builder.index(group) * self.count + self.number) * lanes_of(value)
 
         def store() -> None:
             for slot, value in zip(slots, values):
-                builder.store(slot, place(self.member >> log2(self._near), value), value)
+                builder.store(slot, location(self.member >> log2(self._near), value), value)
 
         builder.barrier()  # what was published before has been read
         builder.branch((self.member & (self._near - 1)).eq(0), store)
         builder.barrier()
         return lambda group: unflatten(
-            partials, [builder.load(slot, place(group, v), lanes_of(v)) for slot, v in zip(slots, values)]
+            partials, [builder.load(slot, location(group, v), lanes_of(v)) for slot, v in zip(slots, values)]
         )

@@ -1,4 +1,4 @@
-"""Lower a nest in its GPU form.
+"""Lower a nest for a GPU, as its thread mapping says.
 
 A thread past the end repeats the last element and stores nothing. So loads need no branch, several are in
 flight at once, and every thread reaches every barrier.
@@ -25,7 +25,7 @@ from numfuse.ops.records import OPS
 from numfuse.ops.values import Number, Value, lesser
 from numfuse.schedule.gpu.launches import Walk
 from numfuse.schedule.gpu.mappings import TILE
-from numfuse.schedule.kernel_spec import Param, Place, Write
+from numfuse.schedule.kernel_spec import MemoryAccess, Param, Write
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ def _only_if(point: Any, condition: Value) -> Point:
 class WalkLowering(PhaseLowering):
     def __init__(self, builder: KernelBuilder, walk: Walk, target: Target) -> None:
         super().__init__(builder, walk.phase, target)
-        self.walk, self.form = walk, walk.form
+        self.walk, self.mapping = walk, walk.mapping
         self.start = _Spot(builder)
         self.vector = self.phase.rank - 1
         self.along = self.vector in self.phase.inner
         self.inner = tuple(sorted(self.phase.inner))
         self.outer = [axis for axis in range(self.phase.rank) if axis not in self.inner]
-        self.team = Team(builder, self.form, self.along, target.subgroup)
+        self.team = Team(builder, self.mapping, self.along, target.subgroup)
         self.ranges = {
             axis: (builder.index(0), self.start.number(loop.extent))
             for axis, loop in enumerate(self.phase.loops)
@@ -60,20 +60,25 @@ class WalkLowering(PhaseLowering):
 
     def lower(self) -> None:
         self.hoist(self.start)
-        if self.form.across is not None:
-            return self._elements(self._tile(self.form.across))
+        if self.mapping.across is not None:
+            return self._elements(self._tile(self.mapping.across))
         if not self.inner:
-            first = self.builder.task() * (self.form.threads * self.form.packets) + self.builder.thread()
+            first = (
+                self.builder.task() * (self.mapping.threads * self.mapping.packets) + self.builder.thread()
+            )
             return self._elements(
-                [self._row(first + k * self.form.threads) for k in range(self.form.packets)]
+                [self._row(first + k * self.mapping.threads) for k in range(self.mapping.packets)]
             )
         point = self._row(self.builder.task() * self.team.count + self.team.number)
         self.hoist(point)
         if self.phase.scatter:
             self.serial(point, self.inner, (), lambda each, _: self._scatter(each))
-        elif any(row.kind == "scan" and row.attr[0] == reducers.IN_ORDER for row in self.rows):
+        elif any(
+            instruction.kind == "scan" and instruction.attr[0] == reducers.IN_ORDER
+            for instruction in self.instructions
+        ):
             self._scan_again(point)
-        elif any(row.kind == "scan" for row in self.rows):
+        elif any(instruction.kind == "scan" for instruction in self.instructions):
             self._scan(point)
         else:
             self.row(point)
@@ -84,7 +89,7 @@ class WalkLowering(PhaseLowering):
         """The index along each axis, the last running fastest. 64-bit division is several times slower."""
         if len(counts) < 2:
             return [position] * len(counts)
-        dtype, indices = I64 if self.form.huge else U32, []
+        dtype, indices = I64 if self.mapping.huge else U32, []
         position = position.convert(dtype)
         for count in reversed(counts[1:]):
             position, whole = position / count.convert(dtype), position
@@ -92,14 +97,14 @@ class WalkLowering(PhaseLowering):
         return [index.convert(I64) for index in (position, *reversed(indices))]
 
     def _count(self, axis: int) -> Value:
-        extent, width = self.ranges[axis][1], self.form.width
+        extent, width = self.ranges[axis][1], self.mapping.width
         return (extent + (width - 1)) >> log2(width) if axis == self.vector and width > 1 else extent
 
     def _placed(self, point: Point, axes: Iterable[int], indices: Iterable[Value]) -> Point:
-        width = self.form.width
+        width = self.mapping.width
         for axis, index in zip(axes, indices):
             if axis == self.vector:
-                count = lesser(self.ranges[axis][1] - index * width, width) if self.form.ragged else None
+                count = lesser(self.ranges[axis][1] - index * width, width) if self.mapping.ragged else None
                 point = point.packet(axis, index * width, width, count)
             else:
                 point = point.at(axis, index)
@@ -125,7 +130,7 @@ class WalkLowering(PhaseLowering):
         counts = [self._count(axis) for axis in self.inner]
 
         def spots(first: Value) -> list[Point]:
-            positions = [first + k * self.form.team for k in range(self.form.packets)]
+            positions = [first + k * self.mapping.team for k in range(self.mapping.packets)]
             return [
                 self._placed(
                     _only_if(point, at < items), self.inner, self._unflatten(lesser(at, items - 1), counts)
@@ -133,10 +138,10 @@ class WalkLowering(PhaseLowering):
                 for at in positions
             ]
 
-        if not self.form.held:
+        if not self.mapping.held:
             first = self.block * chunk + self.team.member
             return self.loop(
-                first.like(0), chunk, self.form.stride, carried, lambda k, now: step(spots(first + k), now)
+                first.like(0), chunk, self.mapping.stride, carried, lambda k, now: step(spots(first + k), now)
             )
         self.held = self.held or spots(self.team.member)
         for spot in self.held:
@@ -149,7 +154,7 @@ class WalkLowering(PhaseLowering):
         extents = [self.ranges[axis][1] for axis in self.outer]
         counts = [(n + (TILE - 1)) >> log2(TILE) if axis in sides else n for axis, n in enumerate(extents)]
         corner = self._unflatten(builder.task(), counts)
-        fast, rows = builder.thread() & (TILE - 1), range(0, TILE, self.form.threads // TILE)
+        fast, rows = builder.thread() & (TILE - 1), range(0, TILE, self.mapping.threads // TILE)
         slow = [(builder.thread() >> log2(TILE)) + row for row in rows]
 
         def spot(*offsets: Value) -> Point:
@@ -164,14 +169,14 @@ class WalkLowering(PhaseLowering):
             return self._placed(point, self.outer, indices)
 
         readers, writers = [spot(fast, each) for each in slow], [spot(each, fast) for each in slow]
-        self._load_ahead(readers, self.form.staged)
+        self._load_ahead(readers, self.mapping.staged)
         pitch = TILE + 1  # so that a column lies in different banks
         tiles = {
             number: [
                 builder.scratch(builder.index(TILE * pitch), p.dtype)
                 for p in flatten([readers[0].known[number]])
             ]
-            for number in self.form.staged
+            for number in self.mapping.staged
         }
         for (number, parts), (reader, each) in itertools.product(tiles.items(), zip(readers, slow)):
             for tile, part in zip(parts, flatten([reader.known[number]])):
@@ -187,10 +192,14 @@ class WalkLowering(PhaseLowering):
 
     def _load_ahead(self, points: Sequence[Point], roots: Iterable[int]) -> None:
         """Start the plain loads of all the points before anything waits for one."""
-        rows = [(number, self.rows[number]) for number in self.reachable(roots, points[0].known)]
+        instructions = [
+            (number, self.instructions[number]) for number in self.reachable(roots, points[0].known)
+        ]
         here = points[0].indices
         loads = [
-            n for n, row in rows if row.kind == "load" and not row.attr.picks and row.axes.issubset(here)
+            n
+            for n, instruction in instructions
+            if instruction.kind == "load" and not instruction.attr.picks and instruction.axes.issubset(here)
         ]
         for point in points:
             self.compute(point, loads)
@@ -208,7 +217,7 @@ class WalkLowering(PhaseLowering):
         if each.axes != self.inner:
             return super().run_pass(point, each, visit)
         self.hoist(point)
-        sums = Accumulators(self.builder, [self.rows[number] for number in each.reductions])
+        sums = Accumulators(self.builder, [self.instructions[number] for number in each.reductions])
 
         def step(spots: list[Point]) -> Partials:
             self._load_ahead(spots, self.roots(each))
@@ -217,7 +226,7 @@ class WalkLowering(PhaseLowering):
                 partials = sums.combine(partials, visit(spot), self._counted(spot))
             return sums.narrow(partials, point.lanes)
 
-        if self.form.held:
+        if self.mapping.held:
             partials = self._steps(point, (), lambda spots, _: step(spots))
         else:
             start = sums.start_totals(point.lanes)
@@ -249,11 +258,16 @@ class WalkLowering(PhaseLowering):
     def _scan(self, point: Point) -> None:
         """In each step, a thread scans its packets, and the team scans their totals."""
         builder = self.builder
-        numbers = [number for number, row in enumerate(self.rows) if row.kind == "scan"]
-        rows = [self.rows[number] for number in numbers]
-        sums, roots = Accumulators(builder, rows), [row.operands[0] for row in rows]
+        numbers = [
+            number for number, instruction in enumerate(self.instructions) if instruction.kind == "scan"
+        ]
+        instructions = [self.instructions[number] for number in numbers]
+        sums, roots = (
+            Accumulators(builder, instructions),
+            [instruction.operands[0] for instruction in instructions],
+        )
         identities = sums.start(point.lanes)
-        if rows[0].attr[0] == "add" and component(rows[0].dtype).kind == "f":
+        if instructions[0].attr[0] == "add" and component(instructions[0].dtype).kind == "f":
             identities = mapped(
                 identities, lambda zero: builder.splat(zero.like(-0.0), point.lanes)
             )  # it leaves -0.0 as it is
@@ -275,57 +289,65 @@ class WalkLowering(PhaseLowering):
             scanned = [within(spot) for spot in spots]
             ends = [partial for lanes in scanned for partial in lanes[-1]]
             before, totals = self.team.scan(
-                Accumulators(builder, rows * len(spots)), [*identities] * len(spots), ends
+                Accumulators(builder, instructions * len(spots)), [*identities] * len(spots), ends
             )
             for k, (spot, lanes) in enumerate(zip(spots, scanned)):
-                base = sums.combine(running, before[k * len(rows) :])
+                base = sums.combine(running, before[k * len(instructions) :])
                 results = [flatten(sums.combine(base, lane)) for lane in lanes]
                 packets = [builder.shuffle(each, range(spot.lanes)) for each in zip(*results)]
                 spot.known.update((n, result) for n, (result,) in zip(numbers, unflatten(base, packets)))
                 self.write(spot, self.phase.writes)
-                running = sums.combine(running, totals[k * len(rows) :])
+                running = sums.combine(running, totals[k * len(instructions) :])
             return running
 
         start = identities
-        if len(rows[0].operands) > 1:  # the result at the end of the previous block
-            self.compute(point, [row.operands[1] for row in rows])
-            start = chosen(self.block > 0, [(point.known[row.operands[1]],) for row in rows], identities)
+        if len(instructions[0].operands) > 1:  # the result at the end of the previous block
+            self.compute(point, [instruction.operands[1] for instruction in instructions])
+            start = chosen(
+                self.block > 0,
+                [(point.known[instruction.operands[1]],) for instruction in instructions],
+                identities,
+            )
         self._steps(point, start, step)
 
     def _scan_again(self, point: Point) -> None:
         """One thread walks each row, unless the scan's second operand says that it is right already."""
 
         def again(write: Write) -> None:
-            row = self.rows[write.value]
+            instruction = self.instructions[write.value]
 
             def step(here: Point, running: Any) -> Any:
-                self.compute(here, row.operands[:1])
-                factor, is_first = here.known[row.operands[0]], here.indices[self.inner[0]].eq(0)
-                here.known[write.value] = reducers.extend("multiply", row.dtype, running[0], factor, is_first)
+                self.compute(here, instruction.operands[:1])
+                factor, is_first = here.known[instruction.operands[0]], here.indices[self.inner[0]].eq(0)
+                here.known[write.value] = reducers.extend(
+                    "multiply", instruction.dtype, running[0], factor, is_first
+                )
                 self.write(here, [write])
                 return [here.known[write.value]]
 
-            self.serial(point, self.inner, reducers.identity(self.builder, "multiply", row.dtype), step)
+            self.serial(
+                point, self.inner, reducers.identity(self.builder, "multiply", instruction.dtype), step
+            )
 
         for write in self.phase.writes:
             self.builder.branch(
-                ~point.known[self.rows[write.value].operands[1]], functools.partial(again, write)
+                ~point.known[self.instructions[write.value].operands[1]], functools.partial(again, write)
             )
 
     def _scatter(self, point: Point) -> None:
         builder, (write,) = self.builder, self.phase.writes
         self.compute(point, [write.value, *write.indices])
         picked = [point.known[number] for number in write.indices]
-        for wins in picked[len(write.place.picks) :]:
+        for wins in picked[len(write.access.picks) :]:
             point = _only_if(point, wins)
-        index, value = memory.element_index(point, write.place, picked), point.known[write.value]
+        index, value = memory.element_index(point, write.access, picked), point.known[write.value]
 
         def put() -> None:
-            buffer, offsets = memory.buffer_of(point, write.place), memory.part_offsets(write.place)
+            buffer, offsets = memory.buffer_of(point, write.access), memory.part_offsets(write.access)
             new = value
             if self.phase.scatter and self.phase.scatter.combine:
                 old = memory.as_number([builder.load(buffer, index + offset) for offset in offsets])
-                new = OPS[self.phase.scatter.combine].expand([old, value], write.place.dtype)
+                new = OPS[self.phase.scatter.combine].expand([old, value], write.access.dtype)
             for offset, part in zip(offsets, flatten([new])):
                 builder.store(buffer, index + offset, part)
 
@@ -334,5 +356,7 @@ class WalkLowering(PhaseLowering):
     def write_row(self, point: Point, writes: Sequence[Write]) -> None:
         self.write(_only_if(point, self.team.member.eq(0)), writes)
 
-    def store(self, point: Point, members: list[tuple[Place, Number]], streaming: Param | None) -> None:
+    def store(
+        self, point: Point, members: list[tuple[MemoryAccess, Number]], streaming: Param | None
+    ) -> None:
         self.builder.branch(_real(point), lambda: memory.store(point, members))

@@ -8,7 +8,7 @@ from numfuse.ops.math import coefficients
 from numfuse.ops.math.exponential import limited, scaled_exp
 from numfuse.ops.math.logarithm import precise_log
 from numfuse.ops.math.precision import Pair, exact_product, fma, or_zero, polynomial, residual, round_product
-from numfuse.ops.values import Value, greater, mend, select
+from numfuse.ops.values import Value, greater, select, with_slow_path
 
 _LONGEST_PRODUCT = 64  # a constant whole exponent up to this is multiplied out
 
@@ -23,12 +23,12 @@ def power(x: Value, y: Value) -> Value:
         return _general_power(x, y)
     times, limit = abs(int(exponent)), by_width(x, (2.0**100, 2.0**960))
     if exponent > 0 and x.builder.features.fma:  # a correction that underflows is then too small to matter
-        return mend(abs(x) > limit ** (1 / times), _rounded_product(x, times), _power_routine, x, y)
+        return with_slow_path(abs(x) > limit ** (1 / times), _rounded_product(x, times), _power_routine, x, y)
     whole = _repeated_product(x, times)
     size = abs(whole.high)
     result = select(x.eq(0), whole.high, whole.rounded())
     extreme = (size > limit) | ((size < 1 / limit) & x.ne(0))  # where the corrections overflow or underflow
-    return mend(extreme, result if exponent > 0 else 1 / result, _power_routine, x, y)
+    return with_slow_path(extreme, result if exponent > 0 else 1 / result, _power_routine, x, y)
 
 
 def _rounded_product(x: Value, times: int) -> Value:

@@ -21,7 +21,7 @@ from numfuse.ops.math.precision import (
     round_product,
 )
 from numfuse.ops.math.trigonometric import sin
-from numfuse.ops.values import Value, lesser, lookup_row, mend, select
+from numfuse.ops.values import Value, lesser, lookup_row, select, with_slow_path
 
 _SQRT2 = (math.sqrt(2), -9.667293313452913e-17)
 _NORMAL_LIMIT = (14.25, 38.6)  # beyond these, the normal distribution's tail underflows to 0
@@ -121,4 +121,4 @@ def _reflect(x: Value, mirrored: Value) -> Sequence[Value]:
 
 def gammaln(x: Value) -> Value:
     positive = _positive_gammaln(abs(x))
-    return mend(x < 0, positive, _reflect, x, positive)
+    return with_slow_path(x < 0, positive, _reflect, x, positive)

@@ -6,7 +6,7 @@ from numfuse.ops.floats import by_width, copysign, flip_sign, sign_bit, signbit
 from numfuse.ops.math import coefficients
 from numfuse.ops.math.angles import Reduced, is_huge, reduce, reduce_huge
 from numfuse.ops.math.precision import Pair, fma, odd_series, ordered_sum, pair_quotient, polynomial
-from numfuse.ops.values import Value, greater, lesser, mend, select
+from numfuse.ops.values import Value, greater, lesser, select, with_slow_path
 
 # pi / 4 in two parts, the first short enough to be tripled exactly.
 _EIGHTH_TURN = ((0.785398006439209, 1.5695823932524066e-07), (0.7853981633974483, 3.061616997868383e-17))
@@ -54,12 +54,12 @@ def _huge_tan(size: Value) -> Sequence[Value]:
 
 def sin(x: Value) -> Value:
     size = abs(x)
-    return flip_sign(mend(is_huge(size), _sin(reduce(size)), _huge_sin, size), sign_bit(x))
+    return flip_sign(with_slow_path(is_huge(size), _sin(reduce(size)), _huge_sin, size), sign_bit(x))
 
 
 def cos(x: Value) -> Value:
     size = abs(x)
-    return mend(is_huge(size), _cos(reduce(size)), _huge_cos, size)
+    return with_slow_path(is_huge(size), _cos(reduce(size)), _huge_cos, size)
 
 
 def sin_cos(x: Value) -> tuple[Value, Value]:
@@ -71,7 +71,7 @@ def sin_cos(x: Value) -> tuple[Value, Value]:
 
 def tan(x: Value) -> Value:
     size = abs(x)
-    return flip_sign(mend(is_huge(size), _tan(reduce(size)), _huge_tan, size), sign_bit(x))
+    return flip_sign(with_slow_path(is_huge(size), _tan(reduce(size)), _huge_tan, size), sign_bit(x))
 
 
 def _turned(eighths: Value, t: Value, square: Value, series: Value) -> Value:

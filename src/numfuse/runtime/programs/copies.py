@@ -11,9 +11,9 @@ from numfuse.backends.gpu.residents import Resident, bounds
 from numfuse.graph.layout import Layout, dense, memory_order
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
-from numfuse.graph.subgraphs import list_segment
+from numfuse.graph.subgraphs import extract_subgraph
 from numfuse.ops.dtypes import DType, native, unsigned
-from numfuse.runtime.programs.linking import Piece
+from numfuse.runtime.programs.linking import PlannedSubgraph
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
@@ -54,14 +54,14 @@ def _move(copy: Any, target: int, source: int, like: Host | Resident) -> None:
     copy(target + low, source + low, high - low)
 
 
-def twin(gpu: Gpu, host: Host) -> Resident:
+def allocate_like(gpu: Gpu, host: Host) -> Resident:
     """Device memory with the strides of `host`, and undefined contents."""
     return Resident.new(gpu, host.dtype, layout_of(host))
 
 
 def mirror(gpu: Gpu, host: Host) -> Resident:
     """A copy with the same strides."""
-    resident = twin(gpu, host)
+    resident = allocate_like(gpu, host)
     upload_into(resident, host)
     return resident
 
@@ -119,7 +119,7 @@ def copy_on_device(target: Resident, source: Resident) -> None:
     bits = unsigned(target.dtype) if target.dtype.itemsize <= 8 else native(target.dtype)
     old, new = (Node(Opcode.INPUT, None, (), bits, each.layout) for each in (target, source))
     update = Node(Opcode.UPDATE, None, (old, new), bits, old.layout, old.layout)
-    procedure, values = Piece(list_segment([update], [update]).listing, gpu).procedure([])
+    procedure, values = PlannedSubgraph(extract_subgraph([update], [update]).graph_key, gpu).procedure([])
     routine = procedure.bind(values)
     with gpu.lock, gpu:
         routine.run((target.address, source.address))

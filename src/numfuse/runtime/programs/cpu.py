@@ -11,7 +11,7 @@ from numfuse.backends.cpu.runtime import layouts
 from numfuse.backends.cpu.runtime.loader import address_of
 from numfuse.backends.cpu.tables import LONG_WORK, Operand, Table
 from numfuse.graph.blocks import Step
-from numfuse.graph.sizes import Int, Size, Tape, resolve
+from numfuse.graph.sizes import Int, ShapeEnv, Size, resolve
 from numfuse.ops.dtypes import arithmetic
 from numfuse.runtime.programs.linking import (
     Call,
@@ -20,22 +20,23 @@ from numfuse.runtime.programs.linking import (
     Instruction,
     Linker,
     Move,
-    Piece,
+    PlannedSubgraph,
     Read,
     Release,
     Repeat,
     Signature,
 )
-from numfuse.runtime.programs.sequential import SequentialPiece
+from numfuse.runtime.programs.sequential import SequentialSubgraph
 
-_CALL_WORK = 4096  # what a segment costs however small its arrays are
+_CALL_WORK = 4096  # what a subgraph costs however small its arrays are
 
 
 class CpuProgram:
-    def __init__(self, steps: Sequence[Step], signature: Signature, tape: Tape) -> None:
-        self._tape = tape
-        self._table = table = Table(tape)
-        self._addresses: dict[Piece | SequentialPiece, Size] = {}  # of each piece's own table, or kernel
+    def __init__(self, steps: Sequence[Step], signature: Signature, shape_env: ShapeEnv) -> None:
+        self._shape_env = shape_env
+        self._table = table = Table(shape_env)
+        # of each callee's own table, or kernel
+        self._addresses: dict[PlannedSubgraph | SequentialSubgraph, Size] = {}
         for node in signature.arrays:
             if signature.written is None:
                 table.add(layouts.ARRAY)
@@ -54,22 +55,22 @@ class CpuProgram:
         self._header = (linker.length, linker.arguments, len(signature.results))
 
     def _write(self, code: Sequence[Instruction]) -> Table:
-        table = Table(self._tape)
+        table = Table(self._shape_env)
         for instruction in code:
             match instruction:
-                case Call(piece, allocated, arrays, scalars):
-                    if piece not in self._addresses:
-                        self._addresses[piece] = self._tape.placeholder()
+                case Call(callee, allocated, arrays, scalars):
+                    if callee not in self._addresses:
+                        self._addresses[callee] = self._shape_env.placeholder()
                     for slot, nbytes in allocated:
                         table.add(layouts.ALLOCATE, slot, nbytes)
                     operands: list[Operand] = [
                         (each, 0) if isinstance(each, int) else (0, _bits(each.attr))
                         for each in (*arrays, *scalars)
                     ]
-                    if isinstance(piece, SequentialPiece):
-                        operands += [(0, word) for word in piece.words]
-                    kind = layouts.SEQUENTIAL if isinstance(piece, SequentialPiece) else layouts.RUN
-                    table.add_call(kind, operands, self._addresses[piece])
+                    if isinstance(callee, SequentialSubgraph):
+                        operands += [(0, word) for word in callee.words]
+                    kind = layouts.SEQUENTIAL if isinstance(callee, SequentialSubgraph) else layouts.RUN
+                    table.add_call(kind, operands, self._addresses[callee])
                 case Release(slots):
                     for slot in slots:
                         table.add(layouts.RELEASE, slot)
@@ -89,16 +90,16 @@ class CpuProgram:
     def bind(self, values: list[int]) -> Callable[..., Any]:
         needs: list[Any] = []
         work = 0
-        for piece, address in self._addresses.items():
-            if isinstance(piece, SequentialPiece):
-                needs.append(piece)
-                values[address.slot] = piece.compiled.address
+        for callee, address in self._addresses.items():
+            if isinstance(callee, SequentialSubgraph):
+                needs.append(callee)
+                values[address.slot] = callee.compiled.address
                 continue
-            procedure, own = piece.procedure(values)
+            procedure, own = callee.procedure(values)
             table = procedure.table.pack(own)
             needs.append((procedure, table))
             values[address.slot] = address_of(table)
-            work += piece.runs * (resolve(procedure.work, own) + _CALL_WORK)
+            work += callee.runs * (resolve(procedure.work, own) + _CALL_WORK)
         return runtime.function(self._table.pack(values, (*self._header, work >= LONG_WORK)), needs)
 
 

@@ -20,7 +20,7 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Size, resolve
 from numfuse.ops.dtypes import F32, F64, DType, arithmetic
 from numfuse.runtime.programs import copies
-from numfuse.runtime.programs.gpu_control import Frame, bind_code, bind_piece, map_scalars
+from numfuse.runtime.programs.gpu_control import Frame, bind_callee, bind_code, map_scalars
 from numfuse.runtime.programs.linking import Call, Linker, Operand, Release, Result, Signature, resolved
 
 _LONGEST_WRITTEN_OUT = 32  # instructions; compiling the source of more would take longer than a loop costs
@@ -31,7 +31,7 @@ class GpuProgram:
 
     def __init__(self, steps: Sequence[Step], signature: Signature, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._constants: list[Callable[[list[int]], Any]] = []  # each made from a run of the tape
+        self._constants: list[Callable[[list[int]], Any]] = []  # each made from the concrete sizes
         linker = Linker(steps, signature, gpu)
         arrays = dict(enumerate(signature.arrays, 1))
         hosts = {slot: node for slot, node in arrays.items() if node not in signature.resident}
@@ -46,7 +46,7 @@ class GpuProgram:
                 lines.append(f"w{slot} = a{slot}.address")
                 continue
             is_replaced = slot in written and not raises and _is_replaced(arrays[slot], steps)
-            lines.append(f"d{slot} = {'twin' if is_replaced else 'mirror'}(gpu, a{slot})")
+            lines.append(f"d{slot} = {'allocate_like' if is_replaced else 'mirror'}(gpu, a{slot})")
             lines.append(f"w{slot} = d{slot}.address")
         for slot, node in enumerate(signature.scalars, len(arrays) + 1):
             lines.append(f"w{slot} = {self._fixed(_encoder(node.dtype))}(a{slot})")
@@ -110,7 +110,7 @@ class GpuProgram:
                 lines.append(f"a{slot} = take({self._constant(functools.partial(resolve, nbytes))})")
                 lines.append(f"w{slot} = a{slot}.address")
             frame = [f"w{n}" if type(n) is int else self._constant(n) for n in (*call.arrays, *call.scalars)]
-            lines.append(f"{self._constant(functools.partial(bind_piece, call.piece))}({_tuple(frame)})")
+            lines.append(f"{self._constant(functools.partial(bind_callee, call.callee))}({_tuple(frame)})")
         return lines or ["pass"]
 
     def _result(self, slot: int, length: Operand | None, result: Result, stays: bool) -> str:
@@ -142,7 +142,7 @@ def _is_replaced(array: Node, steps: Sequence[Step]) -> bool:
     """Whether all of it is overwritten before anything reads it, so that it need not be uploaded."""
     users = [node for step in steps for node in step.nodes if array in node.operands]
     return all(
-        u.kind == Opcode.UPDATE and u.operands[1] is not array and u.region == array.layout for u in users
+        u.opcode == Opcode.UPDATE and u.operands[1] is not array and u.window == array.layout for u in users
     )
 
 
@@ -150,7 +150,7 @@ def _is_replaced(array: Node, steps: Sequence[Step]) -> bool:
 
 
 def _word_maker(node: Node) -> Callable[[list[int]], int]:
-    """What makes a scalar's word from a run of the tape. Unlike the node, it keeps no trace alive."""
+    """What makes a scalar's word from the concrete sizes. Unlike the node, it keeps no trace alive."""
     return functools.partial(_word, _encoder(node.dtype), node.attr)
 
 
@@ -198,4 +198,4 @@ def _any_overlap(arrays: Sequence[Any], written: Sequence[int]) -> bool:
 
 _NAMES: dict[str, Any] = {"MISS": MISS, "ndarray": np.ndarray, "Resident": Resident}
 _NAMES |= {"any_overlap": _any_overlap, "Frame": Frame}
-_NAMES |= {name: getattr(copies, name) for name in ("twin", "mirror", "download", "download_into")}
+_NAMES |= {name: getattr(copies, name) for name in ("allocate_like", "mirror", "download", "download_into")}

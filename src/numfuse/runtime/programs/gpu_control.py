@@ -11,7 +11,7 @@ from numfuse.backends.gpu.device import Gpu
 from numfuse.backends.gpu.pool import Allocation
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import resolve
-from numfuse.runtime.programs.linking import Call, Choose, Grow, Move, Operand, Piece, Read, Repeat
+from numfuse.runtime.programs.linking import Call, Choose, Grow, Move, Operand, PlannedSubgraph, Read, Repeat
 
 _QUEUED_SECONDS = 0.02  # about the most work that a loop queues, which an interrupt would have to wait for
 
@@ -32,26 +32,26 @@ def map_scalars(code: Sequence[Any], change: Callable[[Node], Any]) -> list[Any]
     return [changed(each) for each in code]
 
 
-def bind_piece(piece: Piece, values: list[int]) -> Callable[[Sequence[int]], None]:
-    procedure, own = piece.procedure(values)
+def bind_callee(callee: PlannedSubgraph, values: list[int]) -> Callable[[Sequence[int]], None]:
+    procedure, own = callee.procedure(values)
     return procedure.bind(own).run
 
 
 def bind_code(code: Sequence[Any], values: list[int]) -> list[Any]:
-    """The code for one run of the tape, as methods of `Frame` with their arguments."""
-    routines: dict[Piece, Any] = {}
+    """The code for these concrete sizes, as methods of `Frame` with their arguments."""
+    routines: dict[PlannedSubgraph, Any] = {}
 
     def number(operand: Operand) -> tuple[int, int]:
         return operand[0], resolve(operand[1], values)
 
     def bound(instruction: Any) -> tuple[Any, ...]:
         match instruction:
-            case Call(piece, allocated, arrays, scalars):
-                assert isinstance(piece, Piece)  # sequential kernels are for the CPU
-                if piece not in routines:
-                    routines[piece] = bind_piece(piece, values)
+            case Call(callee, allocated, arrays, scalars):
+                assert isinstance(callee, PlannedSubgraph)  # sequential kernels are for the CPU
+                if callee not in routines:
+                    routines[callee] = bind_callee(callee, values)
                 operands = [(n, 0) if isinstance(n, int) else (0, n(values)) for n in (*arrays, *scalars)]  # type: ignore[operator]
-                return Frame.call, (routines[piece], [*map(number, allocated)], operands)
+                return Frame.call, (routines[callee], [*map(number, allocated)], operands)
             case Grow() | Read():
                 method = Frame.grow if type(instruction) is Grow else Frame.read
                 return method, [resolve(each, values) for each in instruction]

@@ -1,4 +1,4 @@
-"""What a call does on any device: it keeps arrays in numbered slots, and runs segments on them."""
+"""What a call does on any device: it keeps arrays in numbered slots, and runs subgraphs on them."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import consumed, is_in_place, is_unbounded
 from numfuse.graph.sizes import Int, resolve
-from numfuse.graph.subgraphs import Listing
+from numfuse.graph.subgraphs import GraphKey
 from numfuse.loops.small import is_small
 from numfuse.ops.dtypes import DType
 from numfuse.runtime.pipeline import planner_for
-from numfuse.runtime.programs.sequential import SequentialPiece
+from numfuse.runtime.programs.sequential import SequentialSubgraph
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
@@ -42,23 +42,23 @@ class Signature(NamedTuple):
 
 
 class Program(Protocol):
-    """A call for any sizes that its tape accepts."""
+    """A call for any sizes that its shape environment accepts."""
 
     def bind(self, values: list[int]) -> Callable[..., Any]:
-        """The function for one run of the tape. It returns its one result, or a tuple of them."""
+        """The function for these concrete sizes. It returns its one result, or a tuple of them."""
 
 
-class Piece:
-    """A segment's plan, shared by all the iterations that repeat it."""
+class PlannedSubgraph:
+    """A subgraph's plan, shared by all the iterations that repeat it."""
 
-    def __init__(self, listing: Listing, device: Gpu | None) -> None:
-        general, self._sizes = listing.generalised()
+    def __init__(self, graph_key: GraphKey, device: Gpu | None) -> None:
+        general, self._sizes = graph_key.generalised()
         self._planner = planner_for(general, device)
-        self.homes = listing.homes()
+        self.aliases = graph_key.aliases()
         self.runs = 0
 
     def procedure(self, values: list[int]) -> tuple[Any, list[int]]:
-        """The device's procedure for a run of the program's tape, and the run of the procedure's own."""
+        """The device's procedure for the program's concrete sizes, and the values of its own sizes."""
         return self._planner.procedure([resolve(size, values) for size in self._sizes])
 
 
@@ -66,7 +66,7 @@ Operand: TypeAlias = tuple[int, Int]  # a slot, and a number to add to it. Slot 
 
 
 class Call(NamedTuple):
-    piece: Piece | SequentialPiece
+    callee: PlannedSubgraph | SequentialSubgraph
     allocated: list[tuple[int, Int]]  # before it: slots, each with its bytes
     arrays: list[int]  # the slots of its inputs, then those of its new outputs
     scalars: list[int | Node]  # each a slot, or a node that has its value
@@ -122,7 +122,7 @@ class Linker:
         self.slots = {node: slot for slot, node in enumerate((*signature.arrays, *signature.scalars), 1)}
         self.arguments = len(self.slots)
         self.length = self.arguments + 1
-        self.pieces: dict[Listing, Piece] = {}
+        self.callees: dict[GraphKey, PlannedSubgraph] = {}
         self._device = device
         self._free: list[int] = []
         results = signature.results
@@ -131,7 +131,7 @@ class Linker:
         self.code = list(self._block(Block((), list(steps), [*kept, *lengths])))
         read = {node: self._number(node, self.code) for node in lengths}
         self.code += self._release(
-            node for node in lengths if node not in kept and node.kind != Opcode.SCALAR
+            node for node in lengths if node not in kept and node.opcode != Opcode.SCALAR
         )
         self.results = [(self.slots[each.node], read.get(each.length)) for each in results]  # type: ignore[arg-type]
 
@@ -148,20 +148,22 @@ class Linker:
 
     def _step(self, step: Step) -> list[Instruction]:
         if isinstance(step, Control) and self._device is None and is_small(step):
-            return [self._call(step, SequentialPiece(step))]
+            return [self._call(step, SequentialSubgraph(step))]
         if isinstance(step, Control):
-            return self._loop(step) if step.node.kind is Opcode.LOOP else self._branch(step)
-        if step.listing not in self.pieces:
-            self.pieces[step.listing] = Piece(step.listing, self._device)
-        return [self._call(step, self.pieces[step.listing])]
+            return self._loop(step) if step.node.opcode is Opcode.LOOP else self._branch(step)
+        if step.graph_key not in self.callees:
+            self.callees[step.graph_key] = PlannedSubgraph(step.graph_key, self._device)
+        return [self._call(step, self.callees[step.graph_key])]
 
-    def _call(self, step: Step, piece: Piece | SequentialPiece) -> Call:
-        piece.runs += 1
+    def _call(self, step: Step, callee: PlannedSubgraph | SequentialSubgraph) -> Call:
+        callee.runs += 1
         slots = self.slots
-        call = Call(piece, [], [slots[node] for node in step.inputs], [slots.get(n, n) for n in step.scalars])
-        for node, home in zip(step.outputs, piece.homes):
-            if home is not None:
-                slots[node] = slots.pop(step.inputs[home])
+        call = Call(
+            callee, [], [slots[node] for node in step.inputs], [slots.get(n, n) for n in step.scalars]
+        )
+        for node, alias in zip(step.outputs, callee.aliases):
+            if alias is not None:
+                slots[node] = slots.pop(step.inputs[alias])
             elif node.has_value:
                 slots[node] = self._free.pop() if self._free else self._new_slot()
                 call.allocated.append((slots[node], node.layout.size * node.dtype.itemsize))
@@ -177,7 +179,7 @@ class Linker:
         body: list[Instruction] = [
             Grow(slot, index, node.layout.strides[0])
             for slot, node in zip(carried, consumed(step.node))
-            if node.kind == Opcode.EMPTY and is_unbounded(node)
+            if node.opcode == Opcode.EMPTY and is_unbounded(node)
         ]
         outer, going = self._free, (0, 1)
         body += self._region(block, carried)
@@ -224,9 +226,9 @@ class Linker:
 
     def _number(self, node: Node, code: list[Instruction]) -> Operand:
         """Where an integer or bool with no axes is, once `code` has run."""
-        if node.kind == Opcode.CONST:
+        if node.opcode == Opcode.CONST:
             return 0, int.from_bytes(node.attr, "little", signed=True)
-        if node.kind == Opcode.SCALAR:
+        if node.opcode == Opcode.SCALAR:
             return (self.slots[node], 0) if node in self.slots else (0, node.attr)
         code.append(read := Read(self._new_slot(), self.slots[node], node.layout.offset, node.dtype.itemsize))
         return read.target, 0
@@ -237,6 +239,6 @@ class Linker:
 
 
 def resolved(layout: Layout, values: Sequence[int]) -> Layout:
-    """The layout in a run of the tape."""
+    """The layout with concrete sizes, taken from a run of its shape environment."""
     shape, strides = (tuple([resolve(size, values) for size in sizes]) for sizes in layout[:2])
     return Layout(shape, strides, resolve(layout.offset, values))

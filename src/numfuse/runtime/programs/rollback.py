@@ -1,4 +1,4 @@
-"""A call that leaves no trace when it fails, so that NumPy can repeat it from the start."""
+"""A call that rolls its writes back when it fails, so that NumPy can repeat it from the start."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from numfuse.signals import reraise_interrupt
 UNDONE = object()  # what such a call returns in place of raising
 
 
-class Undoing:
+class RollbackProgram:
     def __init__(self, program: Program, signature: Signature) -> None:
         self._program = program
         self._written = [k for k, node in enumerate(signature.arrays) if node in (signature.written or ())]

@@ -11,11 +11,11 @@ from numfuse.graph.sizes import Size
 from numfuse.lower.cpu.sequential.kernels import lower_sequential
 
 
-class SequentialPiece:
-    """Making it guards the sizes that the kernel unrolls."""
+class SequentialSubgraph:
+    """A loop or branch as one kernel. Constructing it guards the sizes that the kernel unrolls."""
 
     def __init__(self, control: Control) -> None:
-        self.kernel, self.homes, words = lower_sequential(control, target)
+        self.kernel, self.aliases, words = lower_sequential(control, target)
         self.runs = 0
         self._words = [word if isinstance(word, Size) else HostFunction(*word) for word in words]
 

@@ -16,7 +16,7 @@ _RIM = 8  # a condition is usual if it changes only within this fraction of its 
 
 def short_row(nest: Nest) -> int | None:
     """A power of two that the packet axis is no longer than, if it is short enough to need no loop."""
-    if len(nest.axes) < 2 or nest.scatter or nest.brief or nest.across:
+    if len(nest.axes) < 2 or nest.scatter or nest.optimised_for_size or nest.across:
         return None
     vector = nest.axes[-1]
     itemsize = lane_bytes(nest)

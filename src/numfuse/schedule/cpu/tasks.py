@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from numfuse.graph.sizes import product
-from numfuse.schedule.cpu.tile_fusion import cut_chain
+from numfuse.schedule.cpu.tile_fusion import tile_fused_phases
 from numfuse.schedule.cpu.transposes import across_short_rows, across_transposes
 from numfuse.schedule.exprs import Buffer, Exprs
 from numfuse.schedule.loops import simplify_loops
@@ -17,29 +17,29 @@ from numfuse.schedule.plan import Launch
 from numfuse.schedule.snapshots import temporary
 from numfuse.schedule.tasks import cut_into_tasks
 
-_BRIEF = 64  # elements
+_FEW_ELEMENTS = 64
 _DEAR_ROW_END = 12  # the cost from which what follows a row's sums deserves packets of its own...
 _LONG_ROW = 256  # ...unless the row is this long
 
 
-def launch_chains(
+def fuse_tiles(
     runs: Sequence[list[Step]], kept: Collection[Buffer], exprs: Exprs, cheap_masks: bool
 ) -> list[Step | Launch]:
-    """One launch for each chain of nests. A step that is by itself stays as it is."""
+    """One launch for each group of tile-fused nests. A step that is by itself stays as it is."""
     steps: list[Step | Launch] = []
     for run in runs:
         nests = [step for step in run if isinstance(step, Nest)]
         if len(nests) > 1:
             others = (step for other in runs if other is not run for step in other)
             outside = set(kept).union(*(step.reads | step.writes for step in others))
-            phases = cut_chain(nests, outside, exprs)
+            phases = tile_fused_phases(nests, outside, exprs)
             steps.append(Launch.of([across_short_rows(each, cheap_masks) or each for each in phases]))
         else:
             steps += run
     return steps
 
 
-def turn_packets(nest: Nest, cheap_masks: bool) -> Nest:
+def transpose_packets(nest: Nest, cheap_masks: bool) -> Nest:
     """Give each short row a lane, or else transpose strided operands in registers."""
     return across_short_rows(nest, cheap_masks) or across_transposes(nest)
 
@@ -48,12 +48,15 @@ def launch_on_cpu(nest: Nest, exprs: Exprs) -> Launch:
     return Launch.of(cut_into_tasks(nest, exprs))
 
 
-def mark_brief(steps: list[Step]) -> list[Step]:
-    """Work on a few parameters, beside the work on the data."""
+def mark_optimised_for_size(steps: list[Step]) -> list[Step]:
+    """Mark the tiny nests beside larger ones, for which short code is worth more than quick code."""
     sizes = {step: product(axis.extent for axis in step.axes) for step in steps if isinstance(step, Nest)}
-    small = [nest for nest, size in sizes.items() if nest.axes and size <= _BRIEF]
-    brief = {nest for nest in small if any(size > sizes[nest] for size in sizes.values())}
-    return [replace(s, brief=True, split=False) if isinstance(s, Nest) and s in brief else s for s in steps]
+    small = [nest for nest, size in sizes.items() if nest.axes and size <= _FEW_ELEMENTS]
+    chosen = {nest for nest in small if any(size > sizes[nest] for size in sizes.values())}
+    return [
+        replace(s, optimised_for_size=True, split=False) if isinstance(s, Nest) and s in chosen else s
+        for s in steps
+    ]
 
 
 def finish_rows_apart(nest: Nest, exprs: Exprs, cheap_masks: bool) -> list[Nest]:

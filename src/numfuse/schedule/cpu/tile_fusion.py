@@ -1,8 +1,8 @@
-"""Chain nests that walk the same rows in different ways, so that a task takes its rows through all of them.
+"""Tile fusion: nests that walk the same rows in different ways share tasks, a tile of rows at a time.
 
 A likelihood sums along each row, computes with those sums, and then sums down the columns for its gradient.
-No one loop does all that well. As a chain the rows are still read from memory once, and what the nests pass
-to each other is a task's own scratch.
+No one loop does all that well. With their tiles fused, the rows are still read from memory once, and what the
+nests pass to each other stays in a task's scratch memory.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ class _Link(NamedTuple):
     axis: Axis  # the outermost in memory; where loops were joined, several of its steps make one row
 
 
-def find_chains(steps: Sequence[Step]) -> list[list[Step]]:
-    """`steps` in runs, most of them of one step. A nest may pass a few runs that it does not depend on."""
+def find_tile_fusions(steps: Sequence[Step]) -> list[list[Step]]:
+    """`steps` in groups to tile-fuse, most of one step. A nest may pass a few that it does not need."""
     runs: list[list[Step]] = []
     for step in steps:
         link = _as_link(step)
@@ -93,8 +93,8 @@ def _keeps_to_rows(uses: list[tuple[Access, Axis]], rows: Int) -> bool:
     return end - min(low for low, _ in spans) <= abs(pitches[0])
 
 
-def cut_chain(nests: Sequence[Nest], outside: Collection[Buffer], exprs: Exprs) -> list[Nest]:
-    """The phases of a chain's kernel. Nothing but the chain uses the buffers that are not `outside`."""
+def tile_fused_phases(nests: Sequence[Nest], outside: Collection[Buffer], exprs: Exprs) -> list[Nest]:
+    """The phases of one kernel for `nests`. Only they use the buffers that are not `outside`."""
     links = [link for nest in nests if (link := _as_link(nest))]
     rows = _rows(links)
     for_work = TASK_WORK * 4 * rows // sum(map(total_work, nests))
@@ -107,7 +107,7 @@ def cut_chain(nests: Sequence[Nest], outside: Collection[Buffer], exprs: Exprs) 
     combining: list[Nest] = []
     for nest, axis in links:
         tiles = {each: each.extent for each in nest.axes if nest.split and each in nest.inner}
-        nest = replace(nest, tiles=tiles | {axis: tile * (axis.extent // rows)}, chained=bool(phases))
+        nest = replace(nest, tiles=tiles | {axis: tile * (axis.extent // rows)}, tile_fused=bool(phases))
         if nest.split:
             nest, second = split_reductions(nest, exprs)
             combining += cut_into_tasks(second, exprs)

@@ -1,4 +1,4 @@
-"""Choose the nests whose packets run across some operands' rows, which a CPU kernel then turns."""
+"""Choose the nests whose packets run across some operands' rows, which a CPU kernel then transposes."""
 
 from __future__ import annotations
 
@@ -18,14 +18,20 @@ _MANY_ROWS = 64
 
 def across_short_rows(nest: Nest, cheap_masks: bool) -> Nest | None:
     """The nest with a row in each lane, if that pays and needs no gather."""
-    if len(nest.axes) < 2 or nest.split or nest.scatter or nest.brief or not nest.inner <= {nest.axes[-1]}:
+    if (
+        len(nest.axes) < 2
+        or nest.split
+        or nest.scatter
+        or nest.optimised_for_size
+        or not nest.inner <= {nest.axes[-1]}
+    ):
         return None
     *others, rows, row = nest.axes
     if not _wastes_lanes(nest, row, cheap_masks) or rows.extent < _MANY_ROWS:
         return None
-    turned = replace(nest, axes=(*others, row, rows), across=row)
+    transposed = replace(nest, axes=(*others, row, rows), across=row)
     gathered = (a for a in nest.accesses if is_strided(a, rows) or (a.picks and row in a.address.axes))
-    return turned if all(is_turned(access, turned) for access in gathered) else None
+    return transposed if all(is_transposed(access, transposed) for access in gathered) else None
 
 
 def _wastes_lanes(nest: Nest, row: Axis, cheap_masks: bool) -> bool:
@@ -42,13 +48,13 @@ def _wastes_lanes(nest: Nest, row: Axis, cheap_masks: bool) -> bool:
 
 def across_transposes(nest: Nest) -> Nest:
     """The nest with `across` set to an axis along which an operand is consecutive, if packets are not."""
-    if nest.scatter or nest.brief or nest.vector in nest.inner:
+    if nest.scatter or nest.optimised_for_size or nest.vector in nest.inner:
         return nest
     candidates = (replace(nest, across=axis) for axis in reversed(nest.outer[:-1]) if not axis.tiny)
-    return next((each for each in candidates if any(is_turned(a, each) for a in nest.accesses)), nest)
+    return next((each for each in candidates if any(is_transposed(a, each) for a in nest.accesses)), nest)
 
 
-def is_turned(access: Access, nest: Nest) -> bool:
+def is_transposed(access: Access, nest: Nest) -> bool:
     across: Axis | None = nest.across
     if across is None or not is_strided(access, nest.vector):
         return False

@@ -1,4 +1,4 @@
-"""GPU launches, and the recipes of their kernels. A recipe is all that lowering sees, and so its key."""
+"""GPU launches, and the specs of their kernels. A spec is all that lowering sees, and so its code's key."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from typing import ClassVar, TypeAlias
 from numfuse.graph.sizes import Int, ceil_div, product
 from numfuse.kernel.matrices import Use
 from numfuse.ops.dtypes import DType, component
-from numfuse.schedule.gpu.mappings import PACKET_BYTES, TILE, Form, alignment, count_of, inner_axes
+from numfuse.schedule.gpu.mappings import PACKET_BYTES, TILE, ThreadMapping, alignment, count_of, inner_axes
 from numfuse.schedule.gpu.tilings import Layouts, Tiling
-from numfuse.schedule.kernel_spec import Argument, Param, Phase, draw_blueprint
+from numfuse.schedule.kernel_spec import Argument, Param, Phase, make_kernel_spec
 from numfuse.schedule.nests import Nest
 from numfuse.schedule.plan import Launch
 
@@ -20,10 +20,10 @@ Alignments: TypeAlias = tuple[tuple[int, int], ...]  # of each pointer, by posit
 
 @dataclass(frozen=True)
 class Walk:
-    """A nest, in a form."""
+    """A nest, with its mapping to threads."""
 
     phase: Phase
-    form: Form
+    mapping: ThreadMapping
     alignments: Alignments
     rows: Param  # each block of a split row counts as one
     items: Param  # in a row
@@ -35,21 +35,23 @@ class Walk:
 
     @property
     def width(self) -> int:
-        return self.form.width
+        return self.mapping.width
 
     def notes(self, tasks: int) -> tuple[str, ...]:
-        form = self.form
-        notes = [f"{tasks:,} {'clusters' if form.threads > 1024 else 'workgroups'} of {form.threads} threads"]
-        if form.across is not None:
+        mapping = self.mapping
+        notes = [
+            f"{tasks:,} {'clusters' if mapping.threads > 1024 else 'workgroups'} of {mapping.threads} threads"
+        ]
+        if mapping.across is not None:
             notes.append(f"tiles of {TILE}x{TILE} are transposed through shared memory")
         elif self.phase.inner and not self.phase.scatter:
-            notes.append(f"{form.team} threads share a row" + ", and hold it in registers" * form.held)
+            notes.append(f"{mapping.team} threads share a row" + ", and hold it in registers" * mapping.held)
         return tuple(notes)
 
 
 @dataclass(frozen=True)
 class Sorting:
-    """One pass of a merge sort. Its parameters are the fields of `gpu_sorts.SortWords`."""
+    """One pass of a merge sort. Its parameters are the fields of `sorts.SortWords`."""
 
     dtype: DType
     threads: int
@@ -71,7 +73,7 @@ class TiledProduct:
     alignments: Alignments
     ragged: tuple[bool, ...]  # the last packet of a line is partial
     even: bool  # the depth is a whole number of steps
-    total: int  # the row of the last phase that stands for the sums
+    total: int  # the instruction of the last phase that stands for the sums
     share: Param  # of the depth, for each task
     split: bool  # the first axis numbers the shares
 
@@ -83,7 +85,9 @@ class TiledProduct:
     def aligned(self) -> bool:
         widths = [self.tiling.slice(use).lanes for use in Use]
         *factors, sums = self.phases
-        sums = sums._replace(rows=sums.rows[: self.total] + sums.rows[self.total + 1 :])
+        sums = sums._replace(
+            instructions=sums.instructions[: self.total] + sums.instructions[self.total + 1 :]
+        )
         return all(_is_aligned(*each, self.alignments) for each in zip((*factors, sums), widths))
 
     def notes(self, tasks: int) -> tuple[str, ...]:
@@ -113,7 +117,7 @@ class LibraryProduct:
         return "a matrix product by cuBLAS", _describe(self.layouts)
 
 
-Recipe: TypeAlias = Walk | Sorting | TiledProduct | LibraryProduct
+GpuKernelSpec: TypeAlias = Walk | Sorting | TiledProduct | LibraryProduct
 
 
 def _describe(layouts: Layouts) -> str:
@@ -122,18 +126,31 @@ def _describe(layouts: Layouts) -> str:
 
 def alignments_of(nest: Nest, phase: Phase, width: int, arguments: Sequence[Argument]) -> Alignments:
     vector = nest.axes[-1] if nest.axes else None
-    places = [r.attr if r.kind == "load" else r.attr[0] for r, e in zip(phase.rows, nest.exprs) if e.access]
+    memory_accesses = [
+        r.attr if r.kind == "load" else r.attr[0] for r, e in zip(phase.instructions, nest.exprs) if e.access
+    ]
     found: dict[int, int] = {}
-    for place, access in zip([*places, *(write.place for write in phase.writes)], nest.accesses):
-        start = access.address._replace(offset=arguments[place.pointer.position].number)
-        found[place.pointer.position] = alignment(access._replace(address=start), vector, width)
+    for memory_access, access in zip(
+        [*memory_accesses, *(write.access for write in phase.writes)], nest.accesses
+    ):
+        start = access.address._replace(offset=arguments[memory_access.pointer.position].number)
+        found[memory_access.pointer.position] = alignment(access._replace(address=start), vector, width)
     return tuple(found.items())
 
 
 def _is_aligned(phase: Phase, width: int, alignments: Alignments) -> bool:
-    places = [row.attr for row in phase.rows if row.kind == "load"] + [write.place for write in phase.writes]
-    packed = [place for place in places if place.address.stride(phase.rank - 1) != 0 and not place.picks]
-    sizes = [(place.pointer.position, width * component(place.dtype).itemsize) for place in packed]
+    memory_accesses = [
+        instruction.attr for instruction in phase.instructions if instruction.kind == "load"
+    ] + [write.access for write in phase.writes]
+    packed = [
+        memory_access
+        for memory_access in memory_accesses
+        if memory_access.address.stride(phase.rank - 1) != 0 and not memory_access.picks
+    ]
+    sizes = [
+        (memory_access.pointer.position, width * component(memory_access.dtype).itemsize)
+        for memory_access in packed
+    ]
     return all(dict(alignments)[position] >= min(size, PACKET_BYTES) for position, size in sizes)
 
 
@@ -141,41 +158,41 @@ def _is_aligned(phase: Phase, width: int, alignments: Alignments) -> bool:
 class GpuLaunch(Launch):
     """A launch of one phase, since a GPU's tasks cannot wait for each other."""
 
-    recipe: Recipe
+    gpu_spec: GpuKernelSpec
 
     @property
     def packet_width(self) -> int:
-        return self.recipe.width
+        return self.gpu_spec.width
 
     @property
     def aligned(self) -> bool:
         """Whether every packet is moved by one instruction."""
-        return self.recipe.aligned
+        return self.gpu_spec.aligned
 
     @property
     def notes(self) -> tuple[str, ...]:
         """How it uses the device, for `explain`."""
-        return self.recipe.notes(int(self.tasks[0]))
+        return self.gpu_spec.notes(int(self.tasks[0]))
 
     @staticmethod
-    def sorting(recipe: Sorting, arguments: Sequence[Argument], tasks: Int) -> GpuLaunch:
-        return GpuLaunch([], (), list(arguments), [tasks], [0], recipe)
+    def sorting(gpu_spec: Sorting, arguments: Sequence[Argument], tasks: Int) -> GpuLaunch:
+        return GpuLaunch([], (), list(arguments), [tasks], [0], gpu_spec)
 
     @staticmethod
-    def walking(nest: Nest, form: Form) -> GpuLaunch:
-        (phase,), arguments = draw_blueprint([nest])
+    def walking(nest: Nest, mapping: ThreadMapping) -> GpuLaunch:
+        (phase,), arguments = make_kernel_spec([nest])
         vector = nest.axes[-1] if nest.axes else None
-        alignments = alignments_of(nest, phase, form.width, arguments)
+        alignments = alignments_of(nest, phase, mapping.width, arguments)
         blocks = product(counter.extent for counter in nest.counters.values())
-        rows = count_of(nest.outer, nest, form.width) * blocks
-        items = count_of(inner_axes(nest), nest, form.width)
-        chunk = ceil_div(items, blocks * form.stride) * form.stride
-        if form.across is not None:
-            sides = (nest.axes[form.across], vector)
+        rows = count_of(nest.outer, nest, mapping.width) * blocks
+        items = count_of(inner_axes(nest), nest, mapping.width)
+        chunk = ceil_div(items, blocks * mapping.stride) * mapping.stride
+        if mapping.across is not None:
+            sides = (nest.axes[mapping.across], vector)
             tasks = product(ceil_div(a.extent, TILE) if a in sides else a.extent for a in nest.axes)
         else:
-            tasks = ceil_div(rows, form.threads // form.team * (1 if nest.inner else form.packets))
+            tasks = ceil_div(rows, mapping.threads // mapping.team * (1 if nest.inner else mapping.packets))
         counts = [Param(len(arguments) + k) for k in range(3)]
         arguments += [Argument(None, count) for count in (rows, items, chunk)]
-        recipe = Walk(phase, form, alignments, *counts)
-        return GpuLaunch([nest], (phase,), arguments, [tasks], [0], recipe)
+        gpu_spec = Walk(phase, mapping, alignments, *counts)
+        return GpuLaunch([nest], (phase,), arguments, [tasks], [0], gpu_spec)

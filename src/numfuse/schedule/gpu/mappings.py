@@ -1,4 +1,4 @@
-"""Choose how a GPU's threads share a nest.
+"""Choose a nest's thread mapping: how a GPU's threads share it.
 
 The outer axes are flattened into rows, and the inner axes into items, each a packet. A team of threads takes
 a row, and in each step every member takes a few items. Element-wise code has rows of one packet and teams of
@@ -30,7 +30,7 @@ _CHEAP, _DEAR, _LONGEST = 400, 800, 4000  # costs of one thread's step, which al
 _STAGED_BYTES = 24  # for each element of a tile, in all: 25 KiB
 
 
-class Form(NamedTuple):
+class ThreadMapping(NamedTuple):
     threads: int
     width: int = 1  # lanes in a packet
     packets: int = 1  # for each thread in a step
@@ -52,55 +52,57 @@ def count_of(axes: Iterable[Axis], nest: Nest, width: int) -> Int:
     return product(ceil_div(a.extent, width) if a is nest.axes[-1] else a.extent for a in axes)
 
 
-def choose_form(nest: Nest, limits: Limits) -> Form:
+def choose_mapping(nest: Nest, limits: Limits) -> ThreadMapping:
     largest = limits.workgroup
-    form = Form(min(THREADS, largest), huge=product(axis.extent for axis in nest.axes) >= 1 << 31)
+    mapping = ThreadMapping(min(THREADS, largest), huge=product(axis.extent for axis in nest.axes) >= 1 << 31)
     if not nest.axes or (nest.scatter and nest.inner) or (nest.scans and nest.multiplies_in_order):
-        return form
-    if not nest.inner and (tiled := _transposing(nest, form)):
+        return mapping
+    if not nest.inner and (tiled := _transposing(nest, mapping)):
         return tiled
     cost = sum(expr.cost for expr in nest.exprs if expr.axes) + len(nest.stores)
     width = _width(nest, cost)
     packets = max(1, min(_IN_FLIGHT, _CHEAP // (width * cost)))
     if any(expr.kind == "reduce" and set(expr.attr[1]) - nest.inner for expr in nest.exprs):
         packets = 1  # each would have a loop of its own
-    form = form._replace(width=width, packets=packets, ragged=nest.axes[-1].extent % width != 0)
+    mapping = mapping._replace(width=width, packets=packets, ragged=nest.axes[-1].extent % width != 0)
     rows, items = count_of(nest.outer, nest, width), count_of(inner_axes(nest), nest, width)
     if not nest.inner:
         wanted = 1 if rows < ENOUGH_THREADS else _IN_FLIGHT if width == 1 else 2
-        return form._replace(packets=min(packets, wanted))
+        return mapping._replace(packets=min(packets, wanted))
     if nest.axes[-1] not in nest.inner:
-        return _down_columns(nest, form, rows, items)
+        return _down_columns(nest, mapping, rows, items)
     twice = needs_second_pass(nest)
     most = max(packets, min(_MOST_HELD, _LONGEST // (width * cost))) if twice else packets
     if twice and largest * most < items <= largest * limits.cluster * most:
         team = _power_of_two(ceil_div(items, most), largest * limits.cluster)
-        return _stepped(form._replace(team=team, threads=team), items, most)
+        return _stepped(mapping._replace(team=team, threads=team), items, most)
     share = (
         most if width * max(access.dtype.itemsize for access in nest.accesses) < PACKET_BYTES else _IN_FLIGHT
     )
-    team = _power_of_two(ceil_div(items, share), largest if twice else form.threads)
+    team = _power_of_two(ceil_div(items, share), largest if twice else mapping.threads)
     team = max(team, _power_of_two(items, _NEIGHBOURS // _IN_FLIGHT))
     while not twice and team > _NEIGHBOURS and rows * team >= ENOUGH_THREADS:
         team //= 2  # a small team spends less of its time combining
-    return _stepped(form._replace(team=team, threads=max(team, form.threads)), items, most)
+    return _stepped(mapping._replace(team=team, threads=max(team, mapping.threads)), items, most)
 
 
-def _down_columns(nest: Nest, form: Form, rows: Int, items: Int) -> Form:
+def _down_columns(nest: Nest, mapping: ThreadMapping, rows: Int, items: Int) -> ThreadMapping:
     """Neighbouring threads take neighbouring rows. A small table is in the cache, and needs fewer such."""
     neighbours = 2 if rows * items <= ENOUGH_THREADS else _NEIGHBOURS
-    team = form.threads // _power_of_two(count_of(nest.axes[-1:], nest, form.width), neighbours)
-    while team > 1 and (rows * team >= 2 * ENOUGH_THREADS or team * form.packets >= 2 * items):
+    team = mapping.threads // _power_of_two(count_of(nest.axes[-1:], nest, mapping.width), neighbours)
+    while team > 1 and (rows * team >= 2 * ENOUGH_THREADS or team * mapping.packets >= 2 * items):
         team //= 2
-    return _stepped(form._replace(team=team), items, form.packets)
+    return _stepped(mapping._replace(team=team), items, mapping.packets)
 
 
-def blocks_for(nest: Nest, form: Form) -> Int:
+def blocks_for(nest: Nest, mapping: ThreadMapping) -> Int:
     """How many teams should share each row, so that the device is kept busy."""
-    steps = ceil_div(count_of(inner_axes(nest), nest, form.width), form.stride)
-    if form.held or steps <= _FEW_STEPS:
+    steps = ceil_div(count_of(inner_axes(nest), nest, mapping.width), mapping.stride)
+    if mapping.held or steps <= _FEW_STEPS:
         return 1
-    return larger(smaller(ENOUGH_THREADS // (count_of(nest.outer, nest, form.width) * form.team), steps), 1)
+    return larger(
+        smaller(ENOUGH_THREADS // (count_of(nest.outer, nest, mapping.width) * mapping.team), steps), 1
+    )
 
 
 def inner_axes(nest: Nest) -> list[Axis]:
@@ -136,11 +138,11 @@ def _power_of_two(wanted: Int, limit: int) -> int:
     return power
 
 
-def _stepped(form: Form, items: Int, most: int) -> Form:
-    """`form` with one step if each thread can take all its items at once."""
-    if items > form.team * most:
-        return form._replace(held=False)
-    return form._replace(packets=int(ceil_div(items, form.team)))
+def _stepped(mapping: ThreadMapping, items: Int, most: int) -> ThreadMapping:
+    """`mapping` with one step if each thread can take all its items at once."""
+    if items > mapping.team * most:
+        return mapping._replace(held=False)
+    return mapping._replace(packets=int(ceil_div(items, mapping.team)))
 
 
 def _width(nest: Nest, cost: int) -> int:
@@ -165,7 +167,7 @@ def _fits(nest: Nest, packed: Sequence[Access], width: int) -> bool:
     return bool(aligned) and {a.buffer for a in stores} == {a.buffer for a in stores if a in aligned}
 
 
-def _transposing(nest: Nest, form: Form) -> Form | None:
+def _transposing(nest: Nest, mapping: ThreadMapping) -> ThreadMapping | None:
     """Square tiles, if something is read across the direction in which the results are written."""
     vector = nest.axes[-1]
     if nest.scatter or vector.extent < TILE // 2:
@@ -181,5 +183,7 @@ def _transposing(nest: Nest, form: Form) -> Form | None:
             if runs_along(expr, axis) and (room := room - max(expr.dtype.itemsize, 4)) >= 0:
                 staged.append(position)
         if staged and axis.extent >= TILE // 2:
-            return form._replace(packets=TILE * TILE // form.threads, across=number, staged=tuple(staged))
+            return mapping._replace(
+                packets=TILE * TILE // mapping.threads, across=number, staged=tuple(staged)
+            )
     return None

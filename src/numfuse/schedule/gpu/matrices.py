@@ -14,7 +14,7 @@ from numfuse.schedule.gpu.launches import GpuLaunch, LibraryProduct, TiledProduc
 from numfuse.schedule.gpu.limits import Limits
 from numfuse.schedule.gpu.products import Product, is_in_memory, narrow, replacing
 from numfuse.schedule.gpu.tilings import LARGEST_SIDE, SMALLEST_SIDE, Tiling, choose_tiling
-from numfuse.schedule.kernel_spec import Argument, Param, draw_blueprint
+from numfuse.schedule.kernel_spec import Argument, Param, make_kernel_spec
 from numfuse.schedule.nests import Nest, Store
 from numfuse.schedule.ordering import order_axes
 from numfuse.schedule.snapshots import temporary
@@ -102,10 +102,10 @@ def _tiled(step: Product, tiling: Tiling, tasks: Int, share: Int, split: bool = 
         replace(step.nest, axes=(*batch, *(pair[::-1] if layout else pair)), stores=own)
         for pair, layout, own in zip(sides, tiling.layouts, stores)
     ]
-    phases, arguments = draw_blueprint(nests)
+    phases, arguments = make_kernel_spec(nests)
     lanes = [tiling.slice(use).lanes for use in Use]
     alignments = [alignments_of(*each, arguments) for each in zip(nests, phases, lanes)]
-    recipe = TiledProduct(
+    gpu_spec = TiledProduct(
         phases,
         tiling,
         tuple(pair for each in alignments for pair in each),
@@ -116,7 +116,7 @@ def _tiled(step: Product, tiling: Tiling, tasks: Int, share: Int, split: bool = 
         split,
     )
     arguments = [Argument(None, 0) if each.base is nowhere.buffer else each for each in arguments]
-    return GpuLaunch(nests[::-1], phases, [*arguments, Argument(None, share)], [tasks], [0], recipe)
+    return GpuLaunch(nests[::-1], phases, [*arguments, Argument(None, share)], [tasks], [0], gpu_spec)
 
 
 # The library
@@ -142,9 +142,9 @@ def _in_library(step: Product, exprs: Exprs) -> list[Nest | GpuLaunch] | None:
     sizes = (product(axis.extent for axis in batch), rows.extent, columns.extent, step.depth.extent)
     arguments = [Argument(None, size) for size in sizes]
     arguments += [argument for matrix in matrices if matrix for argument in matrix[1]]
-    recipe = LibraryProduct(left.dtype, value.dtype, tuple(matrix[0] for matrix in matrices if matrix))
+    gpu_spec = LibraryProduct(left.dtype, value.dtype, tuple(matrix[0] for matrix in matrices if matrix))
     described = replace(step.nest, stores=(Store(result, left), Store(result, right)))  # for `explain`
-    call = GpuLaunch([described], (), arguments, [1], [0], recipe)
+    call = GpuLaunch([described], (), arguments, [1], [0], gpu_spec)
     rest = step.nest.rewritten(replacing(value, exprs.make("load", result, (), value.dtype), exprs))
     return [call] if is_whole else [call, order_axes(rest)]
 

@@ -116,7 +116,7 @@ def _indices(nest: Nest, whole: Access, view: Access) -> dict[Axis, Linear] | No
     }
 
 
-def _spellings(nest: Nest, exprs: Exprs) -> Iterator[Nest]:
+def _equivalent_nests(nest: Nest, exprs: Exprs) -> Iterator[Nest]:
     """An element-wise nest, and then the same with its axes joined, which a reshape may need."""
     is_picked = any(store.indices for store in nest.stores)
     if not (nest.inner or nest.scans or is_picked) and all(expr.kind != "reduce" for expr in nest.exprs):
@@ -171,7 +171,7 @@ class _Source:
         overwritten = set[Buffer]().union(*(step.writes for step in self.steps[position : self.at]))
         if not overwritten.isdisjoint(producer.reads):
             return None
-        for nest in _spellings(producer, self.exprs):
+        for nest in _equivalent_nests(producer, self.exprs):
             store, *others = nest.stores
             if not others and (indices := _indices(nest, store.access, self.access)) is not None:
                 new = _substituted(store.value, indices, self.exprs)
@@ -238,7 +238,7 @@ def _with_epilogue(own: Nest, consumer: Nest, exprs: Exprs) -> Nest | None:
         return None
     if len(own.exprs) + len(consumer.exprs) > _LONGEST_EPILOGUE:
         return None
-    for nest in _spellings(consumer, exprs):
+    for nest in _equivalent_nests(consumer, exprs):
         load, *others = [expr for expr in nest.exprs if expr.access and expr.access.buffer in own.writes]
         if others or not is_in_memory(load):
             continue

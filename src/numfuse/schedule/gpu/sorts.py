@@ -53,8 +53,8 @@ def sort_rows(
         arguments = [
             Argument(w, 0) if w is None or isinstance(w, Buffer) else Argument(None, w) for w in words
         ]
-        recipe = Sorting(dtype, threads, number > 0, indexed, aligned)
-        launches.append(GpuLaunch.sorting(recipe, arguments, ceil_div(runs, threads)))
+        gpu_spec = Sorting(dtype, threads, number > 0, indexed, aligned)
+        launches.append(GpuLaunch.sorting(gpu_spec, arguments, ceil_div(runs, threads)))
         keys, order = words.sorted_keys, words.sorted_order
     return launches, words
 

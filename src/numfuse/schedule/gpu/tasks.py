@@ -11,7 +11,14 @@ from numfuse.ops.dtypes import BOOL, F64, DType
 from numfuse.schedule.exprs import Expr, Exprs, Linear
 from numfuse.schedule.gpu.launches import GpuLaunch
 from numfuse.schedule.gpu.limits import Limits
-from numfuse.schedule.gpu.mappings import ENOUGH_THREADS, Form, blocks_for, choose_form, count_of, inner_axes
+from numfuse.schedule.gpu.mappings import (
+    ENOUGH_THREADS,
+    ThreadMapping,
+    blocks_for,
+    choose_mapping,
+    count_of,
+    inner_axes,
+)
 from numfuse.schedule.merging import needs_second_pass
 from numfuse.schedule.nests import Nest, Store
 from numfuse.schedule.snapshots import is_strided, snapshot
@@ -21,7 +28,7 @@ _IDLE = 16  # with this many times fewer threads than are enough, it pays to rea
 
 
 def launch_on_gpu(nest: Nest, exprs: Exprs, limits: Limits) -> list[GpuLaunch]:
-    return _Cutter(exprs, limits).cut(nest)
+    return _LaunchBuilder(exprs, limits).cut(nest)
 
 
 def round_scalars(nest: Nest, dtypes: Sequence[DType], exprs: Exprs) -> Nest:
@@ -60,7 +67,7 @@ def _along_stores(nest: Nest) -> Nest:
     return replace(nest, axes=tuple(sorted(nest.axes, key=lambda axis: axis is nearest)))
 
 
-class _Cutter:
+class _LaunchBuilder:
     def __init__(self, exprs: Exprs, limits: Limits) -> None:
         self.exprs = exprs
         self.limits = limits
@@ -80,19 +87,19 @@ class _Cutter:
             return self.launches(
                 [replace(flat, stores=along), replace(flat, axes=nest.outer, stores=per_row)]
             )
-        form = choose_form(nest, self.limits)
-        blocks = blocks_for(nest, form)
+        mapping = choose_mapping(nest, self.limits)
+        blocks = blocks_for(nest, mapping)
         if blocks > 1 and nest.scans:
-            return self._split_scan(nest, form, blocks)
+            return self._split_scan(nest, mapping, blocks)
         if blocks > 1 and not needs_second_pass(nest):
             first, second = self._split(nest, blocks)
-            return [GpuLaunch.walking(first, form), *self.cut(second)]
-        if blocks > 1 and count_of(nest.outer, nest, form.width) * form.team * _IDLE <= ENOUGH_THREADS:
+            return [GpuLaunch.walking(first, mapping), *self.cut(second)]
+        if blocks > 1 and count_of(nest.outer, nest, mapping.width) * mapping.team * _IDLE <= ENOUGH_THREADS:
             return self.launches(self._peel(nest))
-        return [GpuLaunch.walking(nest, form)]
+        return [GpuLaunch.walking(nest, mapping)]
 
     def _split(self, nest: Nest, blocks: Int) -> tuple[Nest, Nest]:
-        """The tiles only fix the number of blocks: each block is a stretch of the flattened items."""
+        """The tiles only fix the number of blocks: each block is a range of the flattened items."""
         tiles = {}
         for axis in inner_axes(nest):
             tiles[axis] = ceil_div(axis.extent, blocks)
@@ -110,7 +117,7 @@ class _Cutter:
         *copies, rest = snapshot(nest, first, self.exprs, reason)
         return [replace(nest, stores=tuple(copy.stores[0] for copy in copies), reasons=(reason,)), rest]
 
-    def _split_scan(self, nest: Nest, form: Form, blocks: Int) -> list[GpuLaunch]:
+    def _split_scan(self, nest: Nest, mapping: ThreadMapping, blocks: Int) -> list[GpuLaunch]:
         """Reduce each block, scan those results, then scan each block from the result before it."""
         make = self.exprs.make
         scans = [expr for expr in nest.exprs if expr.kind == "scan"]
@@ -130,7 +137,7 @@ class _Cutter:
             lambda e, operands: make(e.kind, e.attr, operands + carries.get(e, ()), e.dtype)
         )
         return [
-            GpuLaunch.walking(first, form),
+            GpuLaunch.walking(first, mapping),
             *self.cut(replace(second, stores=tuple(stores), scans=True)),
-            GpuLaunch.walking(replace(last, counters=first.counters), form),
+            GpuLaunch.walking(replace(last, counters=first.counters), mapping),
         ]

@@ -54,15 +54,15 @@ ANY_LOOP = -2  # as a scope
 
 
 def with_hooks(function: FunctionType, hooks: Hooks) -> FunctionType | None:
-    """A twin of `function`, on the same globals and closure, that runs through `hooks`."""
+    """A clone of `function`, on the same globals and closure, that runs through `hooks`."""
     code = instrument(function.__code__, function.__code__.co_filename, hooks)
     if code is None:
         return None
-    twin = FunctionType(
+    clone = FunctionType(
         code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
     )
-    twin.__kwdefaults__, twin.__qualname__ = function.__kwdefaults__, function.__qualname__
-    return twin
+    clone.__kwdefaults__, clone.__qualname__ = function.__kwdefaults__, function.__qualname__
+    return clone
 
 
 @functools.lru_cache(maxsize=2048)

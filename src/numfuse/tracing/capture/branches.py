@@ -22,7 +22,7 @@ from numfuse.signals import reraise_interrupt
 from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.merging import Merger, Paths, Side
+from numfuse.tracing.capture.merging import Merger, Paths, Snapshot
 from numfuse.tracing.capture.phis import MISSING, Type, common_type, is_array, is_invariant
 from numfuse.tracing.capture.recording import Body, Regions
 from numfuse.tracing.capture.refusals import Mismatch, Refusal
@@ -30,7 +30,7 @@ from numfuse.tracing.capture.refusals import Mismatch, Refusal
 Arm = Callable[[], Paths]
 
 
-class Fork:
+class BranchRecorder:
     def __init__(self, regions: Regions, condition: Any, before: Heap, held: Heap) -> None:
         self._regions, self._before, self._held = regions, before, held
         self._condition = varying.truth(condition)
@@ -57,13 +57,13 @@ class Fork:
                     return 1 - position
                 with body.entered():
                     raise_if(scalar_on(varying.node_of(True)), error, source)
-                sides.append(Side(Paths({}, {}), self._before))
+                sides.append(Snapshot(Paths({}, {}), self._before))
         return self._merge(bodies, sides)
 
     def _negated(self) -> Node:
         return record(Opcode.MAP, "logical_not", (self._condition,), BOOL, SCALAR)
 
-    def _merge(self, bodies: list[Body], sides: list[Side]) -> Paths:
+    def _merge(self, bodies: list[Body], sides: list[Snapshot]) -> Paths:
         survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop, is_branch=True)
         survey.merge()
         for pair in survey.replaced:
@@ -77,7 +77,7 @@ class Fork:
             sides[0], sides[1], self._before, self._result, self._leaves_loop, is_branch=True
         ).merge()
 
-    def _leaves_loop(self, value: Any, side: Side) -> bool:
+    def _leaves_loop(self, value: Any, side: Snapshot) -> bool:
         """Whether it is a growing list, and the side leaves its loop. Then that may append less."""
         code, exits = (value.past.exits if type(value) is GrowingList else None) or (None, ())
         return code is self._code and all(site in exits for site in side.paths.exits)

@@ -12,11 +12,11 @@ from numfuse.arrays.symbols import Symbol
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.nested import is_named_tuple, map_nested
 from numfuse.tracing.bytecode.resumable import Flow, Kind, Returned, State
-from numfuse.tracing.capture.branches import Arm, Fork
+from numfuse.tracing.capture.branches import Arm, BranchRecorder
 from numfuse.tracing.capture.heap import Heap, fill
 from numfuse.tracing.capture.lists import GrowingList, growing
-from numfuse.tracing.capture.loops import Course, Roller, Short
-from numfuse.tracing.capture.merging import RETURN, Exit, Paths, Side
+from numfuse.tracing.capture.loops import LoopInfo, LoopRecorder, PreferUnrolled
+from numfuse.tracing.capture.merging import RETURN, Exit, Paths, Snapshot
 from numfuse.tracing.capture.recording import Regions
 from numfuse.tracing.capture.refusals import Aliased, Grown, Mismatch, Refusal
 
@@ -97,7 +97,7 @@ class Driver:
         source = self._regions.host.graph.source = self._flow.source(site)
         try:
             with self._regions.branching(key := (self._flow.code, site)):
-                merged = Fork(self._regions, condition, self._heap(paths), self._held).record(
+                merged = BranchRecorder(self._regions, condition, self._heap(paths), self._held).record(
                     key, source, arms
                 )
         except Refusal as refusal:
@@ -122,9 +122,9 @@ class Driver:
         with self._loops.rolling(key):
             try:
                 paths = self._rest(
-                    self._paths(state), Course(key, source, exits, count, type(count) is not Symbol)
+                    self._paths(state), LoopInfo(key, source, exits, count, type(count) is not Symbol)
                 )
-            except Short:
+            except PreferUnrolled:
                 return self._paths(state)
         if iteration:
             iteration.use_up()
@@ -142,12 +142,12 @@ class Driver:
         """Some Pythons copy the test of a `while` ahead of it. That gives a count of none or any."""
         head = -entry.site
         count = varying.merged(varying.truth(condition), True, False) * UNBOUNDED
-        course = Course(
+        info = LoopInfo(
             (self._flow.code, head), self._flow.source(head), self._exits(head), count, False, skip=skip
         )
-        with self._loops.rolling(course.key):
+        with self._loops.rolling(info.key):
             return self._rest(
-                self._paths(entry._replace(site=head, variables=skip.variables | entry.variables)), course
+                self._paths(entry._replace(site=head, variables=skip.variables | entry.variables)), info
             )
 
     def _exits(self, head: int) -> frozenset[int]:
@@ -160,65 +160,63 @@ class Driver:
             iteration.go_to(position)
         return self._advance(state, self._exits(state.site) | {state.site, RETURN})
 
-    def _rest(self, paths: Paths, course: Course, done: int = 0) -> Paths:
+    def _rest(self, paths: Paths, info: LoopInfo, done: int = 0) -> Paths:
         """The rounds after the first `done`. Those that differ from the later ones are recorded ahead."""
-        head, start = course.key[1], Side(paths, self._heap(paths))
+        head, start = info.key[1], Snapshot(paths, self._heap(paths))
         try:
-            return self._left(self._roll(start, course, lambda k: [k + done if done else k]), course)
+            return self._left(self._roll(start, info, lambda k: [k + done if done else k]), info)
         except Grown as grown:
-            paths = self._with_stand_ins(start, grown, course)
-            return self._rest(paths, course._replace(may_unroll=False), done)
+            paths = self._with_stand_ins(start, grown, info)
+            return self._rest(paths, info._replace(may_unroll=False), done)
         except Mismatch as mismatch:
-            if type(mismatch) is Aliased and (swapped := self._with_swapped_buffers(start, course, done)):
+            if type(mismatch) is Aliased and (swapped := self._with_swapped_buffers(start, info, done)):
                 return swapped
             if done >= _MOST_PEELED:
                 raise
-        if not course.has_a_round:
+        if not info.has_a_round:
             return self._fork(
                 head,
-                course.count > 0,
+                info.count > 0,
                 paths,
-                lambda: self._rest(paths, course.entered(), done),
-                lambda: self._left(paths, course),
+                lambda: self._rest(paths, info.entered(), done),
+                lambda: self._left(paths, info),
             )
         peeled = self._round(paths, done)
         if head not in peeled.exits:
             return peeled
-        count = course.count if course.count is UNBOUNDED else course.count - 1
-        rest = course._replace(
+        count = info.count if info.count is UNBOUNDED else info.count - 1
+        rest = info._replace(
             count=count, has_a_round=type(count) is not Symbol, may_unroll=False, is_peeled=True
         )
-        return self._split(peeled, head, lambda again: self._rest(again, rest, done + 1), course.exits)
+        return self._split(peeled, head, lambda again: self._rest(again, rest, done + 1), info.exits)
 
-    def _roll(self, start: Side, course: Course, positions: Callable[[Any], list[Any]]) -> Paths:
-        roller = Roller(self._regions, course, start, self._held)
+    def _roll(self, start: Snapshot, info: LoopInfo, positions: Callable[[Any], list[Any]]) -> Paths:
+        roller = LoopRecorder(self._regions, info, start, self._held)
         return roller.record(lambda begin, index: functools.reduce(self._round, positions(index), begin))
 
-    def _with_swapped_buffers(self, start: Side, course: Course, done: int) -> Paths | None:
+    def _with_swapped_buffers(self, start: Snapshot, info: LoopInfo, done: int) -> Paths | None:
         """Two buffers that change places in each round are back where they were after two."""
         try:
-            if course.count is UNBOUNDED or type(course.count) is Symbol or len(course.exits) > 1:
-                return self._left(
-                    self._roll(start, course._replace(borrows=True), lambda k: [k + done]), course
-                )
-            halved = course._replace(count=course.count // 2, may_unroll=False)
+            if info.count is UNBOUNDED or type(info.count) is Symbol or len(info.exits) > 1:
+                return self._left(self._roll(start, info._replace(borrows=True), lambda k: [k + done]), info)
+            halved = info._replace(count=info.count // 2, may_unroll=False)
             paths = self._roll(start, halved, lambda k: [2 * k + done, 2 * k + (done + 1)])
         except Mismatch:
             return None
-        if course.count % 2:
-            paths = self._round(paths, self._regions.host.symbols.extent(course.count + (done - 1)))
-        return self._left(paths, course)
+        if info.count % 2:
+            paths = self._round(paths, self._regions.host.symbols.extent(info.count + (done - 1)))
+        return self._left(paths, info)
 
-    def _with_stand_ins(self, start: Side, grown: Grown, course: Course) -> Paths:
+    def _with_stand_ins(self, start: Snapshot, grown: Grown, info: LoopInfo) -> Paths:
         """The paths, and all within their reach, with growing lists in place of these."""
         lists = grown.lists
-        is_known = any(type(each) is GrowingList and course.key in each.past.loops for each in lists)
+        is_known = any(type(each) is GrowingList and info.key in each.past.loops for each in lists)
         if is_known or any(id(each) not in start.heap.objects for each in lists):
             raise Refusal(*grown.args)
         if any(id(each) in self._held.values for each in lists):
             raise Refusal("the loop appends to a list that its caller holds")
         stand_ins = {
-            id(each): growing(self._regions.host.objects, lambda: self._regions.aliases, each, course.key)
+            id(each): growing(self._regions.host.objects, lambda: self._regions.aliases, each, info.key)
             for each in lists
         }
 
@@ -236,12 +234,12 @@ class Driver:
             raise Refusal("the loop appends to a list through a method that a variable holds")
         return paths
 
-    def _left(self, paths: Paths, course: Course) -> Paths:
+    def _left(self, paths: Paths, info: LoopInfo) -> Paths:
         """After the last round, the way back to the head is the way out for a count that has run out."""
-        head = course.key[1]
+        head = info.key[1]
         exits = {site: each for site, each in paths.exits.items() if site != head}
         state, flag = self._state(paths.only({head})), paths.exits[head].flag
-        if ended := self._flow.exhausted(state) if self._flow.iterator(state) else course.skip:
+        if ended := self._flow.exhausted(state) if self._flow.iterator(state) else info.skip:
             flag = flag | exits[ended.site].flag if ended.site in exits else flag
             exits[ended.site] = Exit(flag, ended.stack, frozenset(ended.variables))
         return Paths(paths.variables, exits).only(exits)

@@ -16,7 +16,7 @@ from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.callables import contents_of
 from numfuse.tracing.capture.iteration import Iteration
-from numfuse.tracing.capture.lists import Deferred, GrowingList, Past, Rows
+from numfuse.tracing.capture.lists import DeferredArray, EarlierItems, GrowingList, Rows
 from numfuse.tracing.lazy_values import LazyMethod, state_of
 from numfuse.tracing.proxies import JittedFunction, Proxy
 
@@ -88,9 +88,9 @@ def _parts(value: Any) -> Iterable[Any]:
         return [getattr(value, name) for name in kind.__slots__]
     if is_union(value):
         return value.tag, *value.options.values()
-    if kind is Past:
+    if kind is EarlierItems:
         return [part.stacks if isinstance(part, Rows) else part for part in value.parts]
-    if kind is Deferred:
+    if kind is DeferredArray:
         return value.items.slots.values()
     if kind is JittedFunction:
         return (value.__wrapped__,)

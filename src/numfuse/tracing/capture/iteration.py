@@ -12,7 +12,7 @@ from numfuse.arrays import varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.operands import as_size
 from numfuse.arrays.padding import Padded
-from numfuse.arrays.symbols import Symbol, derive, is_varying, peek, pin
+from numfuse.arrays.symbols import Symbol, derive, is_varying, peek, specialise
 from numfuse.graph.sizes import Int, larger, smaller
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.refusals import Refusal
@@ -79,7 +79,7 @@ class Range(StandIn):
         self.bounds = bounds
 
     def concrete(self) -> range:
-        return range(*map(pin, self.bounds))
+        return range(*map(specialise, self.bounds))
 
 
 def make_range(handler: Handler, is_constant: Callable[[Array], bool], *bounds: Any) -> Any:

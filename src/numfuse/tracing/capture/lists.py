@@ -14,7 +14,7 @@ from numfuse.arrays.checks import require
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import is_varying, peek, pin
+from numfuse.arrays.symbols import is_varying, peek, specialise
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
@@ -42,7 +42,7 @@ class Rows:
 
 
 @dataclass(frozen=True, eq=False)
-class Past:
+class EarlierItems:
     """The items from before the present round."""
 
     parts: tuple[list[Any] | Rows, ...]
@@ -60,7 +60,7 @@ class GrowingList(StandIn):
         self.aliases, self.slots = aliases, slots
 
     @property
-    def past(self) -> Past:
+    def past(self) -> EarlierItems:
         return self.slots["past"]
 
     @property
@@ -68,11 +68,11 @@ class GrowingList(StandIn):
         return [part for part in (*self.past.parts, appended(self.slots)) if part]
 
     def open(self, exits: tuple[Any, frozenset[int]]) -> None:
-        """A round of its loop begins."""
+        """Begin a round of the loop that appends to it."""
         if self.past.exits:
             self.concrete()
         kept = {key: value for key, value in self.slots.items() if type(key) is str}
-        self.slots = kept | {"past": Past(tuple(self.parts), self.past.loops, exits)}
+        self.slots = kept | {"past": EarlierItems(tuple(self.parts), self.past.loops, exits)}
 
     def concrete(self) -> NoReturn:
         self._handler.refuse("it uses a list that a loop has appended to", self.past.loops)
@@ -83,7 +83,7 @@ class GrowingList(StandIn):
             slots.update({len(appended(slots)): args[0], "last": args[0], "length": slots["length"] + 1})
             return None
         if name == "__getitem__" and type(peek(args[0])) is int:
-            key = None if is_varying(args[0]) else pin(args[0])
+            key = None if is_varying(args[0]) else specialise(args[0])
             first = self.parts[0] if self.parts else None
             if key == -1 and "last" in slots:
                 if (has_any := slots["length"] > 0) is not True:
@@ -124,35 +124,35 @@ class GrowingList(StandIn):
         if self.past.exits:
             self.concrete()
         if not all(isinstance(part, list) or part.has_size for part in self.parts):
-            return Deferred(self) if function in _AS_ARRAY and is_alone else self.concrete()
+            return DeferredArray(self) if function in _AS_ARRAY and is_alone else self.concrete()
         call = current.get().call
         pieces = [
             call(np.array, [part], {}) if isinstance(part, list) else part.array() for part in self.parts
         ]
         return call(np.array, [xp.concatenate(pieces) if len(pieces) > 1 else pieces[0]], {"order": "C"})
 
-    def source(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
+    def source(self, emit: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
         """An expression for the real list."""
         if any(isinstance(part, Rows) and part.is_shared for part in self.parts):
             self._handler.refuse("it returns a list whose items may share memory", self.past.loops)
         last = self.slots.get("last")
-        whole = self.copies(spell, rows)
+        whole = self.copies(emit, rows)
         has_identity = any(map(is_array, columns(last)))
-        return f"{constant(_ending_with)}({whole}, {spell(last)})" if has_identity else whole
+        return f"{constant(_ending_with)}({whole}, {emit(last)})" if has_identity else whole
 
-    def copies(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str]) -> str:
+    def copies(self, emit: Callable[[Any], str], rows: Callable[[Rows, int], str]) -> str:
         """An expression for a list with equal items."""
 
         def items(part: list[Any] | Rows) -> str:
             if isinstance(part, list):
-                return spell(part)
+                return emit(part)
             each = [rows(part, k) + ".tolist()" * bool(kind.number) for k, kind in enumerate(part.types)]
             return f"zip({', '.join(each)})" if part.is_tuple else each[0]
 
         return f"[{', '.join(f'*{items(part)}' for part in self.parts)}]"
 
 
-class Deferred(StandIn):
+class DeferredArray(StandIn):
     """The array of a list whose length is known only at run time. It can only be returned."""
 
     __slots__ = ("items",)
@@ -166,8 +166,8 @@ class Deferred(StandIn):
     def concrete(self) -> NoReturn:
         self.items.concrete()
 
-    def source(self, spell: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
-        return f"{constant(np.array)}({self.items.copies(spell, rows)})"
+    def source(self, emit: Callable[[Any], str], rows: Callable[[Rows, int], str], constant: Any) -> str:
+        return f"{constant(np.array)}({self.items.copies(emit, rows)})"
 
 
 _AS_ARRAY = (np.array, np.asarray)
@@ -175,9 +175,9 @@ _AS_ARRAY = (np.array, np.asarray)
 
 def growing(handler: Handler, aliases: Callable[[], Aliases], items: Any, loop: Hashable) -> GrowingList:
     if isinstance(items, GrowingList):
-        items.slots["past"] = Past(items.past.parts, items.past.loops | {loop})
+        items.slots["past"] = EarlierItems(items.past.parts, items.past.loops | {loop})
         return items
-    slots = {"past": Past((items.copy(),) if items else (), frozenset({loop})), "length": len(items)}
+    slots = {"past": EarlierItems((items.copy(),) if items else (), frozenset({loop})), "length": len(items)}
     return GrowingList(handler, aliases, slots | ({"last": items[-1]} if items else {}))
 
 

@@ -23,21 +23,23 @@ from numfuse.tracing.bytecode.resumable import State
 from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.merging import Merger, Paths, Side
+from numfuse.tracing.capture.merging import Merger, Paths, Snapshot
 from numfuse.tracing.capture.phis import MISSING, Type, common_type, is_array, is_invariant, type_of
 from numfuse.tracing.capture.recording import Body, Regions
 from numfuse.tracing.capture.refusals import Aliased, Mismatch, Refusal
-from numfuse.tracing.capture.stacking import Stacker
+from numfuse.tracing.capture.stacking import StackBuilder
 
 _MOST_PASSES = 8
 _SHORT = 160  # nodes, up to which the rounds of a constant loop fuse with each other and with what is around
 
 
-class Short(BaseException):
+class PreferUnrolled(BaseException):
     """The loop is better unrolled."""
 
 
-class Course(NamedTuple):
+class LoopInfo(NamedTuple):
+    """What is known of a loop before its body is recorded."""
+
     key: tuple[Any, int]  # the code, and the site of the loop's head
     source: Source
     exits: frozenset[int]
@@ -48,8 +50,8 @@ class Course(NamedTuple):
     borrows: bool = False  # it works on copies of others' arrays that it rebinds, and writes them back
     skip: State | None = None  # where a `while` goes on if it has no round
 
-    def entered(self) -> Course:
-        """Once it is known to have a round."""
+    def entered(self) -> LoopInfo:
+        """The same loop, once it is known to run at least one round."""
         return self._replace(count=UNBOUNDED if self.skip else self.count, has_a_round=True, skip=None)
 
 
@@ -61,17 +63,17 @@ class _Carried(NamedTuple):
     origins: dict[int, tuple[Array, _Carried]]  # with the flag of each
 
 
-class Roller:
-    def __init__(self, regions: Regions, course: Course, start: Side, held: Heap) -> None:
-        self._regions, self._course, self._start, self._held = regions, course, start, held
-        self._key, self._count, self._has_a_round = course.key, course.count, course.has_a_round
+class LoopRecorder:
+    def __init__(self, regions: Regions, info: LoopInfo, start: Snapshot, held: Heap) -> None:
+        self._regions, self._info, self._start, self._held = regions, info, start, held
+        self._key, self._count, self._has_a_round = info.key, info.count, info.has_a_round
         (self._head,) = start.paths.exits
 
     def record(self, round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
         """The paths after the last round. They stop at the head if the count has run out."""
         before = self._start.heap
-        self._stacker = Stacker(self._regions, before, self._key, self._course.exits)
-        self._start = Side(self._start.paths, Heap(before.values.values()))
+        self._stack_builder = StackBuilder(self._regions, before, self._key, self._info.exits)
+        self._start = Snapshot(self._start.paths, Heap(before.values.values()))
         try:
             return self._regions.with_writes(self._key, before, lambda w: self._attempt(w, round_from))
         except BaseException:
@@ -93,9 +95,9 @@ class Roller:
                 if self._head not in end.paths.exits:
                     raise Mismatch("the loop ends in its first round")
                 if self._is_short(end):
-                    raise Short
-                self._stacker.end_round(begin.heap, end.heap)
-                if self._is_settled(begin, end, replaced):
+                    raise PreferUnrolled
+                self._stack_builder.end_round(begin.heap, end.heap)
+                if self._is_stable(begin, end, replaced):
                     return self._emit(begin, end)
             except BaseException:
                 start.heap.restore()
@@ -104,8 +106,8 @@ class Roller:
             start.heap.restore()
         raise Refusal("what the loop carries keeps changing")
 
-    def _is_short(self, end: Side) -> bool:
-        is_constant = self._course.may_unroll and type(self._count) is int and len(end.paths.exits) == 1
+    def _is_short(self, end: Snapshot) -> bool:
+        is_constant = self._info.may_unroll and type(self._count) is int and len(end.paths.exits) == 1
         return is_constant and self._count * self._body.region.weight <= _SHORT
 
     def _is_outside(self, cell: Cell) -> bool:
@@ -113,17 +115,17 @@ class Roller:
 
     # The start of a round
 
-    def _generalised(self, end: Side) -> tuple[Side, list[tuple[Any, Any]]]:
+    def _generalised(self, end: Snapshot) -> tuple[Snapshot, list[tuple[Any, Any]]]:
         """The state at the start, with an argument for each value that differs at the `end` of a round."""
         start = self._start
         names = start.paths.exits[self._head].names
         again = Paths({name: end.paths.variables.get(name, MISSING) for name in names}, start.paths.exits)
-        merger = Merger(start, Side(again, end.heap), start.heap, self._argument, _is_growing)
+        merger = Merger(start, Snapshot(again, end.heap), start.heap, self._argument, _is_growing)
         paths = merger.merge()
-        self._stacker.begin_round(lambda row: self._carry(MISSING, type_of(row), row).value)
+        self._stack_builder.begin_round(lambda row: self._carry(MISSING, type_of(row), row).value)
         self._trace_origins(merger.uses[0])
         heap = Heap([*paths.roots(), *(value for value, _ in start.heap.objects.values())])
-        return Side(paths, heap), merger.replaced
+        return Snapshot(paths, heap), merger.replaced
 
     def _trace_origins(self, uses: Counter[Any]) -> None:
         """Note what each carried array is at first, and carry flags that say where that has gone."""
@@ -134,7 +136,7 @@ class Roller:
             array, cell = each.initial, each.initial.cell
             origins[id(each)] = aliases.origins(array)
             is_held = cell.fixed or cell in self._held.cells
-            if self._course.borrows and is_held and uses[cell] == 1 and not aliases.of(cell):
+            if self._info.borrows and is_held and uses[cell] == 1 and not aliases.of(cell):
                 self._borrowed[id(array)], origins[id(each)] = array, {id(array): Origin(array, True)}
             else:
                 aliases.link(
@@ -189,11 +191,11 @@ class Roller:
 
     # The end of a round
 
-    def _ending(self, begin: Side, end: Side, phi: Callable[[Any, Any], Any]) -> Merger:
+    def _ending(self, begin: Snapshot, end: Snapshot, phi: Callable[[Any, Any], Any]) -> Merger:
         """Walks the end of a round, beside what each of its values takes the place of."""
         exits = {site: each._replace(flag=MISSING, stack=MISSING) for site, each in end.paths.exits.items()}
         return Merger(
-            Side(Paths(begin.paths.variables, exits), begin.heap),
+            Snapshot(Paths(begin.paths.variables, exits), begin.heap),
             end,
             self._start.heap,
             phi,
@@ -201,42 +203,42 @@ class Roller:
             self._carried,
         )
 
-    def _is_settled(self, begin: Side, end: Side, replaced: list[tuple[Any, Any]]) -> bool:
+    def _is_stable(self, begin: Snapshot, end: Snapshot, replaced: list[tuple[Any, Any]]) -> bool:
         """Whether every value that a round changes is an argument. Finds the next value of each."""
         self._next: dict[int, Any] = {}
         self._outputs: dict[int, Any] = {}
-        is_settled, needs_a_round = True, False
+        is_stable, needs_a_round = True, False
 
         def note(old: Any, new: Any) -> Any:
-            nonlocal is_settled, needs_a_round
+            nonlocal is_stable, needs_a_round
             if old is MISSING:
                 if not is_invariant(new) and id(new) not in self._start.heap.values:
                     self._outputs[id(new)] = new
                 needs_a_round |= not self._is_flag(new, end)
             elif new is not MISSING:
                 common_type(old, new)
-                is_settled &= id(old) in self._carried and self._next.setdefault(id(old), new) is new
+                is_stable &= id(old) in self._carried and self._next.setdefault(id(old), new) is new
             return new
 
         merger = self._ending(begin, end, note)
         merger.merge()
         self._uses = merger.uses[1]
-        is_settled &= len(merger.replaced) == len(replaced)
-        for old, new in merger.replaced if is_settled else ():
+        is_stable &= len(merger.replaced) == len(replaced)
+        for old, new in merger.replaced if is_stable else ():
             is_shared = merger.uses[1][id(new)] > 1 or id(new) in begin.heap.values
             if is_shared or begin.heap.has_changed(old, end.heap):
                 raise Mismatch("a container is both changed and replaced in the loop")
-        if is_settled and any(begin.heap.has_changed(old, end.heap) for old, _ in replaced):
+        if is_stable and any(begin.heap.has_changed(old, end.heap) for old, _ in replaced):
             raise Mismatch("a container is both changed and replaced in the loop")
-        if is_settled and needs_a_round and not self._has_a_round:
+        if is_stable and needs_a_round and not self._has_a_round:
             raise Mismatch("a variable is bound only if the loop has a round")
-        return is_settled
+        return is_stable
 
     @staticmethod
-    def _is_flag(value: Any, end: Side) -> bool:
+    def _is_flag(value: Any, end: Snapshot) -> bool:
         return any(value is each.flag for each in end.paths.exits.values())
 
-    def _emit(self, begin: Side, end: Side) -> Paths:
+    def _emit(self, begin: Snapshot, end: Snapshot) -> Paths:
         aliases, body = self._regions.aliases, self._body
         nexts = {key: self._next.get(key, each.value) for key, each in self._carried.items()}
         for key, each in list(self._carried.items()):
@@ -256,7 +258,7 @@ class Roller:
                 if each.kind.number and not varying.closes(each.value, nexts[id(each.value)]):
                     raise Refusal("an int may outgrow 64 bits")
             results = [each.kind.node_of(nexts[id(each.value)]) for each in carried]
-            rows = self._stacker.rows
+            rows = self._stack_builder.rows
             results += [type_of(each).node_of(each) for each in rows]
             results += [] if go_on is True else [varying.truth(go_on)]
         region = body.region.finish([*body.memory, *results])
@@ -266,7 +268,7 @@ class Roller:
             for x in carried
         ]
         initial = [*(cell.value for cell in body.written), *initial]
-        self._regions.host.graph.source = self._course.source
+        self._regions.host.graph.source = self._info.source
         rounds = self._count if go_on is True and type(self._count) is not Symbol else UNBOUNDED
         nodes = loop(
             varying.node_of(self._count),
@@ -286,7 +288,7 @@ class Roller:
             )
 
         paths = self._ending(begin, end, result).merge()
-        self._stacker.finish(nodes[len(initial) :], is_shared)
+        self._stack_builder.finish(nodes[len(initial) :], is_shared)
         self._give_back(after)
         return paths
 
@@ -296,7 +298,7 @@ class Roller:
         arrays = {each.value.cell: each for each in self._carried.values() if is_array(each.value)}
         for cell, each in arrays.items():
             aliases.note_copy(cell, (each.initial, nexts[id(each.value)]))
-        lineages = [aliases.lineage(row.cell) for row in filter(is_array, self._stacker.rows)]
+        lineages = [aliases.lineage(row.cell) for row in filter(is_array, self._stack_builder.rows)]
         listed = set().union(*lineages)
         written = [*self._body.written, *(cell for cell, x in arrays.items() if cell.value is not x.argument)]
         if any(listed & aliases.lineage(cell) for cell in written):
@@ -305,7 +307,7 @@ class Roller:
         repeats = any(each.value.cell in aliases.lineage(nexts[id(each.value)].cell) for each in carried)
         private = {x.initial.cell for x in carried if is_array(x.initial) and not aliases.of(x.value.cell)}
         is_old = any(map(self._is_outside, listed - private))
-        if is_old and carried and not repeats and not self._course.is_peeled:
+        if is_old and carried and not repeats and not self._info.is_peeled:
             raise Mismatch("the loop appends an array that is not new in its first round")
         for cell in listed:
             aliases.freeze(cell)
@@ -354,15 +356,15 @@ class Roller:
                 after[key] = made[id(last)] = each.kind.array(nodes[key])
         fresh = {key: cells for key, cells in others.items() if after[key].cell.value is nodes[key]}
         for key, cells in fresh.items():
-            twins = [after[other].cell for other in fresh if not cells.isdisjoint(fresh[other])]
+            sharers = [after[other].cell for other in fresh if not cells.isdisjoint(fresh[other])]
             aliases.note_copy(
                 after[key].cell, [nexts[key] if self._has_a_round else self._carried[key].value]
             )
-            aliases.link(after[key].cell, [*twins, *filter(self._is_outside, cells)])
+            aliases.link(after[key].cell, [*sharers, *filter(self._is_outside, cells)])
             flags = self._carried[key].origins.values()
             aliases.set_origins(after[key], [Origin(source, after[id(flag.value)]) for source, flag in flags])
         return after
 
 
-def _is_growing(value: Any, side: Side) -> bool:
+def _is_growing(value: Any, side: Snapshot) -> bool:
     return type(value) is GrowingList

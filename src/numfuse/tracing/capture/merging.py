@@ -14,7 +14,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
-from numfuse.tracing.capture.lists import Deferred, GrowingList
+from numfuse.tracing.capture.lists import DeferredArray, GrowingList
 from numfuse.tracing.capture.phis import MISSING, describe, is_datum
 from numfuse.tracing.capture.refusals import Grown, Mismatch
 from numfuse.tracing.proxies import Proxy
@@ -47,7 +47,9 @@ class Paths(NamedTuple):
         return Paths({name: value for name, value in self.variables.items() if name in names}, exits)
 
 
-class Side(NamedTuple):
+class Snapshot(NamedTuple):
+    """A frame's variables and the objects that they reach: one side of a merge."""
+
     paths: Paths
     heap: Heap
 
@@ -58,7 +60,7 @@ def _are_same(one: Any, other: Any) -> bool:
     if type(one) is Array:
         same_view = (one.layout, one.dtype, one.scalar) == (other.layout, other.dtype, other.scalar)
         return one.cell is other.cell and same_view and one.writeable == other.writeable
-    if type(one) is Deferred:
+    if type(one) is DeferredArray:
         ours, theirs = one.items.slots, other.items.slots
         return ours.keys() == theirs.keys() and all(ours[key] is theirs[key] for key in ours)
     if type(one) in PLAIN or isinstance(one, np.generic):
@@ -71,11 +73,11 @@ class Merger:
 
     def __init__(
         self,
-        one: Side,
-        other: Side,
+        one: Snapshot,
+        other: Snapshot,
         kept: Heap,
         phi: Callable[[Any, Any], Any],
-        may_differ: Callable[[Any, Side], bool] = lambda value, side: False,
+        may_differ: Callable[[Any, Snapshot], bool] = lambda value, side: False,
         arguments: Container[int] = (),
         is_branch: bool = False,
     ) -> None:

@@ -16,7 +16,7 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.heap import Heap
-from numfuse.tracing.capture.merging import Paths, Side
+from numfuse.tracing.capture.merging import Paths, Snapshot
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
 from numfuse.tracing.trace.error_modes import ErrorModes
 from numfuse.tracing.trace.folding import ConstantFolder
@@ -77,11 +77,11 @@ class Body:
                 for cell, value in zip(self.written, outside):
                     cell.value = value
 
-    def record(self, before: Heap, code: Callable[[], Paths]) -> Side:
+    def record(self, before: Heap, code: Callable[[], Paths]) -> Snapshot:
         try:
             with self.entered():
                 paths = code()
-            return Side(paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())]))
+            return Snapshot(paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())]))
         finally:
             before.restore()
 
@@ -119,7 +119,7 @@ class Regions:
         if self.aliases.of(cell) or self.aliases.is_frozen(cell):
             raise Aliased("it writes an array that shares memory with another or not, depending on the data")
         node = cell.value
-        if node.kind is Opcode.ARGUMENT:  # of one of ours, or of a region that a derivative is recording
+        if node.opcode is Opcode.ARGUMENT:  # of one of ours, or of a region that a derivative is recording
             is_outside = any(node in body.region.arguments for body in self.open[:-1])
         else:
             is_outside = bool(self.open) and node not in self.host.graph

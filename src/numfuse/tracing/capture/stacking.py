@@ -10,13 +10,13 @@ from numfuse.arrays.control import array_on
 from numfuse.graph.nodes import Node
 from numfuse.nested import map_nested
 from numfuse.tracing.capture.heap import Heap
-from numfuse.tracing.capture.lists import GrowingList, Past, Rows, appended, columns
+from numfuse.tracing.capture.lists import EarlierItems, GrowingList, Rows, appended, columns
 from numfuse.tracing.capture.phis import is_array, type_of
 from numfuse.tracing.capture.recording import Regions
 from numfuse.tracing.capture.refusals import Grown, Refusal
 
 
-class Stacker:
+class StackBuilder:
     def __init__(self, regions: Regions, before: Heap, key: tuple[Any, int], exits: frozenset[int]) -> None:
         self._regions, self._before = regions, before
         self._lists = [
@@ -75,7 +75,7 @@ class Stacker:
                         is_shared,
                     ),
                 )
-            each.slots["past"] = Past(parts, each.past.loops)
+            each.slots["past"] = EarlierItems(parts, each.past.loops)
             self._hold_last(each)
 
     def _hold_last(self, items: GrowingList) -> None:

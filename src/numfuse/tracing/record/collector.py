@@ -16,39 +16,39 @@ import numpy as np
 
 from numfuse.arrays import error_modes
 from numfuse.arrays.array import Array, Selection
-from numfuse.arrays.float_errors import Suspected, Watch
+from numfuse.arrays.float_errors import FloatErrorWatch, SuspectedError
 from numfuse.arrays.operands import scalar_node
 from numfuse.arrays.primitives import new, read
-from numfuse.arrays.recorder import LONGEST_STRETCH, PastForm, Recorder, current
-from numfuse.arrays.rules import Attribute, Form, Method, Role, form_of, name_of
+from numfuse.arrays.recorder import LONGEST_SUBGRAPH, PropagatedError, Recorder, current
+from numfuse.arrays.rules import Attribute, LoweringRule, Method, Role, name_of, rule_of
 from numfuse.errors import Source, StrictError
 from numfuse.frames import call_as_user, user_source
 from numfuse.graph.layout import elementwise
 from numfuse.graph.opcodes import MAP
-from numfuse.graph.subgraphs import Listing, Segment
+from numfuse.graph.subgraphs import GraphKey, Subgraph
 from numfuse.nested import leaves, map_nested, refilled
 from numfuse.ops.dtypes import F32, F64
 from numfuse.tracing import callables
 from numfuse.tracing.arguments import Arguments, Visit
 from numfuse.tracing.classes import overrides
-from numfuse.tracing.cost_model import SMALL, Ledger
+from numfuse.tracing.cost_model import SMALL, RecordingCostModel
 from numfuse.tracing.lazy_values import Realizer
 from numfuse.tracing.operators import READS, STORES
 
 _SUBSCRIPTS = (operator.getitem, operator.setitem)
 
 
-class Stretch(NamedTuple):
-    """What `explain` needs of a segment. It keeps no memory alive, as a loop may run thousands."""
+class SubgraphRecord(NamedTuple):
+    """What `explain` needs of a subgraph. It keeps no memory alive, as a loop may run thousands."""
 
-    listing: Listing
+    graph_key: GraphKey
     sources: list[Source]  # of each row
     addresses: list[int]  # of each input, or 0 if it is not known
 
     @staticmethod
-    def of(segment: Segment, memories: Iterable[Any]) -> Stretch:
+    def of(subgraph: Subgraph, memories: Iterable[Any]) -> SubgraphRecord:
         addresses = [each.ctypes.data if isinstance(each, np.ndarray) else 0 for each in memories]
-        return Stretch(segment.listing, [node.source for node in segment.nodes], addresses)
+        return SubgraphRecord(subgraph.graph_key, [node.source for node in subgraph.nodes], addresses)
 
 
 class Collector(Recorder):
@@ -57,22 +57,22 @@ class Collector(Recorder):
         self.package, self.strict, self.explaining = package, strict, explaining
         self.small = 0 if strict else SMALL  # elements, below which NumPy does an operation
         self.plain = False  # NumPy does everything: foreign code is running, or recording does not pay
-        self.ledger = Ledger()
+        self.cost_model = RecordingCostModel()
         self.literals: set[int] = set()
         self.realizer = Realizer(self.literals)
         self.breaks: dict[tuple[Source, str], None] = {}  # when explaining
-        self.stretches: list[Stretch] = []  # when explaining
+        self.records: list[SubgraphRecord] = []  # when explaining
         self._has_run = False
 
     errors_matter = staticmethod(error_modes.errors_matter)
 
     def warnings_raise(self) -> bool:
-        return error_modes.warnings_raise() and not self.journal and self.package != "numfuse"
+        return error_modes.warnings_raise() and not self.tape and self.package != "numfuse"
 
     @property
     def is_wasted(self) -> bool:
         """Whether plain NumPy would have been quicker, and have given the same bits, whatever the filters."""
-        return self.ledger.is_wasted and self.small > 0 and not self.watch
+        return self.cost_model.is_wasted and self.small > 0 and not self.watch
 
     def supervise(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Make the recorded call, with whatever has to come before and after it."""
@@ -84,29 +84,31 @@ class Collector(Recorder):
 
     # Choosing
 
-    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def enter(
+        self, function: Any, rule: LoweringRule | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         if self.plain or current.get() is not self:
             return self.call_plainly(function, args, kwargs)
-        is_library = form is not None or type(function) in (Method, Attribute) or callables.is_pure(function)
+        is_library = rule is not None or type(function) in (Method, Attribute) or callables.is_pure(function)
         # Unknown code may want only one item of a long list.
         given = Arguments(args, kwargs, self._if_computed, _in_place if is_library else _as_a_whole)
         args, kwargs, lazy, reals, others = given.args, given.kwargs, given.lazy, given.concrete, given.others
         is_lazy = bool(lazy)
         if visible := [array.owner for array in lazy if not array.owner.is_hidden]:
             return self.call_foreign(visible[0].call, (function, args, kwargs), {})
-        is_numpys = form is not None and form.role is Role.OPAQUE and self.device is None
-        is_trivial = form is None and is_library and not is_lazy and all(x.size < self.small for x in reals)
+        is_numpys = rule is not None and rule.role is Role.OPAQUE and self.device is None
+        is_trivial = rule is None and is_library and not is_lazy and all(x.size < self.small for x in reals)
         if is_numpys or is_trivial:
             if lazy or others:  # no kernel is lost, so it is no break
                 return self.call_foreign(function, args, kwargs)
             return self._in_numpy(function, args, kwargs, reals)
-        if form and not is_lazy and not self._is_worth_recording(function, form, args, reals):
-            if not others or form.role is Role.CREATES:
+        if rule and not is_lazy and not self._is_worth_recording(function, rule, args, reals):
+            if not others or rule.role is Role.CREATES:
                 return self._in_numpy(function, args, kwargs, reals)
             reason = f"{name_of(function)} is given a {type(others[0]).__name__}"
             return self.fall_back(function, args, kwargs, reason)
-        result = self.collect(function, form, args, kwargs)
-        is_made = form and form.role is Role.CREATES and not is_lazy and type(result) is Array
+        result = self.collect(function, rule, args, kwargs)
+        is_made = rule and rule.role is Role.CREATES and not is_lazy and type(result) is Array
         if is_made and result.size < self.small:
             return self._in_numpy(function, args, kwargs, reals)
         return result
@@ -116,25 +118,25 @@ class Collector(Recorder):
         return self.handed_out(value) if is_ours and not self.is_pending(value) else value
 
     def collect(
-        self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self, function: Any, rule: LoweringRule | None, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         """Run the lowering rule, and then whatever cannot wait."""
-        if self.explaining or self.journal:
+        if self.explaining or self.tape:
             self.graph.source = user_source()
         try:
             self.watch = self.new_watch()
-            return Recorder.enter(self, function, form, args, kwargs)
-        except Suspected:
+            return Recorder.enter(self, function, rule, args, kwargs)
+        except SuspectedError:
             pass
         finally:  # even after an interrupt, which the user's code may catch, real arrays are up to date
-            if self.wrote_outside or self.checks or len(self.graph.nodes) > LONGEST_STRETCH:
+            if self.wrote_outside or self.checks or len(self.graph.nodes) > LONGEST_SUBGRAPH:
                 self.flush()
         args, kwargs = self.realized((tuple(args), dict(kwargs)))
         self.flush()
         return from_users_line(function, *args, **kwargs)
 
-    def new_watch(self) -> Watch | None:
-        return Watch(np.geterr(), at_once=True) if self.warnings_raise() else None
+    def new_watch(self) -> FloatErrorWatch | None:
+        return FloatErrorWatch(np.geterr(), at_once=True) if self.warnings_raise() else None
 
     def combine(self, op: str, left: Array, right: Any) -> Array | None:
         """A short way for the commonest operation: a pending float array, with a float or another like it."""
@@ -145,7 +147,8 @@ class Collector(Recorder):
             return None
         if type(right) is np.ndarray and right.dtype is dtype:
             right = self.wrap(right)
-        elif type(right) is Array and right.twin is not None:  # which may have been given another shape
+        # it may have been given another shape
+        elif type(right) is Array and right.concrete_array is not None:
             return None
         if type(right) is float:
             other = scalar_node(right, dtype)
@@ -156,16 +159,18 @@ class Collector(Recorder):
         result = new(
             MAP, op, (node, other), dtype, elementwise(dtype.itemsize, layout), None, not layout.shape
         )
-        if len(self.graph.nodes) > LONGEST_STRETCH:
+        if len(self.graph.nodes) > LONGEST_SUBGRAPH:
             self.flush()
         return result
 
-    def _is_worth_recording(self, function: Any, form: Form, args: Sequence[Any], reals: list[Any]) -> bool:
-        if form.role is Role.VIEWS:  # free, unless it has index arrays
+    def _is_worth_recording(
+        self, function: Any, rule: LoweringRule, args: Sequence[Any], reals: list[Any]
+    ) -> bool:
+        if rule.role is Role.VIEWS:  # free, unless it has index arrays
             has_indices = function in _SUBSCRIPTS and len(reals) > 1
             reals = [index for index in leaves(args[1]) if type(index) is np.ndarray] if has_indices else []
         if not reals:
-            return form.role is Role.CREATES
+            return rule.role is Role.CREATES
         if len(reals) == 2 and getattr(function, "__name__", "") == "outer":
             return reals[0].size * reals[1].size >= self.small
         if function in READS or isinstance(function, np.ufunc):
@@ -179,12 +184,12 @@ class Collector(Recorder):
     ) -> Any:
         """Run one of NumPy's own functions on real arrays, any of which it may write."""
         if self.graph.nodes and function not in READS:
-            form = form_of(function)
-            only_views = form is not None and form.role is Role.VIEWS
+            rule = rule_of(function)
+            only_views = rule is not None and rule.role is Role.VIEWS
             written = reals[:1] if function in STORES else [] if only_views else reals
             if any(map(self.reads, written)):
                 self.flush()
-        self.ledger.charge_call()
+        self.cost_model.charge_call()
         if error_modes.warnings_raise():
             return from_users_line(function, *args, **kwargs)
         return function(*args, **kwargs)
@@ -208,7 +213,7 @@ class Collector(Recorder):
         if self.plain:
             return self.call_plainly(function, args, kwargs)
         self.expect_foreign_code()
-        self.ledger.charge_call()
+        self.cost_model.charge_call()
         if not self.has_lazy_arrays:  # it may keep a closure or an iterator until there are some
             self.realizer((function, *args, *kwargs.values()))
         self.plain = True
@@ -234,7 +239,9 @@ class Collector(Recorder):
         return self._has_run or bool(self.graph.nodes)
 
     def is_pending(self, array: Array) -> bool:
-        return array.twin is None and (type(array) is Selection or not self.is_on_host(array.cell.value))
+        return array.concrete_array is None and (
+            type(array) is Selection or not self.is_on_host(array.cell.value)
+        )
 
     def realized(self, value: Any) -> Any:
         return self.realizer(value)
@@ -244,11 +251,11 @@ class Collector(Recorder):
             try:
                 self.note_break("it needs the values of an array")
             except StrictError as error:
-                raise PastForm(error) from None
+                raise PropagatedError(error) from None
         return super().value(array)
 
     def handed_out(self, array: Array) -> Any:
-        if type(array) is Selection and array.twin is None and not self.strict:
+        if type(array) is Selection and array.concrete_array is None and not self.strict:
             self.selects = False  # leaving it unpacked has only cost a copy, and a loop would do so again
         return super().handed_out(array)
 
@@ -257,14 +264,14 @@ class Collector(Recorder):
             self._has_run = True
             super().flush()
 
-    def run(self, segment: Segment) -> list[Any]:
-        self.ledger.credit(segment)
+    def run(self, subgraph: Subgraph) -> list[Any]:
+        self.cost_model.credit(subgraph)
         if self.explaining:
-            self.saw_segment(segment)
-        return super().run(segment)
+            self.saw_subgraph(subgraph)
+        return super().run(subgraph)
 
-    def saw_segment(self, segment: Segment) -> None:
-        self.stretches.append(Stretch.of(segment, map(self.memory_of, segment.inputs)))
+    def saw_subgraph(self, subgraph: Subgraph) -> None:
+        self.records.append(SubgraphRecord.of(subgraph, map(self.memory_of, subgraph.inputs)))
 
 
 def _in_place(container: Any, visit: Visit) -> Any:

@@ -22,8 +22,8 @@ from numfuse.arrays.eager import Eager
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import copy
 from numfuse.arrays.recorder import Interpreter, current, input_on, view_of, window_on
-from numfuse.arrays.rules import Attribute, Form, Method, Role, name_of
-from numfuse.autodiff.tape import Journal, TransformError
+from numfuse.arrays.rules import Attribute, LoweringRule, Method, Role, name_of
+from numfuse.autodiff.tape import Tape, TransformError
 from numfuse.backends.gpu.residents import bounds, may_overlap
 from numfuse.errors import Unsupported
 from numfuse.frames import call_as_user, user_source
@@ -52,13 +52,13 @@ class Follower(Interpreter, Protocol):
 
 
 class TransformingCollector(Collector):
-    journal: Journal
+    tape: Tape
     interpreter: Follower
 
-    def __init__(self, home: Eager | None, package: str, strict: bool, explaining: bool) -> None:
+    def __init__(self, device_owner: Eager | None, package: str, strict: bool, explaining: bool) -> None:
         super().__init__(package, strict, explaining)
-        self.home, self.small = home, 0
-        self.journal = Journal(self, keeps_nodes=False)
+        self.device_owner, self.small = device_owner, 0
+        self.tape = Tape(self, keeps_nodes=False)
         self._is_looking = False  # foreign code is shown dependent values
         self._is_checking = False  # vmap checks its first example, as it does all of them later
         self._exposed: set[Node] = set()  # inputs on memory that others can write
@@ -69,8 +69,8 @@ class TransformingCollector(Collector):
         self.globals: list[tuple[dict[str, Any], str]] = []
 
     def supervise(self, run: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.home:
-            return self.home.on_real_arrays(lambda *args, **kwargs: run(args, kwargs), args, kwargs)
+        if self.device_owner:
+            return self.device_owner.on_real_arrays(lambda *args, **kwargs: run(args, kwargs), args, kwargs)
         return run(args, kwargs)
 
     @staticmethod
@@ -79,7 +79,7 @@ class TransformingCollector(Collector):
 
     def finish(self) -> None:
         self.flush()
-        if self.journal.outlives_call:
+        if self.tape.outlives_call:
             self._protect()
         self.realizer = Realizer(self.literals)
         for namespace, name in self.globals:
@@ -104,17 +104,19 @@ class TransformingCollector(Collector):
 
     # Calls
 
-    def enter(self, function: Any, form: Form | None, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def enter(
+        self, function: Any, rule: LoweringRule | None, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         if self.plain or current.get(None) is not self:
             return self.call_plainly(function, args, kwargs)
         given = Arguments(args, kwargs, self._prepared)
         args, kwargs, is_lazy, has_reals = given.args, given.kwargs, given.lazy, given.concrete
-        if form and (is_lazy or form.role is Role.CREATES or (has_reals and form.role is not Role.VIEWS)):
-            result = self.collect(function, form, args, kwargs)
+        if rule and (is_lazy or rule.role is Role.CREATES or (has_reals and rule.role is not Role.VIEWS)):
+            result = self.collect(function, rule, args, kwargs)
             if self._effects:
                 self.flush()
             return result
-        if not is_lazy and (form or type(function) in (Method, Attribute) or callables.is_pure(function)):
+        if not is_lazy and (rule or type(function) in (Method, Attribute) or callables.is_pure(function)):
             return self.call_foreign(function, args, kwargs)
         return self.fall_back(function, args, kwargs, f"{name_of(function)} needs real values")
 
@@ -210,7 +212,7 @@ class TransformingCollector(Collector):
             array = super().input(memory, Layout(memory.shape, memory.strides))
         except Unsupported:
             return memory
-        array.cell.fixed, array.twin = False, None
+        array.cell.fixed, array.concrete_array = False, None
         return array
 
     # Dependence
@@ -218,11 +220,11 @@ class TransformingCollector(Collector):
     def any_depends(self, values: Sequence[Any]) -> bool:
         lazy = [value for value in values if isinstance(value, Array)]
         arrays = [part for a in lazy for part in ((a.values, a.mask) if isinstance(a, Selection) else (a,))]
-        return bool(self.journal.scopes_of([array.cell.value for array in arrays]))
+        return bool(self.tape.scopes_of([array.cell.value for array in arrays]))
 
     def loss(self, function: Any = None) -> TransformError:
         what = "code that numfuse cannot follow" if function is None else name_of(function)
-        if self.journal.scopes[-1].is_batch:
+        if self.tape.scopes[-1].is_batch:
             return TransformError(
                 f"{user_source()}: {what} needs the values of an array that vmap maps over."
             )
@@ -234,7 +236,7 @@ class TransformingCollector(Collector):
             if id(array) in self._packed:
                 return self.real(self._prepared(array))
             return self.real(array.values)[self.real(array.mask)]
-        scopes = self.journal.scopes_of([array.cell.value])
+        scopes = self.tape.scopes_of([array.cell.value])
         if any(scope.is_batch for scope in scopes) and not self._is_checking:
             raise TransformError(
                 f"{user_source()}: it needs the values of an array that vmap maps over, which differ "
@@ -245,8 +247,8 @@ class TransformingCollector(Collector):
         if self._is_looking or (array.scalar and not array.cell.fixed):
             memory = self.download(array.cell.value)
             return window_on(memory, Array(self, array.cell, array.layout, array.dtype, array.scalar, False))
-        if array.cell in self.journal.borrowers.get(array.cell.value, ()):
-            self.journal.detach(array.cell.value)
+        if array.cell in self.tape.borrowers.get(array.cell.value, ()):
+            self.tape.detach(array.cell.value)
             self.flush()
         real = super().handed_out(array)
         self._expose(array.cell)
@@ -265,10 +267,8 @@ class TransformingCollector(Collector):
 
     def _protect(self, written: Sequence[Any] | None = None) -> None:
         """Give the inputs that have been used copies of the memory that is about to be written, or of all."""
-        self.journal.catch_up()
-        at_risk = [
-            node for node in self._exposed if node in self.journal.used or node in self.journal.borrowers
-        ]
+        self.tape.catch_up()
+        at_risk = [node for node in self._exposed if node in self.tape.used or node in self.tape.borrowers]
         for node in at_risk:
             memory = self.memory_of(node)
             if written is None or any(may_overlap(each, memory) for each in written):
@@ -286,14 +286,14 @@ class TransformingCollector(Collector):
     def before_write(self, cell: Cell) -> None:
         if cell.fixed and self.memory_of(cell.value) is not None:
             node = cell.value
-            self.journal.used.add(node)  # as the same operation may have read it
+            self.tape.used.add(node)  # as the same operation may have read it
             self._protect([self.memory_of(node)])
             self._exposed.discard(cell.value)
-            self.journal.snapshots[cell.value] = node
+            self.tape.snapshots[cell.value] = node
         super().before_write(cell)
         if not cell.fixed and self.memory_of(cell.value) is not None:  # the backward pass needs it
             cell.value = copy(Array(self, cell, cell.value.layout, cell.value.dtype)).cell.value
-        self.journal.before_write(cell)
+        self.tape.before_write(cell)
 
     def drop_history(self, cells: Iterable[Cell]) -> None:
         """The backward pass needs it, and knows each node by its identity."""
@@ -305,19 +305,19 @@ class TransformingCollector(Collector):
         self.cells += map(weakref.ref, cells)
 
     def flush(self) -> None:
-        journal, written = self.journal, self._written
-        journal.catch_up()
+        tape, written = self.tape, self._written
+        tape.catch_up()
         for call, offender, sizes in self.checks:
             extents = Layout(sizes, (0,) * len(sizes))
-            journal.note(Node(Opcode.CHECK, call, (offender.cell.value,), I64, SCALAR, extents))
-        if journal.scopes_of([cell.value for cell in written]):
+            tape.note(Node(Opcode.CHECK, call, (offender.cell.value,), I64, SCALAR, extents))
+        if tape.scopes_of([cell.value for cell in written]):
             self.forget()
             raise TransformError(
                 f"{user_source()}: a transformed value is written into an array from outside the function. "
                 "Make that array inside the function, or write into a copy of it."
             )
         if self.graph.nodes:
-            journal.end_stretch()
+            tape.end_subgraph()
         was_looking, self._is_looking, self._is_checking = self._is_looking, True, True
         try:
             super().flush()

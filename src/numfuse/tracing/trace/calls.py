@@ -17,8 +17,8 @@ import numpy as np
 from numfuse.arrays import unions, varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.recorder import Recorder
-from numfuse.arrays.rules import Role, form_of, name_of, xp
-from numfuse.arrays.symbols import NUMBERS, Symbol, pin
+from numfuse.arrays.rules import Role, name_of, rule_of, xp
+from numfuse.arrays.symbols import NUMBERS, Symbol, specialise
 from numfuse.frames import has_handlers
 from numfuse.nested import PLAIN
 from numfuse.tracing import callables, classes, operators
@@ -88,14 +88,14 @@ class TraceInterpreter(Interpreter):
     def call_library(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if issubclass(type(function), Proxy):
             return function(*args, **kwargs)
-        form = form_of(function)
-        if form is None and not callables.is_pure(function):
+        rule = rule_of(function)
+        if rule is None and not callables.is_pure(function):
             self._trace.restart(f"it calls {name_of(function)}")
         if args and type(args[0]) is GrowingList:
             return self._on_growing_list(function, args, kwargs)
         given = Arguments(args, kwargs, self._objects.unwrapped)
-        if given.lazy or (form and form.role is Role.CREATES):
-            return self._recorder.enter(function, form, given.args, given.kwargs)
+        if given.lazy or (rule and rule.role is Role.CREATES):
+            return self._recorder.enter(function, rule, given.args, given.kwargs)
         return self._symbols.evaluate(function, *given.args, **given.kwargs)
 
     def _on_growing_list(self, function: Any, args: Args, kwargs: Keywords) -> Any:
@@ -110,9 +110,9 @@ class TraceInterpreter(Interpreter):
     # Objects
 
     def make_named_tuple(self, kind: Any, args: Args, kwargs: Keywords) -> Any:
-        new, script = kind.__new__, self._trace.script
+        new, guards = kind.__new__, self._trace.guards
         if new.__defaults__ and len(args) + len(kwargs) < len(kind._fields):  # they are outside values
-            path = script.attribute(script.constant(new), "__defaults__")
+            path = guards.attribute(guards.constant(new), "__defaults__")
             defaults = self._objects.wrapper.wrap(new.__defaults__, path)
             new = types.FunctionType(new.__code__, new.__globals__, None, defaults)
         return self._classes.admit(new(kind, *args, **kwargs))
@@ -136,7 +136,8 @@ class TraceInterpreter(Interpreter):
         if type(args[0]) in DIRECT_OPERANDS and type(args[-1]) in DIRECT_OPERANDS:
             return function(*args)
         if type(args[0]) is list and function in (operator.iadd, operator.imul):
-            other = pin(self._objects.opened(args[1]))  # a proxy's reflected method would make a new list
+            # a proxy's reflected method would make a new list
+            other = specialise(self._objects.opened(args[1]))
             return function(args[0], other)
         return operators.dispatch(
             self._objects, function, args, lambda: self._operate_natively(function, args)
@@ -195,7 +196,7 @@ class TraceInterpreter(Interpreter):
 
     @substitutes.add(isinstance)
     def _is_instance(self, value: Any, kinds: Any) -> bool:
-        kind, tried, script = type_of(value), tuple(classes.classes_in(kinds)), self._trace.script
+        kind, tried, guards = type_of(value), tuple(classes.classes_in(kinds)), self._trace.guards
         is_disguised = classes.class_attribute(kind, "__class__") is not vars(object)["__class__"]
         if is_disguised or not all(map(classes.asks_only_the_type, tried)):
             self._trace.restart("isinstance runs code of the class's own")
@@ -203,7 +204,7 @@ class TraceInterpreter(Interpreter):
         if self._objects.inputs.is_mapped(value) and answer != issubclass(np.memmap, kinds):
             self._trace.restart("it asks for the type of a memory-mapped array")
         if not answer and any(isinstance(each, abc.ABCMeta) for each in tried):  # until it is registered
-            script.require("not issubclass({}, {})", script.constant(kind), self._symbols.emit(tried))
+            guards.require("not issubclass({}, {})", guards.constant(kind), self._symbols.emit(tried))
         return answer
 
     substitutes.of(

@@ -20,10 +20,10 @@ class ClassGuards:
 
     def guard(self, kind: type) -> None:
         """What the class lacks counts too: Python would call a new operator, or find a new default."""
-        script = self._trace.script
+        guards = self._trace.guards
         for base in open_bases(kind) if id(kind) not in self._guarded else ():
             if is_users(base, self._trace.package):
-                script.require("len({}) == {}", script.constant(vars(base)), len(vars(base)))
+                guards.require("len({}) == {}", guards.constant(vars(base)), len(vars(base)))
         self._guarded.add(id(kind))
 
     def admit(self, value: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Protocol
 from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import Evaluator
 from numfuse.errors import Source
-from numfuse.tracing.guards import Script
+from numfuse.tracing.guards import GuardBuilder
 from numfuse.tracing.proxies import Handler
 
 
@@ -28,7 +28,7 @@ class Trace(Protocol):
     """The tracer, as its parts see it. A part is handed those below it, and reaches those above from here."""
 
     package: str  # of the traced function, whose code counts as the user's
-    script: Script  # the guard builder
+    guards: GuardBuilder
     stopped: Restart | None
 
     @property

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays import error_modes
-from numfuse.arrays.float_errors import Watch
+from numfuse.arrays.float_errors import FloatErrorWatch
 from numfuse.tracing.trace.context import Trace
 
 
@@ -19,20 +19,21 @@ class ErrorModes:
         self._trace = trace
         self.heeds_filters = heeds_filters  # whether a warnings filter may turn an error into an exception
         modes = error_modes.raising_modes() if heeds_filters else None
-        self.watch = Watch(modes, at_once=False) if modes else None  # tests for the errors that would raise
-        constant = trace.script.constant
+        # tests for the errors that would raise
+        self.watch = FloatErrorWatch(modes, at_once=False) if modes else None
+        constant = trace.guards.constant
         is_usual = f"{constant(error_modes.error_state)}() is {constant(error_modes.error_state())}"
         is_alike = f"not {constant(error_modes.errors_matter)}()"
         if heeds_filters:
             is_usual += f" and {constant(warnings)}.filters == {constant(error_modes.quiet_filters)}"
             is_alike += f" and {constant(error_modes.raising_modes)}() == {constant(modes)}"
-        trace.script.require("{1}" if modes else "({0}) or ({1})", is_usual, is_alike)
+        trace.guards.require("{1}" if modes else "({0}) or ({1})", is_usual, is_alike)
 
     @contextlib.contextmanager
     def watching_apart(self) -> Iterator[None]:
         """Keep the tests for errors in the region that they belong to."""
         outer = self.watch
-        self.watch = outer and Watch(outer.modes, at_once=False)
+        self.watch = outer and FloatErrorWatch(outer.modes, at_once=False)
         try:
             yield
             if self.watch:

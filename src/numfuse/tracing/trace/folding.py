@@ -10,17 +10,17 @@ import numpy as np
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import only_warns
 from numfuse.arrays.recorder import view_of
-from numfuse.arrays.symbols import Symbol, pin
+from numfuse.arrays.symbols import Symbol, specialise
 from numfuse.graph.indices import Offset
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import is_loop_index
 from numfuse.graph.sizes import Size
-from numfuse.graph.subgraphs import Segment, list_segments
+from numfuse.graph.subgraphs import Subgraph, extract_subgraphs
 from numfuse.graph.traversal import reachable
 from numfuse.nested import leaves, map_nested
-from numfuse.runtime.programs import run_segment
+from numfuse.runtime.programs import run_subgraph
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.inputs import Inputs
 from numfuse.tracing.trace.scalars import ScalarEvaluator
@@ -38,8 +38,8 @@ class ConstantFolder:
 
     def is_constant(self, array: Array) -> bool:
         def is_unknown(node: Node) -> bool:
-            is_given = node.kind == Opcode.INPUT and node not in self._inputs.constants
-            is_inner = node.kind == Opcode.ARGUMENT or is_loop_index(node)
+            is_given = node.opcode == Opcode.INPUT and node not in self._inputs.constants
+            is_inner = node.opcode == Opcode.ARGUMENT or is_loop_index(node)
             return is_given or is_inner or type(node.attr) is Symbol or bool(node.regions)
 
         nodes = reachable([array.cell.value], lambda node: node.operands)
@@ -52,7 +52,7 @@ class ConstantFolder:
         )
         operands = [x for x in leaves(given) if type(x) is np.ndarray]
         try:
-            result = self._symbols.run_pure(function, *map_nested(given, pin))
+            result = self._symbols.run_pure(function, *map_nested(given, specialise))
         except Exception:
             self._trace.restart(reason)
         if any(type(x) is np.ndarray and np.may_share_memory(x, y) for x in leaves(result) for y in operands):
@@ -64,7 +64,7 @@ class ConstantFolder:
         if isinstance(array, Selection):
             return self.value(array.values, reason)[self.value(array.mask, reason)]
         recorder = self._inputs.recorder
-        if recorder.defers(array) or (recorder.journal and recorder.journal.scopes_of([array.cell.value])):
+        if recorder.defers(array) or (recorder.tape and recorder.tape.scopes_of([array.cell.value])):
             self._trace.restart(reason)
         node, layout = _element_of(array)
         if node not in self._values:
@@ -77,28 +77,32 @@ class ConstantFolder:
 
     def _compute(self, node: Node, reason: str) -> Any:
         recorder = self._inputs.recorder
-        segments = list_segments([recorder.graph.all_nodes], [node])
-        if not segments or len(self._values) > _MOST_RUNS or not all(map(only_warns, recorder.graph.effects)):
+        subgraphs = extract_subgraphs([recorder.graph.all_nodes], [node])
+        if (
+            not subgraphs
+            or len(self._values) > _MOST_RUNS
+            or not all(map(only_warns, recorder.graph.effects))
+        ):
             self._trace.restart(reason)
-        (segment,) = segments
-        has_symbols = any(type(scalar.attr) is Symbol for scalar in segment.scalars)
-        if has_symbols or not set(segment.inputs) <= set(self._inputs.constants):
+        (subgraph,) = subgraphs
+        has_symbols = any(type(scalar.attr) is Symbol for scalar in subgraph.scalars)
+        if has_symbols or not set(subgraph.inputs) <= set(self._inputs.constants):
             self._trace.restart(reason)
-        listing = segment.listing.with_sizes(int, int)
-        graph = listing.graph()
+        graph_key = subgraph.graph_key.with_sizes(int, int)
+        graph = graph_key.graph()
         scalars = [
-            Node(each.kind, int(each.attr), (), each.dtype, SCALAR) if type(each.attr) is Size else each
-            for each in segment.scalars
+            Node(each.opcode, int(each.attr), (), each.dtype, SCALAR) if type(each.attr) is Size else each
+            for each in subgraph.scalars
         ]
-        concrete = Segment(listing, graph.nodes, graph.of_kind(Opcode.INPUT), scalars, graph.outputs)
-        return run_segment(concrete, [*map(recorder.memory_of, segment.inputs)])[0]
+        concrete = Subgraph(graph_key, graph.nodes, graph.with_opcode(Opcode.INPUT), scalars, graph.outputs)
+        return run_subgraph(concrete, [*map(recorder.memory_of, subgraph.inputs)])[0]
 
 
 def _element_of(array: Array) -> tuple[Node, Layout]:
     """The array that a scalar was read from, and where: its other elements then need no run of their own."""
     node = array.cell.value
-    if array.scalar and node.kind == Opcode.MAP and node.attr == "cast":
+    if array.scalar and node.opcode == Opcode.MAP and node.attr == "cast":
         (source,) = node.operands
-        if source.kind == Opcode.VIEW and source.dtype == node.dtype:
+        if source.opcode == Opcode.VIEW and source.dtype == node.dtype:
             return source.operands[0], source.where
     return node, array.layout

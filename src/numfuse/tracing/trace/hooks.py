@@ -24,17 +24,17 @@ def _tracer() -> Tracer:
 
 def _load_global(value: Any, name: str) -> Any:
     tracer, frame = _tracer(), sys._getframe(1)
-    script, namespace = tracer.script, frame.f_globals
+    guards, namespace = tracer.guards, frame.f_globals
     if name not in namespace:
-        script.require("{} not in {}", script.constant(name), script.constant(namespace))
+        guards.require("{} not in {}", guards.constant(name), guards.constant(namespace))
         namespace = frame.f_builtins
-    return tracer.wrapper.wrap(value, script.item(script.constant(namespace), name))
+    return tracer.wrapper.wrap(value, guards.item(guards.constant(namespace), name))
 
 
 def _import(level: int, name: str) -> None:
     tracer, package = _tracer(), sys._getframe(1).f_globals.get("__package__")
     if (module := importlib.util.resolve_name("." * level + name, package)) not in sys.modules:
-        tracer.script.require("{} not in {}", *map(tracer.script.constant, (module, sys.modules)))
+        tracer.guards.require("{} not in {}", *map(tracer.guards.constant, (module, sys.modules)))
         tracer.restart(f"it imports {module} for the first time")
 
 

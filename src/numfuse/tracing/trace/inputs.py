@@ -23,7 +23,7 @@ class Inputs:
         self.constants: list[Node] = []
         self.mapped: set[Cell] = set()  # of memory-mapped arrays, whose views have a class of their own
         self.lent: dict[Cell, str] = {}  # the paths of the `nf.Array`s among them
-        self.home: Eager | None = None  # the owner of those, and so of the results
+        self.device_owner: Eager | None = None  # the owner of those, and so of the results
         self.is_placed = is_placed  # the device was asked for, and does not follow the arrays
 
     def add(self, memory: Any, path: str) -> Array:
@@ -33,14 +33,14 @@ class Inputs:
 
     def borrow(self, array: Array, owner: Eager, path: str) -> Array:
         """An input on the memory of an `nf.Array`. The call runs where that is."""
-        script, device = self._trace.script, self.recorder.device
-        script.require("type({0}) is {1} and {0}.owner is {2}", path, *map(script.constant, (Array, owner)))
-        script.require("{0}.scalar is {1} and {0}.writeable is {2}", path, array.scalar, array.writeable)
-        if (self.home or self.is_placed) and owner.device is not device:
-            self.home = self.home or owner_of(device)
+        guards, device = self._trace.guards, self.recorder.device
+        guards.require("type({0}) is {1} and {0}.owner is {2}", path, *map(guards.constant, (Array, owner)))
+        guards.require("{0}.scalar is {1} and {0}.writeable is {2}", path, array.scalar, array.writeable)
+        if (self.device_owner or self.is_placed) and owner.device is not device:
+            self.device_owner = self.device_owner or owner_of(device)
             self._trace.restart(f"it runs on {device or 'cpu'}, but uses an array on {owner.name}")
-        self.home, self.recorder.device = owner, owner.device
-        borrowed = self.add(owner.lend(array), script.let("{}.lend({})", script.constant(owner), path))
+        self.device_owner, self.recorder.device = owner, owner.device
+        borrowed = self.add(owner.lend(array), guards.let("{}.lend({})", guards.constant(owner), path))
         borrowed.scalar, borrowed.writeable = array.scalar, array.writeable
         self.lent[borrowed.cell] = path
         return borrowed
@@ -64,5 +64,5 @@ class Inputs:
 
     def release(self) -> None:
         for _, array, node in self.given:
-            array.twin = None
+            array.concrete_array = None
             self.recorder.move(node, None)

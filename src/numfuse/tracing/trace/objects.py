@@ -14,7 +14,7 @@ import numpy as np
 from numfuse.arrays.array import Array
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.rules import Method
-from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
+from numfuse.arrays.symbols import Symbol, is_varying, peek, specialise
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.callables import INDEX_BUILDERS, MUTATORS, Inlined, is_users, package_of
 from numfuse.tracing.classes import class_attribute, open_bases
@@ -49,7 +49,7 @@ class Objects:
     def __init__(
         self, trace: Trace, inputs: Inputs, wrapper: Wrapper, classes: ClassGuards, symbols: ScalarEvaluator
     ) -> None:
-        self._trace, self.package, self._script = trace, trace.package, trace.script
+        self._trace, self.package, self._guards = trace, trace.package, trace.guards
         self.inputs, self.wrapper, self.classes, self.symbols = inputs, wrapper, classes, symbols
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
@@ -60,7 +60,7 @@ class Objects:
         if self.inputs.is_mapped(value):
             self._trace.restart("it asks for the type of a memory-mapped array")
         kind = type_of(value)
-        return self.wrapper.wrap(kind, self._script.constant(kind)) if open_bases(kind) else kind
+        return self.wrapper.wrap(kind, self._guards.constant(kind)) if open_bases(kind) else kind
 
     def length(self, value: Any) -> Any:
         if type(value) is Array and value.ndim:
@@ -91,7 +91,7 @@ class Objects:
             return self.symbols.evaluate(getattr, owner, name)
         if type(owner) is Super:
             inherited = super(owner.start, type_of(owner.instance))
-            path = self._script.attribute(self._script.constant(inherited), name)
+            path = self._guards.attribute(self._guards.constant(inherited), name)
             found = self.wrapper.wrap(getattr(inherited, name), path)
             if not isinstance(found, types.FunctionType | types.WrapperDescriptorType):
                 self._trace.restart("super() is used for something other than a method")
@@ -109,7 +109,7 @@ class Objects:
 
     def _lasting_attribute(self, owner: Any, name: str) -> Any:
         """Of a module, class or function, which is held as it is."""
-        path = self.wrapper.paths.get(id(owner)) or self._script.constant(owner)
+        path = self.wrapper.paths.get(id(owner)) or self._guards.constant(owner)
         original = self.wrapper.original(owner)
         rules = [
             class_attribute(type(owner), name),
@@ -123,13 +123,13 @@ class Objects:
             self._trace.restart(f"{name} is computed by its module")
         found = self._stored(original, path, name)
         if is_module and type(found) is float and not is_users(owner, self.package):
-            self._script.require_same(self._script.attribute(path, name), found)  # such as np.pi
+            self._guards.require_same(self._guards.attribute(path, name), found)  # such as np.pi
             return found
-        return self.wrapper.wrap(found, self._script.attribute(path, name))
+        return self.wrapper.wrap(found, self._guards.attribute(path, name))
 
     def _stored(self, real: Any, path: str, name: str) -> Any:
         if not hasattr(real, name):
-            self._script.require("not hasattr({}, {})", path, self._script.constant(name))
+            self._guards.require("not hasattr({}, {})", path, self._guards.constant(name))
         return getattr(real, name)
 
     def _proxy_attribute(self, proxy: Proxy, name: str) -> Any:
@@ -144,9 +144,9 @@ class Objects:
         if type(real) is np.iinfo or is_own or rule is _MISSING or type(rule) is types.MemberDescriptorType:
             if path is None:
                 return getattr(real, name)
-            return self.wrapper.wrap(self._stored(real, path, name), self._script.attribute(path, name))
+            return self.wrapper.wrap(self._stored(real, path, name), self._guards.attribute(path, name))
         if path is not None and hasattr(real, "__dict__") and not hasattr(type(rule), "__set__"):
-            self._script.require("{} not in {}.__dict__", self._script.constant(name), path)
+            self._guards.require("{} not in {}.__dict__", self._guards.constant(name), path)
         return self.from_class(proxy, name)
 
     def from_class(self, instance: Any, name: str) -> Any:
@@ -154,10 +154,10 @@ class Objects:
         rule = class_attribute(kind, name, _MISSING)
         if rule is _MISSING:
             raise AttributeError(f"{kind.__name__!r} object has no attribute {name!r}")
-        path = self._script.attribute(self._script.constant(kind), name)
+        path = self._guards.attribute(self._guards.constant(kind), name)
         if type(rule) is property:
             return self._trace.invoke(
-                self.wrapper.wrap(rule.fget, self._script.attribute(path, "fget")), [instance], {}
+                self.wrapper.wrap(rule.fget, self._guards.attribute(path, "fget")), [instance], {}
             )
         if type(rule) in (types.FunctionType, types.WrapperDescriptorType):
             return types.MethodType(self.wrapper.wrap(rule, path), instance)
@@ -213,22 +213,22 @@ class Objects:
         self._trace.restart(f"it uses an object of type {type(real).__name__}, which cannot be guarded")
 
     def _on_container(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        real, path, script = proxy._real, proxy._path or "", self._script
+        real, path, guards = proxy._real, proxy._path or "", self._guards
         if name in _CHANGES:
             self._trace.restart(f"it changes an outside {type(real).__name__}")
         if name == "__bool__":
-            return self.wrapper.wrap(bool(real), script.call(bool, path))
+            return self.wrapper.wrap(bool(real), guards.call(bool, path))
         needs_one_item = name in ("__getitem__", "get", "__contains__") and type(peek(args[0])) in PLAIN
         if needs_one_item:
-            key = pin(args[0])
+            key = specialise(args[0])
             if type(real) is dict:
                 found = self.wrapper.wrap(
-                    key in real, script.call(operator.contains, path, script.constant(key))
+                    key in real, guards.call(operator.contains, path, guards.constant(key))
                 )
                 if name == "__contains__" or not found:
                     return found or getattr({}, name)(key, *args[1:])
             if type(real) is dict or (name == "__getitem__" and -len(real) <= key < len(real)):
-                return self.wrapper.wrap(real[key], script.item(path, key))
+                return self.wrapper.wrap(real[key], guards.item(path, key))
         if name in ("__radd__", "__ror__"):
             return getattr(operator, name.replace("r", "", 1))(args[0], self.contents(proxy))
         method = getattr(self.contents(proxy), name, None)
@@ -269,15 +269,15 @@ class Objects:
         if one is None or other is None or (one[0] == "c" and other[0] == "c"):
             return False
         answer = self.wrapper.original(peek(left)) is self.wrapper.original(peek(right))
-        self._script.require("{} is {}" if answer else "{} is not {}", one, other)
+        self._guards.require("{} is {}" if answer else "{} is not {}", one, other)
         return answer
 
     def _variable(self, value: Any) -> str | None:
-        """What holds the value in the script, unless the trace has made it."""
+        """The guards' variable that holds the value, unless the trace has made it."""
         if type(value) is Symbol:
             return value.name
         is_number = type(value) in (int, float, complex) or isinstance(value, np.number)
-        return self._script.constant(value) if is_number else self.wrapper.paths.get(id(value))
+        return self._guards.constant(value) if is_number else self.wrapper.paths.get(id(value))
 
 
 def _runs_code(rule: Any) -> bool:

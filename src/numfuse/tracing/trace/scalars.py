@@ -11,11 +11,11 @@ import numpy as np
 
 from numfuse.arrays import unions
 from numfuse.arrays.rules import name_of
-from numfuse.arrays.symbols import Symbol, is_varying, peek, pin
+from numfuse.arrays.symbols import Symbol, is_varying, peek, specialise
 from numfuse.graph.sizes import Int, Size, current
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.tracing.callables import INDEX_TRICKS, is_users, reads_the_clock
-from numfuse.tracing.cost_model import Budget
+from numfuse.tracing.cost_model import TracingCostModel
 from numfuse.tracing.guards import Expression, fill, listed, variables_of
 from numfuse.tracing.proxies import type_of
 from numfuse.tracing.trace.class_guards import ClassGuards
@@ -33,27 +33,27 @@ class ScalarEvaluator:
     """The `Evaluator` of a trace's symbols."""
 
     def __init__(
-        self, trace: Trace, wrapper: Wrapper, classes: ClassGuards, shapes: Shapes, cost: Budget
+        self, trace: Trace, wrapper: Wrapper, classes: ClassGuards, shapes: Shapes, cost: TracingCostModel
     ) -> None:
         self._trace, self._wrapper, self._classes, self._shapes = trace, wrapper, classes, shapes
         self._cost = cost
 
     def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Call a pure function now, and again in the guards if it is given symbols."""
-        script, symbols = self._trace.script, [x for x in leaves((args, kwargs)) if type(x) is Symbol]
+        guards, symbols = self._trace.guards, [x for x in leaves((args, kwargs)) if type(x) is Symbol]
         if any(map(is_varying, symbols)):
             return unions.evaluate(function, args, kwargs)
         try:
             result = self.run_pure(function, *map_nested((args, kwargs), peek))
         except Exception:
-            map_nested(symbols, pin)
+            map_nested(symbols, specialise)
             raise
         may_warn = isinstance(result, np.floating) and np.isnan(result)  # as `np.mean([])` does, on each call
-        if not (symbols or may_warn) or len(script.statements) > _GUARD_LINES + self._cost.nodes:
-            map_nested(symbols, pin)
+        if not (symbols or may_warn) or len(guards.statements) > _GUARD_LINES + self._cost.nodes:
+            map_nested(symbols, specialise)
             return self._wrapper.wrap_constants(result)
         keywords = [fill("**{}", self.emit(kwargs))] if kwargs else []
-        path = script.call(function, *map(self.emit, args), *keywords)
+        path = guards.call(function, *map(self.emit, args), *keywords)
         if function in _KEEP_THEIR_TYPE and type(result) in (int, float):
             return self._wrapper.symbol(result, path)
         return self._wrapper.wrap_result(result, path)
@@ -85,32 +85,32 @@ class ScalarEvaluator:
         if type(value) is dict:
             return fill("{{{}}}", listed([fill("{}: {}", *map(self.emit, pair)) for pair in value.items()]))
         if type(value) is slice or is_named_tuple(value):
-            value = map_nested(value, pin)
-        return value.name if type(value) is Symbol else self._trace.script.constant(value)
+            value = map_nested(value, specialise)
+        return value.name if type(value) is Symbol else self._trace.guards.constant(value)
 
-    def pin(self, symbol: Symbol) -> Any:
-        value, script = symbol.value, self._trace.script
+    def specialise(self, symbol: Symbol) -> Any:
+        value, guards = symbol.value, self._trace.guards
         if symbol.name in self._shapes.sizes and type(value) is int:
             return int(self._shapes.sizes[symbol.name])
         is_ordinary_float = not np.iscomplexobj(value) and value == value and value != 0
         if isinstance(value, int | np.integer) or is_ordinary_float:
-            script.require("{} == {}", symbol.name, script.constant(value))
+            guards.require("{} == {}", symbol.name, guards.constant(value))
         else:  # NaN is unequal to itself, and the two zeros are equal
-            script.require("repr({}) == {}", symbol.name, script.constant(repr(value)))
+            guards.require("repr({}) == {}", symbol.name, guards.constant(repr(value)))
         return value
 
     def size(self, symbol: Symbol) -> Int:
         shapes = self._shapes
         if symbol.name not in shapes.sizes:
             if abs(symbol.value) >= 1 << 62 or len(shapes.indices) >= _MOST_INDICES:
-                return int(self.pin(symbol))
+                return int(self.specialise(symbol))
             shapes.add_index(symbol.name, symbol.value)
         return shapes.sizes[symbol.name]
 
     def extent(self, size: Int) -> Any:
         """A size as a symbol if it can be one, so that the trace serves other sizes too."""
         shapes, may_vary = self._shapes, type(size) is Size and self._trace.can_run_regions
-        name = shapes.tape.expression(size.slot, shapes.names) if may_vary else None  # type: ignore[union-attr]
+        name = shapes.shape_env.expression(size.slot, shapes.names) if may_vary else None  # type: ignore[union-attr]
         if name is None:
             return int(size)
         name = Expression(name, variables_of(shapes.names.values()))
@@ -124,6 +124,6 @@ class ScalarEvaluator:
         if type(other) is Symbol or other != other:
             condition = fill("{0} is not {1} or {1} == {1}", symbol.name, self.emit(other))
             if symbol.value is peek(other) and symbol.value != symbol.value:
-                self._trace.script.require("not ({})", condition)
+                self._trace.guards.require("not ({})", condition)
                 self._trace.restart("it compares a NaN with itself, which a container would find equal")
-            self._trace.script.require("{}", condition)
+            self._trace.guards.require("{}", condition)

@@ -8,13 +8,13 @@ import numpy as np
 
 from numfuse.backends.gpu.residents import offset_of
 from numfuse.graph.layout import Layout, dense, fortran_order
-from numfuse.graph.sizes import Int, Tape
+from numfuse.graph.sizes import Int, ShapeEnv
 from numfuse.tracing.guards import fill
 
 
 class Shapes:
     def __init__(self) -> None:
-        self.tape = Tape()  # the shape environment
+        self.shape_env = ShapeEnv()
         self.sizes: dict[str, Int] = {}  # that integer symbols stand for, by name
         self.indices: dict[str, int] = {}  # the symbols that are inputs of the environment, and their slots
         self.names: dict[int, str] = {}  # the guards' expression for each input's slot
@@ -22,7 +22,9 @@ class Shapes:
 
     def layout_of(self, memory: Any, path: str) -> Layout:
         """An input's layout, in symbolic sizes. Equal extents share one, and dense strides follow them."""
-        extents, given = ([self.tape.input(n) for n in sizes] for sizes in (memory.shape, memory.strides))
+        extents, given = (
+            [self.shape_env.input(n) for n in sizes] for sizes in (memory.shape, memory.strides)
+        )
         shape = tuple(int(n) if n <= 1 else self._extents.setdefault(n.value, n) for n in extents)
         for order in (None, fortran_order(memory.ndim)):
             strides = dense(shape, memory.itemsize, order).strides
@@ -39,7 +41,7 @@ class Shapes:
 
     def add_index(self, name: str, value: Any) -> None:
         """Make an integer symbol an input of the environment."""
-        size = self.sizes[name] = self.tape.input(int(value))
+        size = self.sizes[name] = self.shape_env.input(int(value))
         self.indices[name] = size.slot
         if type(value) is int:
             self.names[size.slot] = name

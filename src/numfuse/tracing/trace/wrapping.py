@@ -24,7 +24,7 @@ from numfuse.autodiff.transformations import Transformation
 from numfuse.errors import Unsupported
 from numfuse.nested import PLAIN, is_named_tuple, leaves, map_nested
 from numfuse.ops.dtypes import CANONICAL, SUPPORTED, is_bfloat16
-from numfuse.tracing.argument_protocol import Guest
+from numfuse.tracing.argument_protocol import ArgumentProtocol
 from numfuse.tracing.callables import INDEX_BUILDERS, INDEX_TRICKS, Inlined, contents_of, is_users
 from numfuse.tracing.classes import ITERATION, is_plain_class, overrides
 from numfuse.tracing.guards import listed
@@ -55,7 +55,7 @@ class Wrapper:
             if type(value) in _SYMBOLIC or type(value) in PLAIN or _is_immutable(type(value)):
                 self._wrapped[path] = self._wrap_immutable(value, path)
             elif (first := self._first_paths.setdefault(id(value), (path, value))[0]) in self._wrapped:
-                self._trace.script.require("{} is {}", path, first)
+                self._trace.guards.require("{} is {}", path, first)
                 self._wrapped[path] = self._wrapped[first]
             else:
                 with self._trace.descending():
@@ -71,23 +71,23 @@ class Wrapper:
         return self._originals.get(id(wrapped), wrapped)
 
     def _wrap_immutable(self, value: Any, path: str) -> Any:
-        script = self._trace.script
+        guards = self._trace.guards
         if value is None or value is NotImplemented or type(value) is bool:
-            script.require_same(path, value)
+            guards.require_same(path, value)
             return value
-        script.require_type(path, value)
+        guards.require_type(path, value)
         # NumPy picks another dtype for an int that outgrows 64 bits.
         if type(value) in _SYMBOLIC and (type(value) is not int or -(1 << 63) <= value < 1 << 63):
             return self.symbol(value, path)
         if type(value) is range:  # equal ones may have other bounds
-            bounds = script.constant((value.start, value.stop, value.step))
-            script.require("({0}.start, {0}.stop, {0}.step) == {1}", path, bounds)
+            bounds = guards.constant((value.start, value.stop, value.step))
+            guards.require("({0}.start, {0}.stop, {0}.step) == {1}", path, bounds)
         else:
-            script.require("{} == {}", path, script.constant(value))
+            guards.require("{} == {}", path, guards.constant(value))
         return value
 
     def _wrap_object(self, value: Any, path: str) -> Any:
-        trace, script, classes = self._trace, self._trace.script, self._classes
+        trace, guards, classes = self._trace, self._trace.guards, self._classes
         kind: Any = type(value)
         if kind is np.ndarray and _is_compiled(value.dtype):
             return self._inputs.add(value, path)  # the native call checks its type
@@ -96,7 +96,7 @@ class Wrapper:
         if kind is types.FunctionType and is_users(value, trace.package):
             return self._clone_function(value, path)
         if issubclass(kind, _LASTING + INDEX_TRICKS) or _is_lasting_builtin(value):
-            script.require_same(path, value)
+            guards.require_same(path, value)
             if issubclass(kind, enum.EnumType):  # its members can be had without a hook
                 classes.guard(value)
                 for member in list(vars(value)["_member_map_"].values())[:1]:
@@ -104,22 +104,22 @@ class Wrapper:
             if issubclass(kind, enum.Enum | type):
                 return classes.admit(value)
             return Proxy(trace.objects, value, path) if kind in INDEX_BUILDERS else value
-        script.require_type(path, value)
-        if issubclass(kind, Guest):
+        guards.require_type(path, value)
+        if issubclass(kind, ArgumentProtocol):
             return value.stand_in(trace, path)
 
         def part(name: str) -> Any:
-            return self.wrap(getattr(value, name), script.attribute(path, name))
+            return self.wrap(getattr(value, name), guards.attribute(path, name))
 
         if kind is np.memmap:
-            array = self.wrap(np.asarray(value), script.call(np.asarray, path))
+            array = self.wrap(np.asarray(value), guards.call(np.asarray, path))
             self._inputs.mapped.update([array.cell] if type(array) is Array else [])
             return array
         if kind is tuple:
             return tuple(self.wrap_items(value, path))
         if is_named_tuple(value) and not (getattr(value, "__dict__", None) or overrides(value) & ITERATION):
             if kind.__dictoffset__:
-                script.require("not {}.__dict__", path)
+                guards.require("not {}.__dict__", path)
             return classes.admit(tuple.__new__(kind, self.wrap_items(value, path)))
         if kind is slice:
             return slice(part("start"), part("stop"), part("step"))
@@ -132,7 +132,7 @@ class Wrapper:
         if issubclass(kind, Inlined) and value.can_join(self._inputs.recorder):
             return JittedFunction(trace.objects, kind, part("__wrapped__"))
         if kind is np.ndarray:
-            script.require("{}.dtype == {}", path, script.constant(value.dtype))
+            guards.require("{}.dtype == {}", path, guards.constant(value.dtype))
         if kind in (list, dict, types.SimpleNamespace, np.iinfo) or is_plain_class(kind, trace.package):
             classes.guard(kind)
             return Proxy(trace.objects, value, path)
@@ -140,42 +140,42 @@ class Wrapper:
 
     def wrap_items(self, items: Any, path: str) -> list[Any]:
         if len(items) > MOST_ITEMS:
-            self._trace.script.require("len({}) > {}", path, MOST_ITEMS)
+            self._trace.guards.require("len({}) > {}", path, MOST_ITEMS)
             self._trace.restart(f"a container has more than {MOST_ITEMS} items, too many to guard")
-        return list(map(self.wrap, items, self._trace.script.unpack(path, len(items))))
+        return list(map(self.wrap, items, self._trace.guards.unpack(path, len(items))))
 
     def wrap_dict(self, items: dict[Any, Any], path: str) -> dict[Any, Any]:
-        script = self._trace.script
+        guards = self._trace.guards
         if not items:
-            script.require("not {}", path)
+            guards.require("not {}", path)
             return {}
         for key in items:
             if type(key) not in PLAIN and not issubclass(type(self._classes.admit(key)), enum.Enum):
                 self._trace.restart("a dict has keys that cannot be guarded")
-        values = self.wrap_items(items.values(), script.let("{}.values()", path))
-        keys = script.constant([(type(key), key) for key in items])
-        script.require("[*zip(map(type, {0}), {0})] == {1}", path, keys)
+        values = self.wrap_items(items.values(), guards.let("{}.values()", path))
+        keys = guards.constant([(type(key), key) for key in items])
+        guards.require("[*zip(map(type, {0}), {0})] == {1}", path, keys)
         return dict(zip(items, values))
 
     # Functions
 
     def _clone_function(self, function: types.FunctionType, path: str) -> types.FunctionType:
         """A copy with cells and defaults of its own. Another closure of the same code passes its guards."""
-        script = self._trace.script
-        script.require_same(script.attribute(path, "__code__"), function.__code__)
-        script.require_same(script.attribute(path, "__globals__"), function.__globals__)
+        guards = self._trace.guards
+        guards.require_same(guards.attribute(path, "__code__"), function.__code__)
+        guards.require_same(guards.attribute(path, "__globals__"), function.__globals__)
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         clone = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
         self._wrapped[path] = clone  # it may refer to itself
         self._functions.setdefault(function.__code__, []).append(path)
         for position, (ours, theirs) in enumerate(zip(cells, function.__closure__ or ())):
             for contents in contents_of(theirs):
-                variable = script.let("{}.__closure__[{}].cell_contents", path, position)
+                variable = guards.let("{}.__closure__[{}].cell_contents", path, position)
                 ours.cell_contents = self.wrap(contents, variable)
         if function.__defaults__:
-            clone.__defaults__ = self.wrap(function.__defaults__, script.attribute(path, "__defaults__"))
+            clone.__defaults__ = self.wrap(function.__defaults__, guards.attribute(path, "__defaults__"))
         if keywords := function.__kwdefaults__:
-            clone.__kwdefaults__ = self.wrap_dict(keywords, script.attribute(path, "__kwdefaults__"))
+            clone.__kwdefaults__ = self.wrap_dict(keywords, guards.attribute(path, "__kwdefaults__"))
         return clone
 
     def store_cell(self, value: Any, name: str | None, writer: types.CodeType) -> Any:
@@ -189,7 +189,7 @@ class Wrapper:
         """Their clones are distinct, and `==` and `in` compare those."""
         for paths in self._functions.values():
             if len(paths) > 1:
-                self._trace.script.require("len({{{}}}) == {}", listed(paths), len(paths))
+                self._trace.guards.require("len({{{}}}) == {}", listed(paths), len(paths))
 
     # Results of pure functions
 
@@ -197,7 +197,7 @@ class Wrapper:
         """A result that the guards make anew on each call."""
         views = _views_in(value) if views is None else views
         if type(value) in (tuple, list) or is_named_tuple(value):
-            paths = self._trace.script.unpack(path, len(value))
+            paths = self._trace.guards.unpack(path, len(value))
             items = [self.wrap_result(*pair, views) for pair in zip(value, paths)]
             return items if type(value) is list else tuple.__new__(type(value), items)
         made = self.wrap(value, path)
@@ -231,7 +231,7 @@ class Wrapper:
             return copy(array) if value.flags.writeable else array
         if not isinstance(value, (*_LASTING, np.dtype, np.iinfo)):  # each call would get the same one
             self._trace.restart(f"it makes a {type(value).__name__}")
-        return self.wrap(value, self._trace.script.constant(value))
+        return self.wrap(value, self._trace.guards.constant(value))
 
 
 def _views_in(result: Any) -> dict[int, Any]:

@@ -1,6 +1,6 @@
 """What the runtime's code may use. Every value is a 64-bit integer, pointers too.
 
-These declarations have no bodies: the translator spells the first group itself, and links the second to C.
+These declarations have no bodies: the translator emits the first group itself, and links the second to C.
 """
 # mypy: disable-error-code=empty-body
 

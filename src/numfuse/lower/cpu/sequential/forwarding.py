@@ -13,7 +13,7 @@ from numfuse.graph.blocks import Control
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.sizes import Int
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.ops.dtypes import I64
 
 Affine: TypeAlias = dict[Node | None, int]  # the factor of each node, and under None the constant
@@ -30,14 +30,14 @@ def find_forwards(loop: Control) -> Iterator[Forward]:
     (block,), index = loop.blocks, loop.node.attr.index
     inside = {*block.arguments, *loop.node.regions[0].nodes}
     nodes = [
-        n for step in block.steps if isinstance(step, Segment) for n in step.nodes if n not in step.inputs
+        n for step in block.steps if isinstance(step, Subgraph) for n in step.nodes if n not in step.inputs
     ]
     for position, (argument, write) in enumerate(zip(block.arguments, block.results)):
-        if write.kind not in WRITES or write not in nodes or (write.attr and write.attr.combine):
+        if write.opcode not in WRITES or write not in nodes or (write.attr and write.attr.combine):
             continue
         written = [_affine(each, inside) for each in write.operands[2:]]
         for load in nodes:
-            if load.kind in (Opcode.VIEW, Opcode.GATHER) and load.operands[0] is argument:
+            if load.opcode in (Opcode.VIEW, Opcode.GATHER) and load.operands[0] is argument:
                 read = [_affine(each, inside) for each in load.operands[1:]]
                 following = [each and _sum(each, {None: each.get(index, 0)}) for each in read]
                 if None not in read and following == written and _window(load) == _window(write):
@@ -46,7 +46,7 @@ def find_forwards(loop: Control) -> Iterator[Forward]:
 
 
 def _window(node: Node) -> tuple[object, tuple[Int, ...], tuple[Int, ...], Int]:
-    values, *indices = node.operands[1:] if node.kind in WRITES else (node, *node.operands[1:])
+    values, *indices = node.operands[1:] if node.opcode in WRITES else (node, *node.operands[1:])
     shape, strides, offset = node.where
     return values.dtype, shape[: len(shape) - len(indices)], strides, offset
 
@@ -54,11 +54,11 @@ def _window(node: Node) -> tuple[object, tuple[Int, ...], tuple[Int, ...], Int]:
 def _affine(node: Node, inside: Container[Node]) -> Affine | None:
     if node.shape or node.dtype != I64:
         return None
-    if node.kind == Opcode.CONST:
+    if node.opcode == Opcode.CONST:
         return {None: int.from_bytes(node.attr, "little", signed=True)}
     if node not in inside:
         return {None: 0, node: 1}
-    if node.kind != Opcode.MAP or node.attr not in ("cast", "add", "subtract", "multiply"):
+    if node.opcode != Opcode.MAP or node.attr not in ("cast", "add", "subtract", "multiply"):
         return None
     left, right = _affine(node.operands[0], inside), None
     if node.attr == "cast" or not left or not (right := _affine(node.operands[1], inside)):

@@ -1,6 +1,6 @@
 """Lower a loop or a branch on small arrays, with all that is nested in it, to one kernel for one thread.
 
-The parameters are the step's inputs, memory for those outputs that have no home, its scalars, and `words`.
+The parameters are the step's inputs, memory for those outputs that alias no input, its scalars, and `words`.
 What is passed in place stays in memory, so that a kernel which raises has made the writes up to there.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from numfuse.graph.blocks import Block, Control, segments_in
+from numfuse.graph.blocks import Block, Control, subgraphs_in
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.regions import argument_like, consumed, is_in_place, is_unbounded, walk
@@ -28,38 +28,38 @@ _FUEL = 1 << 18  # instructions, roughly, between two looks at the clock
 
 class SequentialKernel(NamedTuple):
     kernel: Kernel
-    homes: list[int | None]  # for each output, the input whose memory it takes
+    aliases: list[int | None]  # for each output, the input whose memory it takes
     words: list[Size | PythonCall]
 
 
 def lower_sequential(control: Control, target: Target) -> SequentialKernel:
     node = control.node
-    homes = [
+    aliases = [
         control.inputs.index(control.given[each.attr])
-        if node.kind is Opcode.LOOP or is_in_place(node, each.attr)
+        if node.opcode is Opcode.LOOP or is_in_place(node, each.attr)
         else None
         for each in control.outputs
     ]
-    fresh = [each for each, home in zip(control.outputs, homes) if home is None]
+    fresh = [each for each, alias in zip(control.outputs, aliases) if alias is None]
     lowering = _Lowering(control, fresh, target)
     memories = [
-        lowering.stored[each if home is None else control.inputs[home]]
-        for each, home in zip(control.outputs, homes)
+        lowering.stored[each if alias is None else control.inputs[alias]]
+        for each, alias in zip(control.outputs, aliases)
     ]
     lowering.control(control)
     for each, memory in zip(control.outputs, memories):
         if lowering.stored[each] is not memory:
             lowering.copy(each, memory, lowering.stored[each])
-    return SequentialKernel(lowering.builder.finish("kernel"), homes, list(lowering.words))
+    return SequentialKernel(lowering.builder.finish("kernel"), aliases, list(lowering.words))
 
 
 def _lengths(control: Control) -> Iterator[Int]:
     """The counts of loops, and the extents of the axes that are indexed."""
     for node in walk([control.node]):
-        if node.kind is Opcode.LOOP and node.operands[0].kind == Opcode.SCALAR:
+        if node.opcode is Opcode.LOOP and node.operands[0].opcode == Opcode.SCALAR:
             yield node.operands[0].attr
-        elif node.kind in (Opcode.GATHER, Opcode.SCATTER):
-            yield from node.where.shape[-len(node.operands[1 + (node.kind in WRITES) :]) :]
+        elif node.opcode in (Opcode.GATHER, Opcode.SCATTER):
+            yield from node.where.shape[-len(node.operands[1 + (node.opcode in WRITES) :]) :]
 
 
 class _Lowering(NodeLowering):
@@ -74,14 +74,14 @@ class _Lowering(NodeLowering):
         for position, node in enumerate(control.scalars, len(arrays)):
             word = builder.param(position, F64 if node.dtype.kind == "f" else I64)
             self.bind(node, OPS["cast"].expand([word], node.dtype))
-        nodes = [node for segment in segments_in([control]) for node in segment.nodes]
-        self.indexed.update(n.operands[0] for n in nodes if n.kind in (Opcode.GATHER, Opcode.SCATTER))
+        nodes = [node for subgraph in subgraphs_in([control]) for node in subgraph.nodes]
+        self.indexed.update(n.operands[0] for n in nodes if n.opcode in (Opcode.GATHER, Opcode.SCATTER))
         lengths = [size for size in _lengths(control) if isinstance(size, Size)]
-        self.lengths.update(lengths[0].tape.relatives(lengths) if lengths else ())
+        self.lengths.update(lengths[0].shape_env.relatives(lengths) if lengths else ())
         self._fuel = builder.index(_FUEL)
 
     def control(self, step: Control) -> None:
-        results = self._loop(step) if step.node.kind is Opcode.LOOP else self._branch(step)
+        results = self._loop(step) if step.node.opcode is Opcode.LOOP else self._branch(step)
         self.stored.update((node, results[node.attr]) for node in step.outputs)
 
     def _block(self, block: Block, arguments: Sequence[Storage]) -> list[Storage]:
@@ -90,7 +90,7 @@ class _Lowering(NodeLowering):
             if isinstance(step, Control):
                 self.control(step)
             else:
-                self.segment(step)
+                self.lower_subgraph(step)
         return [self.storage(node) for node in block.results]
 
     def _given(self, step: Control, position: int, in_memory: bool) -> Storage:
@@ -99,17 +99,17 @@ class _Lowering(NodeLowering):
         return self.storage(node, in_memory or (bool(node.shape) and is_in_place(step.node, position)))
 
     def _pass(
-        self, nodes: Sequence[Node], homes: Sequence[Memory | None], values: Sequence[Storage]
+        self, nodes: Sequence[Node], buffers: Sequence[Memory | None], values: Sequence[Storage]
     ) -> list[Value]:
-        """Move each value to its home, all at once. Those that have none are returned, after the fuel."""
+        """Move each value to its buffer, all at once. Those that have none are returned, after the fuel."""
         packets, moves = [self._fuel], []
-        for node, home, value in zip(nodes, homes, values):
-            if home is None:
+        for node, buffer, value in zip(nodes, buffers, values):
+            if buffer is None:
                 packets += self.packets(node, value)
-            elif value is not home:
-                is_overwritten = value in homes
+            elif value is not buffer:
+                is_overwritten = value in buffers
                 moves.append(
-                    (node, home, self.scratch(node.dtype, self.size(node)) if is_overwritten else value)
+                    (node, buffer, self.scratch(node.dtype, self.size(node)) if is_overwritten else value)
                 )
                 if is_overwritten:
                     self.copy(node, moves[-1][2], value)
@@ -118,32 +118,32 @@ class _Lowering(NodeLowering):
         return packets
 
     def _receive(
-        self, nodes: Sequence[Node], homes: Sequence[Memory | None], packets: Sequence[Value]
+        self, nodes: Sequence[Node], buffers: Sequence[Memory | None], packets: Sequence[Value]
     ) -> list[Storage]:
         remaining: Iterator[Value] = iter(packets)
         self._fuel = next(remaining)
-        return [home or self.unpacked(node, remaining) for node, home in zip(nodes, homes)]
+        return [buffer or self.unpacked(node, remaining) for node, buffer in zip(nodes, buffers)]
 
     def _branch(self, step: Control) -> list[Storage]:
         nodes, fuel = step.blocks[0].results, self._fuel
         given = [self._given(step, k, False) for k in range(len(step.given))]
-        homes: list[Memory | None] = []
+        buffers: list[Memory | None] = []
         for k, node in enumerate(nodes):
             if is_in_place(step.node, k):
-                homes.append(memory if isinstance(memory := given[k], Memory) else None)
+                buffers.append(memory if isinstance(memory := given[k], Memory) else None)
             else:
-                homes.append(self.scratch(node.dtype, self.size(node)) if self.needs_memory(node) else None)
+                buffers.append(self.scratch(node.dtype, self.size(node)) if self.needs_memory(node) else None)
 
         def arm(block: Block) -> Callable[[], list[Value]]:
             def lower() -> list[Value]:
                 self._fuel = fuel
-                return self._pass(nodes, homes, self._block(block, given))
+                return self._pass(nodes, buffers, self._block(block, given))
 
             return lower
 
         condition = self.number(step.node.operands[0])
         then, otherwise = map(arm, step.blocks)
-        return self._receive(nodes, homes, self.builder.branch(condition, then, otherwise))
+        return self._receive(nodes, buffers, self.builder.branch(condition, then, otherwise))
 
     def _loop(self, step: Control) -> list[Storage]:
         builder, (block,), loop = self.builder, step.blocks, step.node.attr
@@ -151,12 +151,14 @@ class _Lowering(NodeLowering):
         in_place = [is_in_place(step.node, k) for k in range(len(nodes))]
         in_memory = [not stays and self.needs_memory(node) for node, stays in zip(nodes, in_place)]
         given = [self._given(step, k, needed) for k, needed in enumerate(in_memory)]
-        homes = [
+        buffers = [
             each if isinstance(each, Memory) and (stays or needed) else None
             for each, stays, needed in zip(given, in_place, in_memory)
         ]
-        stacks = [k for k, n in enumerate(consumed(step.node)) if n.kind == Opcode.EMPTY and is_unbounded(n)]
-        initial = [builder.const(True, BOOL)] * loop.exits + self._pass(nodes, homes, given)
+        stacks = [
+            k for k, n in enumerate(consumed(step.node)) if n.opcode == Opcode.EMPTY and is_unbounded(n)
+        ]
+        initial = [builder.const(True, BOOL)] * loop.exits + self._pass(nodes, buffers, given)
 
         forwards = [
             each
@@ -170,9 +172,9 @@ class _Lowering(NodeLowering):
             self.bind(loop.index, index)
             self._grow(step, stacks, index)
             self.forwarded.update((each.load, self.unpacked(each.load, ahead)) for each in forwards)
-            results = self._block(block, self._receive(nodes, homes, carried[loop.exits :]))
+            results = self._block(block, self._receive(nodes, buffers, carried[loop.exits :]))
             going = [self.number(node) for node in block.results[len(nodes) :]]
-            _, *packets = self._pass(nodes, homes, results)
+            _, *packets = self._pass(nodes, buffers, results)
             packets += [p for each in forwards for p in self.packets(each.load, self.forwarded[each.write])]
             return [*going, self._spend(builder.count - first + 1), *packets]
 
@@ -182,7 +184,7 @@ class _Lowering(NodeLowering):
 
         # Nothing is hoisted out of the branch, so a loop that is empty reads nothing.
         last = builder.branch(count > 0, run, lambda: initial)
-        return self._receive(nodes, homes, last[loop.exits :])
+        return self._receive(nodes, buffers, last[loop.exits :])
 
     def _first_load(self, forward: Forward, storage: Storage) -> list[Value]:
         load, indices = forward.load, [argument_like(index) for index in forward.load.operands[1:]]

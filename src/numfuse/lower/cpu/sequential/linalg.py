@@ -24,7 +24,7 @@ _RANGE_OF_FACTORS = 2.0**120  # of one that is multiplied with all the others
 Matrix: TypeAlias = Sequence[Sequence[Value]]
 
 
-class Answer(NamedTuple):
+class Solution(NamedTuple):
     results: Sequence[Sequence[Value]]  # each in C order
     is_trusted: Value
 
@@ -82,28 +82,28 @@ class _Elimination:
         return [self._entry(solved[k], column) for k in range(self._side) for column in range(self._width)]
 
 
-def _solve(builder: KernelBuilder, lanes: int, a: Matrix, b: Matrix) -> Answer:
+def _solve(builder: KernelBuilder, lanes: int, a: Matrix, b: Matrix) -> Solution:
     elimination = _Elimination(builder, lanes, a, b, _RANGE)
-    return Answer([elimination.solution()], elimination.is_trusted)
+    return Solution([elimination.solution()], elimination.is_trusted)
 
 
-def _inv(builder: KernelBuilder, lanes: int, a: Matrix) -> Answer:
+def _inv(builder: KernelBuilder, lanes: int, a: Matrix) -> Solution:
     sides = range(len(a))
     return _solve(builder, lanes, a, [[builder.const(i == j, F64) for j in sides] for i in sides])
 
 
-def _det(builder: KernelBuilder, lanes: int, a: Matrix) -> Answer:
+def _det(builder: KernelBuilder, lanes: int, a: Matrix) -> Solution:
     elimination = _Elimination(builder, lanes, a, [()] * len(a), _RANGE_OF_FACTORS)
     product = functools.reduce(operator.mul, elimination.pivots)
-    return Answer([[select(elimination.is_odd, -product, product)]], elimination.is_trusted)
+    return Solution([[select(elimination.is_odd, -product, product)]], elimination.is_trusted)
 
 
-def _slogdet(builder: KernelBuilder, lanes: int, a: Matrix) -> Answer:
+def _slogdet(builder: KernelBuilder, lanes: int, a: Matrix) -> Solution:
     ((det,),), is_trusted = _det(builder, lanes, a)
-    return Answer([[select(det < 0, det.like(-1), 1)], [log(abs(det))]], is_trusted)
+    return Solution([[select(det < 0, det.like(-1), 1)], [log(abs(det))]], is_trusted)
 
 
-def _cholesky(builder: KernelBuilder, lanes: int, a: Matrix, upper: bool = False) -> Answer:
+def _cholesky(builder: KernelBuilder, lanes: int, a: Matrix, upper: bool = False) -> Solution:
     sides, is_trusted = range(len(a)), builder.const(True, BOOL)
     a = list(zip(*a)) if upper else a
     lower = [[builder.const(0, F64) for _ in sides] for _ in sides]
@@ -113,10 +113,10 @@ def _cholesky(builder: KernelBuilder, lanes: int, a: Matrix, upper: bool = False
             lower[i][j] = rest.native("sqrt") if i == j else rest / lower[j][j]
             if i == j:
                 is_trusted &= (rest > greater(a[j][j] * _CANCELLED, 1 / _RANGE)) & (rest < _RANGE)
-    return Answer([[x for row in (zip(*lower) if upper else lower) for x in row]], is_trusted)
+    return Solution([[x for row in (zip(*lower) if upper else lower) for x in row]], is_trusted)
 
 
-ROUTINES: dict[str, Callable[..., Answer]] = {
+ROUTINES: dict[str, Callable[..., Solution]] = {
     "solve": _solve,
     "inv": _inv,
     "det": _det,

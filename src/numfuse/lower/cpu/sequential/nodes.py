@@ -1,4 +1,4 @@
-"""Lower the plain nodes of a sequential kernel. `sequential` adds its loops and branches.
+"""Lower the plain nodes of a sequential kernel. `kernels` adds its loops and branches.
 
 A cheap node that is used once stays a formula, and a view stays a view, until what it reads is overwritten.
 Any other is stored: in registers if it is unrolled and tiny, and else in scratch memory.
@@ -18,7 +18,7 @@ from numfuse.graph.layout import Layout, dense
 from numfuse.graph.nodes import HostCall, Node
 from numfuse.graph.opcodes import LEAVES, Opcode
 from numfuse.graph.sizes import Int, Shape, Size, product
-from numfuse.graph.subgraphs import Segment
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower.accumulators import Accumulators
 from numfuse.lower.cpu.sequential.arrays import (
@@ -44,7 +44,7 @@ from numfuse.lower.target import Target
 from numfuse.ops import reducers
 from numfuse.ops.dtypes import F64, I64, DType, component
 from numfuse.ops.values import Number, Value
-from numfuse.schedule.kernel_spec import Row
+from numfuse.schedule.kernel_spec import Instruction
 
 _IN_REGISTERS = 64  # elements of one node
 _ALWAYS_FIXED = 8  # elements along an axis
@@ -67,12 +67,12 @@ class NodeLowering:
         self.words: dict[Size | PythonCall, int] = {}
         self.stored: dict[Node, Storage] = {}  # each in the node's own layout
         self.indexed: set[Node] = set()  # at positions that registers cannot have
-        self.lengths: set[int] = set()  # the tape's slots of the sizes that go with a count or an index
+        self.lengths: set[int] = set()  # the slots of the sizes that go with a count or an index
         self.forwarded: dict[Node, Storage] = {}  # the values of loads, and of writes, that skip memory
         self.remembered: dict[Node, Node] = {}  # for each such write, a load that it serves
         self._first_word = given
         self._lazy: dict[Node, Array] = {}
-        self._uses: collections.Counter[Node] = collections.Counter()  # still to come, in this segment
+        self._uses: collections.Counter[Node] = collections.Counter()  # still to come, in this subgraph
 
     # Sizes
 
@@ -115,7 +115,7 @@ class NodeLowering:
     # Values
 
     def array(self, node: Node) -> Array:
-        if node.kind == Opcode.CONST:
+        if node.opcode == Opcode.CONST:
             parts = np.frombuffer(node.attr, component(node.dtype))
             self.bind(node, as_number([self.builder.const(part, parts.dtype) for part in parts]))
         return self._lazy.get(node) or self.view(self.stored[node], node.dtype, node.layout)
@@ -130,7 +130,7 @@ class NodeLowering:
 
     def storage(self, node: Node, in_memory: bool = False) -> Storage:
         """Where the node is, in its own layout. A copy in memory is made at each call."""
-        if node in self._lazy or node.kind == Opcode.CONST:
+        if node in self._lazy or node.opcode == Opcode.CONST:
             self.stored[node] = self.store(node, self.array(node), in_memory or node in self.indexed)
             self._lazy.pop(node, None)
         storage = self.stored[node]
@@ -189,13 +189,13 @@ class NodeLowering:
 
     # Nodes
 
-    def segment(self, segment: Segment) -> None:
-        given, outputs = set(segment.inputs), set(segment.outputs)
-        nodes = [node for node in segment.nodes if node not in given and node.kind not in LEAVES]
+    def lower_subgraph(self, subgraph: Subgraph) -> None:
+        given, outputs = set(subgraph.inputs), set(subgraph.outputs)
+        nodes = [node for node in subgraph.nodes if node not in given and node.opcode not in LEAVES]
         self._uses = collections.Counter(operand for node in nodes for operand in node.operands)
         self._uses.update(outputs)
         for node in nodes:
-            self._lower(node, segment)
+            self._lower(node, subgraph)
             self._uses.subtract(node.operands)
             if node in self._lazy and (node in outputs or not self._may_wait(node)):
                 self.storage(node)
@@ -214,8 +214,8 @@ class NodeLowering:
                 self.storage(node)
         return [self.array(node) for node in nodes]
 
-    def _lower(self, node: Node, segment: Segment) -> None:
-        match node.kind:
+    def _lower(self, node: Node, subgraph: Subgraph) -> None:
+        match node.opcode:
             case Opcode.MAP:
                 self._lazy[node] = self._map(node)
             case Opcode.VIEW | Opcode.GATHER if node in self.forwarded:
@@ -234,7 +234,7 @@ class NodeLowering:
                 self.stored[node] = self._search(node)
             case Opcode.OPAQUE:
                 taken = [
-                    each for each in segment.nodes if each.kind == Opcode.RESULT and node in each.operands
+                    each for each in subgraph.nodes if each.opcode == Opcode.RESULT and node in each.operands
                 ]
                 self._decompose(node, taken if node.has_results else [node])
             case Opcode.CHECK:
@@ -268,7 +268,7 @@ class NodeLowering:
             shape, _order(node.operands[0].layout), operands, reduced=axes, serial=axes * in_order
         )
         operands, result = self._readable(walk, operands), self._result(node, walk)
-        sums = Accumulators(self.builder, [Row("reduce", node.attr, (), dtype, frozenset(), 0)])
+        sums = Accumulators(self.builder, [Instruction("reduce", node.attr, (), dtype, frozenset(), 0)])
         identity = reducers.identity(self.builder, reducer, dtype)
         kept = iter(result.strides)
         result = result._replace(
@@ -382,7 +382,7 @@ class NodeLowering:
         memories = [self.scratch(each.dtype, int(each.layout.size)) for each in results]
         views = [self.view(memory, each.dtype, each.layout) for memory, each in zip(memories, results)]
         views += [self._in_scratch(self.array(each), range(-len(each.shape), 0)) for each in node.operands]
-        call, extents = node.attr, node.where.shape if node.region else ()
+        call, extents = node.attr, node.where.shape if node.window else ()
         if node.has_results:
             call = call._replace(options=(*call.options, tuple(each.attr for each in results)))
         words = [self.word(PythonCall(call, tuple((len(v.shape), v.dtype) for v in views), len(extents)))]
