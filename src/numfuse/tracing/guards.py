@@ -59,6 +59,9 @@ class GuardBuilder:
             self.constants.append(value)
         return self._known[key]
 
+    def is_constant(self, value: Any, name: str) -> bool:
+        return self._known.get(id(value)) == name
+
     def let(self, template: str, *operands: object) -> str:
         value = fill(template, *operands)
         if value not in self._known:

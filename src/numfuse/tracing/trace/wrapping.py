@@ -163,7 +163,8 @@ class Wrapper:
         """A copy with cells and defaults of its own. Another closure of the same code passes its guards."""
         guards = self._trace.guards
         guards.require_same(guards.attribute(path, "__code__"), function.__code__)
-        guards.require_same(guards.attribute(path, "__globals__"), function.__globals__)
+        if not guards.is_constant(function, path):  # a function's globals cannot be replaced
+            guards.require_same(guards.attribute(path, "__globals__"), function.__globals__)
         cells = tuple(types.CellType() for _ in function.__closure__ or ())
         clone = types.FunctionType(function.__code__, function.__globals__, None, None, cells)
         self._wrapped[path] = clone  # it may refer to itself
