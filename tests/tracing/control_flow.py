@@ -133,7 +133,7 @@ def reads_what_it_has_appended(x, n):
     states = [x * 1]
     for _ in range(n):
         states.append(states[-1] * 0.5 + 1)
-    total = states[3] * 1
+    total = states[3] + sum(states)
     for k, state in enumerate(reversed(states)):
         total = total * 0.5 + state - states[k]
     return total, np.vstack(states), np.concatenate(states), np.hstack(states), np.column_stack(states)

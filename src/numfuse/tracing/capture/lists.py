@@ -95,8 +95,8 @@ class GrowingList(StandIn):
             return self.by_position()[1](args[0])
         return self.concrete()
 
-    def by_position(self) -> tuple[Int, Callable[[Any], Any]]:
-        """The number of items, and a function that gives one. They must all be alike."""
+    def _table(self) -> tuple[Type, Any]:
+        """The type that all items must have, and the items as rows."""
         kinds = set()
         for part in self.parts:
             if isinstance(part, list):
@@ -105,7 +105,16 @@ class GrowingList(StandIn):
                 kinds |= {part.types[0] if part.has_size and not part.is_tuple else None}
         if len(kinds) != 1 or (kind := kinds.pop()) is None or self.past.exits:
             self.concrete()
-        table = self.as_array(np.array, True)  # in a loop that reads it, this is hoisted
+        return kind, self.as_array(np.array, True)  # in a loop that reads it, this is hoisted
+
+    def total(self) -> Any:
+        """`sum` of it. Python adds its own floats with compensation, and small ints as they are."""
+        kind, table = self._table()
+        return self.concrete() if kind.number or kind.dtype.kind not in "fc" else 0 + table.cumsum(0)[-1]
+
+    def by_position(self) -> tuple[Int, Callable[[Any], Any]]:
+        """The number of items, and a function that gives one."""
+        kind, table = self._table()
 
         def item(position: Any) -> Any:
             row = table[position]

@@ -185,6 +185,8 @@ class TraceInterpreter(Interpreter):
         self._classes.use(items, classes.ITERATION)
         if isinstance(start, str | bytes) or type(items) is range:
             return NotImplemented
+        if type(items) is GrowingList and type(start) is int and start == 0:
+            return items.total()
         numbers, rest = [start], iter(items)
         for item in rest:
             if not isinstance(item, NUMBERS) or not isinstance(start, NUMBERS):
