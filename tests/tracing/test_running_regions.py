@@ -143,9 +143,24 @@ def relax(u):
     return old
 
 
-def test_a_stencil_reads_the_copy_that_is_there(device):
-    report = check_rolled(relax, lambda: (random(41, 41),), device)
-    assert not any("same statement" in reason for kernel in report.kernels for reason in kernel.reasons)
+def test_a_stencil_runs_until_it_settles(device):
+    check_rolled(relax, lambda: (random(41, 41),), device)
+
+
+def smooth(u, steps):
+    change = np.float64(0)
+    for _ in range(steps):
+        old = u.copy()
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+        change = change + np.abs(u - old).max()
+    return change
+
+
+def test_a_stencil_reads_the_copy_that_is_there():
+    report = check_rolled(smooth, lambda: (random(200_000), 40), "cpu")  # too large for a sequential kernel
+    reasons = [reason for kernel in report.kernels for reason in kernel.reasons]
+    assert reasons
+    assert not any("same statement" in reason for reason in reasons)
 
 
 def nested(u, steps):
