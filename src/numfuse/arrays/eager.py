@@ -161,7 +161,7 @@ class Eager(Recorder):
 
     # Arrays and their memory
 
-    def wrap(self, memory: np.ndarray[Any, Any]) -> Array:
+    def from_numpy(self, memory: np.ndarray[Any, Any]) -> Array:
         """An array with the values of `memory`. On the CPU that takes no copy."""
         dtype = self.checked_dtype(memory.dtype)
         if self.device:
@@ -289,7 +289,7 @@ def asarray(a: Any, dtype: Any = None, *, device: str | None = None, copy: bool 
         return asarray(owner.fetch(a), dtype)
     memory = np.array(a, dtype, copy=None if owner.device else copy is not False)
     try:
-        return owner.wrap(memory)
+        return owner.from_numpy(memory)
     except Unsupported as refusal:
         raise TypeError(f"asarray: {refusal}. Keep such data in a NumPy array.") from None
 

@@ -79,5 +79,5 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     elif copy is False or device is None:
         raise BufferError(f"from_dlpack: DLPack's device type {kind} cannot be shared. Pass device='cpu'.")
     else:
-        array = cpu.wrap(np.from_dlpack(x, device="cpu"))
+        array = cpu.from_numpy(np.from_dlpack(x, device="cpu"))
     return asarray(array, device=device, copy=copy)

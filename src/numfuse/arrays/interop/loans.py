@@ -14,7 +14,7 @@ from numfuse.runtime.programs import copies
 
 
 class Lender(Owner, Protocol):
-    def wrap(self, memory: np.ndarray[Any, Any]) -> Array: ...
+    def from_numpy(self, memory: np.ndarray[Any, Any]) -> Array: ...
 
 
 class Loans:
@@ -50,7 +50,7 @@ class Loans:
                 layout, dtype = Layout(value.shape, value.strides, offset), CANONICAL[value.dtype]
                 return Array(self._owner, array.cell, layout, dtype, False, value.flags.writeable)
         try:
-            return self._owner.wrap(value)
+            return self._owner.from_numpy(value)
         except Unsupported:
             return value
 

@@ -42,7 +42,9 @@ class ResidentCollector(Collector):
             return type(value) is np.ndarray and value.dtype.kind in "biufc" and id(value) not in given
 
         if any(map(is_new, leaves(result))):
-            return map_nested(result, lambda value: self.device_owner.wrap(value) if is_new(value) else value)
+            return map_nested(
+                result, lambda value: self.device_owner.from_numpy(value) if is_new(value) else value
+            )
         return result
 
     def enter(
