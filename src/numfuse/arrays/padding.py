@@ -33,6 +33,7 @@ from numfuse.ops import reducers
 from numfuse.ops.dtypes import BOOL
 
 _CHEAP = 4096  # elements, which cost about as much as one call of NumPy
+_LARGEST_FACTOR = 1 << 17  # elements of a padded matrix in a product
 _LONGEST = 1 << 24  # axis of a new array: a bound beyond this is more likely that of a dtype than of a loop
 _CREATORS = (np.zeros, np.ones, np.empty, np.full, np.eye, np.arange)
 _RULES: dict[Any, Callable[..., Any]] = {}
@@ -430,6 +431,9 @@ def _product(function: Any, left: Any, right: Any) -> Array:
     (a, rows), (b, columns) = _parts(left), _parts(right)
     if not {a.ndim, b.ndim} <= {1, 2}:
         raise Unsupported("it is compiled for vectors and matrices")
+    matrices = [x for x, spans in ((a, rows), (b, columns)) if x.ndim == 2 and any(spans)]
+    if current.get().is_in_loop() and any(x.layout.size > _LARGEST_FACTOR for x in matrices):
+        raise Unsupported("a product has a large slice of varying length, which BLAS takes without padding")
     if rows[-1]:
         b, columns[0] = _aligned(b, 0, columns[0], rows[-1], a.dims[-1]), rows[-1]
     elif columns[0]:
