@@ -29,7 +29,6 @@ from numfuse.graph.subgraphs import extract_subgraphs
 from numfuse.ops.dtypes import BOOL, F16, F32, F64, I32, I64
 from numfuse.runtime.programs import copies, run_subgraph
 
-_ROUNDING_REDUCERS = ("add", "multiply")
 _SORTS = ("sort", "argsort", "partition", "argpartition")
 _POLES = frozenset({"log", "log2", "log10", "log1p", "arctanh"})  # their infinities are divisions by zero
 # The operand whose zero makes an infinity a division by zero, and not an overflow.

@@ -19,7 +19,6 @@ from numfuse.tracing.cost_model import SMALL
 
 _MOST_VALUES = 1024
 _SIZELESS = frozenset({float, complex, type(None), types.BuiltinFunctionType, np.ufunc, np.float64})
-_SEQUENCES = frozenset({list, tuple})
 
 
 class Footprint:
