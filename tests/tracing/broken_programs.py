@@ -398,3 +398,47 @@ def solver_callbacks(u, note):
     solution = scipy.integrate.solve_ivp(lambda t, y: smooth(y) - y - 1, (0, 50), u, events=falls)
     root = scipy.optimize.brentq(lambda s, v: (smooth(v) * s).max() - 1, 0, 5, args=(u,))
     return solution.status, solution.y, root
+
+
+@program
+def in_some_rounds_over_arrays(u, note):
+    total, grid = 0.0, u.reshape(16, 2)
+    for k, (row, value, step) in enumerate(zip(grid, u[::-1], range(90, 0, -3)), 5):
+        row += value * 0.25 + step
+        total += row.sum() * k
+        if k % 6 == 0:
+            note(k, row, value, total)
+    return total, k, row, value, step
+
+
+@program
+def with_an_iterator_that_is_also_advanced_elsewhere(u, note):
+    rows, pairs, total = iter(u), iter(u), 0.0
+    for k, value in enumerate(rows):
+        total += value * k
+        if k % 9 == 0:
+            note(next(rows, None))
+    for first, second in zip(pairs, pairs):
+        total += first / (second + 1)
+        if first == 4:
+            note(total)
+    return total, next(rows, None)
+
+
+@program
+def with_a_strict_zip_of_unequal_arrays(u, note):
+    for k, value in zip(range(30), u, strict=True):
+        u[k] = value * 2
+        if k == 11:
+            note(u)
+
+
+@program
+def with_swapped_buffers(u, note):
+    first, second = old, new = u, u * 2
+    for step in range(31):
+        new[1:-1] = 0.5 * (old[2:] + old[:-2])
+        old, new = new, old
+        if step % 7 == 0:
+            note(old, first, old is first)
+    return old, new, first, second, old is second

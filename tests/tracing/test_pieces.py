@@ -48,9 +48,28 @@ def progress_line(u, steps):
     return u
 
 
-def test_a_loop_runs_natively_between_progress_lines(capsys):
-    report = nf.explain(progress_line, np.ones(500), 1000)
-    first = progress_line.__code__.co_firstlineno
+def progress_line_with_two_buffers(u, steps, v=np.ones(500)):  # noqa: B008
+    for step in range(steps):
+        v[:], (u, v) = np.tanh(smooth(u)), (v, u)
+        if step % 100 == 0:
+            print(step, u.max())
+    return u
+
+
+def progress_line_over_an_array(u, steps):
+    for step, t in enumerate(np.linspace(0, 1, steps)):
+        u = np.tanh(smooth(u)) + t
+        if step % 100 == 0:
+            print(step, u.max())
+    return u
+
+
+@pytest.mark.parametrize(
+    "program", [progress_line, progress_line_with_two_buffers, progress_line_over_an_array]
+)
+def test_a_loop_runs_natively_between_progress_lines(program, capsys):
+    report = nf.explain(program, np.ones(500), 1000)
+    first = program.__code__.co_firstlineno
     assert report.mode == "pieces"
     assert [(each.line - first, each.reason) for each in report.breaks] == [(4, "it calls print")]
     assert (report.regions[0].kind, report.regions[0].source.line - first) == ("loop", 1)

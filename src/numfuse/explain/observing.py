@@ -20,6 +20,7 @@ from numfuse.tracing.pieces.outermost import patience_for
 from numfuse.tracing.pieces.piece import DECLINED, Variant
 from numfuse.tracing.pieces.progress import Progress
 from numfuse.tracing.pieces.routines import Routine, Routines
+from numfuse.tracing.pieces.tracing import UNDONE
 from numfuse.tracing.tracer import Options
 
 _CHANGING = "it was traced again and again, as a value that it is specialised to keeps changing"
@@ -123,7 +124,7 @@ class _ObservedFrames(Frames):
         with observer.within(running):
             outcomes = super().run(site, progress, args)
         seconds = observer.seconds.pop(running)
-        if outcomes is not DECLINED:
+        if outcomes is not DECLINED and outcomes is not UNDONE:
             variant = self.routine.piece(site).replays.latest.note
             observer.variants[id(variant)] = variant
             observer.runs[id(variant)] += 1

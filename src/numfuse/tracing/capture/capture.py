@@ -13,6 +13,7 @@ from numfuse.arrays.recorder import Check
 from numfuse.arrays.symbols import Symbol, is_varying
 from numfuse.errors import Source
 from numfuse.graph.regions import UNBOUNDED
+from numfuse.graph.sizes import Int
 from numfuse.signals import reraise_interrupt
 from numfuse.tracing.bytecode.resumable import Flow, Form, IsNone, State
 from numfuse.tracing.capture import catching
@@ -158,11 +159,14 @@ class Capture:
                 raise
             self.refuse(refusal.args[0], None, *refusal.args[1:])
 
-    def run_piece(self, flow: Flow, state: State, stops: frozenset[int]) -> Paths:
-        """The ways from `state` to `stops`. A loop at which it starts is never unrolled."""
+    def run_piece(self, flow: Flow, state: State, stops: frozenset[int], limit: Int | None) -> Paths:
+        """The ways from `state` to `stops`. A loop at which it starts is never unrolled.
+
+        After a `limit` of rounds that loop pauses, which is a way to its preheader.
+        """
         self.is_used, self._unrolled = True, self._unrolled | {(flow.code, state.site)}
         try:
-            return self._driver(flow, state, Heap([]), stops).paths()
+            return self._driver(flow, state, Heap([]), stops).paths(limit)
         except Refusal as refusal:
             self.refuse(refusal.args[0], None, *refusal.args[1:])
 

@@ -14,6 +14,7 @@ from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import Check
 from numfuse.arrays.symbols import Symbol
 from numfuse.graph.regions import UNBOUNDED
+from numfuse.graph.sizes import Int
 from numfuse.signals import reraise_interrupt
 from numfuse.tracing.bytecode.resumable import Flow, IsNone, Kind, Returned, State
 from numfuse.tracing.capture import catching
@@ -65,8 +66,9 @@ class Driver:
         self._catches = loops.has_given_up(catching.HINT)
         self._ends, self._lists = ends, ListSwapper(regions, held)
 
-    def paths(self) -> Paths:
-        paths = self._advance(self._first, self._ends | {RETURN})
+    def paths(self, limit: Int | None = None) -> Paths:
+        self._limit = limit
+        paths = self._advance(self._first, self._ends | {RETURN, *[-self._first.site] * (limit is not None)})
         if not paths.exits:
             raise Refusal("every way through it raises")
         return paths._replace(variables=_bound(paths.variables))
@@ -260,9 +262,12 @@ class Driver:
         """The paths to the loop's exits, or the state as it is if the loop is to be unrolled."""
         head, iteration = state.site, self._flow.iterator(state)
         self._foresee_writes(head, state.variables)
-        count = iteration.count if iteration else UNBOUNDED
+        limit = self._limit if head == self._first.site else None
+        count = iteration.count if iteration else UNBOUNDED if limit is None else limit
         key, source, exits = (self._flow.code, head), self._flow.source(head), self._exits(head)
         start, info = self._paths(state), LoopInfo(key, source, exits, count, type(count) is not Symbol)
+        if limit is not None:  # a `for` pauses where it would end, and a `while` has one more way out
+            info = info._replace(pauses=True, exits=exits if iteration else exits | {-head})
         try:
             if (
                 iteration
@@ -472,7 +477,10 @@ class Driver:
         """After the last round, the way back to the head is the way out for a count that has run out."""
         if info.is_inner:
             return paths
-        exits = self._left_by(paths, info.key[1], info.skip)
+        head = info.key[1]
+        if info.pauses:
+            return Paths(paths.variables, {-head if at == head else at: x for at, x in paths.exits.items()})
+        exits = self._left_by(paths, head, info.skip)
         return Paths(paths.variables, exits).only(exits)
 
     def _left_by(self, paths: Paths, head: int, skip: State | None) -> dict[int | None, Exit]:

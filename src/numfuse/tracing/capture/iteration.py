@@ -184,7 +184,7 @@ def counted(iterable: Any) -> Iteration | None:
         return Iteration(functools.partial(iter, iterable), span.length, iterable.__getitem__)
     if type(iterable) is range and abs(iterable.start) + abs(iterable.stop) < 1 << 62:
         start, step = iterable.start, iterable.step
-        return Iteration(iterable.__iter__, len(iterable), lambda position: _nth(start, step, position))
+        return Iteration(iterable.__iter__, len(iterable), lambda position: nth(start, step, position))
     if type(iterable) is GrowingList:
         return Iteration(iterable.concrete, *iterable.by_position())
     if type(iterable) is ListArray:
@@ -211,7 +211,7 @@ def counted(iterable: Any) -> Iteration | None:
             with varying.composing():
                 count = varying.as_varying(count)
         return Iteration(
-            lambda: iter(iterable.concrete()), count, lambda position: _nth(start, step, position)
+            lambda: iter(iterable.concrete()), count, lambda position: nth(start, step, position)
         )
     return None
 
@@ -241,10 +241,10 @@ def _over_list(items: Any) -> Iteration:
 def _range_from_data(iterable: Range) -> Iteration:
     loops = varying.loops_of(iterable.bounds)
     with varying.composing(iterable.bounds):
-        count, nth = integers.range_of(*iterable.bounds)
+        count, at = integers.range_of(*iterable.bounds)
 
     def item(position: Any) -> Symbol:
-        made = nth(position)
+        made = at(position)
         made.loops = loops | varying.loops_of([position])
         return made
 
@@ -252,12 +252,12 @@ def _range_from_data(iterable: Range) -> Iteration:
     return Iteration(lambda: iter(iterable.concrete()), count, item)
 
 
-def steps(start: Any, step: int, count: Int) -> Iteration:
-    """The rest of a range, for a loop that is certain to be rolled."""
-    return Iteration(lambda: iter(()), count, lambda position: _nth(start, step, position))
+def rest(count: Int, item: Callable[[Any], Any]) -> Iteration:
+    """What is left of an iterator, for a loop that is certain to be rolled."""
+    return Iteration(lambda: iter(()), count, item)
 
 
-def _nth(start: Any, step: int, position: Any) -> Any:
+def nth(start: Any, step: int, position: Any) -> Any:
     offset = position if step == 1 else position * step
     return offset if type(start) is int and not start else offset + start
 
@@ -307,7 +307,7 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     return Iteration(
         lambda: enumerate(source, start),
         lambda: source.count,
-        lambda k: (_nth(start, 1, k), source.item(k)),
+        lambda k: (nth(start, 1, k), source.item(k)),
         [source],
     )
 

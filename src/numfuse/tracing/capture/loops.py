@@ -65,6 +65,7 @@ class LoopInfo(NamedTuple):
     is_optional: bool = False  # it is so short that it is unrolled unless that gives much code
     is_inner: bool = False  # it is one of the loops that a single `for` stands for, and not the outermost
     recounts: bool = False  # each round looks at the length of the list that it goes through
+    pauses: bool = False  # its count is only a limit, after which plain Python goes on at its head
     skip: State | None = None  # where a `while` goes on if it has no round
 
     def entered(self) -> LoopInfo:
@@ -240,8 +241,16 @@ class LoopRecorder:
 
     def _check_borrowed(self, region: Region, nexts: dict[int, Any]) -> None:
         """A copy will do if the body reaches the array in no other way, keeps it, and cannot raise."""
+        if not self._borrowed:
+            return
+        # The pass that found what the loop carries wrote the arrays themselves, so they are still passed in.
+        passed = dict(zip(self._body.written, zip(region.arguments, region.results)))
+        used = {operand for node in walk(region.nodes) for operand in node.operands} | set(
+            region.results[len(passed) :]
+        )
         for key, array in self._borrowed.items():
-            is_reached = array.cell in self._body.written or array.cell.value in captured_by([region])
+            given, left = passed.get(array.cell) or (array.cell.value,) * 2
+            is_reached = left is not given or given in used or array.cell.value in captured_by([region])
             first = next(each for each in self._carried.values() if each.initial is array)
             is_dropped = nexts[id(first.origins[key][1].value)] is False  # a new array takes its place
             if is_reached or is_dropped or can_fail(region.nodes):

@@ -12,12 +12,13 @@ from numfuse.tracing.bytecode.plain import PlainHooks, assign
 from numfuse.tracing.capture.choices import UNBOUND
 from numfuse.tracing.cost_model import TOO_LONG
 from numfuse.tracing.pieces.breaks import Break
+from numfuse.tracing.pieces.narrowing import Narrowing
 from numfuse.tracing.pieces.piece import DECLINED, Variant
-from numfuse.tracing.pieces.progress import FIRST_WAIT, Budget, Progress
+from numfuse.tracing.pieces.progress import BINDING, FIRST_WAIT, Budget, Progress
+from numfuse.tracing.pieces.rounds import Rounds, rounds_of, skip
 from numfuse.tracing.pieces.routines import Routine
 from numfuse.tracing.pieces.tracing import UNDONE, TracedPiece
 
-_RANGE_ITERATOR = type(iter(range(0)))
 _IDLE_ROUNDS = 64
 
 
@@ -65,10 +66,15 @@ class Frames:
             return None
         if iterator is None:
             rounds = None
-        elif type(iterator) is not _RANGE_ITERATOR:
+        elif not (rounds := rounds_of(iterator)):
             return self._disarm(site)
-        elif not (rounds := _rest_of(iterator)):
+        elif not rounds.length:
             return None
+        if narrowing := progress.narrowing:
+            if not (length := narrowing.next_length()):
+                return None
+            if not rounds or length < rounds.length:
+                rounds = (rounds or Rounds(0))._replace(length=length, pauses=True)
         frame = frame or sys._getframe(1)
         variables, changed = frame.f_locals, {}
         try:
@@ -77,29 +83,54 @@ class Frames:
                 return None
             if (outcomes := self.run(site, progress, args)) is DECLINED:
                 return None
+            if outcomes is UNDONE:
+                return self._narrow(site, progress, rounds)
             _, target, changed, result = next(outcome for outcome in outcomes if outcome[0])
+            if narrowing:
+                self._note_gain(site, narrowing, args, target == site)
         finally:
             assign(frame, variables, {name: x for name, x in changed.items() if x is not UNBOUND})
         if target is None:
             return [result]
-        if rounds and (result is not None or target == site):
-            _skip(iterator, result or len(rounds))
-            if progress.is_often_left(result or len(rounds), len(rounds)):
-                self._disarm(site)
-        return None if rounds and target == site else target
+        if not rounds or iterator is None or (result is None and target != site):
+            return target
+        skip(iterator, result or rounds.length)
+        if not narrowing and progress.is_often_left(result or rounds.length, rounds.length):
+            self._disarm(site)
+        return None if target == site and not rounds.pauses else target
 
     # Pieces
 
     def run(self, site: int, progress: Progress, args: tuple[Any, ...]) -> Any:
         piece = self.routine.piece(site)
         outcomes = piece.run(args, lambda args: self._trace(site, args))
-        if (entry := piece.replays.latest) and (outcomes is UNDONE or progress.keeps_changing(entry.note)):
-            self.give_up(site, entry.note, outcomes is UNDONE)
+        if (entry := piece.replays.latest) and progress.keeps_changing(entry.note):
+            self.give_up(site, entry.note, is_undone=False)
         self._budget.activity += outcomes is not DECLINED
-        return DECLINED if outcomes is UNDONE else outcomes
+        return outcomes
+
+    def _narrow(self, site: int, progress: Progress, rounds: Rounds | None) -> int | None:
+        """Where to go on after a piece has been undone. A loop is tried again, for fewer rounds."""
+        variant = self.routine.piece(site).replays.latest.note
+        if variant.rolls:
+            narrowing = progress.narrowing = progress.narrowing or Narrowing(None)
+            if rounds:
+                narrowing.failed(rounds.length)
+            if not narrowing.is_losing:
+                return site
+        self.give_up(site, variant, is_undone=True)
+        return None
+
+    def _note_gain(self, site: int, narrowing: Narrowing, args: tuple[Any, ...], is_whole: bool) -> None:
+        estimate = self.routine.piece(site).estimate(args, lambda args: None) if is_whole else None
+        if estimate:
+            narrowing.passed(args[1].length, estimate.nanoseconds / (estimate.extra + BINDING))
+        else:
+            narrowing.left()
 
     def give_up(self, site: int, variant: Variant, is_undone: bool) -> None:
-        self._starts -= variant.covered
+        # Its loops can find the round that has failed.
+        self._starts -= variant.covered.difference(self.statements.bodies if is_undone else ())
         self._disarm(site)
 
     def _trace(self, site: int, args: tuple[Any, ...]) -> TracedPiece | None:
@@ -131,7 +162,7 @@ class Frames:
             progress.ripen(self._budget, estimate, repeats, is_set_up)
             if (rounds := args[1]) and not progress.is_ripe and not variant.stops_early:
                 # The head of a `for` is visited in each round, and the estimate was for all of them.
-                progress.wait = (progress.wait + 1) * (len(rounds) + 1) - 1
+                progress.wait = (progress.wait + 1) * (rounds.length + 1) - 1
             if progress.is_hopeless and not variant.work.loops:
                 self._starts.discard(site)  # it still covers its statements
             self._rearm()
@@ -164,13 +195,3 @@ class Frames:
                 self._waiting.update(variant.covered if variant.work.is_known else ())
         self.armed.clear()
         self.armed.update(self._starts - covered)
-
-
-def _rest_of(iterator: Any) -> range:
-    rounds: range
-    _, (rounds,), taken = iterator.__reduce__()
-    return rounds[taken:] if taken else rounds
-
-
-def _skip(iterator: Any, count: int) -> None:
-    iterator.__setstate__((iterator.__reduce__()[2] or 0) + count)

@@ -26,6 +26,7 @@ class Variant(NamedTuple):
     covered: frozenset[int]
     breaks: Breaks
     failures: Sequence[Failure]
+    rolls: bool  # the loop at whose head it starts
     stops_early: bool
     steps: Sequence[Step]  # when explaining
 
@@ -33,6 +34,7 @@ class Variant(NamedTuple):
 class Estimate(NamedTuple):
     variant: Variant
     nanoseconds: float  # NumPy's, less our extra work
+    extra: float
     sizes: tuple[int, ...]
 
 
@@ -49,10 +51,9 @@ class Piece:
         variant, values = found
         latest, sizes = self._latest, tuple(values)
         if not (latest and latest.variant is variant and latest.sizes == sizes):
-            gain = (
-                variant.work.nanoseconds(values) - variant.extra.nanoseconds(values) if variant.work else 0.0
-            )
-            latest = self._latest = Estimate(variant, gain, sizes)
+            extra = variant.extra.nanoseconds(values)
+            gain = variant.work.nanoseconds(values) - extra if variant.work else 0.0
+            latest = self._latest = Estimate(variant, gain, extra, sizes)
         return latest
 
     def run(self, args: tuple[Any, ...], trace: Trace) -> Any:
@@ -64,7 +65,7 @@ class Piece:
     def _add(self, args: tuple[Any, ...], trace: Trace) -> Replay | None:
         if not (traced := trace(args)):
             return None
-        compiled, tracer, covered, breaks, failures, stops_early = traced
+        compiled, tracer, covered, breaks, failures, rolls, stops_early = traced
         work = None if tracer.stopped else work_of(compiled.subgraphs)
         variant = Variant(
             work,
@@ -73,6 +74,7 @@ class Piece:
             covered,
             breaks,
             failures,
+            rolls,
             stops_early,
             compiled.subgraphs if tracer.explaining else (),
         )

@@ -10,6 +10,7 @@ import math
 from dataclasses import dataclass, field
 
 from numfuse.tracing.pieces.breaks import Failure
+from numfuse.tracing.pieces.narrowing import Narrowing
 from numfuse.tracing.pieces.piece import Estimate, Variant
 
 # Patience. Little will do in a function that is called again and again. A script runs only once.
@@ -20,7 +21,7 @@ _ALLOWANCE = 250_000_000  # for compiling that the call itself may never repay
 _COMPILING_A_PIECE, _COMPILING_A_NODE = 10_000_000, 400_000
 _TRACES_IN_A_COMPILE = 4
 _LIKELY_VISITS = 300  # to a statement that has more than one
-_BINDING = 100_000  # to new sizes
+BINDING = 100_000  # to new sizes
 HANDING_OVER = 5_000  # a piece that takes NumPy less would lose by it
 
 FIRST_WAIT, _BACK_OFF = 8, 4  # visits between two estimates, and by what factor that grows
@@ -76,6 +77,7 @@ class Progress:
     wait: int = 0  # visits until it is looked at again
     gains: bool = False  # by those
     waiting_for: Variant | None = None  # NumPy runs its statements meanwhile
+    narrowing: Narrowing | None = None  # once its loop has been undone
     _credit: float = 0.0
     _next_wait: int = FIRST_WAIT
     _variants: set[int] = field(default_factory=set)  # by id
@@ -98,9 +100,9 @@ class Progress:
 
     def ripen(self, budget: Budget, estimate: Estimate, repeats: bool, is_set_up: bool) -> None:
         """Count a visit. If that is not enough, count ahead those that need no look."""
-        variant, nanoseconds, sizes = estimate
+        variant, nanoseconds, _, sizes = estimate
         if self._sizes and sizes not in self._sizes:  # they may be new at each visit
-            nanoseconds -= _BINDING
+            nanoseconds -= BINDING
         self._sizes.add(sizes)
         if self.waiting_for is not variant:
             budget.spend_on_tracing(variant.size)

@@ -1,18 +1,20 @@
 """Traces one piece: from a statement of a running function, on its variables, up to the next breaks.
 
-The replay is called with the frame's variables, and at the head of a `for` with the range that is left. It
+The replay is called with the frame's variables, and at the head of a loop with the `Rounds` to run. It
 gives a tuple of `Outcome`s, of which one has happened.
 """
 
 from __future__ import annotations
 
+import functools
 import types
 import weakref
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import Symbol
+from numfuse.graph.sizes import Int
 from numfuse.tracing.attempts import trace_and_compile
 from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, literal_ids
 from numfuse.tracing.bytecode.plain import CELLS, PlainCopy
@@ -22,6 +24,7 @@ from numfuse.tracing.capture.merging import RETURN, Paths
 from numfuse.tracing.guards import ARGS
 from numfuse.tracing.pieces.breaks import Break, Breaks, Failure
 from numfuse.tracing.pieces.extent import Extent, extent_of
+from numfuse.tracing.pieces.rounds import Form
 from numfuse.tracing.replay import CompiledTrace
 from numfuse.tracing.results import Template
 from numfuse.tracing.trace.hooks import HOOKS
@@ -41,6 +44,7 @@ class TracedPiece(NamedTuple):
     covered: frozenset[int]  # the statements that it has run through
     breaks: Breaks  # that it has found
     failures: Sequence[Failure]
+    rolls: bool
     stops_early: bool  # in the first rounds of the `for` at which it starts, whatever the data are
 
 
@@ -62,7 +66,7 @@ def trace_piece(
         attempt = _Attempt(copy, namespace, start, extent, args)
         compiled, tracer = trace_and_compile(options, attempt.run, lambda *_: UNDONE)
         covered = frozenset(attempt.flow.trail) - extent.stops
-        traced = TracedPiece(compiled, tracer, covered, found, failures, attempt.stops_early)
+        traced = TracedPiece(compiled, tracer, covered, found, failures, extent.rolls, attempt.stops_early)
         if not (restart := tracer.stopped):
             break
         site, cause = attempt.blame(tracer), Break(restart.source, restart.reason)
@@ -119,12 +123,17 @@ class _Attempt:
         self.flow.failure, self._outcomes = None, ()
         tracer.interpreter.literals.update(literal_ids(self.flow.code))
         tracer.is_piece, tracer.undoes_errors = True, self._statements.is_protected(self._start)
-        state = self._state(tracer, *tracer.guards.unpack(ARGS, 2))
-        paths = tracer.capture.run_piece(self.flow, state, self._extent.stops)
+        variables, rounds = tracer.guards.unpack(ARGS, 2)
+        state, limit = self._state(tracer, variables), None
+        if self._rounds:
+            state, limit = self._with_rounds(tracer, state, rounds)
+        elif self._extent.rolls:
+            tracer.guards.require("{} is None", rounds)
+        paths = tracer.capture.run_piece(self.flow, state, self._extent.stops, limit)
         self._outcomes = tuple(self._ends(tracer, state, paths))
         return self._outcomes
 
-    def _state(self, tracer: Tracer, variables: str, rounds: str) -> State:
+    def _state(self, tracer: Tracer, variables: str) -> State:
         """Only the variables that the piece names are guarded."""
         guards, wrapper, code = tracer.guards, tracer.wrapper, self.flow.code
         named, values = self._statements.variables(self._extent.statements), {}
@@ -141,8 +150,8 @@ class _Attempt:
                 guards.require("{} not in {}", guards.constant(name), variables)
         self._mark_counters(tracer, values)
         stack: list[Any] = [None] * self._statements.graph.depths[self._start]  # it stops before it uses one
-        if self._rounds is not None:
-            stack[-ITERATOR_SLOTS:] = (self._iteration(tracer, rounds), Slot.EMPTY)[:ITERATOR_SLOTS]
+        if self._statements.is_for(self._start):
+            stack[-ITERATOR_SLOTS:] = [Slot.EMPTY] * ITERATOR_SLOTS
         return State(
             self._start, Kind.LOOP if self._extent.rolls else Kind.BLOCK, values, tuple(stack), cells, []
         )
@@ -157,11 +166,17 @@ class _Attempt:
             changing.append(effects.log.load(effects.attributes.of_namespace(self._namespace, name)))
         tracer.symbols.counters.names.update(each.name for each in changing if type(each) is Symbol)
 
-    def _iteration(self, tracer: Tracer, path: str) -> Any:
-        tracer.guards.require("{}.step == {}", path, self._rounds.step)
-        start = tracer.wrapper.symbol(self._rounds.start, tracer.guards.let("{}.start", path))
-        count = tracer.wrapper.symbol(len(self._rounds), tracer.guards.let("len({})", path))
-        return iteration.steps(start, self._rounds.step, tracer.symbols.size(count))
+    def _with_rounds(self, tracer: Tracer, state: State, path: str) -> tuple[State, Int | None]:
+        """The state with its iterator, and the number of rounds after which the loop pauses."""
+        guards, (length, form, sources, pauses) = tracer.guards, self._rounds
+        paths = guards.unpack(path, len(self._rounds))
+        guards.require("{} == {} and {} is {}", paths[1], guards.constant(form), paths[3], pauses)
+        count = tracer.symbols.size(tracer.wrapper.symbol(length, paths[0]))
+        if form is not None:
+            wrapped = map(tracer.wrapper.wrap, sources, guards.unpack(paths[2], len(sources)))
+            rest = iteration.rest(count, _items(form, wrapped))
+            state = state._replace(stack=self.flow.with_iterator(state.stack, rest))
+        return state, count if pauses else None
 
     def _ends(self, tracer: Tracer, state: State, paths: Paths) -> Iterator[Outcome]:
         assigned = set().union(*map(self._statements.assigned, self.flow.trail))
@@ -169,7 +184,7 @@ class _Attempt:
             if site is RETURN:
                 yield flag, None, {}, stack[0]
                 continue
-            if len(stack) > len(state.stack) + (self._rounds is not None):
+            if len(stack) > len(state.stack) + self._statements.is_for(self._start):
                 tracer.restart("it ends inside a block that it has entered")
             values = {name: paths.variables[name] for name in names if name in paths.variables}
             changed = {name: x for name, x in values.items() if x is not state.variables.get(name, self)}
@@ -184,7 +199,9 @@ class _Attempt:
 
     @property
     def stops_early(self) -> bool:
-        return self._rounds is not None and all(type(begun) is int for *_, begun in self._outcomes)
+        return self._statements.is_for(self._start) and all(
+            type(begun) is int for *_, begun in self._outcomes
+        )
 
     def blame(self, tracer: Tracer) -> int:
         """The statement to make a break of."""
@@ -197,6 +214,17 @@ class _Attempt:
     def _last_to_assign(self, name: str) -> int:
         trail = list(self.flow.trail) or [self._start]
         return next((site for site in trail[::-1] if name in self._statements.assigned(site)), trail[-1])
+
+
+def _items(form: Form, sources: Iterator[Any]) -> Callable[[Any], Any]:
+    """A function for the item at each position."""
+    if isinstance(form, tuple):
+        parts = [_items(each, sources) for each in form]
+        return lambda position: tuple(part(position) for part in parts)
+    if isinstance(form, int):
+        return functools.partial(iteration.nth, next(sources), form)
+    array, first = next(sources), next(sources)
+    return lambda position: array[iteration.nth(first, 1, position)]
 
 
 def _shows_when_freed(value: Any) -> bool:

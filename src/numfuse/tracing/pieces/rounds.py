@@ -1,0 +1,60 @@
+"""What is left of a loop that plain Python has begun, and how its iterator is moved past a piece's rounds."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_RANGE_ITERATOR, _ROW_ITERATOR = type(iter(range(0))), type(iter(np.empty(0)))
+ROWS = "rows"
+Form = int | str | tuple[Any, ...]
+"""How the items are made: the step of a range, the `ROWS` of an array, or a form for each item of a tuple."""
+
+
+class Rounds(NamedTuple):
+    length: int
+    form: Form | None = None  # None for a `while`
+    sources: tuple[Any, ...] = ()  # the first number of each range; each array, and then its first row
+    pauses: bool = False  # the loop has more rounds than these, so the piece ends at its head
+
+
+def rounds_of(iterator: Any) -> Rounds | None:
+    """None unless it is made of ranges and arrays, by `enumerate` and `zip`."""
+    return _rounds_of(iterator, set())
+
+
+def _rounds_of(iterator: Any, seen: set[int]) -> Rounds | None:
+    kind = type(iterator)
+    if kind not in (_RANGE_ITERATOR, _ROW_ITERATOR, enumerate, zip) or id(iterator) in seen:
+        return None
+    seen.add(id(iterator))  # one that is zipped with itself is advanced twice in a round
+    _, arguments, *state = iterator.__reduce__()
+    if kind is _RANGE_ITERATOR:
+        rest = arguments[0][state[0] :] if any(state) else arguments[0]
+        return Rounds(len(rest), rest.step, (rest.start,))
+    if kind is _ROW_ITERATOR:
+        (array,) = arguments
+        is_plain = type(array) is np.ndarray
+        return Rounds(max(len(array) - state[0], 0), ROWS, (array, *state)) if is_plain else None
+    inner = arguments[:1] if kind is enumerate else arguments
+    parts = [part for each in inner if (part := _rounds_of(each, seen))]
+    if not inner or len(parts) < len(inner) or (kind is enumerate and arguments[1].bit_length() > 62):
+        return None
+    length = min(part.length for part in parts)
+    parts[:0] = [Rounds(length, 1, arguments[1:])] if kind is enumerate else []
+    return Rounds(length, tuple(x.form for x in parts), tuple(each for x in parts for each in x.sources))
+
+
+def skip(iterator: Any, count: int) -> None:
+    """For one that `rounds_of` knows, and that has so many items left."""
+    if type(iterator) is enumerate:  # its count cannot be set
+        next(itertools.islice(iterator, count, count), None)
+        return
+    _, arguments, *state = iterator.__reduce__()
+    if type(iterator) is zip:
+        for each in arguments:
+            skip(each, count)
+    else:
+        iterator.__setstate__((state[0] or 0) + count)
