@@ -122,7 +122,7 @@ def test_python_does_not_repeat_the_other_rounds(program):
     assert lines_run_by(lambda: run(jitted, 29_999)) < ROUNDS // 20
 
 
-def test_a_loop_that_fails_in_every_round_is_left_to_python():
+def test_a_loop_that_fails_in_every_round_is_left_to_python(eager_pieces):
     def wide_hash(x):
         h = 1
         for i in range(len(x)):
@@ -132,4 +132,4 @@ def test_a_loop_that_fails_in_every_round_is_left_to_python():
 
     ours, theirs = np.ones(ROUNDS), np.ones(ROUNDS)
     assert_same((nf.jit(wide_hash)(ours), ours), (wide_hash(theirs), theirs))
-    assert "undone" in nf.explain(wide_hash, ours).breaks[0].reason
+    assert 0 < eager_pieces.runs < 200
