@@ -83,7 +83,7 @@ def _by_line(
 ) -> Profile:
     _, tracer = jitted.trace_call(args, kwargs)
     if tracer.stopped and jitted.runs_in_pieces and not tracer.arrays.device_owner:
-        return _observed(observe(jitted, jitted.__wrapped__, args, kwargs))
+        return _observed(observe(jitted, tracer.stopped, jitted.__wrapped__, args, kwargs))
     report = explain(jitted, *args, **kwargs)
     lines = sorted({line for kernel in report.kernels for line in kernel.lines})
     code = getattr(getattr(jitted.__wrapped__, "__func__", jitted.__wrapped__), "__code__", None)

@@ -86,7 +86,7 @@ def _in_pieces(
 ) -> Report:
     from numfuse.explain.observing import observe
 
-    observer = observe(jitted, function, args, kwargs)
+    observer = observe(jitted, stopped, function, args, kwargs)
     found = observer.breaks or [(stopped.source, stopped.reason)]
     report = Report("pieces", stopped.reason, [Break(*at, why) for at, why in found], [], [], [])
     for key, variant in observer.variants.items():
@@ -218,6 +218,11 @@ def copied(call: tuple[Any, tuple[Any, ...], dict[str, Any]]) -> Any:
             copy.deepcopy(value, copies)
         except TypeError:
             copies[id(value)] = value
+        except RecursionError:
+            raise ValueError(
+                f"The function has to run on a copy of its {type(value).__name__}, which copy.deepcopy "
+                "cannot make. A __getattr__ that delegates needs a __setstate__ beside it."
+            ) from None
     return copy.deepcopy(call, copies)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numfuse.errors import NOWHERE, Source
 from numfuse.tracing.jit import Jitted
-from numfuse.tracing.pieces.breaks import Break
+from numfuse.tracing.pieces.breaks import Break, Failure
 from numfuse.tracing.pieces.call import PiecewiseCall
 from numfuse.tracing.pieces.frames import Frames
 from numfuse.tracing.pieces.outermost import patience_for
@@ -21,6 +21,7 @@ from numfuse.tracing.pieces.piece import DECLINED, Variant
 from numfuse.tracing.pieces.progress import Progress
 from numfuse.tracing.pieces.routines import Routine, Routines
 from numfuse.tracing.pieces.tracing import UNDONE
+from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.tracer import Options
 
 _CHANGING = "it was traced again and again, as a value that it is specialised to keeps changing"
@@ -71,11 +72,13 @@ class Observer:
 
 
 def observe(
-    jitted: Jitted[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    jitted: Jitted[..., Any], stopped: Restart, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Observer:
     """Make the call as `jitted` would, with traces of its own."""
     observer = Observer(jitted.options(), jitted.counted)
-    observer.call(patience_for(function, observer.routines, args, kwargs)).run(function, args, kwargs)
+    call = observer.call(patience_for(function, observer.routines, args, kwargs))
+    call.budget.failures += Failure.along(stopped, is_piece=False)
+    call.run(function, args, kwargs)
     return observer
 
 

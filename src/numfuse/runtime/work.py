@@ -19,7 +19,7 @@ _SCALAR_OPERATION = 40
 _NUMPY_CALL = 500
 _PASS_OVER_AN_ELEMENT = 0.5
 _INSTRUCTIONS_IN_A_PASS = 8
-_USUAL_ROUNDS = 100  # of a loop whose count the data decide
+USUAL_ROUNDS = 100  # of a loop whose count the data decide
 _CALL_GAIN, _PASS_GAIN = 100, 5  # how many times quicker kernels are
 
 
@@ -31,7 +31,7 @@ class Work(NamedTuple):
     loops: list[tuple[Int | None, Work]]
 
     def nanoseconds(self, values: Sequence[int]) -> float:
-        return self._time(values, _USUAL_ROUNDS, 1, 1)
+        return self._time(values, USUAL_ROUNDS, 1, 1)
 
     def least_native_nanoseconds(self, values: Sequence[int]) -> float:
         return self._time(values, 1, _CALL_GAIN, _PASS_GAIN)
@@ -42,7 +42,7 @@ class Work(NamedTuple):
 
         def elements(shape: Shape) -> int:
             return math.prod(
-                _USUAL_ROUNDS if (n := resolve(each, values)) == UNBOUNDED else n for each in shape
+                USUAL_ROUNDS if (n := resolve(each, values)) == UNBOUNDED else n for each in shape
             )
 
         passes = _PASS_OVER_AN_ELEMENT * sum(elements(shape) * n for shape, n in self.passes)

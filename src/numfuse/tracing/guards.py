@@ -119,9 +119,9 @@ class GuardBuilder:
         """The variables that depend on the call's arguments, other than through those `besides`."""
         return self.depending_on({ARGS, KWARGS}, besides)
 
-    def depending_on(self, variables: Iterable[str], besides: Iterable[str] = ()) -> set[str]:
+    def depending_on(self, variables: Iterable[str], besides: Iterable[str] = (), first: int = 0) -> set[str]:
         found, ignored = set(variables), set(besides)
-        for statement in self.statements:
+        for statement in self.statements[first:]:
             if not found.isdisjoint(statement.operands):
                 found.update(name for name in statement.targets if name not in ignored)
         return found

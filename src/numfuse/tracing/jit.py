@@ -6,7 +6,7 @@ import functools
 import sys
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -34,6 +34,7 @@ from numfuse.tracing.trace.calls import TraceInterpreter
 from numfuse.tracing.tracer import Options, Tracer
 
 if TYPE_CHECKING:  # it needs `bytecode`, which not every Python can import
+    from numfuse.tracing.pieces.breaks import Failure
     from numfuse.tracing.pieces.outermost import Piecewise
     from numfuse.tracing.recording import Recording
 
@@ -205,7 +206,13 @@ class Jitted(Compiled, Generic[P, R]):
             else self.__wrapped__(*args, **kwargs)
         )
 
-    def _fall_back(self, device_owner: Eager | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _fall_back(
+        self,
+        device_owner: Eager | None,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        failures: Sequence[Failure] = (),
+    ) -> Any:
         """Run a call that is not replayed whole."""
         if not _HOST_VALUES.issuperset(map(type, args)) or kwargs:
             if library := tensors.library_among(args, kwargs):
@@ -213,7 +220,7 @@ class Jitted(Compiled, Generic[P, R]):
             given = self._check_devices(args, kwargs)
             device_owner = device_owner or given
         if self.runs_in_pieces and not device_owner:
-            return self._piecewise.run(args, kwargs)
+            return self._piecewise.run(args, kwargs, failures)
         return self.counted(self.recording(device_owner).record, self.__wrapped__, args, kwargs)
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numfuse.arrays.checks import can_give_up
 from numfuse.arrays.symbols import Symbol
@@ -21,6 +21,9 @@ from numfuse.tracing.guards import Statement
 from numfuse.tracing.results import Template
 from numfuse.tracing.trace.buffers import shared_buffers
 from numfuse.tracing.tracer import Tracer
+
+if TYPE_CHECKING:
+    from numfuse.tracing.pieces.breaks import Failure
 
 _MOST_RESTART_GUARDS = 400
 _SHORT_TRACE = 160  # nodes
@@ -156,9 +159,10 @@ def compile_trace(tracer: Tracer, function: Any, result: Any) -> CompiledTrace:
 
 def compile_restart(tracer: Tracer) -> CompiledTrace:
     """A cache entry that goes straight to the fallback: under the same guards, a trace would fail alike."""
+    record = f"record(args, kwargs, {tracer.guards.constant(failures_of(tracer))})"
     lines = [
         f"binding = bind({_arrays(tracer)}, {_indices(tracer)})",
-        "return otherwise(args, kwargs) if binding is None else record(args, kwargs)",
+        f"return otherwise(args, kwargs) if binding is None else {record}",
     ]
     guards = tracer.guards.only_guards(
         [*(path for path, _, _ in tracer.arrays.given), *tracer.shapes.indices]
@@ -166,9 +170,18 @@ def compile_restart(tracer: Tracer) -> CompiledTrace:
     entry = _cache_entry(tracer, None, [])
     if tracer.has_pieces and len(guards) + len(entry.kinds) > _MOST_RESTART_GUARDS:
         guards = guards[: _MOST_RESTART_GUARDS // 8]  # they would take longer than pieces could lose
-        lines = ["return otherwise(args, kwargs) if bind((), ()) is None else record(args, kwargs)"]
+        lines = [f"return otherwise(args, kwargs) if bind((), ()) is None else {record}"]
         entry = CacheEntry((), ShapeEnv(), [], None, [])
     return CompiledTrace(_function(guards, lines), tracer.guards.constants, entry, [])
+
+
+def failures_of(tracer: Tracer) -> tuple[Failure, ...]:
+    """Where the trace of a whole call has ended, which its pieces then need not find again."""
+    if not tracer.stopped or not tracer.has_pieces or tracer.is_piece:
+        return ()
+    from numfuse.tracing.pieces.breaks import Failure  # not every Python can import `bytecode`
+
+    return tuple(Failure.along(tracer.stopped, is_piece=False))
 
 
 def _plain_call(tracer: Tracer, traced: Any) -> str:

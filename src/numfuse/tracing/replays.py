@@ -21,7 +21,7 @@ from numfuse.runtime.programs.rollback import UNDONE
 from numfuse.signals import reraise_interrupt
 from numfuse.tracing.replay import CacheEntry, CompiledTrace, Unlinked, kind_of
 
-Runner = Callable[[tuple[Any, ...], dict[str, Any]], Any]
+Runner = Callable[..., Any]  # of the arguments and the keywords
 _MOST_REPLAYS = 32
 _MOST_ENTRIES = 32
 _BINDINGS, _FINDINGS = 1024, 16

@@ -35,7 +35,7 @@ from numfuse.tracing.argument_protocol import Planner
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.refusals import Refusal, Retrace
-from numfuse.tracing.cost_model import TracingCostModel
+from numfuse.tracing.cost_model import DEAR, TracingCostModel
 from numfuse.tracing.effects.effects import Effects
 from numfuse.tracing.guards import ARGS, KWARGS, GuardBuilder
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS
@@ -74,7 +74,6 @@ class Tracer(Recorder):
     def __init__(self, options: Options, hooks: Hooks, unrolled: frozenset[Hashable]) -> None:
         super().__init__()
         self.package, self.strict, self.explaining = options.package, options.strict, options.explaining
-        self.has_pieces = options.has_pieces
         self.device = find_device(options.device)
         self.planner: Planner | None = None  # of a dataset among the values, which then runs the call
         self.stopped: Restart | None = None
@@ -86,14 +85,14 @@ class Tracer(Recorder):
         self._cut_loop: Any = None
         self._written_outside: list[Cell] = []  # by the latest operation, under a transformation
 
-        self._cost = TracingCostModel(options.strict, options.allowance)
+        self.cost = TracingCostModel(options.strict, options.allowance)
         self.guards = GuardBuilder()
         self.shapes = Shapes()
         self.errors = ErrorModes(self, options.heeds_filters)
         self.classes: ClassGuards = ClassGuards(self)
         self.arrays = Inputs(self, self, self.shapes, is_placed=options.device is not None)
         self.wrapper: Wrapper = Wrapper(self, self.arrays, self.classes, unrolled)
-        self.symbols = ScalarEvaluator(self, self.wrapper, self.classes, self.shapes, self._cost)
+        self.symbols = ScalarEvaluator(self, self.wrapper, self.classes, self.shapes, self.cost)
         self.effects: Effects = Effects(self, self.wrapper, unrolled)
         self.objects: Objects = Objects(
             self, self.arrays, self.wrapper, self.classes, self.symbols, self.effects
@@ -180,8 +179,9 @@ class Tracer(Recorder):
         self.capture.refuse(reason, loops)
 
     def stop(self, signal: Any) -> NoReturn:
-        if self.is_piece and type(signal) is Restart and not (self.stopped or signal.stack):
+        if self.has_pieces and type(signal) is Restart and not (self.stopped or signal.stack):
             signal.stack = call_sites(getattr(self, "outermost", sys._getframe()))
+            signal.is_dear = self.effort > DEAR
         self.stopped = self.stopped or signal  # a bare `except` cannot undo it
         raise self.stopped
 
@@ -333,7 +333,7 @@ class Tracer(Recorder):
 
     def repeat(self, loop: Any) -> None:
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
-        self._stop_for(self._cost.spend_round())
+        self._stop_for(self.cost.spend_round())
         scopes = self.tape.scopes if self.tape else ()
         if scopes and not scopes[0].cuts and len(self.graph.nodes) < _TRANSFORMED_AT_ONCE:
             return
@@ -349,11 +349,18 @@ class Tracer(Recorder):
             self.errors.watch.reduce()
         if self.tape:
             self.tape.end_subgraph()
-            self._cost.is_unlimited = True
+            self.cost.is_unlimited = True
         if self.graph.nodes:
-            self._stop_for(self._cost.spend(self.graph.nodes))
+            self._stop_for(self.cost.spend(self.graph.nodes, self.capture.open_counts))
         self.graph.end_subgraph()
         self.cells = []
+
+    @property
+    def effort(self) -> int:
+        return self.cost.effort(self.graph.nodes, len(self.guards.statements))
+
+    def spend_on_region(self, values: int) -> None:
+        self.cost.spend_on_region(self.graph.nodes, values, self.capture.open_counts)
 
     def forecast(self) -> Callable[[int, int], None] | None:
         """What an unrolled `for` calls with the number of its rounds that are done, and that are left."""
@@ -361,11 +368,11 @@ class Tracer(Recorder):
 
         def foresee(done: int, left: int) -> None:
             nonlocal first  # that round has the guards, so it says little about the others
-            effort = self._cost.effort(self.graph.nodes, len(self.guards.statements))
+            effort = self.effort
             first = effort if done == 1 else first
             if done > 1 and not self.tape:
                 to_come = (effort - first) * left // (done - 1)
-                self._stop_for(self._cost.foresee(effort, to_come, self.graph.nodes))
+                self._stop_for(self.cost.foresee(effort, to_come, self.graph.nodes))
 
         return foresee if self.has_pieces and not self.planner else None
 

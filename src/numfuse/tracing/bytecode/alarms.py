@@ -7,7 +7,10 @@ import re
 from numfuse.tracing.bytecode.flow_graph import FlowGraph
 
 _REPORTERS = frozenset({"warn", "warning", "error", "critical", "exit"})
-_FAILURE = re.compile(r"error|warn|fail|(not|no|n't) conver|too (many|large|small|big)|exceed|unstable", re.I)
+_FAILURE = re.compile(
+    r"error|warn|fail|(no[nt]?|n't)[ -]?conver|diverge[ds]\b|too (many|large|small|big)|exceed|unstable",
+    re.I,
+)
 
 
 def is_alarm(graph: FlowGraph, site: int) -> bool:

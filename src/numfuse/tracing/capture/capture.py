@@ -26,6 +26,7 @@ from numfuse.tracing.capture.merging import Paths
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.capture.recording import Host, Regions, held_by_callers
 from numfuse.tracing.capture.refusals import Refusal, Retrace
+from numfuse.tracing.cost_model import can_unroll
 from numfuse.tracing.proxies import is_container
 from numfuse.tracing.trace.context import Restart
 
@@ -49,7 +50,12 @@ class Capture:
         self._open: list[Hashable] = []
         self.has_pieces = has_pieces
         self._counts: dict[Hashable, Any] = {}  # of the rolled loops
+        self._efforts: dict[Hashable, int] = {}  # of rolling each; while it is open, less that at its start
         self._short_nests: Counter[Hashable] = Counter()  # how often each was unrolled, outside rolled loops
+
+    @property
+    def open_counts(self) -> list[Any]:
+        return [self._counts[key] for key in self._open]
 
     def has_given_up(self, key: Hashable) -> bool:
         """Whether an earlier trace of this call has."""
@@ -180,6 +186,7 @@ class Capture:
         self._open.append(key)
         self._counts[key] = count
         self.rolled.add(key)
+        self._efforts[key], self.regions.passes[key] = -self._host.effort, 0
         try:
             yield
         except Refusal as refusal:
@@ -189,6 +196,7 @@ class Capture:
             self.refuse(f"it raises {type(error).__name__}: {error}", frozenset({key}))
         finally:
             self._open.pop()
+            self._efforts[key] += self._host.effort
 
     def refuse(
         self, reason: str, loops: frozenset[Hashable] | None, source: Source | None = None
@@ -204,11 +212,15 @@ class Capture:
     def to_unroll(self, loops: frozenset[Hashable], is_refused: bool) -> frozenset[Hashable]:
         """Those for which that is worth a try. Pieces serve a long loop better."""
 
-        def is_short(count: Any) -> bool:
-            return is_refused if count is UNBOUNDED else type(count) is Symbol or count <= _MOST_UNROLLED
+        def is_short(key: Hashable) -> bool:
+            count = self._counts.get(key, 0)
+            if count is UNBOUNDED or type(count) is Symbol:
+                return is_refused or count is not UNBOUNDED
+            effort = self._efforts.get(key, 0) + self._host.effort * (key in self._open)
+            effort //= max(self.regions.passes[key], 1)
+            return count <= _MOST_UNROLLED and (key in self._open[1:] or can_unroll(count, effort))
 
-        loops -= self._unrolled
-        return frozenset(key for key in loops if not self.has_pieces or is_short(self._counts.get(key, 0)))
+        return frozenset(key for key in loops - self._unrolled if not self.has_pieces or is_short(key))
 
     def to_blame(self, is_strict: bool) -> frozenset[Hashable]:
         """The loops whose unrolling may let a trace go on that has to end here."""

@@ -38,7 +38,7 @@ from numfuse.tracing.capture.phis import (
     type_of,
 )
 from numfuse.tracing.capture.recording import Body, Regions
-from numfuse.tracing.capture.refusals import Aliased, Mismatch, Refusal
+from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Mismatch, Refusal
 from numfuse.tracing.capture.stacking import StackBuilder
 
 _MOST_PASSES = 8
@@ -87,6 +87,7 @@ class LoopRecorder:
         self._key, self._count, self._has_a_round = info.key, info.count, info.has_a_round
         (self._head,) = start.paths.exits
         self._log = regions.host.effects.log
+        self._discovered: Snapshot | None = None  # the end of a pass that has found a write
 
     def record(self, round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
         """The paths after the last round. They stop at the head if the count has run out."""
@@ -100,11 +101,12 @@ class LoopRecorder:
             raise
 
     def _attempt(self, written: list[Cell], round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
-        start, aliases, end = self._start, self._regions.aliases, self._foreseen()
+        start, aliases, end = self._start, self._regions.aliases, self._discovered or self._foreseen()
         replaced: list[tuple[Any, Any]]
         foreseen = end
         for _ in range(_MOST_PASSES):
             self._regions.aliases = aliases.copy()
+            self._regions.passes[self._key] += 1
             self._body, self._index = Body(self._regions, written), loop_index()
             self._carried: dict[int, _Carried] = {}  # by the id of the value
             self._borrowed: dict[int, Array] = {}
@@ -124,11 +126,22 @@ class LoopRecorder:
             except BaseException as error:
                 start.heap.restore()
                 self._regions.aliases = aliases
+                if type(error) is FirstWrite and not self._carried:
+                    self._discovered = self._of_use(error.end)
                 if not (foreseen and isinstance(error, Mismatch)):
                     raise
                 end = foreseen = None  # the other recording had other types
             start.heap.restore()
         raise Refusal("what the loop carries keeps changing")
+
+    def _of_use(self, end: Snapshot | None) -> Snapshot | None:
+        """The end of a first pass, if the next can start from it as from any other."""
+        if not end or self._head not in end.paths.exits or self._is_short(end):
+            return None
+        if any(type(value) is GrowingList for value, _ in end.heap.objects.values()):
+            return None
+        self._makes_twins = not self._regions.host.tape and self._suits_twins()
+        return end
 
     def _remember(self, begin: Snapshot, end: Snapshot) -> None:
         """An inner loop is recorded again in each pass over an outer one."""

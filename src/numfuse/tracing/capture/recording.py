@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FrameType
 from typing import Any, NoReturn, Protocol, TypeVar
@@ -50,6 +51,9 @@ class Host(Protocol):
     @property
     def can_run_regions(self) -> bool: ...
 
+    @property
+    def effort(self) -> int: ...
+
     def restart(self, reason: str, source: Source | None = None) -> NoReturn: ...
 
     def stop(self, signal: BaseException) -> NoReturn: ...
@@ -63,6 +67,8 @@ class Host(Protocol):
     def run_checks(self) -> None: ...
 
     def before_write(self, cell: Cell) -> None: ...
+
+    def spend_on_region(self, values: int) -> None: ...
 
 
 class Body:
@@ -93,13 +99,14 @@ class Body:
                     cell.value = value
 
     def record(self, before: Heap, code: Callable[[], Paths]) -> Snapshot:
+        end = None
         try:
             with self.entered():
                 paths = code()
+                self._regions.host.spend_on_region(len(before.values))
+            end = Snapshot(paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())]))
             if not self.missed:
-                return Snapshot(
-                    paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())])
-                )
+                return end
         except (Exception, Refusal) as error:
             reraise_interrupt(error)
             if not self.missed:
@@ -108,7 +115,7 @@ class Body:
             before.restore()
             for cell, value in self.missed.items():
                 cell.value = value
-        raise FirstWrite([*self.missed])
+        raise FirstWrite([*self.missed], end)
 
     @property
     def memory(self) -> list[Node]:
@@ -130,6 +137,7 @@ class Regions:
             lambda: host.can_run_regions and not host.tape,
         )
         self.run: Run | None = None  # of the innermost function, if its checks may become branches
+        self.passes: Counter[Hashable] = Counter()  # over the body of each loop
         self.short: set[Hashable] = set()  # the loops that have turned out to be better unrolled
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
         self.last_values: dict[Hashable, dict[str, Any]] = {}  # of the scalars that each loop has changed

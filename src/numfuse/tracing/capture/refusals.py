@@ -45,8 +45,8 @@ class GiveUp(Exception):
 class FirstWrite(BaseException):
     """A region writes arrays from outside, which it has to be given as arguments."""
 
-    def __init__(self, cells: list[Cell]) -> None:
-        self.cells = cells
+    def __init__(self, cells: list[Cell], end: Any) -> None:
+        self.cells, self.end = cells, end  # how the pass has ended, if it has, which still shows the types
 
 
 class Retrace(BaseException):

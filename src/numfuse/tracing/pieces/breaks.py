@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import sys
 import types
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from numfuse.arrays.rules import rule_of
@@ -14,6 +14,7 @@ from numfuse.frames import CallSite
 from numfuse.tracing.bytecode.plain import plain_copy
 from numfuse.tracing.bytecode.statements import Statements
 from numfuse.tracing.callables import is_users, module_of, package_of
+from numfuse.tracing.trace.context import Restart
 
 # A trace knows some of what these have, and finds out which.
 _PARTLY_KNOWN = """numfuse numpy scipy numba awkward math cmath random operator _operator itertools functools
@@ -46,10 +47,13 @@ class Failure(NamedTuple):
     may_start: bool  # a piece that starts there has real values, and so may get through
 
     @staticmethod
-    def along(stack: Sequence[CallSite], found: Break) -> list[Failure]:
+    def along(restart: Restart, is_piece: bool) -> list[Failure]:
+        """A piece knows its own statement, and a short trace of the whole call is repeated to find that."""
+        found, stack = Break(restart.source, restart.reason), restart.stack
         if found.is_certain:
             return [Failure(at, found, False) for at in stack]
-        return [Failure(at, found, depth == 0) for depth, at in enumerate(stack[:-1])]
+        stack = stack if restart.is_dear else stack[:-1] if is_piece else ()
+        return [Failure(at, found, depth == 0) for depth, at in enumerate(stack)]
 
     def site_among(self, statements: Statements) -> int | None:
         """A loop is worth another try, unless the cause is sure to be there too."""

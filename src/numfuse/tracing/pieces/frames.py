@@ -154,6 +154,8 @@ class Frames:
             self._disarm(site)
         elif progress.keeps_changing(variant):
             self.give_up(site, variant, is_undone=False)
+        elif progress.skips_first(estimate, args[1].length if args[1] else None):
+            self._rearm()
         else:
             loops = self.statements.bodies
             is_in_loop = any(site in body for body in loops.values()) and not variant.work.loops
@@ -190,8 +192,8 @@ class Frames:
         for site, progress in list(self._progress.items()):
             if (variant := progress.waiting_for) and variant.work:
                 covered |= variant.covered.difference(
-                    [site], () if variant.work.is_known else self.statements.bodies
+                    [site], () if variant.is_known else self.statements.bodies
                 )
-                self._waiting.update(variant.covered if variant.work.is_known else ())
+                self._waiting.update(variant.covered if variant.is_known else ())
         self.armed.clear()
         self.armed.update(self._starts - covered)

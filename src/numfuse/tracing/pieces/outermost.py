@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from numfuse.caches import Cache
 from numfuse.tracing.callables import contents_of
 from numfuse.tracing.footprint import LARGE, Footprint
+from numfuse.tracing.pieces.breaks import Failure
 from numfuse.tracing.pieces.call import PiecewiseCall
 from numfuse.tracing.pieces.progress import IN_A_PROGRAM, IN_A_SCRIPT, IN_A_STEP
 from numfuse.tracing.pieces.routines import Routines
@@ -28,7 +29,7 @@ class Piecewise:
         self._too_small: Cache[tuple[float, list[int] | None]] = Cache(256)
         self._is_running_plainly = False
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], failures: Sequence[Failure]) -> Any:
         """Run in pieces, unless a call like it had none."""
         key, ints = (self._footprint and self._footprint.key(self._function, args, kwargs)) or (None, [])
         (seconds, only_for), start = self._too_small.get(key) or (None, None), time.perf_counter()
@@ -43,6 +44,7 @@ class Piecewise:
                 self._too_small.discard(key)
             return result
         call = PiecewiseCall(self.routines, patience_for(self._function, self.routines, args, kwargs))
+        call.budget.failures += failures
         result = call.run(self._function, args, kwargs)
         if not call.budget.compiled:
             self._footprint = self._footprint or Footprint(self.routines.options.package)

@@ -28,7 +28,14 @@ class Variant(NamedTuple):
     failures: Sequence[Failure]
     rolls: bool  # the loop at whose head it starts
     stops_early: bool
+    is_transient: bool
     steps: Sequence[Step]  # when explaining
+
+    @property
+    def is_known(self) -> bool:
+        """Whether its estimate for one visit, or for one round of its own loop, is more than a guess."""
+        parts = [body for _, body in self.work.loops] if self.work and self.rolls else [self.work]
+        return all(each and each.is_known for each in parts)
 
 
 class Estimate(NamedTuple):
@@ -65,7 +72,7 @@ class Piece:
     def _add(self, args: tuple[Any, ...], trace: Trace) -> Replay | None:
         if not (traced := trace(args)):
             return None
-        compiled, tracer, covered, breaks, failures, rolls, stops_early = traced
+        compiled, tracer, covered, breaks, failures, rolls, stops_early, is_transient = traced
         work = None if tracer.stopped else work_of(compiled.subgraphs)
         variant = Variant(
             work,
@@ -76,8 +83,9 @@ class Piece:
             failures,
             rolls,
             stops_early,
+            is_transient,
             compiled.subgraphs if tracer.explaining else (),
         )
         tracer.release()
         compiled = compiled._replace(entry=compiled.entry._replace(note=variant))
-        return self.replays.add(compiled, lambda args, kwargs: DECLINED)
+        return self.replays.add(compiled, lambda *_: DECLINED)

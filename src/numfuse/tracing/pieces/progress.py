@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from numfuse.runtime.work import USUAL_ROUNDS
 from numfuse.tracing.pieces.breaks import Failure
 from numfuse.tracing.pieces.narrowing import Narrowing
 from numfuse.tracing.pieces.piece import Estimate, Variant
@@ -20,6 +21,7 @@ _MOST_CHEAP_PIECES = 8  # of a step
 _ALLOWANCE = 250_000_000  # for compiling that the call itself may never repay
 _COMPILING_A_PIECE, _COMPILING_A_NODE = 10_000_000, 400_000
 _TRACES_IN_A_COMPILE = 4
+_FIRST_ROUND = 16  # times as long as it takes NumPy, which every later call loses too
 _LIKELY_VISITS = 300  # to a statement that has more than one
 BINDING = 100_000  # to new sizes
 HANDING_OVER = 5_000  # a piece that takes NumPy less would lose by it
@@ -98,6 +100,16 @@ class Progress:
             self._variants.add(id(variant))
         return self._retracing > _MOST_RETRACING and len(self._variants) > 2
 
+    def skips_first(self, estimate: Estimate, rounds: int | None) -> bool:
+        """Whether NumPy takes a first visit or round, because kernels for its types would serve no other."""
+        variant = estimate.variant
+        share = 1 / ((rounds or USUAL_ROUNDS) if variant.rolls else 1)
+        is_light = variant.is_known and estimate.nanoseconds * share * _FIRST_ROUND < _compiling(variant.size)
+        if self.waiting_for or not variant.is_transient or not is_light:
+            return False
+        self.waiting_for = variant
+        return True
+
     def ripen(self, budget: Budget, estimate: Estimate, repeats: bool, is_set_up: bool) -> None:
         """Count a visit. If that is not enough, count ahead those that need no look."""
         variant, nanoseconds, _, sizes = estimate
@@ -112,7 +124,7 @@ class Progress:
         self._credit += gain
         budget.activity += self.gains
         # The kernels of a large piece that has changed since the last look may never be used again.
-        is_steady = before is None or before is variant or before.stops_early
+        is_steady = before is None or before is variant or before.stops_early or before.is_transient
         is_affordable = variant.size < _MOST_RETRACING // 4 or nanoseconds > _compiling(variant.size)
         if self._credit >= 1 and (is_steady or is_affordable) and self.gains:
             self.is_ripe, self.waiting_for = True, None

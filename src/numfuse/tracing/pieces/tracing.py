@@ -12,8 +12,9 @@ import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from numfuse.arrays.array import Array
 from numfuse.arrays.recorder import current
-from numfuse.arrays.symbols import Symbol
+from numfuse.arrays.symbols import Symbol, is_union, peek
 from numfuse.graph.sizes import Int
 from numfuse.tracing.attempts import trace_and_compile
 from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, literal_ids
@@ -46,6 +47,7 @@ class TracedPiece(NamedTuple):
     failures: Sequence[Failure]
     rolls: bool
     stops_early: bool  # in the first rounds of the `for` at which it starts, whatever the data are
+    is_transient: bool  # it leaves a variable with another type, and so may not serve its next visit
 
 
 def trace_piece(
@@ -66,12 +68,21 @@ def trace_piece(
         attempt = _Attempt(copy, namespace, start, extent, args)
         compiled, tracer = trace_and_compile(options, attempt.run, lambda *_: UNDONE)
         covered = frozenset(attempt.flow.trail) - extent.stops
-        traced = TracedPiece(compiled, tracer, covered, found, failures, extent.rolls, attempt.stops_early)
+        traced = TracedPiece(
+            compiled,
+            tracer,
+            covered,
+            found,
+            failures,
+            extent.rolls,
+            attempt.stops_early,
+            attempt.is_transient(tracer),
+        )
         if not (restart := tracer.stopped):
             break
         site, cause = attempt.blame(tracer), Break(restart.source, restart.reason)
         found[start if site in found else site] = cause
-        failures += Failure.along(restart.stack, cause)
+        failures += Failure.along(restart, is_piece=True)
     return traced
 
 
@@ -203,6 +214,16 @@ class _Attempt:
             type(begun) is int for *_, begun in self._outcomes
         )
 
+    def is_transient(self, tracer: Tracer) -> bool:
+        """As where `t = 0` becomes a float. A loop that ends only when it is done has no next visit."""
+        around = [body for body in self._statements.bodies.values() if self._start in body]
+        for _, site, changed, _ in self._outcomes:
+            if any(site in body for body in around):
+                ints = (x for name, x in changed.items() if type(self._variables.get(name)) is int)
+                if tracer.capture.regions.has_twins or any(map(_is_real, ints)):
+                    return True
+        return False
+
     def blame(self, tracer: Tracer) -> int:
         """The statement to make a break of."""
         if self.flow.failure is not None:
@@ -225,6 +246,10 @@ def _items(form: Form, sources: Iterator[Any]) -> Callable[[Any], Any]:
         return functools.partial(iteration.nth, next(sources), form)
     array, first = next(sources), next(sources)
     return lambda position: array[iteration.nth(first, 1, position)]
+
+
+def _is_real(value: Any) -> bool:
+    return is_union(value) or type(value) is Array or type(peek(value)) is float
 
 
 def _shows_when_freed(value: Any) -> bool:

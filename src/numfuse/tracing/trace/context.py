@@ -20,7 +20,8 @@ class Restart(BaseException):
 
     def __init__(self, reason: str, source: Source) -> None:
         self.reason, self.source = reason, source
-        self.stack: Sequence[CallSite] = ()  # in a piece
+        self.stack: Sequence[CallSite] = ()  # if pieces may follow
+        self.is_dear = False
 
 
 class Folder(Protocol):

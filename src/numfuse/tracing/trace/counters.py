@@ -15,15 +15,20 @@ class Counters:
         self._guards = guards
         self.names: set[str] = set()  # of those that are known to be
         self.subscripts: list[str] = []  # the symbols that were not known to come from one
+        self._derived: set[str] = set()  # from those names, by the statements that have been looked at
+        self._seen = 0
 
     def is_among_sources(self, symbol: Symbol) -> bool:
-        return bool(self.names) and self._reach(self.names, [symbol.name])
+        if not self.names:
+            return False
+        first = self._seen if self.names <= self._derived else 0
+        self._derived = self._guards.depending_on(self._derived | self.names, first=first)
+        self._seen = len(self._guards.statements)
+        return not self._derived.isdisjoint(variables_of([symbol.name]))
 
     def was_missed(self, symbol: Symbol) -> bool:
-        return bool(self.subscripts) and self._reach({symbol.name}, self.subscripts)
-
-    def _reach(self, names: set[str], expressions: list[str]) -> bool:
-        return not self._guards.depending_on(names).isdisjoint(variables_of(expressions))
+        used = variables_of(self.subscripts)
+        return bool(used) and not self._guards.depending_on([symbol.name]).isdisjoint(used)
 
 
 def position_in(index: int, extent: int) -> int:

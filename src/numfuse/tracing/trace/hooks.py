@@ -22,6 +22,7 @@ from numfuse.tracing.tracer import Tracer
 def _tracer() -> Tracer:
     tracer = current.get()
     assert isinstance(tracer, Tracer)
+    tracer.cost.events += 1
     return tracer
 
 
