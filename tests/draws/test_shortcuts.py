@@ -25,7 +25,7 @@ def test_large_zeros_are_zero_in_reused_memory():
         return a
 
     compiled = nf.jit(sparse, strict=True)
-    for count in (3, 10, 4):
+    for count in (3, 10, 2000, 4):
         result = compiled(np.arange(count))
         assert np.array_equal(result, sparse(np.arange(count)))
         result.fill(7)

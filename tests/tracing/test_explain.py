@@ -6,6 +6,7 @@ import sys
 import types
 
 import numpy as np
+import pytest
 
 import numfuse as nf
 
@@ -59,3 +60,15 @@ def test_explain_stays_a_function_when_its_package_is_imported():
     for module in pkgutil.iter_modules(importlib.import_module("numfuse.explain").__path__):
         importlib.import_module(f"numfuse.explain.{module.name}")
     assert nf.explain(np.exp, np.ones(3)).mode == "replay"
+
+
+def test_an_argument_that_cannot_be_copied_is_named():
+    class Wrapper:
+        def __init__(self, inner):
+            self.inner = inner
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    with pytest.raises(ValueError, match="copy of its Wrapper"):
+        nf.explain(lambda wrapper: print(wrapper.size), Wrapper(np.ones(3)))

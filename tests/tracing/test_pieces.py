@@ -229,3 +229,38 @@ def test_helpers_are_not_traced_again_to_where_their_caller_has_failed(monkeypat
     seen, u = count_operations(monkeypatch), np.eye(3)
     assert_same(nf.jit(main)(u), main(u))
     assert len(seen) <= 2
+
+
+def test_a_failure_of_the_whole_call_is_not_traced_again_by_each_caller(monkeypatch):
+    def work(u):
+        for _ in range(3):
+            for _ in range(60):
+                u = smooth(u) + 1 if u[0] > 1e9 else u
+            u = np.tanh(u)
+        return f"{u[0]:.3f}"
+
+    def outer(u):
+        return work(u)
+
+    def main(u):
+        return outer(u)
+
+    def count(function):
+        seen = count_operations(monkeypatch)
+        assert nf.jit(function)(np.ones(3)) == function(np.ones(3))
+        monkeypatch.undo()
+        return len(seen)
+
+    assert count(main) <= count(work)
+
+
+def test_a_time_that_starts_as_an_int_is_compiled_for_once(capsys):
+    def main(u, t):
+        while t < 50:
+            u, t = np.tanh(smooth(u)) + t, t + 0.1 / (1 + u.min() ** 2 / 1e4)
+            if t % 10 < 0.1:
+                print(end="")
+        return u
+
+    loops = [len(nf.explain(main, np.ones(500), t).regions) for t in (0, np.float64(0))]
+    assert loops[0] == loops[1] > 0

@@ -93,7 +93,7 @@ class TracingCostModel:
 
 def can_unroll(count: Int, effort: int) -> bool:
     """For a loop with that `effort` for each round. Otherwise its body is better off as pieces."""
-    return bool(count <= _ALLOWANCE // (effort + 1))
+    return bool(count <= _MARGIN * _ALLOWANCE // (effort + 1))
 
 
 def _walked(node: Node) -> Layout:

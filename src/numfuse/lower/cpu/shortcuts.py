@@ -14,10 +14,16 @@ from numfuse.schedule.cpu.shortcuts import Shortcut
 
 def lower_shortcut(shortcut: Shortcut, target: Target) -> Kernel:
     builder = KernelBuilder(target.features)
-    if shortcut is Shortcut.ZEROS:
-        _discard_pages(builder, builder.param(1, I64), builder.param(0, I64))
+    nbytes = builder.param(0, I64)
+    if shortcut in (Shortcut.ANY, Shortcut.ALL):
+        _find(builder, nbytes, shortcut is Shortcut.ANY, 2 * target.vector_bytes)
+    elif shortcut is Shortcut.HUGE_PAGES:
+        _advise(builder, builder.param(2, I64) & -mmap.PAGESIZE, nbytes, mmap.MADV_HUGEPAGE)
     else:
-        _find(builder, builder.param(0, I64), shortcut is Shortcut.ANY, 2 * target.vector_bytes)
+        start = builder.param(1, I64)
+        if shortcut is Shortcut.SMALL_PAGES:
+            _advise(builder, start & -mmap.PAGESIZE, nbytes, mmap.MADV_NOHUGEPAGE)
+        _discard_pages(builder, start, nbytes)
     return builder.finish("kernel")
 
 
@@ -33,11 +39,13 @@ def _find(builder: KernelBuilder, count: Value, wanted: bool, lanes: int) -> Non
     builder.store(builder.buffer(1, U8, written=True), builder.index(0), answer.convert(U8))
 
 
+def _advise(builder: KernelBuilder, start: Value, nbytes: Value, advice: int) -> Value:
+    return builder.foreign(Symbol("madvise"), I32, start, nbytes, builder.const(advice, I32))
+
+
 def _discard_pages(builder: KernelBuilder, start: Value, nbytes: Value) -> None:
     """Linux gives zeros for them when they are next touched. The ends, which share pages, are written."""
     first, last = (start + (mmap.PAGESIZE - 1)) & -mmap.PAGESIZE, (start + nbytes) & -mmap.PAGESIZE
-    failure = builder.foreign(
-        Symbol("madvise"), I32, first, last - first, builder.const(mmap.MADV_DONTNEED, I32)
-    )
+    failure = _advise(builder, first, last - first, mmap.MADV_DONTNEED)
     for low, high in ((start, select(failure.eq(0), first, last)), (last, start + nbytes)):
         builder.foreign(Symbol("memset"), I64, low, builder.const(0, I32), high - low)

@@ -9,35 +9,50 @@ import enum
 import sys
 from typing import Any
 
-from numfuse.graph.layout import is_contiguous
+from numfuse.graph.layout import SCALAR, is_contiguous
 from numfuse.graph.nodes import Graph, HostCall, Node
 from numfuse.graph.opcodes import WRITES, Opcode
-from numfuse.graph.sizes import product
+from numfuse.graph.sizes import Int, product
 from numfuse.graph.traversal import rewrite_graph
 from numfuse.ops.dtypes import BOOL
 
 _LONG_SEARCH = 1 << 15  # bools
 _MAPPED = 32 << 20  # bytes from which `calloc` always takes new pages, which are zero until they are touched
 _SPARSE = 16  # an array is this many times larger than what is written into it
+_FEW_PAGES = 256  # elements, which at worst have a small page each
 
 
 class Shortcut(enum.Enum):
     ANY = "logical_or"
     ALL = "logical_and"
     ZEROS = "zeros"
+    SMALL_PAGES = "small pages"  # of zeros, so that a write to one element does not clear a huge page
+    HUGE_PAGES = "huge pages"  # again, for whatever comes after those writes
 
     is_native = enum.nonmember(True)
 
 
 def take_shortcuts(graph: Graph) -> Graph:
     writes = {node.operands[0]: node for node in graph.nodes if node.opcode in WRITES}
+    last_writes: dict[Node, Node | None] = {}  # to small pages, and what takes their place
 
     def replace(original: Node, node: Node, _: list[Node]) -> Node:
+        if original in last_writes:
+            last_writes[original] = node
         if _searches_an_input(node):
             return _step(Shortcut(node.attr[0]), node, node.operands)
-        return _step(Shortcut.ZEROS, node, ()) if _is_barely_written(original, writes) else node
+        chain = _writes_to_zeros(original, writes)
+        if not chain or (count := sum(map(_written, chain))) * _SPARSE > node.layout.size:
+            return node
+        if count > _FEW_PAGES:
+            return _step(Shortcut.ZEROS, node, ())
+        last_writes[chain[-1]] = None
+        return _step(Shortcut.SMALL_PAGES, node, ())
 
-    return rewrite_graph(graph, replace)
+    graph = rewrite_graph(graph, replace)
+    flag = Node(Opcode.EMPTY, None, (), BOOL, SCALAR)
+    after = [_step(Shortcut.HUGE_PAGES, flag, (node,)) for node in last_writes.values() if node]
+    return Graph([*graph.nodes, *after], graph.outputs) if after else graph
 
 
 def _step(shortcut: Shortcut, like: Node, operands: tuple[Node, ...]) -> Node:
@@ -59,11 +74,16 @@ def _searches_an_input(node: Node) -> bool:
     return is_contiguous(flags.layout, 1) or is_contiguous(flags.layout, 1, fortran=True)
 
 
-def _is_barely_written(node: Node, writes: dict[Node, Node]) -> bool:
+def _writes_to_zeros(node: Node, writes: dict[Node, Node]) -> list[Node]:
+    """In order, if it is a large array of zeros."""
     source = node.operands[0] if node.opcode == Opcode.MAP and node.attr == "cast" else node
     if node not in writes or source.opcode != Opcode.CONST or any(source.attr) or sys.platform != "linux":
-        return False
-    size, nbytes, written = node.layout.size, node.layout.size * node.dtype.itemsize, []
-    while node := writes.get(node):  # type: ignore[assignment]
-        written.append(node.where.shape[: len(node.where.shape) - len(node.operands[2:])])
-    return nbytes >= _MAPPED and sum(map(product, written)) * _SPARSE <= size
+        return []
+    chain = [writes[node]] if node.layout.size * node.dtype.itemsize >= _MAPPED else []
+    while chain and chain[-1] in writes:
+        chain.append(writes[chain[-1]])
+    return chain
+
+
+def _written(write: Node) -> Int:
+    return product(write.where.shape[: len(write.where.shape) - len(write.operands[2:])])

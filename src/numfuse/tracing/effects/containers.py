@@ -7,8 +7,11 @@ all its items, and from then on the trace works on the copy. The tail or the cop
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
+import itertools
+import math
 import operator
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
@@ -435,14 +438,19 @@ def _table_of(items: list[Any], kind: type) -> Any:
 
 def _numbers_in(items: list[Any]) -> Any:
     """The array of a list of numbers, or of lists of them. None for any other list."""
-    level, shape = items, [len(items)]
-    while (kinds := set(map(type, level))) and kinds <= {list, tuple} and len(shape) < _MOST_AXES:
-        if len(lengths := set(map(len, level))) > 1:
+    rows, shape = [items], [len(items)]
+    while type(first := next(iter(rows[0]), None)) in (list, tuple):
+        rows = functools.reduce(operator.iadd, rows, [])
+        is_even = set(map(type, rows)) <= {list, tuple} and len(set(map(len, rows))) == 1
+        if not is_even or len(shape) == _MOST_AXES:
             return None
-        level, shape = functools.reduce(operator.iadd, level, []), [*shape, *lengths]
-    if not kinds or not kinds <= _NUMBERS:
-        return None
-    return (np.fromiter(level, float, len(level)) if kinds == {float} else np.array(level)).reshape(shape)
+        shape.append(len(rows[0]))
+    if type(first) is float:
+        with contextlib.suppress(TypeError):  # the method tests the types, which saves a pass
+            floats = map(float.conjugate, itertools.chain.from_iterable(rows))
+            return np.fromiter(floats, float, math.prod(shape)).reshape(shape)
+    kinds = set(map(type, itertools.chain.from_iterable(rows)))
+    return np.array(items) if kinds and kinds <= _NUMBERS else None
 
 
 def _constants(options: dict[int, Any]) -> list[Any]:
