@@ -95,7 +95,7 @@ MODELS = {
         functools.partial(_amplitudes_in_laddu, True),
         COUPLINGS + MASSES + WIDTHS,
         _ROWS,
-        10,
+        25,
     ),
     "couplings": Model(
         "Five resonances, 8 couplings free",

@@ -71,6 +71,7 @@ def calls_by_operands():
     for t in (t for t in DTYPES if t.kind in "fc"):
         calls[t, t] += [("strong_multiply", t), ("strong_divide", t)]
         calls[t, t, t].append(("with_slope", t))
+        calls[t, t] += [("divide_or_nan", t), ("times_inverse_or_nan", t)] * (t.kind == "c")
     calls[F32, F32].append(("complex", C64))
     u64 = np.dtype("u8")
     calls[u64,] += [

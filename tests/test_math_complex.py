@@ -36,8 +36,11 @@ ORACLES = {
     "log2": lambda z: mp.log(z, 2),
 }
 ORACLES |= {f"arc{name}": getattr(mp, f"a{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+OR_NAN = ("divide_or_nan", "times_inverse_or_nan")
 FUNCTIONS = [
-    op.name for op in OPS.values() if "c" in op.rules and not op.exact(C128) and op.name != "float_power"
+    op.name
+    for op in OPS.values()
+    if "c" in op.rules and not op.exact(C128) and op.name not in ("float_power", *OR_NAN)
 ]
 GROWING = {
     "exp": "real",
@@ -146,3 +149,14 @@ def test_a_scalar_operand_gives_what_a_packet_of_it_gives(name, dtype):
     parts, three = compile_elementwise(expand, [component(dtype)] * 2)(z.real, z.imag), np.full_like(z, 3)
     assert not differing(make_complex(*parts[:2]), apply_op(name, z, three)).any()
     assert not differing(make_complex(*parts[2:]), apply_op(name, three, z)).any()
+
+
+@in_both_widths
+@pytest.mark.parametrize("name", OR_NAN)
+def test_a_quotient_without_its_slow_path_is_right_or_nan(name, dtype):
+    operands, exact = truth("divide", dtype)
+    actual = apply_op(name, *operands, dtype=dtype)
+    is_void = np.isnan(actual.real) & np.isnan(actual.imag)
+    is_moderate = (abs(np.log2(np.abs(operands))) < 60).all(axis=0)
+    assert is_moderate.any() and not (is_void & is_moderate).any()
+    assert (ulp_errors(actual[~is_void], exact[~is_void]) <= 4).all()

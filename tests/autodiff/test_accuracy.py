@@ -98,6 +98,7 @@ COMPOSED = {
 # Piecewise linear or not analytic, which test_records.py checks, and the parts of other rules.
 ELSEWHERE = {"remainder", "fmod", "absolute", "fabs", "copysign", "heaviside", "ldexp", "frexp_mantissa"}
 ELSEWHERE |= {"strong_multiply", "strong_divide", "with_slope", "gaussian"}
+ELSEWHERE |= {"divide_or_nan", "times_inverse_or_nan"}
 # These add terms of both signs, or round an argument first. Their error is measured against what rounding
 # the arguments does too.
 CONDITIONED = {"logaddexp", "logaddexp2", "gammaln", "power"}

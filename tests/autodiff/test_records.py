@@ -26,6 +26,7 @@ SPELLINGS = {
 # Those that only appear inside others, which are checked.
 INSIDE = {"complex", "byteswap", "bitcast", "standard", "persist", "to_bfloat16", "frexp_exponent"}
 INSIDE |= {"strong_multiply", "strong_divide", "with_slope", "gaussian"}
+INSIDE |= {"divide_or_nan", "times_inverse_or_nan"}
 
 
 def gives_floats(op):

@@ -218,3 +218,17 @@ def test_threads_share_a_dataset():
     points = [PARAMETERS + k / 16 for k in range(16)]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda p: jitted(p, data), points)) == [jitted(p, data) for p in points]
+
+
+@pytest.mark.parametrize("size", [1.0, 1e308, 1e-310])
+def test_complex_quotients_near_the_ends_of_the_range(size):
+    def function(p, d):
+        return np.log(abs(d["top"] * p[0] / (d["bottom"] * (1 + 1j * p[1]))) ** 2).sum()
+
+    rows = {"top": np.linspace(0.5, 1, 5000), "bottom": np.linspace(1, 1.2, 5000)}
+    rows["top"][77] = rows["bottom"][77] = size
+    p, data = np.array([0.9, 0.8]), nf.prepare(rows)
+    rest = np.log((rows["top"] / rows["bottom"]) ** 2).sum()
+    assert np.isclose(nf.jit(function)(p, data), rest + 5000 * np.log(0.81 / 1.64), rtol=1e-10)
+    if size >= 1:
+        np.testing.assert_allclose(nf.grad(function)(p, data), [10_000 / 0.9, -8000 / 1.64], rtol=1e-10)

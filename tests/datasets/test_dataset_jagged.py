@@ -195,3 +195,16 @@ def test_long_lists_stream_within_the_budget(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4e6
+
+
+@pytest.mark.parametrize("longest", [0, 200_000])
+def test_cores_share_the_items_of_a_block(longest, monkeypatch):
+    def function(p, d):
+        return ak.sum(d["pt"] * p[0], axis=1), ak.any(d["pt"] > 60, axis=1), d["pt"][d["pt"] > p[2]]
+
+    monkeypatch.undo()  # of the small blocks
+    counts = np.random.default_rng(0).poisson(4, 80_000)
+    counts[5000] = longest
+    events = make_events(len(counts), counts=counts)
+    actual = nf.jit(function, strict=True)(PARAMETERS, nf.prepare(events))
+    assert_alike(actual, function(PARAMETERS, events), **CLOSE)

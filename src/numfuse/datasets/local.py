@@ -15,12 +15,13 @@ import numpy as np
 from numfuse import signals
 from numfuse.datasets.budget import Budget, Held, Options
 from numfuse.datasets.compiler.passes import Job
+from numfuse.datasets.compiler.programs import RowProgram
 from numfuse.datasets.io.columns import ColumnType, as_type
 from numfuse.datasets.io.growing import GrowingColumn
 from numfuse.datasets.io.lists import Lists, freeze
 from numfuse.datasets.io.resampling import Choice, Resampled
 from numfuse.datasets.io.shards import Arrays, Shard, Spill, Spilled
-from numfuse.datasets.parts import Part, Schema, joined, run_parts
+from numfuse.datasets.parts import Part, Schema, block_rows, joined, run_parts
 from numfuse.datasets.stats import Summary, Survey, WorkerStats
 
 if TYPE_CHECKING:
@@ -72,6 +73,9 @@ class Holder(abc.ABC):
     def claim(self, nbytes: int) -> Held | None:
         """Count `nbytes` against the budget while the result lives, if there is room."""
         return None
+
+    def start_compiling(self, program: RowProgram, terms: RowProgram | None) -> None:  # noqa: B027
+        """For a job that is to come, if it would be compiled in this process."""
 
     def verify(self) -> None:  # noqa: B027
         """Raise if a streamed file has changed, even if this call would not read it."""
@@ -134,6 +138,12 @@ class Local(Holder):
             return joined(
                 program, run_parts(job, self._filled, self.schema, advance=advance, into=into), into
             )
+
+    def start_compiling(self, program: RowProgram, terms: RowProgram | None) -> None:
+        if self._filled and not self.local_device:
+            rows = min(block_rows(program, terms, None).rows, self._filled[0][0].rows)
+            for each in filter(None, (program.speculative or program, terms)):
+                each.start_compiling(rows)
 
     def resampled(self, choices: Sequence[Choice]) -> Holder:
         shards = [Resampled(part, choice, self.types) for part, choice in zip(self._parts, choices)]

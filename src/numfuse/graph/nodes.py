@@ -24,6 +24,7 @@ _arguments = operator.attrgetter(
 class Scatter(NamedTuple):
     combine: str | None = None  # the `Op` that merges a new value into the old one
     block: int | None = None  # blocks of this many indices never hit the same element
+    is_sorted: bool = False  # along the first axis, so the hits of one element are neighbours
 
 
 class HostCall(NamedTuple):

@@ -32,17 +32,22 @@ def reachable(roots: Iterable[_Item], successors: Callable[[_Item], Iterable[_It
 def postorder(roots: Iterable[_Value], known: Container[_Value] = ()) -> list[_Value]:
     """All that `roots` are made of, operands first, stopping at what is `known`."""
     seen: set[_Value] = set()
-    order = []
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        value, finished = stack.pop()
-        if finished:
-            order.append(value)
-        elif value not in seen and value not in known:
-            seen.add(value)
-            stack.append((value, True))
-            stack.extend([(operand, False) for operand in reversed(value.operands)])
-    return order
+    order, path = [], []
+    pending = [iter(roots)]  # for each value on the path, the operands that are still to come
+    while True:
+        for value in pending[-1]:
+            if value not in seen and value not in known:
+                seen.add(value)
+                if operands := value.operands:
+                    path.append(value)
+                    pending.append(iter(operands))
+                    break
+                order.append(value)
+        else:
+            if not path:
+                return order
+            pending.pop()
+            order.append(path.pop())
 
 
 def backward_slice(nodes: Reversible[Node], needed: set[Node]) -> list[Node]:
@@ -60,8 +65,15 @@ def rewrite(
     roots: Iterable[_Value], change: Callable[[_Value, tuple[_Value, ...]], _Value]
 ) -> dict[_Value, _Value]:
     """Map each value under `roots` to `change(value, its changed operands)`."""
+    return rewrite_in_order(postorder(roots), change)
+
+
+def rewrite_in_order(
+    values: Iterable[_Value], change: Callable[[_Value, tuple[_Value, ...]], _Value]
+) -> dict[_Value, _Value]:
+    """The same for all that `postorder` has given."""
     changed: dict[_Value, _Value] = {}
-    for value in postorder(roots):
+    for value in values:
         changed[value] = change(value, tuple([changed[operand] for operand in value.operands]))
     return changed
 

@@ -35,13 +35,14 @@ def normalise(z: Complex) -> tuple[Complex, Value]:
     return Complex(ldexp(z.re, -exponent), ldexp(z.im, -exponent)), exponent
 
 
-def _smith(a: Complex, b: Complex) -> Complex:
-    """Smith's division, step for step as in NumPy."""
+def _smith(a: Complex, b: Complex, is_void: Value | None = None) -> Complex:
+    """Smith's division, step for step as in NumPy. Both parts are NaN where it `is_void`."""
     flat = abs(b.re) >= abs(b.im)
     large, small = select(flat, b.re, b.im), select(flat, b.im, b.re)
     first, second = select(flat, a.re, a.im), select(flat, a.im, a.re)
     ratio = small / large
     inverse, cross = 1 / (large + small * ratio), first * ratio
+    inverse = inverse if is_void is None else select(is_void, np.nan, inverse)
     im = select(flat, second - cross, cross - second)
     return Complex((first + second * ratio) * inverse, im * inverse)
 
@@ -54,11 +55,24 @@ def _scaled_divide(*parts: Value) -> Sequence[Value]:
     return [select(by_zero, part / 0, ldexp(scaled, up - down)) for part, scaled in zip(a, quotient)]
 
 
-def divide(a: Complex, b: Complex) -> Complex:
+def _is_extreme(a: Complex, b: Complex) -> Value:
     fmt = format_of(a.re)
     top, bottom = abs(a.re) + abs(a.im), abs(b.re) + abs(b.im)
-    extreme = (greater(top, bottom) > fmt.huge / 8) | (bottom < fmt.tiny) | ((top < fmt.tiny) & (top > 0))
-    return Complex(*a.re.builder.rarely(extreme, _smith(a, b), _scaled_divide, *a, *b))
+    return (greater(top, bottom) > fmt.huge / 8) | (bottom < fmt.tiny) | ((top < fmt.tiny) & (top > 0))
+
+
+def divide(a: Complex, b: Complex) -> Complex:
+    return Complex(*a.re.builder.rarely(_is_extreme(a, b), _smith(a, b), _scaled_divide, *a, *b))
+
+
+def divide_or_nan(a: Complex, b: Complex) -> Complex:
+    """NaN in place of the slow path, whose call would have all other values leave their registers."""
+    return _smith(a, b, _is_extreme(a, b))
+
+
+def times_inverse_or_nan(a: Complex, b: Complex) -> Complex:
+    """For derivatives, which have no bits to match. It shares the divisions of any quotient by `b`."""
+    return multiply(a, divide_or_nan(Complex(a.re.like(1), a.re.like(0)), b))
 
 
 def reciprocal(z: Complex) -> Complex:

@@ -325,6 +325,8 @@ _SCIPY = [
 # The strong ones cost what the plain ones do, until a NaN turns up.
 _DERIVATIVES = [
     _op("strong_multiply", f=chain.multiply, c=Rule(chain.complex_multiply, 4)),
+    _op("divide_or_nan", c=_near(complexes.divide_or_nan, 30)),
+    _op("times_inverse_or_nan", c=_near(complexes.times_inverse_or_nan, 12)),
     _op("strong_divide", f=Rule(chain.divide, 6), c=Rule(chain.complex_divide, 40)),
     _op("with_slope", fc=Rule(lambda value, x, slope: value, 0, widens=False)),
     _op("gaussian", f=_near(chain.gaussian, 20)),

@@ -102,12 +102,14 @@ def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
         return None
     second = second.reindexed(exprs, {old: Linear.along(new) for old, new in zip(second.axes, axes)})
     for writer, other in ((first, second), (second, first)):
-        if any(clash(store.access, access) for store in writer.stores for access in other.accesses):
+        shared = [access for access in other.accesses if access.buffer in writer.writes]
+        if any(clash(store.access, access) for access in shared for store in writer.stores):
             return None
-    written = {expr: s.value for expr in second.exprs for s in first.stores if expr.access == s.access}
-    second = second.rewritten(
-        lambda e, operands: written.get(e) or exprs.make(e.kind, e.attr, operands, e.dtype)
-    )
+    read = [store for store in first.stores if store.access.buffer in second.reads]
+    if written := {expr: s.value for s in read for expr in second.exprs if expr.access == s.access}:
+        second = second.rewritten(
+            lambda e, operands: written.get(e) or exprs.make(e.kind, e.attr, operands, e.dtype)
+        )
     replaced = [store.access for store in second.stores]
     merged = replace(
         first,
@@ -125,7 +127,7 @@ def _edge_of(nest: Nest) -> str | None:
     """Whether it writes a row or a column of a large grid. One loop over both would tie distant rows."""
     buffer, address, dtype, *_ = nest.stores[0].access
     nbytes = product(axis.extent for axis, _ in address.terms) * dtype.itemsize
-    if buffer.nbytes < _LARGE_GRID or nbytes * _THIN > buffer.nbytes:
+    if nbytes * _THIN > buffer.nbytes or buffer.nbytes < _LARGE_GRID:  # the first holds for any size
         return None
     low, high = bounds(address)
     return "column" if (high - low) * 2 > buffer.nbytes else "row"

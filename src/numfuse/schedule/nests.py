@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int
-from numfuse.graph.traversal import postorder, rewrite
+from numfuse.graph.traversal import postorder, rewrite_in_order
 from numfuse.ops.dtypes import DType
 from numfuse.ops.reducers import IN_ORDER
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, bounds, renamed
@@ -89,7 +89,7 @@ class Nest:
         return {store.access.buffer for store in self.stores}
 
     def rewritten(self, change: Callable[[Expr, tuple[Expr, ...]], Expr]) -> Nest:
-        changed = rewrite(self.exprs, change)
+        changed = rewrite_in_order(self.exprs, change)
         stores = [
             Store(s.access, changed[s.value], tuple(changed[i] for i in s.indices)) for s in self.stores
         ]

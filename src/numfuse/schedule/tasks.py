@@ -21,6 +21,8 @@ _PACKETS = 64  # elements; tiles along the packet axis are a multiple, so that e
 _COLUMN_WIDTH = 2048  # elements; shorter runs of a row would not get the prefetcher going
 _COLUMN_HEIGHT = 128  # rows; with fewer, the partial results would be a burden beside the data
 _TRANSPOSE_TILE = 256  # elements; the tile's part of a transposed operand stays in cache
+_PER_SUM = 128  # elements of a task, which repay adding up the lanes of one sum and storing it
+_FEWEST_TASKS = 16
 _ACCESS_COST = 2
 
 
@@ -48,7 +50,11 @@ def _element_work(nest: Nest) -> Int:
             private = expr.axes.difference(nest.axes)
             costs[private] = costs.get(private, 0) + expr.cost
     width = max(component(expr.dtype).itemsize for expr in nest.exprs)
-    slow = nest.scans or (not nest.across and any(is_strided(a, nest.vector) for a in nest.accesses))
+    slow = (
+        nest.scans
+        or (nest.scatter and nest.scatter.is_sorted)
+        or (not nest.across and any(is_strided(a, nest.vector) for a in nest.accesses))
+    )
     parts = (
         cost * product(a.extent for a in sorted(axes, key=lambda a: a.serial)) for axes, cost in costs.items()
     )
@@ -56,16 +62,20 @@ def _element_work(nest: Nest) -> Int:
 
 
 def _tiles(nest: Nest) -> dict[Axis, Int]:
-    if nest.scatter:
+    if nest.scatter and not nest.scatter.is_sorted:
         return {nest.axes[0]: nest.scatter.block} if nest.scatter.block and nest.axes else {}
     if not nest.axes:
         return {}
     vector = nest.axes[-1]
     growth = smaller(larger(total_work(nest) // (TASK_WORK * _ENOUGH_TASKS), 1), _LONGEST_TASK)
     budget = TASK_WORK * growth // _element_work(nest)
+    if nest.scatter:
+        return {nest.axes[0]: _deal(nest.axes, budget, vector)[nest.axes[0]]}
     inner = [axis for axis in nest.axes if axis in nest.inner]
     if nest.split and vector in inner:
-        return _deal(nest.axes, budget, vector)
+        sums = sum(expr.kind == "reduce" for expr in nest.exprs)
+        size = product(axis.extent for axis in nest.axes)
+        return _deal(nest.axes, larger(budget, smaller(sums * _PER_SUM, size // _FEWEST_TASKS)), vector)
     if nest.split:
         width = _tile(vector, larger(budget // _COLUMN_HEIGHT, _COLUMN_WIDTH), vector)
         rows = _deal(inner, larger(budget // smaller(width, vector.extent), _COLUMN_HEIGHT), vector)

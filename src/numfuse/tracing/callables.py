@@ -77,7 +77,12 @@ _sample = collections.namedtuple("_sample", ())
 _OF_NAMED_TUPLES = (_sample._replace.__code__, _sample._asdict.__code__, _sample._make.__code__)
 _GETS_CALLER = frozenset({"_getframe", "_getframemodulename", "currentframe", "_caller"})
 _TYPING_CLASSES = frozenset(map(id, (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple, typing.NewType)))
-_WRITTEN_AS_USERS = ("numfuse.nn", "numfuse.torch", "numfuse.tracing.models")  # ours, but plain code
+_WRITTEN_AS_USERS = (  # ours, but plain code
+    "numfuse.datasets.tracing.selected_items",
+    "numfuse.nn",
+    "numfuse.torch",
+    "numfuse.tracing.models",
+)
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft", "numpy.lib.stride_tricks", "numpy.lib.array_utils")
 # These read files, settings or addresses, or give objects that have a state.

@@ -132,7 +132,7 @@ class Batcher:
                         return old
                     window, rank = self._by_owner(window, attr.lists), rank + 1
                 operands = [old, *self._aligned(node.operands[1:], rank)]
-                attr = attr and Scatter(attr.combine)
+                attr = attr and Scatter(attr.combine, is_sorted=type(attr) is Fold)
         return builder.add(node.opcode, attr, operands, node.dtype, layout, window)
 
     def _aligned(self, operands: Sequence[Node], rank: int) -> list[Node]:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Dims: TypeAlias = tuple[Any, ...]  # plain integers
 _GIVEN = LEAVES | {Opcode.INPUT}
+_PARTS = ("real", "imag")
 _LARGEST_PACKED = 64  # elements; a larger array is not worth copying to save an argument
 
 
@@ -55,6 +56,10 @@ class Builder(GraphBuilder):
         is_cast = (opcode, attr) == (Opcode.MAP, "cast") and operands[0].opcode not in LEAVES
         if is_cast and (operands[0].dtype, operands[0].layout) == (dtype, layout):
             return operands[0]
+        if opcode == Opcode.MAP and attr in _PARTS and operands[0].attr == "complex":
+            part = operands[0].operands[_PARTS.index(attr)]
+            if (part.dtype, part.layout) == (dtype, layout) and part.opcode not in LEAVES:
+                return part
         key = (opcode, repr(attr) if opcode == Opcode.SCALAR else attr, *operands, dtype, layout, window)
         if key not in self._known:
             self._known[key] = self.fresh(opcode, attr, tuple(operands), dtype, layout, window, regions)

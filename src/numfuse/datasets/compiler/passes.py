@@ -45,6 +45,8 @@ class Runner(Protocol):
     def run(self, job: Job) -> list[Any]:
         """The job's packs for all the rows."""
 
+    def start_compiling(self, program: RowProgram, terms: RowProgram | None) -> None: ...
+
 
 class _Ready(NamedTuple):
     term_values: list[Any]

@@ -27,6 +27,7 @@ from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, WRITES, Opcode
 from numfuse.graph.sizes import Size, resolve
 from numfuse.graph.subgraphs import Subgraph
+from numfuse.runtime.pipeline import compiling_together
 from numfuse.runtime.programs import Result, Signature
 from numfuse.runtime.programs.linking import resolved
 
@@ -76,7 +77,11 @@ class _Stage:
         self.outputs: list[Node] = []
         self.arguments: list[Node] = []
         self.subgraphs: list[Subgraph] = []
-        self.call: Callable[..., Any] | None = None
+        self.link: Callable[[], Callable[..., Any]] | None = None
+
+    @functools.cached_property
+    def call(self) -> Callable[..., Any] | None:
+        return self.link and self.link()
 
     def run(self, values: Values, datasets: Mapping[int, Dataset]) -> None:
         if self.call:
@@ -128,7 +133,7 @@ class Plan:
         for stage in (*self._first, *self._stages):
             self._link(stage, [Result(node, node.layout, node.dtype) for node in stage.outputs], [], False)
         self._link(final, results, writes, signature.stays)
-        self._final = final
+        self._final, self._is_compiled = final, False
         del self._split, self._trace
         self.obstacles = split.obstacles
 
@@ -267,10 +272,8 @@ class Plan:
         results = [result._replace(node=clones[result.node]) for result in results]
         written = {write.operands[0] for write in writes} or None
         signature = Signature(arrays, scalars, results, written, self._resident, stays)
-        stage.arguments, stage.call = (
-            arrays + scalars,
-            call_of(stage.subgraphs, signature, self._trace.device),
-        )
+        stage.arguments = arrays + scalars
+        stage.link = functools.partial(call_of, stage.subgraphs, signature, self._trace.device)
 
     # Running
 
@@ -284,6 +287,8 @@ class Plan:
                 return MISS
         for number, dataset in datasets.items():
             dataset.check_usable(self.obstacles.get(number))
+        if not self._is_compiled:
+            self._compile(datasets)
         values = dict(zip(self._arguments, given)) | lengths
         values.update(self._ready(values, datasets))
         for stage in self._stages:
@@ -296,6 +301,15 @@ class Plan:
         for position, pack in self._direct.items():
             results.insert(position, values[pack])
         return tuple(results) if len(results) > 1 else results[0]
+
+    def _compile(self, datasets: Mapping[int, Dataset]) -> None:
+        """The passes' long kernels go to the other cores first."""
+        with compiling_together():
+            for each in (each for each in self.passes if not each.collapse):
+                datasets[each.dataset].holder.start_compiling(each.program, each.terms)
+            for stage in (*self._first, *self._stages, self._final):
+                _ = stage.call
+        self._is_compiled = True
 
     def _ready(self, arguments: Values, datasets: Mapping[int, Dataset]) -> Values:
         """What needs no parameter. It is kept with the first dataset."""
@@ -314,6 +328,14 @@ class Plan:
             ready = {node: value for node, value in values.items() if node in self._carried}
             datasets[0].remember(key, ready)
         return ready
+
+    @property
+    def only_maps_rows(self) -> bool:
+        """Whether it keeps nothing between calls, and gives the same bits without blocks."""
+        if len(self.passes) != 1 or self.obstacles or any(stage.nodes for stage in self._first):
+            return False
+        (only,) = self.passes
+        return only.is_parametric and not only.terms and only.program.is_elementwise
 
     def shared_subgraphs(self) -> list[Subgraph]:
         return [subgraph for stage in (*self._stages, self._final) for subgraph in stage.subgraphs]

@@ -23,12 +23,15 @@ from numfuse.graph.subgraphs import Subgraph, extract_subgraph
 from numfuse.ops.chain import PASSING, PLAIN
 from numfuse.ops.reducers import may_overflow
 from numfuse.runtime.programs import Program, Result, Signature, link
+from numfuse.runtime.programs.cpu import CpuProgram
 
 if TYPE_CHECKING:
     from numfuse.backends.gpu.device import Gpu
 
 _LONGEST = 4000  # nodes that are planned together
 _MOST_VARIANTS = 32  # of one program, each for the lengths that take the same way through the compiler
+_QUOTIENTS = {"divide": "divide_or_nan", "strong_divide": "times_inverse_or_nan"}
+_REAL_PASSING = {"squared_size", "absolute", "sqrt", "exp", "log", "log1p", "sin", "cos"}
 
 
 class RowProgram:
@@ -64,6 +67,9 @@ class RowProgram:
             for result, (number, _) in zip(results, self.packing.slots)
             if type(result.attr) is Collect and is_packed
         }
+        self.is_elementwise = not self.lists and all(
+            node.opcode in (Opcode.MAP, Opcode.VIEW) or not node.operands for node in nodes
+        )
         self.digest = hashlib.sha256(repr((self.graph_key, rows_innermost, is_packed)).encode()).digest()
 
     @functools.cached_property
@@ -73,26 +79,24 @@ class RowProgram:
 
     @functools.cached_property
     def speculative(self) -> RowProgram | None:
-        """The program with plain arithmetic for strong zeros, if its sums are right unless one is NaN.
+        """The program without its rare cases, if its sums are right unless one is NaN.
 
-        One test for each block then replaces one for each packet, and the registers that that ties up. Where
-        rows are masked, NaN is too common for that.
+        Those are strong zeros, and complex quotients near the ends of the range. One test for each block then
+        replaces one for each packet, and the registers that that ties up. Where rows are masked, NaN is too
+        common for that.
         """
-        row, tried = self.graph_key.graph(), set[Node]()
-        for node in row.nodes:
-            op = node.attr if node.opcode == Opcode.MAP else None
-            if op in PLAIN or not tried.isdisjoint(node.operands):
-                is_sum = node.opcode == Opcode.REDUCE and node.attr[0] == "add"
-                if node.dtype.kind not in "fc" or not (op in PLAIN or op in PASSING or is_sum):
-                    return None
-                tried.add(node)
-        are_sums = all(ufunc is np.add for ufunc in self.ufuncs)
-        if not tried or not are_sums or any(node.attr == "where" for node in row.nodes):
+        row = self.graph_key.graph()
+        if not all(ufunc is np.add for ufunc in self.ufuncs) or any(n.attr == "where" for n in row.nodes):
+            return None
+        lost: set[Node] = set()  # a NaN of these might not reach a sum
+        for node in reversed(row.nodes):
+            lost.update(node.operands if node in lost or not _passes_nan(node) else ())
+        ops = [None if node in lost else _speculative_op(node) for node in row.nodes]
+        if not any(ops) or any(node.opcode == Opcode.MAP and node.attr in PLAIN for node in lost):
             return None
         plain = copy.copy(self)
         instructions = tuple(
-            (opcode, PLAIN.get(attr, attr) if opcode == Opcode.MAP else attr, *rest)
-            for opcode, attr, *rest in self.graph_key.instructions
+            (opcode, op or attr, *rest) for (opcode, attr, *rest), op in zip(self.graph_key.instructions, ops)
         )
         plain.graph_key = self.graph_key._replace(instructions=instructions)  # type: ignore[arg-type]
         plain.digest = self.digest + b" plain"
@@ -107,19 +111,31 @@ class RowProgram:
         writes the `collected` packs into arrays that follow the carried ones, and returns the rest.
         """
         key = (self.digest, lengths, device, in_place)
-        return _calls.get(key) or _calls.put(key, self._bound(lengths, device, in_place))
+        if (call := _calls.get(key)) is None:
+            program, values = self._linked(lengths, device, in_place)
+            call = _calls.put(key, program.bind(values))
+        return call
 
-    def _bound(self, lengths: Sequence[int], device: Gpu | None, in_place: bool) -> Callable[..., Any]:
+    def start_compiling(self, rows: int) -> None:
+        """For a block of the CPU's, so that LLVM need not wait for the passes before this one."""
+        if not self.lists and not self.collected:
+            program, values = self._linked((rows,), None, False)
+            assert isinstance(program, CpuProgram)
+            program.start_compiling(values)
+
+    def _linked(
+        self, lengths: Sequence[int], device: Gpu | None, in_place: bool
+    ) -> tuple[Program, list[int]]:
         key = (self.digest, device, in_place)
         variants = _variants.get(key) or _variants.put(key, deque(maxlen=_MOST_VARIANTS))
         for shape_env, program in tuple(variants):
             if (values := shape_env.run(lengths)) is not None:
-                return program.bind(values)
+                return program, values
         shape_env = ShapeEnv()
         sizes = [int(size) if size <= 1 else size for size in map(shape_env.input, lengths)]
         program = link(*self.graph(sizes, in_place), shape_env, device)
         variants.appendleft((shape_env, program))
-        return program.bind(shape_env.values.copy())
+        return program, shape_env.values.copy()
 
     def graph(self, lengths: Sequence[Int], in_place: bool = False) -> tuple[list[Subgraph], Signature]:
         builder = Builder()
@@ -158,6 +174,19 @@ class RowProgram:
 
 _calls: Cache[Callable[..., Any]] = Cache(4096)
 _variants: Cache[deque[tuple[ShapeEnv, Program]]] = Cache(512)
+
+
+def _passes_nan(node: Node) -> bool:
+    if node.opcode != Opcode.MAP or node.dtype.kind not in "fc":
+        return node.opcode == Opcode.REDUCE and node.attr[0] == "add" and node.dtype.kind in "fc"
+    return (
+        node.attr in PLAIN or node.attr in PASSING or (node.dtype.kind == "f" and node.attr in _REAL_PASSING)
+    )
+
+
+def _speculative_op(node: Node) -> str | None:
+    op = node.attr if node.opcode == Opcode.MAP else ""
+    return (node.dtype.kind == "c" and _QUOTIENTS.get(op)) or PLAIN.get(op)
 
 
 def _item(result: Node, is_packed: bool) -> Item:

@@ -145,7 +145,10 @@ class RowBuilder(StagedBuilder):
         return self.op(Opcode.MAP, op, operands, dtype, broadcast_shapes(*(x.shape for x in operands)))
 
     def part(self, name: str, node: Node) -> Node:
-        return self.map(name, component(node.dtype), node)
+        dtype = component(node.dtype)
+        if (node.opcode, node.attr) == (Opcode.MAP, "negative"):
+            return self.map("negative", dtype, self.part(name, node.operands[0]))
+        return self.map(name, dtype, node)
 
     def view(self, source: Node, window: Layout) -> Node:
         if window == broadcast_to(source.layout, source.shape):

@@ -7,7 +7,8 @@ sort, is shared too: its operands are collected whole, which only a resident dat
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numfuse.datasets.compiler.graphs import Dims, moved_axes, with_unit_axes
@@ -23,7 +24,7 @@ from numfuse.datasets.compiler.lifting import (
     result_axis,
     window_without,
 )
-from numfuse.datasets.compiler.rows import ROWS, Histogram, Role, index_map_of
+from numfuse.datasets.compiler.rows import ROWS, Histogram, Role, RowBuilder, index_map_of
 from numfuse.datasets.derived import Owners
 from numfuse.errors import NOWHERE
 from numfuse.graph.layout import SCALAR, Layout, dense, memory_order
@@ -225,6 +226,8 @@ class Split(Lifter):
             order = memory_order(node.layout, node.dtype.itemsize)
             return self._sum(where.domain, result, dense(node.shape, row.dtype.itemsize, order))
 
+        if reducer == "add" and not values.shape and values.dtype.kind in "fc":
+            return self._by_parts(rows, values, functools.partial(total, reducer))
         if not indices:
             return total(reducer, values)
         # The winner's value takes one pass, and the first index that has it another.
@@ -233,6 +236,16 @@ class Split(Lifter):
         is_best = rows.map("equal", BOOL, values, self._uniform(self._view(best, window), rows))
         wins = rows.map("logical_or", BOOL, is_best, rows.map("isnan", BOOL, values))
         return total("minimum", rows.map("where", I64, wins, *indices, rows.constant(2**63 - 1, I64)))
+
+    def _by_parts(self, rows: RowBuilder, row: Node, total: Callable[[Node], Node]) -> Node:
+        """A gradient often needs only one part of a complex sum, or both a sum and its negative."""
+        if row.dtype.kind == "c":
+            parts = [self._by_parts(rows, rows.part(name, row), total) for name in ("real", "imag")]
+            return self.shared.mark(self.shared.map("complex", row.dtype, *parts))
+        if (row.opcode, row.attr) == (Opcode.MAP, "negative"):
+            zero, positive = self.shared.constant(0, row.dtype), self._by_parts(rows, row.operands[0], total)
+            return self.shared.mark(self.shared.map("subtract", row.dtype, zero, positive))
+        return total(row)
 
     def _histogram(self, node: Node, where: Rowwise) -> Node:
         rows, (old, new, *indices) = self.rows[where.domain], node.operands

@@ -35,6 +35,7 @@ from numfuse.datasets.tracing.operands import (
 from numfuse.datasets.tracing.operators import operator_of
 from numfuse.datasets.tracing.planner import DatasetPlanner
 from numfuse.datasets.tracing.row_lists import RowList
+from numfuse.datasets.tracing.selected_items import selected_lists
 from numfuse.tracing.argument_protocol import Foreign
 
 _FURTHEST = 16  # each step into lists that have been selected from takes a fold
@@ -123,11 +124,12 @@ def column(group: ListGroup, name: Any, kind: ColumnType) -> AwkwardArray:
 
 def _assembled(values: Any, counts: Any, kept: Any, rows: Any, present: Any, box: int) -> Any:
     """The real array, from its parts."""
-    layout: Any = awkward.contents.NumpyArray(values if kept is None else values.compress(kept))
-    if counts is not None:
-        offsets = Lists.of(counts, None).offsets
-        offsets = offsets if kept is None else Lists.of(kept.astype(np.int64), None).offsets.take(offsets)
-        layout = awkward.contents.ListOffsetArray(awkward.index.Index64(offsets), layout)
+    if counts is None:
+        layout: Any = awkward.contents.NumpyArray(values if kept is None else values.compress(kept))
+    else:
+        lists = Lists.of(counts, values) if kept is None else selected_lists(values, counts, kept)
+        items = awkward.contents.NumpyArray(lists.values)
+        layout = awkward.contents.ListOffsetArray(awkward.index.Index64(lists.offsets), items)
     if present is not None:
         layout = awkward.contents.ByteMaskedArray(awkward.index.Index8(present.view(np.int8)), layout, True)
     array = awkward.Array(awkward.contents.RegularArray(layout, 1) if box else layout)

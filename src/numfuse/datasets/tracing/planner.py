@@ -181,6 +181,8 @@ class DatasetPlanner:
             if not is_dense or node.layout.offset != 0:
                 tracer.restart("it takes a dataset, and writes to an array that is not contiguous")
         self._program = DatasetProgram(self._trace_of(subgraphs, signature), tracer.shapes.shape_env)
+        if self.can_take_whole and self._program.plan(tracer.shapes.shape_env.values).only_maps_rows:
+            self.take_whole("blocks would only cost it time")
         return self._program
 
     def _trace_of(self, subgraphs: Sequence[Subgraph], signature: Signature) -> Trace:

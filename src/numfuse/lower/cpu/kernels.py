@@ -9,7 +9,7 @@ from typing import Any
 from numfuse.kernel.builder import KernelBuilder
 from numfuse.kernel.ir import Kernel
 from numfuse.lower import memory
-from numfuse.lower.cpu.ordered import scan, scatter
+from numfuse.lower.cpu.ordered import scan, scatter, to_whole_runs
 from numfuse.lower.cpu.sums import ReducingWalk
 from numfuse.lower.cpu.transposes import Transposer
 from numfuse.lower.passes import lower_phases
@@ -31,6 +31,8 @@ class _Lowering(ReducingWalk):
     def lower(self) -> None:
         point = self.enter_task(self.builder.task())
         self.hoist(point)
+        if self.phase.scatter and self.phase.scatter.is_sorted and self.phase.rank:
+            to_whole_runs(self, point)
         outer = [axis for axis in range(self.vector) if axis not in self.phase.inner]
         row = functools.partial(
             scatter if self.phase.scatter else scan if self.scans else _Lowering.row, self

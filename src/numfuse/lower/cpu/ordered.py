@@ -11,9 +11,9 @@ from numfuse.lower.accumulators import Accumulators, Partials, mapped
 from numfuse.lower.cpu.packets import PacketWalk
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops import reducers
-from numfuse.ops.dtypes import I64
+from numfuse.ops.dtypes import BOOL, I64
 from numfuse.ops.records import OPS
-from numfuse.ops.values import Value
+from numfuse.ops.values import Value, greater, select
 
 
 def scan(walk: PacketWalk, point: Point) -> None:
@@ -73,6 +73,28 @@ def _scan_lanes(sums: Accumulators, values: Partials, lanes: int) -> Partials:
 
 def _lane(builder: KernelBuilder, lane: int, value: Value) -> Value:
     return value if lanes_of(value) == 1 else builder.shuffle([value], [lane])
+
+
+def to_whole_runs(walk: PacketWalk, point: Point) -> None:
+    """Move the ends of a sorted scatter's tile to where its index changes, so that no tasks collide."""
+    builder, (write,), (start, stop) = walk.builder, walk.phase.writes, walk.ranges[0]
+
+    def index(position: Value) -> Value:
+        walk.compute(here := point.at(0, position), write.indices[:1])
+        return here.known[write.indices[0]]
+
+    def next_run(first: Value, end: Value) -> Value:
+        def step(position: Value, _: Any) -> list[Value]:
+            goes_on = (position > 0) & index(position).eq(index(greater(position - 1, 0)))
+            return [goes_on, select(goes_on, position + 1, position)]
+
+        return builder.loop(first, end, 1, [builder.const(True, BOOL), first], step, exits=True)[1]
+
+    start = next_run(start, stop)
+    walk.ranges[0] = (
+        start,
+        next_run(stop, select(start < stop, point.number(walk.phase.loops[0].extent), stop)),
+    )
 
 
 def scatter(walk: PacketWalk, point: Point) -> None:

@@ -108,7 +108,7 @@ class CpuProgram:
         table.add(layouts.END)
         return table
 
-    def _compile(self, values: list[int], interpreted: Container[Any]) -> None:
+    def start_compiling(self, values: list[int], interpreted: Container[Any] = ()) -> None:
         """Only to save time: `bind` then finds the kernels in their caches."""
         with compiling_together():
             for callee in (each for each in self._addresses if each not in interpreted):
@@ -119,7 +119,7 @@ class CpuProgram:
         needs: list[Any] = []
         work, interpreted = 0, self._set_up.procedures(values)
         if not self._is_compiled:
-            self._compile(values, interpreted)
+            self.start_compiling(values, interpreted)
         for callee, address in self._addresses.items():
             if isinstance(callee, SequentialSubgraph):
                 needs.append(callee)
