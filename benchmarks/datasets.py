@@ -1,6 +1,6 @@
 """Prepared datasets: a fit's step beside JAX and laddu, the cost of blocks, and streaming.
 
-python -m benchmarks.datasets [shapes couplings peaks decay blocks lists toys streaming]
+python -m benchmarks.datasets [shapes couplings peaks decay blocks lists toys text streaming]
 """
 
 import os
@@ -168,6 +168,19 @@ def toys():
     print(table(["About 5,000 new rows", *calls], [["Value and gradient", *map(duration, times)]]), "\n")
 
 
+def text():
+    import pandas as pd
+
+    import numfuse as nf
+
+    table_of = pd.DataFrame(np.random.default_rng(0).normal(size=(300_000, 6)), columns=[*"abcdef"])
+    with tempfile.TemporaryDirectory() as folder:
+        table_of.to_csv(path := os.path.join(folder, "rows.csv"), index=False)
+        times = [duration(warm_seconds(read, path)) for read in (nf.prepare, pd.read_csv)]
+        title = f"{megabytes(os.path.getsize(path))} of CSV"
+    print(table([title, "numfuse", version("pandas")], [["Reading", *times]]), "\n")
+
+
 def streamed_likelihood(p, data):
     density = p[0] * np.exp(-0.5 * ((data["a"] - p[1]) / p[2]) ** 2) + data["b"] ** 2 + p[3] * data["c"] ** 2
     return -np.log(density).sum()
@@ -228,10 +241,10 @@ def main(names):
     print(machine(), *map(version, ("numfuse", "jax", "laddu", "pyarrow")), sep=", ", end="\n\n")
     if models := [name for name in names if name in MODELS]:
         fits(models)
-    for part in (blocks, lists, toys, streaming):
+    for part in (blocks, lists, toys, text, streaming):
         if part.__name__ in names:
             part()
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or [*MODELS, "blocks", "lists", "toys", "streaming"])
+    main(sys.argv[1:] or [*MODELS, "blocks", "lists", "toys", "text", "streaming"])

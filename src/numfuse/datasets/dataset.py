@@ -144,6 +144,7 @@ def prepare(
     text = text_options(separator, header, names, decimal, comment)
     if text != TextOptions() and not paths.is_paths(source):
         raise TypeError("prepare: separator, header, names, decimal and comment are for text files only")
+    text = text._replace(memory=options.memory)
     holder: Holder
     if client is not None:
         from numfuse.datasets.cluster import spread

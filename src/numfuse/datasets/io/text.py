@@ -29,7 +29,7 @@ from numfuse.datasets.io.text_query import MISFIT, Query
 from numfuse.datasets.io.text_values import DATES, PADDING, WORDS
 from numfuse.signals import reraise_interrupt
 
-_MOST_THREADS = 4  # each holds some buffers
+_MOST_THREADS, _THREAD_BYTES = 4, 48 << 20  # of the budget, for the buffers that each holds
 _LENIENT_BYTES = 24 << 20
 _COLUMN_BYTES = 1 << 19
 _TAIL_BYTES = 1 << 13
@@ -46,9 +46,9 @@ def _connect(**settings: Any) -> Any:
 
 
 @functools.cache
-def _database(process: int) -> Any:
+def _database(process: int, threads: int) -> Any:
     """One for each process: a forked child lacks its parent's threads, and would wait for them."""
-    database = _connect(threads=min(get_num_threads(), _MOST_THREADS))
+    database = _connect(threads=threads)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(database))  # closing it at a child's exit would wait too
     return database
 
@@ -58,6 +58,7 @@ class Text(File):
 
     def __init__(self, path: str, options: TextOptions) -> None:
         super().__init__(path)
+        self._most_threads = _MOST_THREADS if options.memory is None else options.memory // _THREAD_BYTES
         with self.reading(), io.TextIOWrapper(self._open(), "utf-8-sig", newline="") as file:
             try:
                 self._layout = find_layout(file, options)
@@ -146,7 +147,7 @@ class Text(File):
         chosen = list(usable.values())
         integers = [self._layout.names[k] for k in query.doubles(chosen) if self._kinds[k] == "BIGINT"]
         try:
-            with _run(query, query.values(chosen)) as result:
+            with _run(query, self._most_threads, query.values(chosen)) as result:
                 reader = result.to_arrow_reader(rows)
                 for records in itertools.chain(reader, [reader.schema.empty_table()]):
                     batch = head | dict(zip(usable, map(self._converted, chosen, records.columns)))
@@ -198,7 +199,7 @@ class Text(File):
         positions = [k for k, kind in enumerate(before) if isinstance(kind, str)]
         query = self._query()._replace(is_strict=False)
         try:
-            with _run(query, query.misfits(positions)) as result:
+            with _run(query, self._most_threads, query.misfits(positions)) as result:
                 (found,) = result.fetchall()
         except duckdb.Error as error:
             if self._needs_room(error):
@@ -209,11 +210,12 @@ class Text(File):
 
 
 @contextlib.contextmanager
-def _run(query: Query, sql: str) -> Iterator[Any]:
+def _run(query: Query, most_threads: int, sql: str) -> Iterator[Any]:
     # The lenient reader keeps all that it has read until its database is full, so it gets a small one.
     limit = f"{_LENIENT_BYTES + _COLUMN_BYTES * len(query.kinds)}B"
     bound = {"memory_limit": limit} if query.is_bounded else {}
-    connection = _database(os.getpid()).cursor() if query.is_strict else _connect(threads=1, **bound)
+    threads = max(min(get_num_threads(), most_threads, _MOST_THREADS), 1)
+    connection = _database(os.getpid(), threads).cursor() if query.is_strict else _connect(threads=1, **bound)
     with connection:
         connection.execute("SET enable_progress_bar = false; SET max_streaming_buffer_size = '2MB'")
         # Optimising would take longer than reading, and could move a cast above the test for comments.

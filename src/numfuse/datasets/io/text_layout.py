@@ -47,6 +47,7 @@ class TextOptions(NamedTuple):
     names: Sequence[str] | None = None
     decimal: str | None = None
     comment: str | None = None
+    memory: int | None = None  # the budget in bytes
 
 
 def text_options(separator: Any, header: Any, names: Any, decimal: Any, comment: Any) -> TextOptions:
