@@ -132,6 +132,8 @@ def through(node: Node, position: int, g: Array) -> Array:
         and is_short(exponent := float(_number(node.operands[1])))
     ):
         return _through_short_power(Chain(g), value(node), value(node.operands[0]), exponent).array
+    if node.attr == "divide" and position and _number(node.operands[0]) == 1:  # which needs no division
+        return (-(Chain(g) * value(node)) * value(node)).array
     if node.attr not in CHOOSING:
         return partial(Chain(g), value(node), *map(factor, node.operands)).array
     share, is_chosen = partial(g, *map(value, node.operands))

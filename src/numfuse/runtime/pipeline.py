@@ -37,7 +37,7 @@ from numfuse.schedule.ordered_products import checked_scan
 from numfuse.schedule.placement import place
 from numfuse.schedule.plan import Launch, Plan, plan_buffers
 from numfuse.schedule.reshapes import sink_reshapes
-from numfuse.schedule.snapshots import repack
+from numfuse.schedule.snapshots import deinterleave, repack
 from numfuse.schedule.sparse import multiply_sparse_rows
 from numfuse.schedule.stacks import solve_in_lanes
 from numfuse.schedule.stages import build_stages
@@ -89,6 +89,7 @@ def _for_cpu(steps: list[Any], kept: set[Buffer], exprs: Exprs) -> list[Launch |
     steps = _on_each(Nest, repack, steps, exprs)
     steps = _on_each(HostStep, solve_in_lanes, steps, exprs, False)
     steps = _on_each(Nest, simplify_loops, steps, exprs)
+    steps = _on_each(Nest, deinterleave, steps, exprs)
     steps = _on_each(Nest, finish_rows_apart, steps, exprs, cheap_masks)
     steps = _run(mark_optimised_for_size, steps)
     steps = _run(specialise_to_cache, steps)

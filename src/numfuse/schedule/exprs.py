@@ -186,7 +186,23 @@ class Exprs:
             return self.false
         if expr.attr == "logical_and" and self.true in operands:
             return operands[1] if operands[0] is self.true else operands[0]
-        return expr
+        return (expr.dtype.kind == "f" and self._mirrored(expr)) or expr
+
+    def _mirrored(self, expr: Expr) -> Expr | None:
+        """Work on `a - b` reuses the same on `b - a`, so that the two forces of a pair share theirs."""
+        op, dtype, first, last = expr.attr, expr.dtype, expr.operands[0], expr.operands[-1]
+        if op == "add" and first is last and first.attr == "negative":
+            return self.apply("negative", dtype, self.apply(op, dtype, *first.operands * 2))
+        if op == "negative" and first.attr == "negative":
+            return first.operands[0]
+        if op not in ("square", "multiply", "strong_multiply") or last.attr != "subtract":
+            return None
+        mirror = self._made.get(("apply", "subtract", dtype, *last.operands[::-1]))
+        if first is last:
+            return self._made.get(("apply", op, dtype, *[mirror] * len(expr.operands)))
+        # The sign of a zero may change, which only a derivative can afford.
+        known = self._made.get(("apply", op, dtype, first, mirror)) if op == "strong_multiply" else None
+        return known and self.apply("negative", dtype, known)
 
     def substitute(self, expr: Expr, operands: tuple[Expr, ...], indices: Mapping[Axis, Linear]) -> Expr:
         """`expr` on other operands and indices. A reduction keeps the axes that its own turn into."""

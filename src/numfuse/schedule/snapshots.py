@@ -9,6 +9,8 @@ from numfuse.ops.dtypes import DType
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear
 from numfuse.schedule.nests import Nest, Store, clash
 
+_MANY_READS = 256
+_READ_OFTEN = "it is read many times, so it is first copied into the order of the loops"
 _OVERWRITTEN = "the memory that it reads is overwritten by the same statement"
 
 
@@ -60,8 +62,21 @@ def repack(nest: Nest, exprs: Exprs) -> list[Nest]:
     scattered = [
         e for e in nest.exprs if e.kind == "load" and is_strided(e.attr, nest.vector) and is_reused(e, nest)
     ]
-    reason = "it is read many times, so it is first copied into the order of the loops"
-    return snapshot(nest, scattered, exprs, reason) if scattered else [nest]
+    return snapshot(nest, scattered, exprs, _READ_OFTEN) if scattered else [nest]
+
+
+def deinterleave(nest: Nest, exprs: Exprs) -> list[Nest]:
+    """As `repack`, for the columns of a narrow table that all pairs would shuffle again and again."""
+    vector = nest.vector
+    loads = (e for e in nest.exprs if e.kind == "load" and not e.operands and e.axes == {vector})
+    columns = [e for e in loads if abs(e.attr.address.stride(vector)) > e.dtype.itemsize]
+    if not columns or product(axis.extent for axis in nest.axes if axis is not vector) < _MANY_READS:
+        return [nest]
+    *copies, nest = snapshot(nest, columns, exprs, _READ_OFTEN)
+    return [
+        replace(copies[0], stores=tuple(each.stores[0] for each in copies), optimised_for_size=True),
+        nest,
+    ]
 
 
 def is_strided(access: Access, axis: Axis | None) -> bool:
