@@ -1,7 +1,7 @@
 """Unroll light loops over large arrays, so that several rounds share one pass through memory.
 
 A loop becomes a row of loops with fewer and fewer rounds in their bodies. So the code is the same for every
-count, and no count takes many more passes than if it were unrolled in full. A `while` on a counter chooses
+count, and no count takes many more passes than if it were unrolled in full. A loop that counters end chooses
 in each round between a long body and a short one.
 """
 
@@ -52,11 +52,9 @@ def unroll_loops(program: Region) -> Region:
 
 
 def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
-    if (
-        node.opcode is Opcode.LOOP
-        and _can_look_ahead(node)
-        and (rounds := _rounds_at_once(node.regions[0])) > 1
-    ):
+    is_open = node.opcode is Opcode.LOOP and _can_look_ahead(node)
+    if is_open and (rounds := _rounds_at_once(node.regions[0])) > 1:
+        node = _with_own_counter(node, nodes)
         own = [node.operands[0], *consumed(node)]
         return keep(with_regions(node, own, [_looking_ahead(node, rounds)]), results, nodes)
     count = known_count(node) if node.opcode is Opcode.LOOP else None
@@ -78,15 +76,31 @@ def _unroll(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int,
 
 
 def _can_look_ahead(loop: Node) -> bool:
-    """Whether it is like `while t < end`: arithmetic on single numbers decides, and cannot raise."""
-    (body,), count = loop.regions, loop.operands[0]
-    is_while = loop.attr.exits and count.opcode == Opcode.CONST and count.attr == constant(UNBOUNDED).attr
-    if not is_while or loop.raises or any(loop.attr.index in node.operands for node in body.nodes):
+    """Whether it is left as by `while t < end` or `if step % 100 == 0`: by arithmetic that cannot raise."""
+    (body,) = loop.regions
+    if not loop.attr.exits or loop.raises or len(body.results) > len(body.arguments) + 1:
         return False
     sources = {node: node.operands for node in body.nodes}
     sources |= {argument: (result,) for argument, result in zip(body.arguments, body.results)}
     deciding = filter(sources.__contains__, reachable(body.results[-1:], lambda node: sources.get(node, ())))
     return all(node.opcode in (Opcode.MAP, Opcode.ARGUMENT) and not node.shape for node in deciding)
+
+
+def _with_own_counter(loop: Node, nodes: list[Node]) -> Node:
+    """The loop with its index as one more carried value, so that a body may do any number of rounds."""
+    (body,), count, index = loop.regions, loop.operands[0], loop.attr.index
+    is_endless = count.opcode == Opcode.CONST and count.attr == constant(UNBOUNDED).attr
+    if is_endless and not any(index in node.operands for node in body.nodes):
+        return loop
+    *arguments, position = map(argument_like, (*body.arguments, index))
+    inner: list[Node] = []
+    *values, goes_on = append_round(loop, position, arguments, inner)
+    inner.append(following := integer("add", position, constant(1)))
+    inner.append(has_more := Node(Opcode.MAP, "less", (following, count), BOOL, SCALAR))
+    inner.append(Node(Opcode.MAP, "logical_and", (goes_on, has_more), BOOL, SCALAR))
+    nodes.append(first := integer("cast", constant(0)))
+    region = Region((*arguments, position), (tuple(inner),), (*values, following, inner[-1]))
+    return with_regions(loop, [count, *consumed(loop), first], [region])
 
 
 def _looking_ahead(loop: Node, rounds: int) -> Region:
