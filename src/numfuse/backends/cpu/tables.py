@@ -21,6 +21,7 @@ from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, ShapeEnv, Size, product
 from numfuse.lower.cpu.shortcuts import lower_shortcut
 from numfuse.ops.dtypes import DType, component
+from numfuse.schedule.cpu.packets import footprint
 from numfuse.schedule.exprs import Buffer
 from numfuse.schedule.nests import HostStep
 from numfuse.schedule.plan import Allocate, Launch, Plan, Release
@@ -99,7 +100,8 @@ def write_procedure(plan: Plan, shape_env: ShapeEnv) -> Procedure:
 
     table = Table(shape_env)
     table.add(first_temporary + len(temporaries))
-    is_large = sum(buffer.nbytes for buffer in slots) > BEYOND_CACHE
+    nests = (nest for action in plan.actions if isinstance(action, Launch) for nest in action.phases)
+    is_large = sum(buffer.nbytes for buffer in slots) > BEYOND_CACHE and footprint(*nests) > BEYOND_CACHE
     work: Int = 0
     needs: list[Any] = []
     kernels: list[tuple[Size, Compiled]] = []

@@ -52,12 +52,14 @@ def usual_side(condition: Expr) -> int | None:
     return first if first == last else None
 
 
-def footprint(nest: Nest) -> Int:
-    """Roughly the bytes that it walks."""
+def footprint(*nests: Nest) -> Int:
+    """Roughly the bytes that they walk."""
     sizes: dict[Buffer, Int] = {}
-    for access in nest.accesses:
-        axes = nest.axes if access.picks else [axis for axis, _ in access.address.terms]
-        sizes[access.buffer] = product(axis.extent for axis in axes) * access.dtype.itemsize
+    for nest in nests:
+        for access in nest.accesses:
+            axes = nest.axes if access.picks else [axis for axis, _ in access.address.terms]
+            size = product(axis.extent for axis in axes) * access.dtype.itemsize
+            sizes[access.buffer] = larger(size, sizes.get(access.buffer, 0))
     return sum(sizes.values())
 
 

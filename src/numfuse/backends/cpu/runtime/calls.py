@@ -92,6 +92,7 @@ from numfuse.backends.cpu.runtime.threads import (
     LAUNCHES,
     THREAD_STATE,
     UNPOLLED,
+    UNSHARED,
     WHILE_WAITING,
     check_signals,
     launch,
@@ -126,6 +127,7 @@ def enter(owner: int, arguments: int, count: int) -> int:
         return word[STATE + MISS]
     caller = stack(CALLER_WORDS)
     word[caller + JOB] = 0
+    word[caller + UNSHARED] = 0
     word[caller + WHILE_WAITING] = 0
     word[caller + DEADLINE] = 0
     word[caller + UNPOLLED] = 0

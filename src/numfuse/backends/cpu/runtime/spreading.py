@@ -22,7 +22,7 @@ from numfuse.backends.cpu.runtime.machine import (
     stack,
     word,
 )
-from numfuse.backends.cpu.runtime.threads import CALLER_WORDS, JOB, WHILE_WAITING, launch
+from numfuse.backends.cpu.runtime.threads import CALLER_WORDS, JOB, WHILE_WAITING, WORTH_SHARING, launch
 from numfuse.kernel.ir import TRIAL_WORDS
 from numfuse.schedule.tasks import TASK_WORK
 
@@ -33,6 +33,7 @@ REQUEST, END, FIRST, STRIDE, CALLER, OWNER, FAILED, INTERRUPTED, JOB_BYTES = ran
 LEFT, FORM, PHASE, BEGAN, USUAL, WINS = range(0, TRIAL_WORDS * WORD, WORD)
 TRIAL_ROUNDS, MOST_WINS = 2048, 4
 TASK_NANOSECONDS = 3000
+LEAST_NANOSECONDS = WORTH_SHARING // TASK_WORK * TASK_NANOSECONDS
 TASKS_PER_THREAD = 16
 BYTES_PER_NANOSECOND = 2  # of the spans, for a loop to repay saving them
 
@@ -60,7 +61,7 @@ def spread_from_kernel(words: int, count: int, parameters: int, caller: int) -> 
 def share_rounds(words: int, end: int, first: int, nanoseconds: int, caller: int) -> int:
     """If it declines, memory is as it was."""
     nbytes = copy_spans(words, 0, 0)
-    if nanoseconds < 3 * TASK_NANOSECONDS + nbytes // BYTES_PER_NANOSECOND:
+    if nanoseconds < LEAST_NANOSECONDS + nbytes // BYTES_PER_NANOSECOND:
         return DECLINED
     saved = malloc(nbytes + 1)
     if not saved:

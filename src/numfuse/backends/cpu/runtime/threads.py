@@ -52,6 +52,7 @@ from numfuse.schedule.tasks import TASK_WORK
 
 SPIN_NANOSECONDS = 200_000  # how long a worker expects another job; waking it takes a tenth of that
 WORTH_SHARING = 3 * TASK_WORK  # less is done sooner than its data can move between cores
+WORTH_MOVING = 12 * TASK_WORK  # even if the launches before and after it use its data on one core
 WORTH_WAKING = 16 * TASK_WORK  # in one job, or in a quick succession of them
 WORK_BETWEEN_SIGNALS = 4096 * TASK_WORK
 # A caller's record: its Python thread state while it has let go of the GIL, and the work since it had it.
@@ -59,14 +60,17 @@ THREAD_STATE, UNPOLLED, TASK_SIZE = 0, WORD, 2 * WORD
 JOB = 5 * WORD  # that of `spreading`, if the caller runs a share of one
 WHILE_WAITING = 6 * WORD  # a function of the parameters, or 0
 LAUNCHES = 7 * WORD  # the queue of those that are deferred, or 0
-CALLER_WORDS = 8
+UNSHARED = 8 * WORD  # the work of the launches that were too small to share, since the last that was not
+CALLER_WORDS = 9
 
 
 def launch(kernel: int, parameters: int, first: int, tasks: int, work: int, caller: int) -> int:
     """Run `tasks` tasks from `first` on. Returns why it failed, or 0."""
     word[caller + TASK_SIZE] = work // tasks
     threads = min(tasks, word[STATE + THREADS])
-    if threads > 1 and work >= WORTH_SHARING and not exchange(STATE + BUSY, 1):
+    least = min(WORTH_SHARING + 2 * word[caller + UNSHARED], WORTH_MOVING)
+    word[caller + UNSHARED] = word[caller + UNSHARED] + work if work < WORTH_SHARING else 0
+    if threads > 1 and work >= least and not exchange(STATE + BUSY, 1):
         failure = share(kernel, parameters, first, tasks, threads, work, caller)
         shared[STATE + BUSY] = 0
         return failure
