@@ -71,4 +71,4 @@ def test_an_argument_that_cannot_be_copied_is_named():
             return getattr(self.inner, name)
 
     with pytest.raises(ValueError, match="copy of its Wrapper"):
-        nf.explain(lambda wrapper: print(wrapper.size), Wrapper(np.ones(3)))
+        nf.explain(lambda wrapper: print(wrapper.real), Wrapper(1.5))

@@ -233,11 +233,9 @@ def test_helpers_are_not_traced_again_to_where_their_caller_has_failed(monkeypat
 
 def test_a_failure_of_the_whole_call_is_not_traced_again_by_each_caller(monkeypatch):
     def work(u):
-        for _ in range(3):
-            for _ in range(60):
-                u = smooth(u) + 1 if u[0] > 1e9 else u
-            u = np.tanh(u)
-        return f"{u[0]:.3f}"
+        for _ in "a long trace" * 8:
+            u = smooth(u)
+        return np.full(3, float(str(np.tanh(u)[0])[:5]))
 
     def outer(u):
         return work(u)
@@ -247,7 +245,7 @@ def test_a_failure_of_the_whole_call_is_not_traced_again_by_each_caller(monkeypa
 
     def count(function):
         seen = count_operations(monkeypatch)
-        assert nf.jit(function)(np.ones(3)) == function(np.ones(3))
+        assert_same(nf.jit(function)(np.ones(3)), function(np.ones(3)), ulps=4)
         monkeypatch.undo()
         return len(seen)
 
