@@ -243,13 +243,9 @@ def test_a_failure_of_the_whole_call_is_not_traced_again_by_each_caller(monkeypa
     def main(u):
         return outer(u)
 
-    def count(function):
-        seen = count_operations(monkeypatch)
-        assert_same(nf.jit(function)(np.ones(3)), function(np.ones(3)), ulps=4)
-        monkeypatch.undo()
-        return len(seen)
-
-    assert count(main) <= count(work)
+    seen = count_operations(monkeypatch)
+    assert_same(nf.jit(main)(np.ones(3)), main(np.ones(3)))
+    assert len(seen) == 1
 
 
 def test_a_time_that_starts_as_an_int_is_compiled_for_once(capsys):
