@@ -186,3 +186,37 @@ def test_numbers_from_arrays_ahead_of_a_loop(device):
         return step, count
 
     assert_rolled(check(function, lambda: [signal(np.float32)], device), signal(np.float32))
+
+
+def pendulum(dt, end):
+    t, angle, speed, angles = 0, 1.0, 0.0, [1]
+    while t < end:
+        speed -= angle * dt
+        angle += speed * dt
+        t += dt
+        angles.append(angle)
+    return np.array(angles), t
+
+
+def logistic_map():
+    x = 0.3
+    for _ in range(20_000):
+        x = 3.7 * x * (1 - x)
+    return x
+
+
+@pytest.mark.parametrize(("function", "args"), [(pendulum, (0.01, 50.0)), (logistic_map, ())])
+def test_a_long_loop_on_pythons_numbers_alone_is_rolled(function, args):
+    assert_rolled(nf.jit(function), *args)
+    check(function, lambda: args, ulps=0)
+
+
+def test_a_short_while_may_find_a_shape():
+    def padded(x):
+        size = 1
+        while size < len(x):
+            size *= 2
+        return np.zeros((2, size)) + x.sum()
+
+    check(padded, lambda: (np.arange(100.0),))
+    assert "loop" not in nf.explain(padded, np.arange(100.0)).program

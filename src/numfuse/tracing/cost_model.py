@@ -31,7 +31,8 @@ _MARGIN = 2  # by which a forecast may be too high
 _SHARE = 4  # beyond that, tracing may take NumPy's time divided by this
 _MOST_NODES = 500_000  # bounds a trace's memory
 _FREE_NODES = 512
-_FREE_ROUNDS = 5_000  # of loops that record nothing
+FREE_ROUNDS = 5_000  # of loops that record nothing
+_FEW_ROUNDS, _EVENTS_FOR_A_NODE = 32, 16
 
 
 class TracingCostModel:
@@ -51,8 +52,11 @@ class TracingCostModel:
     def spend_round(self) -> str | None:
         """Count a round of a loop. If tracing should stop, give the reason."""
         self._rounds += 1
-        is_idle = self._rounds > _FREE_ROUNDS + self.nodes and not self.is_unlimited
-        return "it runs a long loop of plain Python" if is_idle else None
+        plain = (self.events - _EVENTS_FOR_A_NODE * self.nodes) * _TRACING_AN_EVENT
+        is_idle = self._rounds > FREE_ROUNDS + self.nodes or (
+            plain > _ALLOWANCE and self._rounds > _FEW_ROUNDS
+        )
+        return "it runs a long loop of plain Python" if is_idle and not self.is_unlimited else None
 
     def spend_on_region(self, nodes: Sequence[Node], values: int, counts: Sequence[Any]) -> None:
         """Count a pass over a loop's body or an arm, which has so many `values` within reach."""

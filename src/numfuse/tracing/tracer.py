@@ -333,6 +333,7 @@ class Tracer(Recorder):
 
     def repeat(self, loop: Any) -> None:
         """Cut a long loop where it goes round, and then the loop around it, so that iterations look alike."""
+        self.capture.count_round(loop)
         self._stop_for(self.cost.spend_round())
         scopes = self.tape.scopes if self.tape else ()
         if scopes and not scopes[0].cuts and len(self.graph.nodes) < _TRANSFORMED_AT_ONCE:

@@ -25,7 +25,7 @@ from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.merging import Paths
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.capture.recording import Host, Regions, held_by_callers
-from numfuse.tracing.capture.refusals import Refusal, Retrace
+from numfuse.tracing.capture.refusals import Refusal, Retrace, long_hint
 from numfuse.tracing.cost_model import can_unroll
 from numfuse.tracing.proxies import is_container
 from numfuse.tracing.trace.context import Restart
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from numfuse.tracing.capture.driver import Driver
 
 FEWEST_ROUNDS = 8  # of a `for` that is rolled
-_MOST_UNROLLED = 64
+_MOST_UNROLLED, _MOST_PLAIN_ROUNDS = 64, 32
 _TWINS = "twins"  # given up beside the loops
 _UNROLLED_NESTS = "unrolled nests"  # likewise
 
@@ -51,6 +51,8 @@ class Capture:
         self.has_pieces = has_pieces
         self._counts: dict[Hashable, Any] = {}  # of the rolled loops
         self._efforts: dict[Hashable, int] = {}  # of rolling each; while it is open, less that at its start
+        self._plain_while: tuple[Any, int] | None = None  # the latest that is unrolled, having no nodes
+        self._plain_rounds: Counter[Hashable] = Counter()  # of the loops of its function since then
         self._short_nests: Counter[Hashable] = Counter()  # how often each was unrolled, outside rolled loops
 
     @property
@@ -78,6 +80,17 @@ class Capture:
             return True
         self._short_nests[key] += 1
         return False
+
+    def note_unrolled(self, key: tuple[Any, int], is_while: bool) -> None:
+        if is_while:
+            self._plain_while, self._plain_rounds = key, Counter()
+
+    def count_round(self, site: tuple[str, int]) -> None:
+        """A short `while` on Python's numbers may find a size, which must stay known. A long one rolls."""
+        if (key := self._plain_while) and key[0].co_name == site[0]:
+            self._plain_rounds[site] += 1
+            if self._plain_rounds[site] > _MOST_PLAIN_ROUNDS and not self.has_given_up(long_hint(key)):
+                self._host.stop(Retrace(frozenset({long_hint(key)}), "its `while` loop is long"))
 
     def roll_short_nests(self) -> None:
         """For a trace that has grown too long: start again if short loops within short loops may be why."""
@@ -215,7 +228,7 @@ class Capture:
         def is_short(key: Hashable) -> bool:
             count = self._counts.get(key, 0)
             if count is UNBOUNDED or type(count) is Symbol:
-                return is_refused or count is not UNBOUNDED
+                return count is not UNBOUNDED or (is_refused and not self.has_given_up(long_hint(key)))
             effort = self._efforts.get(key, 0) + self._host.effort * (key in self._open)
             effort //= max(self.regions.passes[key], 1)
             return count <= _MOST_UNROLLED and (key in self._open[1:] or can_unroll(count, effort))

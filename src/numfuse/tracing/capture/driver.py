@@ -29,7 +29,7 @@ from numfuse.tracing.capture.loops import LoopInfo, LoopRecorder, PreferUnrolled
 from numfuse.tracing.capture.merging import RETURN, Exit, Paths, Snapshot
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.capture.recording import Regions
-from numfuse.tracing.capture.refusals import Aliased, GiveUp, Grown, Mismatch, Refusal, Resized
+from numfuse.tracing.capture.refusals import Aliased, GiveUp, Grown, Mismatch, Refusal, Resized, long_hint
 from numfuse.tracing.capture.swapping import ListSwapper, variables_of
 from numfuse.tracing.proxies import Proxy, StandIn
 
@@ -44,6 +44,8 @@ class Loops(Protocol):
     def must_roll(self, key: Hashable, iterator: Iteration) -> bool: ...
 
     def has_given_up(self, key: Hashable) -> bool: ...
+
+    def note_unrolled(self, key: tuple[Any, int], is_while: bool) -> None: ...
 
     def attempt(self, record: Callable[[], Paths]) -> Paths | None: ...
 
@@ -266,6 +268,8 @@ class Driver:
         count = iteration.count if iteration else UNBOUNDED if limit is None else limit
         key, source, exits = (self._flow.code, head), self._flow.source(head), self._exits(head)
         start, info = self._paths(state), LoopInfo(key, source, exits, count, type(count) is not Symbol)
+        if head == self._first.site * bool(self._ends) or self._loops.has_given_up(long_hint(key)):
+            info = info._replace(may_unroll=False)
         if limit is not None:  # a `for` pauses where it would end, and a `while` has one more way out
             info = info._replace(pauses=True, exits=exits if iteration else exits | {-head})
         try:
@@ -286,6 +290,7 @@ class Driver:
                         else info,
                     )
         except PreferUnrolled:
+            self._loops.note_unrolled(key, is_while=not iteration)
             return self._lists.swapped(start)
         if iteration:
             iteration.use_up()

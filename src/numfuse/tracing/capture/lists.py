@@ -182,7 +182,19 @@ class DeferredArray(StandIn):
         self.items.concrete()
 
     def source(self, emit: Callable[[Any], str], rows: Callable[[Node, Node], str], constant: Any) -> str:
-        return f"{constant(np.array)}({self.items.copies(emit, rows)})"
+        runs = self.items.runs
+        if any(isinstance(part, Rows) and part.is_tuple for part in runs):
+            return f"{constant(np.array)}({self.items.copies(emit, rows)})"
+        parts = (emit(x) if isinstance(x, list) else rows(x.stacks[0].cell.value, x.length) for x in runs)
+        return f"{constant(_array_of)}({', '.join(parts)})"
+
+
+def _array_of(*runs: Any) -> Any:
+    """`np.array` of the items of lists and of stacks, without an object for each row."""
+    parts = [np.asarray(run) for run in runs if len(run)]
+    if parts and all(part.dtype.kind in "biufc" and part.shape[1:] == parts[0].shape[1:] for part in parts):
+        return np.ascontiguousarray(np.concatenate(parts))
+    return np.array([item for run in runs for item in run])
 
 
 _AS_ARRAY = (np.array, np.asarray)

@@ -40,6 +40,7 @@ from numfuse.tracing.capture.phis import (
 from numfuse.tracing.capture.recording import Body, Regions
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Mismatch, Refusal
 from numfuse.tracing.capture.stacking import StackBuilder
+from numfuse.tracing.cost_model import FREE_ROUNDS
 
 _MOST_PASSES = 8
 _SHORT_NEST = 400  # nodes, up to which a short loop inside another is unrolled
@@ -174,6 +175,8 @@ class LoopRecorder:
             )
             return is_light or not self._works_on_elements()
         is_constant = self._info.may_unroll and type(self._count) is int and len(end.paths.exits) == 1
+        if is_constant and FREE_ROUNDS < self._count < UNBOUNDED:
+            return False
         return is_constant and self._count * self._body.region.weight <= _SHORT
 
     def _is_outside(self, cell: Cell) -> bool:

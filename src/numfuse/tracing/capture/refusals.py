@@ -54,3 +54,8 @@ class Retrace(BaseException):
 
     def __init__(self, loops: frozenset[Hashable], reason: str) -> None:
         self.loops, self.reason = loops, reason
+
+
+def long_hint(loop: Hashable) -> Hashable:
+    """Has the next trace roll a `while` although its first round computes only with Python's numbers."""
+    return "is long", loop
