@@ -75,3 +75,15 @@ print(*(f(np.zeros(2), 30_000)[0] for f in (nf.jit(names["plain"]), names["decor
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.stdout.split() == ["30000.0"] * 3, run.stderr
+
+
+def test_recursion_on_pythons_numbers_is_not_traced_to_its_end(monkeypatch):
+    from numfuse.tracing.tracer import Tracer
+
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    traced, foresee = [], Tracer.foresee
+    monkeypatch.setattr(Tracer, "foresee", lambda *args: traced.append(foresee(*args)))
+    assert nf.jit(fibonacci)(25) == 75_025
+    assert 0 < len(traced) < 20_000  # of 250,000 calls

@@ -34,7 +34,7 @@ DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
 _TYPES = {dtype: kind for kind, dtype in DTYPES.items()} | {U64: int}
 INT64, UINT64 = (-(1 << 63), (1 << 63) - 1), (0, (1 << 64) - 1)
 _RANGES = {BOOL: (0, 1), I64: INT64, U64: UINT64}
-REACH = 1 << 60  # how far a carried int may get from its first value
+REACH = 1 << 61  # how far a carried int may get from its first value
 _ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc)
 
 RULES: dict[Any, Callable[..., Any]] = {}

@@ -50,13 +50,13 @@ class TracingCostModel:
         self._windows: set[Layout | None] = set()
 
     def spend_round(self) -> str | None:
-        """Count a round of a loop. If tracing should stop, give the reason."""
+        """Count a round of a loop, or a call. If tracing should stop, give the reason."""
         self._rounds += 1
         plain = (self.events - _EVENTS_FOR_A_NODE * self.nodes) * _TRACING_AN_EVENT
         is_idle = self._rounds > FREE_ROUNDS + self.nodes or (
             plain > _ALLOWANCE and self._rounds > _FEW_ROUNDS
         )
-        return "it runs a long loop of plain Python" if is_idle and not self.is_unlimited else None
+        return "it runs plain Python for long" if is_idle and not self.is_unlimited else None
 
     def spend_on_region(self, nodes: Sequence[Node], values: int, counts: Sequence[Any]) -> None:
         """Count a pass over a loop's body or an arm, which has so many `values` within reach."""

@@ -168,6 +168,8 @@ class Tracer(Recorder):
         self.stop(Retrace(loops, reason) if loops else Restart(reason, source or user_source()))
 
     def foresee(self, function: Any) -> None:
+        """Before a call of the user's code. Recursion can be as long as any loop."""
+        self._stop_for(self.cost.spend_round())
         if self.has_pieces and id(function.__code__) not in self._foreseen:
             from numfuse.tracing.pieces.breaks import certain_break  # not every Python can import `bytecode`
 
