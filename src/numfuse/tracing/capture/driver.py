@@ -69,6 +69,7 @@ class Driver:
         self._ends, self._lists = ends, ListSwapper(regions, held)
 
     def paths(self, limit: Int | None = None) -> Paths:
+        """With a `limit` of rounds, the loop at which it starts pauses after those."""
         self._limit = limit
         paths = self._advance(self._first, self._ends | {RETURN, *[-self._first.site] * (limit is not None)})
         if not paths.exits:

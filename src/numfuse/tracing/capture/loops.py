@@ -261,9 +261,8 @@ class LoopRecorder:
             return
         # The pass that found what the loop carries wrote the arrays themselves, so they are still passed in.
         passed = dict(zip(self._body.written, zip(region.arguments, region.results)))
-        used = {operand for node in walk(region.nodes) for operand in node.operands} | set(
-            region.results[len(passed) :]
-        )
+        used = {operand for node in walk(region.nodes) for operand in node.operands}
+        used.update(region.results[len(passed) :])
         for key, array in self._borrowed.items():
             given, left = passed.get(array.cell) or (array.cell.value,) * 2
             is_reached = left is not given or given in used or array.cell.value in captured_by([region])

@@ -113,7 +113,7 @@ class Frames:
         """Where to go on after a piece has been undone. A loop is tried again, for fewer rounds."""
         variant = self.routine.piece(site).replays.latest.note
         if variant.rolls:
-            narrowing = progress.narrowing = progress.narrowing or Narrowing(None)
+            narrowing = progress.narrowing = progress.narrowing or Narrowing()
             if rounds:
                 narrowing.failed(rounds.length)
             if not narrowing.is_losing:

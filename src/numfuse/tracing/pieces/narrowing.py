@@ -15,7 +15,7 @@ _FREE_RUNS = 64  # enough to find one round, before any have been gained
 
 @dataclass(slots=True)
 class Narrowing:
-    _suspects: int | None  # so many rounds from here have a failure among them
+    _suspects: int | None = None  # so many rounds from here have a failure among them
     _stride: int = 1
     _credit: float = _FREE_RUNS
 
