@@ -220,3 +220,17 @@ def test_a_short_while_may_find_a_shape():
 
     check(padded, lambda: (np.arange(100.0),))
     assert "loop" not in nf.explain(padded, np.arange(100.0)).program
+
+
+@pytest.mark.parametrize("before", [0, 40, 150])
+def test_a_loop_whose_shapes_change_is_unrolled_after_any_amount_of_work(before):
+    work = "; ".join(["x = x * 0.5 + 1.0"] * before) or "pass"
+    scope = {}
+    exec(
+        f"def butterflies(x):\n    {work}\n    for stage in range(10):\n"
+        "        pairs = x.reshape(2**stage, 2, -1)\n"
+        "        x = (pairs + pairs[:, ::-1] * 0.5).reshape(-1)\n    return x",
+        scope,
+    )
+    check(scope["butterflies"], lambda: (np.arange(4096.0),))
+    assert nf.explain(scope["butterflies"], np.arange(4096.0)).mode == "replay"

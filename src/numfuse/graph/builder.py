@@ -20,6 +20,7 @@ class GraphBuilder:
         self.nodes: list[Node] = []  # of the subgraph that is open
         self.subgraphs: list[list[Node]] = []  # the earlier ones; each is scheduled by itself
         self.depth = 0  # the number of regions that are open
+        self.around = 0  # the number of nodes in the open subgraphs around them
         self.effects: list[Node] = []  # the nodes that can raise
         self.provisional: dict[Node, Node] = {}  # a check's offender, and the one node that needs the check
         self.source = NOWHERE  # the user's line, which new nodes are given
@@ -54,12 +55,15 @@ class GraphBuilder:
     def inside(self, region: GraphBuilder) -> Iterator[None]:
         """Within this context, new nodes go to `region`."""
         outer = self.nodes, self.subgraphs, self.effects
+        around = len(self.nodes)
         self.depth += 1
+        self.around += around
         try:
             self.nodes, self.subgraphs, self.effects = region.nodes, region.subgraphs, region.effects
             yield
         finally:
             self.depth -= 1
+            self.around -= around
             region.nodes = self.nodes
             self.nodes, self.subgraphs, self.effects = outer
 

@@ -72,10 +72,10 @@ class TracingCostModel:
         self._windows.update([node.window for node in subgraph])
         return None if self.nodes <= _MOST_NODES and self._repays(self._for_nodes(0), (), 1) else TOO_LONG
 
-    def effort(self, pending: Sequence[Node], guards: int) -> int:
-        """The time so far. The `pending` nodes are in no subgraph yet."""
+    def effort(self, pending: int, guards: int) -> int:
+        """The time so far. That many `pending` nodes are in no subgraph yet."""
         python = guards * _TRACING_A_GUARD + self._rounds * _TRACING_A_ROUND + self.events * _TRACING_AN_EVENT
-        return self._for_nodes(len(pending)) + python + self._regions
+        return self._for_nodes(pending) + python + self._regions
 
     def foresee(self, effort: int, to_come: int, pending: Sequence[Node]) -> str | None:
         """Stop now if the rest of an unrolled loop would end the trace anyway."""

@@ -360,7 +360,7 @@ class Tracer(Recorder):
 
     @property
     def effort(self) -> int:
-        return self.cost.effort(self.graph.nodes, len(self.guards.statements))
+        return self.cost.effort(len(self.graph.nodes) + self.graph.around, len(self.guards.statements))
 
     def spend_on_region(self, values: int) -> None:
         self.cost.spend_on_region(self.graph.nodes, values, self.capture.open_counts)
