@@ -106,9 +106,7 @@ class _Expansion:
         if node.opcode == Opcode.CONST:
             number = complex(np.frombuffer(node.attr, node.dtype)[0])
             return _Number({(): number.real} if number.real else {}, {(): number.imag} if number.imag else {})
-        parts = (
-            [self.rows.part(name, node) for name in ("real", "imag")] if node.dtype.kind == "c" else [node]
-        )
+        parts = self.rows.parts(node) if node.dtype.kind == "c" else [node]
         first, last = (self.atoms.setdefault(part, len(self.atoms)) for part in (parts[0], parts[-1]))
         return _Number({(first,): 1.0}, {(last,): 1.0} if len(parts) == 2 else {})
 

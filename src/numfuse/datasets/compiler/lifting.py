@@ -258,7 +258,7 @@ class Lifter:
         covers = node.where[:2] == node.layout[:2] and new.dtype == component(node.dtype)
         if node.opcode != Opcode.UPDATE or not covers:
             raise MixesRows
-        parts = [rows.part(name, self._row(old, where)) for name in ("real", "imag")]
+        parts = rows.parts(self._row(old, where))
         parts[node.where.offset != 0] = self._aligned(new, len(node.shape), where)
         return rows.map("complex", node.dtype, *parts)
 

@@ -150,6 +150,9 @@ class RowBuilder(StagedBuilder):
             return self.map("negative", dtype, self.part(name, node.operands[0]))
         return self.map(name, dtype, node)
 
+    def parts(self, node: Node) -> list[Node]:
+        return [self.part("real", node), self.part("imag", node)]
+
     def view(self, source: Node, window: Layout) -> Node:
         if window == broadcast_to(source.layout, source.shape):
             return source

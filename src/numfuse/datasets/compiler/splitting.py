@@ -240,7 +240,7 @@ class Split(Lifter):
     def _by_parts(self, rows: RowBuilder, row: Node, total: Callable[[Node], Node]) -> Node:
         """A gradient often needs only one part of a complex sum, or both a sum and its negative."""
         if row.dtype.kind == "c":
-            parts = [self._by_parts(rows, rows.part(name, row), total) for name in ("real", "imag")]
+            parts = [self._by_parts(rows, part, total) for part in rows.parts(row)]
             return self.shared.mark(self.shared.map("complex", row.dtype, *parts))
         if (row.opcode, row.attr) == (Opcode.MAP, "negative"):
             zero, positive = self.shared.constant(0, row.dtype), self._by_parts(rows, row.operands[0], total)

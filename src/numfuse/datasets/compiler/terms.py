@@ -38,7 +38,7 @@ def choose_terms(rows: RowBuilder, results: Sequence[Node]) -> tuple[list[Node],
     for node in nodes:
         rows.source = node.source
         if node in chosen and node.dtype.kind == "c":  # apart, so that loading them needs no shuffle
-            new[node] = rows.map("complex", node.dtype, *(load(rows.part(k, node)) for k in ("real", "imag")))
+            new[node] = rows.map("complex", node.dtype, *map(load, rows.parts(node)))
         elif node in chosen:
             new[node] = load(node)
         else:

@@ -71,7 +71,8 @@ class Driver:
     def paths(self, limit: Int | None = None) -> Paths:
         """With a `limit` of rounds, the loop at which it starts pauses after those."""
         self._limit = limit
-        paths = self._advance(self._first, self._ends | {RETURN, *[-self._first.site] * (limit is not None)})
+        pauses = set() if limit is None else {-self._first.site}
+        paths = self._advance(self._first, self._ends | {RETURN, *pauses})
         if not paths.exits:
             raise Refusal("every way through it raises")
         return paths._replace(variables=_bound(paths.variables))
@@ -269,7 +270,7 @@ class Driver:
         count = iteration.count if iteration else UNBOUNDED if limit is None else limit
         key, source, exits = (self._flow.code, head), self._flow.source(head), self._exits(head)
         start, info = self._paths(state), LoopInfo(key, source, exits, count, type(count) is not Symbol)
-        if head == self._first.site * bool(self._ends) or self._loops.has_given_up(long_hint(key)):
+        if (self._ends and head == self._first.site) or self._loops.has_given_up(long_hint(key)):
             info = info._replace(may_unroll=False)
         if limit is not None:  # a `for` pauses where it would end, and a `while` has one more way out
             info = info._replace(pauses=True, exits=exits if iteration else exits | {-head})
