@@ -10,10 +10,9 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from bytecode import Instr
-
 from numfuse.tracing.bytecode.assembly import apply, call
 from numfuse.tracing.bytecode.hooks import Hook
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import VERSION
 
 
@@ -35,8 +34,8 @@ class CallRewriter:
         lift, lift_lower = Instr("SWAP", count + 1), Instr("SWAP", count + 2)
         resolved, null = apply(self._resolve, 1, *self.context), [Instr("POP_TOP"), Instr("PUSH_NULL")]
         if VERSION >= (3, 13):
-            return [lift, *resolved, lift_lower, *null, lift.copy()]
-        return [lift, *resolved, lift.copy(), lift_lower, *null, lift_lower.copy()]
+            return [lift, *resolved, lift_lower, *null, lift]
+        return [lift, *resolved, lift, lift_lower, *null, lift_lower]
 
     def rewrite(self, instr: Instr, previous: Instr, following: Instr) -> list[Instr]:
         """What stands for the instruction, if it is a part of a call that has to change."""

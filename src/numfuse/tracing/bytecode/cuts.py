@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from bytecode import Instr
 
 from numfuse.arrays.rules import rule_of
 from numfuse.tracing.bytecode.assembly import located
 from numfuse.tracing.bytecode.calls import loads_callee, without_null
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import VERSION
 
 # Between any others, the stack may hold what no variable can, or what a handler relies on.

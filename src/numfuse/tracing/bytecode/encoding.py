@@ -12,65 +12,74 @@ from collections.abc import Iterable, Iterator
 from types import CodeType
 from typing import Any
 
-from bytecode import Bytecode, ConcreteInstr, Instr, Label
-from bytecode.instr import TryBegin
+import bytecode
+from bytecode import Bytecode, ConcreteInstr, Label
+from bytecode.instr import UNSET, InstrLocation, TryBegin, TryEnd
 
+from numfuse.tracing.bytecode.instructions import NO_ARGUMENT, Instr
+
+_HASHABLE = (int, str, tuple)  # as arguments, unless they are constants
 _LONG_FORM, _NO_LOCATION = 14, 15  # kinds of entry in a table of locations
 
 
 def encode(program: Bytecode, items: Iterable[Any], stack_size: int) -> CodeType:
     """`program` is empty, and has the code's attributes."""
     keys: list[Any] = []  # of each instruction
-    distinct, jumps, marks, locations = {}, {}, {}, []
-    location = None
+    distinct, jumps, marks = {}, {}, {}
+    locations: dict[int, Any] = {0: None}  # by the first instruction that has each
     for item in items:
-        if not isinstance(item, Instr):
-            marks[item if isinstance(item, Label | TryBegin) else (item.entry,)] = len(keys)
-            continue
-        name, arg = item.name, item.arg
-        if type(arg) is Label:
-            jumps[len(keys)] = name, arg
-            keys.append(None)
+        if type(item) is Instr:
+            name, arg = item.name, item.arg
+            if item.location:
+                locations[len(keys)] = item.location
+            if type(arg) is Label:
+                jumps[len(keys)] = name, arg
+                keys.append(None)
+            else:
+                keys.append(
+                    key := (name, arg if type(arg) in _HASHABLE and name != "LOAD_CONST" else id(arg))
+                )
+                distinct[key] = item
+        elif type(item) is InstrLocation:
+            locations[len(keys)] = item
         else:
-            keys.append(key := (name, id(arg) if name == "LOAD_CONST" else repr(arg)))
-            distinct[key] = item
-        locations.append(location := item.location or location)
-    program.extend(Instr(each.name, each.arg) for each in distinct.values())
+            marks[(item.entry,) if type(item) is TryEnd else item] = len(keys)
+    program.extend(
+        bytecode.Instr(x.name, UNSET if x.arg is NO_ARGUMENT else x.arg) for x in distinct.values()
+    )
     concrete = program.to_concrete_bytecode(compute_exception_stack_depths=False)
-    encoded: dict[Any, bytes] = dict(zip(distinct, _with_caches(concrete)))
-    chunks = [encoded.get(key, b"") for key in keys]
+    instrs: list[Any] = [each for each in concrete if getattr(each, "name", "") != "CACHE"]
+    numbered = [_with_caches(each.name, *[each.arg] * each.require_arg()) for each in instrs]
+    encoded: dict[Any, bytes] = {None: b"", **dict(zip(distinct, numbered, strict=True))}
+    concrete.clear()  # only its tables of names and constants are needed
+    chunks = [*map(encoded.__getitem__, keys)]
     starts = _place_jumps(chunks, {k: (name, marks[label]) for k, (name, label) in jumps.items()})
     blocks = [each for each in marks if isinstance(each, TryBegin)]
     entries = (
-        _exception_entry(block, *(starts[marks[mark]] for mark in (block, (block,), block.target)))
+        _exception_entry(block, *(starts[marks[mark]] >> 1 for mark in (block, (block,), block.target)))
         for block in blocks
     )
     return concrete.to_code(stack_size, compute_exception_stack_depths=False).replace(
         co_code=b"".join(chunks),
-        co_linetable=bytes(_location_table(locations, starts, program.first_lineno)),
+        co_linetable=b"".join(_location_table(locations, starts, program.first_lineno)),
         co_exceptiontable=b"".join(entries),
     )
 
 
-def _with_caches(instrs: Iterable[Any]) -> list[bytes]:
-    chunks: list[bytes] = []
-    for instr in instrs:
-        chunks.append((chunks.pop() if instr.name == "CACHE" else b"") + instr.assemble())
-    return chunks
-
-
 def _place_jumps(chunks: list[bytes], jumps: dict[int, tuple[str, int]]) -> list[int]:
-    """Fill in the jumps, until none grows any more. Returns where each instruction starts, in code units."""
+    """Fill in the jumps, until none grows any more. Returns the byte at which each instruction starts."""
+    for position, (name, _) in jumps.items():
+        chunks[position] = _with_caches(name, 0)
     starts: list[int] = []
-    while starts != (starts := [0, *itertools.accumulate(len(chunk) >> 1 for chunk in chunks)]):
+    while starts != (starts := [0, *itertools.accumulate(map(len, chunks))]):
         for position, (name, target) in jumps.items():
-            chunks[position] = _jump(name, abs(starts[target] - starts[position + 1]))
+            chunks[position] = _with_caches(name, abs(starts[target] - starts[position + 1]) >> 1)
     return starts
 
 
-@functools.lru_cache(maxsize=4096)
-def _jump(name: str, distance: int) -> bytes:
-    instr = ConcreteInstr(name, distance)
+@functools.lru_cache(maxsize=8192)
+def _with_caches(name: str, *arg: int) -> bytes:
+    instr = ConcreteInstr(name, *arg)
     return bytes(instr.assemble() + bytes(2 * instr.use_cache_opcodes()))
 
 
@@ -89,22 +98,33 @@ def _exception_entry(block: Any, start: int, stop: int, target: int) -> bytes:
     return bytes([first | 128, *rest])
 
 
-def _location_table(locations: list[Any], starts: list[int], line: int) -> Iterator[int]:
-    changes = [k for k, location in enumerate(locations) if not k or location is not locations[k - 1]]
-    for first, stop in itertools.pairwise([*changes, len(locations)]):
-        where, units = locations[first], starts[stop] - starts[first]
-        for length in (min(8, left) for left in range(units, 0, -8)):
-            if where is None or where.lineno is None:
-                yield 128 | _NO_LOCATION << 3 | length - 1
-                continue
-            yield 128 | _LONG_FORM << 3 | length - 1
+def _location_table(locations: dict[int, Any], starts: list[int], line: int) -> Iterator[bytes]:
+    for (first, where), stop in zip(locations.items(), [*locations, len(starts) - 1][1:]):
+        if not (units := starts[stop] - starts[first] >> 1):
+            continue
+        if where is None or where.lineno is None:
+            yield _entries(units, None)
+        else:
             step, line = where.lineno - line, where.lineno
-            yield from _long_form(
-                step, (where.end_lineno or line) - line, where.col_offset, where.end_col_offset
+            yield _entries(
+                units, step, (where.end_lineno or line) - line, where.col_offset, where.end_col_offset
             )
 
 
-@functools.lru_cache(maxsize=4096)
-def _long_form(step: int, lines: int, *columns: int | None) -> bytes:
-    numbers = (abs(step) << 1 | (step < 0), lines, *(0 if each is None else each + 1 for each in columns))
-    return bytes(byte for number in numbers for byte in _varint(_groups_of_six(number)))
+@functools.lru_cache(maxsize=8192)
+def _entries(units: int, step: int | None, *extent: Any) -> bytes:
+    """For so many code units at one location, which is `step` lines after the last."""
+    entries = []
+    for left in range(units, 0, -8):
+        entries.append(bytes([128 | (_NO_LOCATION if step is None else _LONG_FORM) << 3 | min(8, left) - 1]))
+        if step is not None:
+            lines, *columns = extent
+            entries += map(_number, (abs(step) << 1 | (step < 0), lines))
+            entries += [_number(0 if each is None else each + 1) for each in columns]
+            step = 0
+    return b"".join(entries)
+
+
+@functools.lru_cache(maxsize=1024)
+def _number(number: int) -> bytes:
+    return bytes(_varint(_groups_of_six(number)))

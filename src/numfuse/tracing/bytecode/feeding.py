@@ -5,13 +5,14 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from types import CodeType, FunctionType
 from typing import Any
 
-from bytecode import Instr, Label
+from bytecode import Label
 
-from numfuse.tracing.bytecode.assembly import assemble, call, disassemble, jump_if, located
+from numfuse.tracing.bytecode.assembly import assemble, call, disassemble, jump_if
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import VERSION
 
 _TAKE, _ITEM = ".take", ".item"
@@ -41,14 +42,14 @@ def _fed(code: CodeType, filename: str, ends_early: bool) -> CodeType | None:
     return assemble(program, _items(items, ends_early), code)
 
 
-def _items(items: list[Any], ends_early: bool) -> Iterator[Any]:
+def _items(items: Sequence[Any], ends_early: bool) -> Iterator[Any]:
     has_begun = False
     for item in items:
         name = getattr(item, "name", "")
         if name == "RETURN_GENERATOR":
-            yield from located([Instr("LOAD_CONST", None)], item)  # what the first `next` sends
+            yield Instr("LOAD_CONST", None, item.location)  # what the first `next` sends
         elif name == "YIELD_VALUE":
-            yield from located(_give(ends_early), item)
+            yield from (item.location, *_give(ends_early))
         elif name == "RESUME" and not has_begun:
             has_begun = True
             yield Instr("RESUME", 0, location=item.location)

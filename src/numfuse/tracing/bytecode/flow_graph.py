@@ -12,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from bytecode import Compare, Instr, Label
+from bytecode import Compare, Label
 from bytecode.instr import TryBegin, TryEnd
 
 from numfuse.tracing.bytecode.assembly import located, with_previous
+from numfuse.tracing.bytecode.instructions import FINAL, Instr
 from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, VERSION
 
 _END = 0  # the block that follows each `return`
@@ -67,7 +68,7 @@ class FlowGraph:
 
     def __init__(self, items: Sequence[Any]) -> None:
         self.items = items
-        self.instrs: dict[int, Any] = {k: item for k, item in enumerate(items) if isinstance(item, Instr)}
+        self.instrs: dict[int, Any] = {k: item for k, item in enumerate(items) if type(item) is Instr}
         self._labels = {item: k for k, item in enumerate(items) if isinstance(item, Label)}
 
     # Instructions
@@ -89,14 +90,14 @@ class FlowGraph:
 
     @cached_property
     def successors(self) -> dict[int, list[int]]:
-        return {
-            position: [
-                *([] if instr.is_final() else [self.after(position)]),
-                *([self.target(position)] if isinstance(instr.arg, Label) else []),
-            ]
-            for position, instr in self.instrs.items()
-            if instr.name not in _IDLE
-        }
+        found: dict[int, list[int]] = {}
+        positions = [position for position, instr in self.instrs.items() if instr.name not in _IDLE]
+        for position, following in zip(positions, [*positions[1:], _END]):
+            instr = self.instrs[position]
+            found[position] = [] if instr.name in FINAL else [following]
+            if type(instr.arg) is Label:
+                found[position].append(self.target(position))
+        return found
 
     @cached_property
     def resume(self) -> int:
@@ -111,19 +112,23 @@ class FlowGraph:
         while pending:
             position, depth = pending.pop()
             if position not in depths:
-                depths[position], instr = depth, self.instrs[position]
-                effects = [] if instr.is_final() else [instr.stack_effect(jump=False)]
-                effects += [-ITERATOR_SLOTS if instr.name == "FOR_ITER" else instr.stack_effect(jump=True)]
-                pending += [(to, depth + effect) for to, effect in zip(self.successors[position], effects)]
+                depths[position], instr, successors = depth, self.instrs[position], self.successors[position]
+                if instr.name not in FINAL:
+                    pending.append((successors[0], depth + instr.stack_effect(jump=False)))
+                if type(instr.arg) is Label:
+                    effect = -ITERATOR_SLOTS if instr.name == "FOR_ITER" else instr.stack_effect(jump=True)
+                    pending.append((successors[-1], depth + effect))
         return dict(sorted(depths.items()))
 
     @cached_property
     def tests(self) -> dict[int, tuple[Outcome, Outcome]]:
         """Where the truth of a value is asked, and what follows if it is true and if it is false."""
-        pairs = list(with_previous(self.items))
-        starts = [position for position in self.depths if _starts_test(*pairs[position])]
+        asking = [k for k, instr in self.instrs.items() if "_IF_" in instr.name or instr.name in _CONVERSIONS]
+        asking = [position for position in asking if position in self.depths]
+        pairs = list(with_previous(self.items)) if asking else []
+        starts = [position for position in asking if _starts_test(*pairs[position])]
         tests = {k: (self._outcome(k, True, pairs), self._outcome(k, False, pairs)) for k in starts}
-        for position in filter(self.tests_none, self.depths):
+        for position in filter(self.tests_none, asking):
             taken, skipped = Outcome(self.target(position)), Outcome(self.after(position))
             tests[position] = (
                 (skipped, taken) if "NOT_NONE" in self.instrs[position].name else (taken, skipped)
@@ -157,15 +162,14 @@ class FlowGraph:
         while changed:
             changed = False
             for position, successors in reversed(self.successors.items()):
-                instr, names = (
-                    self.instrs[position],
-                    frozenset[str]().union(*map(live.__getitem__, successors)),
-                )
+                instr, names = self.instrs[position], live[successors[0]] if successors else frozenset[str]()
+                if len(successors) > 1:
+                    names |= live[successors[1]]
                 if "_FAST" in instr.name and isinstance(instr.arg, str):
                     names = names - {instr.arg} if instr.name == "STORE_FAST" else names | {instr.arg}
                 if position in handlers:
                     names |= live[handlers[position]]
-                changed |= names != live[position]
+                changed |= len(names) != len(live[position])  # they only grow
                 live[position] = names
         return live
 
@@ -215,7 +219,9 @@ class FlowGraph:
         """The positions in each block."""
         starts = {outcome.position for outcomes in self.tests.values() for outcome in outcomes}
         starts.update((self.after(self.resume), *self.pauses))
-        starts.update(to for k in self.depths if self.instrs[k].has_jump() for to in self.successors[k])
+        starts.update(
+            to for k in self.depths if type(self.instrs[k].arg) is Label for to in self.successors[k]
+        )
         blocks: dict[int, list[int]] = {}
         for position in self.depths:
             if position in starts:
@@ -230,6 +236,8 @@ class FlowGraph:
     @cached_property
     def loops(self) -> dict[int, frozenset[int]]:
         """The blocks of each natural loop, by its head."""
+        if not self._labels:
+            return {}
         edges = {site: self.successors[block[-1]] for site, block in self.blocks.items()}
         back = [(site, head) for site, heads in edges.items() for head in heads if head <= site]
         sources = _reversed(edges)

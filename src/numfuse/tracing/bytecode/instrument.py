@@ -17,21 +17,18 @@ from numfuse.tracing.bytecode.assembly import (
     apply,
     assemble,
     disassemble,
-    located,
     run,
     with_previous,
 )
 from numfuse.tracing.bytecode.hooks import Hook, Hooks
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, KNOWN_OPCODES, TEMPLATE_STRING, VERSION
 from numfuse.tracing.bytecode.resumable import Resumable
 from numfuse.tracing.classes import FORMATTING, ITERATION, TRUTH
 from numfuse.tracing.operators import ARITHMETIC, COMPARISONS, IN_PLACE, UNARY
 
 if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
-    from bytecode import Instr
-
     from numfuse.tracing.bytecode.calls import CallRewriter, loads_callee, loads_none
-    from numfuse.tracing.bytecode.cuts import with_cuts
     from numfuse.tracing.bytecode.flow_graph import FlowGraph, with_explicit_tests
     from numfuse.tracing.bytecode.loops import Loops, find_loops
     from numfuse.tracing.bytecode.variables import variable_access
@@ -51,6 +48,10 @@ _PROTOCOLS |= dict.fromkeys(("UNPACK_SEQUENCE", "UNPACK_EX", "LIST_EXTEND", "SET
 _PROTOCOLS |= dict.fromkeys(("DICT_UPDATE", "DICT_MERGE"), ITERATION)
 _MAY_BE_INLINED = ("BUILTIN_ANY", "BUILTIN_ALL", "BUILTIN_LIST")  # with the loop over their generator
 _GIVE_BOOLS = ("COMPARE_OP", "IS_OP", "CONTAINS_OP")  # or have had a hook of their own just before
+# The commonest instructions, which need no hook.
+AS_THEY_ARE = frozenset(
+    {"LOAD_FAST", "STORE_FAST", "LOAD_CONST", "LOAD_SMALL_INT", "BUILD_SLICE", "BUILD_TUPLE"}
+)
 T = TypeVar("T")
 
 
@@ -95,18 +96,17 @@ def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
     graph = FlowGraph(with_explicit_tests(items) if hooks.take_over else items)
     loops = find_loops(graph)
     hooked = list(_Rewriter(code, hooks, graph, loops).with_hooks())
-    if hooks.take_over and not code.co_flags & inspect.CO_GENERATOR:
+    if hooks.take_over and (graph.loops or graph.tests) and not code.co_flags & inspect.CO_GENERATOR:
         return Resumable(code, hooks, program, graph, hooked, loops).ordinary()
     return assemble(program, (item for part in hooked for item in part), code)
 
 
-def resumable_by_statement(code: CodeType, hooks: Hooks, statements: Iterable[int]) -> Resumable:
+def resumable_by_statement(
+    code: CodeType, hooks: Hooks, graph: FlowGraph, loops: Loops, statements: Iterable[int]
+) -> Resumable:
     """It can also stop and resume at those statements. Any that cannot be hooked must be stopped at."""
-    program, items = disassemble(code)
-    graph = FlowGraph(with_explicit_tests(with_cuts(items)))
-    loops = find_loops(graph)
     hooked = list(_Rewriter(code, hooks, graph, loops).with_hooks())
-    return Resumable(code, hooks, program, graph, hooked, loops, statements)
+    return Resumable(code, hooks, disassemble(code)[0], graph, hooked, loops, statements)
 
 
 def _survives_round_trip(code: CodeType) -> bool:
@@ -140,6 +140,7 @@ class _Rewriter:
         self.code, self.hooks, self.graph, self.loops = code, hooks, graph, loops
         self.is_generator = bool(code.co_flags & inspect.CO_GENERATOR)
         self.calls = CallRewriter(graph.items, hooks.call, hooks.resolve)
+        self._hook_for = functools.cache(hooks.operate)
 
     def with_hooks(self) -> Iterator[list[Any]]:
         """What stands for each of the graph's items."""
@@ -150,21 +151,25 @@ class _Rewriter:
         doubtful -= {
             k for k in doubtful if graph.instrs[k].arg in self.code.co_varnames[: self.code.co_argcount]
         }
-        later = iter(list(graph.instrs.values())[1:])
+        later, special = iter(list(graph.instrs.values())[1:]), {*dead, *doubtful}
         for position, (previous, item) in enumerate(with_previous(graph.items)):
-            if not isinstance(item, Instr):
+            if type(item) is not Instr:
+                yield [item]
+                continue
+            following = next(later, item)
+            if item.name in AS_THEY_ARE and position not in special:
                 yield [item]
                 continue
             new = (
                 run(self.hooks.repeat, (self.code.co_name, position)) if position in self.loops.jumps else []
             )
             new += [*self._announce(item, previous), *self.calls.before(position)]
-            new += self._rewrite(item, previous, next(later, item))
+            new += self._rewrite(item, previous, following)
             if position in doubtful and self.hooks.bound:
                 new += apply(self.hooks.bound, 1, item.arg)
             if position in dead and self.hooks.forget:
                 new += [Instr("COPY", 1), *apply(self.hooks.forget, 1), Instr("STORE_FAST", item.arg)]
-            yield located(new, item)
+            yield [item.location, *new]
 
     def _announce(self, instr: Instr, previous: Instr) -> list[Instr]:
         """The hooks that run before an instruction, and leave the stack as it is."""
@@ -189,7 +194,7 @@ class _Rewriter:
             or self._store(instr)
             or self.calls.rewrite(instr, previous, following)
             or self._control(instr, previous, following)
-            or self._operator(instr.name, instr.arg, self.hooks.operate)
+            or self._operator(instr.name, instr.arg, self._hook_for)
             or [instr]
         )
 
@@ -244,8 +249,8 @@ class _Rewriter:
                 return [*apply(hooks.same, 2), *(apply(_negated, 1) if instr.arg else [])]
             case "IS_OP" if hooks.take_over and common in _MAY_BE_INLINED:
                 return [Instr("POP_TOP"), Instr("POP_TOP"), Instr("LOAD_CONST", False)]
-            case "LIST_APPEND" if hooks.take_over and instr.arg > 1:  # type: ignore[operator]
-                return [Instr("COPY", instr.arg + 1), *apply(_append_to, 2), Instr("POP_TOP")]  # type: ignore[operator]
+            case "LIST_APPEND" if hooks.take_over and instr.arg > 1:
+                return [Instr("COPY", instr.arg + 1), *apply(_append_to, 2), Instr("POP_TOP")]
             case "BEFORE_WITH":
                 return [*apply(hooks.manage, 1), instr]
             case "COPY" if following.name == "LOAD_SPECIAL":

@@ -16,7 +16,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from bytecode import Instr, Label
+from bytecode import Label
 from bytecode.instr import CellVar, FreeVar
 
 from numfuse.tracing.bytecode.assembly import (
@@ -25,13 +25,15 @@ from numfuse.tracing.bytecode.assembly import (
     disassemble,
     jump_if,
     load_cell,
-    located,
+    relabelled,
     with_previous,
 )
 from numfuse.tracing.bytecode.calls import CallRewriter, loads_callee, without_null
 from numfuse.tracing.bytecode.cuts import with_cuts
 from numfuse.tracing.bytecode.flow_graph import FlowGraph, with_explicit_tests
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.instrument import (
+    AS_THEY_ARE,
     can_rewrite,
     resizes_in_place,
     resumable_by_statement,
@@ -64,7 +66,8 @@ class PlainCopy:
     def __init__(self, code: CodeType) -> None:
         self._writer = _Writer(code)
         self.statements = self._writer.statements
-        self.resumable = functools.cache(lambda hooks: resumable_by_statement(code, hooks, self.statements))
+        parts = self.statements.graph, self._writer.loops, self.statements
+        self.resumable = functools.cache(lambda hooks: resumable_by_statement(code, hooks, *parts))
 
     @functools.cached_property
     def code(self) -> CodeType:
@@ -112,21 +115,21 @@ class _Writer:
         self._code = code
         self._program, items = disassemble(code)
         self._graph = graph = FlowGraph(with_explicit_tests(with_cuts(items)))
-        self._loops = find_loops(graph)
-        self.statements = Statements(graph, self._loops.statements)
+        self.loops = find_loops(graph)
+        self.statements = Statements(graph, self.loops.statements)
         self._starts = {site: Label() for site in self.statements}
         self._dispatch = Label()
         # Where a jump from the other copy lands, by position.
-        self._drops = {position: Label() for position in self._loops.rounds}
-        self._returns = {position: Label() for position in self._loops.exits}
-        self._comprehensions = set(self._loops.rounds.values()) - self._loops.statements
+        self._drops = {position: Label() for position in self.loops.rounds}
+        self._returns = {position: Label() for position in self.loops.exits}
+        self._comprehensions = set(self.loops.rounds.values()) - self.loops.statements
 
     def code(self) -> CodeType:
         program = copy.copy(self._program)  # two threads may be here at once
         program.freevars = [*self._code.co_freevars, *(hook.arg.name for hook in _HOOKS)]
         first = self._graph.instrs[self._graph.resume]
         items = [Instr("COPY_FREE_VARS", len(program.freevars)), *self._hooked()]
-        items += located([self._dispatch, *self._returning(), *self._jumps(sorted(self._starts))], first)
+        items += [first.location, self._dispatch, *self._returning(), *self._jumps(sorted(self._starts))]
         items += self._untouched() if self._drops else ()
         return assemble(program, items, self._code)
 
@@ -137,10 +140,13 @@ class _Writer:
     def _hooked(self) -> Iterator[Any]:
         later, calls = iter(self._following()), CallRewriter(self._graph.items, operator.call, _HOOKS.resolve)
         for position, (previous, item) in enumerate(with_previous(self._graph.items)):
-            if not isinstance(item, Instr):
+            if type(item) is not Instr:
                 yield item
                 continue
             following = next(later)
+            if item.name in AS_THEY_ARE and position not in self._starts and position not in self._returns:
+                yield item
+                continue
             new: list[Any] = [self._returns[position]] if position in self._returns else []
             new += self._question(position) if position in self._starts else []
             new += self._round(position) if position in self._drops else []
@@ -151,7 +157,7 @@ class _Writer:
             elif item.name != "COPY_FREE_VARS":
                 new += calls.rewrite(item, previous, following) or [item]
             new += self._prologue() if position == self._graph.resume else []
-            yield from located(new, item)
+            yield from (item.location, *new)
 
     def _prologue(self) -> list[Instr]:
         cells = [*map(CellVar, self._code.co_cellvars), *map(FreeVar, self._code.co_freevars)]
@@ -164,7 +170,7 @@ class _Writer:
         iterator = Instr("COPY", ITERATOR_SLOTS) if is_for else Instr("LOAD_CONST", None)
         return [
             self._starts[site],
-            *(Instr("LOAD_CONST", site), _HOOKS.armed.copy(), Instr("CONTAINS_OP", 0), jump_if(False, stay)),
+            *(Instr("LOAD_CONST", site), _HOOKS.armed, Instr("CONTAINS_OP", 0), jump_if(False, stay)),
             *(iterator, *apply(_HOOKS.enter, 1, site), Instr("COPY", 1)),
             Instr(f"POP_JUMP{'_FORWARD' * (VERSION == (3, 11))}_IF_NOT_NONE", self._dispatch),
             Instr("POP_TOP"),
@@ -172,7 +178,7 @@ class _Writer:
         ]
 
     def _round(self, position: int) -> list[Any]:
-        head, stay = self._loops.rounds[position], Label()
+        head, stay = self.loops.rounds[position], Label()
         drop = _set_idle_loop(head)
         question = apply(_HOOKS.is_idle, 0, head)
         return [*question, jump_if(False, stay), *drop, Instr("JUMP_FORWARD", self._drops[position]), stay]
@@ -193,16 +199,16 @@ class _Writer:
         yield from (jump_if(False, later), *self._jumps(sites[:half]), later, *self._jumps(sites[half:]))
 
     def _untouched(self) -> Iterator[Any]:
-        for position, item in enumerate(with_explicit_tests(with_cuts(disassemble(self._code)[1]))):
+        for position, item in enumerate(relabelled(self._graph.items)):
             if position in self._returns:
-                stay, has_ended = Label(), _is_idle_loop(self._loops.exits[position])
+                stay, has_ended = Label(), _is_idle_loop(self.loops.exits[position])
                 back = Instr("JUMP_BACKWARD_NO_INTERRUPT", self._returns[position])
-                yield from located([*has_ended, jump_if(False, stay), back, stay], item)
+                yield from (item.location, *has_ended, jump_if(False, stay), back, stay)
             if position in self._drops:
                 yield self._drops[position]
             yield item
             if getattr(item, "name", "") == "PUSH_EXC_INFO" and self._comprehensions:
-                yield from located(self._stay_untouched(), item)
+                yield from self._stay_untouched()
 
     def _stay_untouched(self) -> list[Any]:
         """If an exception has ended an idle comprehension, the next one's stack is not the other copy's."""

@@ -18,12 +18,13 @@ from typing import Any, NamedTuple
 
 from numfuse.errors import Source
 from numfuse.frames import EVALUATORS
-from numfuse.tracing.bytecode.assembly import apply, assemble, jump_if, load_cell, located
+from numfuse.tracing.bytecode.assembly import apply, assemble, jump_if, load_cell
 from numfuse.tracing.bytecode.hooks import Hook, Hooks
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, ITERATOR_SLOTS, VERSION
 
 if CAN_REWRITE:
-    from bytecode import Bytecode, Instr, Label
+    from bytecode import Bytecode, Label
     from bytecode.instr import CellVar, FreeVar
 
     from numfuse.tracing.bytecode.alarms import is_alarm
@@ -276,7 +277,8 @@ class Resumable:
             starts,
             lambda where, cells: self._state(sys._getframe(1), where, cells),
         )
-        return assemble(program, map(_checked, _without_generator(items)), self.code)
+        items = _without_generator(items) if self.code.co_flags & inspect.CO_GENERATOR else items
+        return assemble(program, map(_checked, items) if VERSION >= (3, 12) else items, self.code)
 
     def _restore_variables(self) -> Iterator[Any]:
         for name in self.parameters[:-3]:
@@ -321,7 +323,14 @@ class Resumable:
             question = [Instr("LOAD_CONST", site), Instr("LOAD_FAST", _STOPS), Instr("CONTAINS_OP", 0)]
             return [*stop_if(question, site, Kind.BLOCK), starts[_start(site, Kind.BLOCK)]]
 
+        special = {*heads, *self._tests, *(abs(site) for site, _ in starts), graph.resume}
+        special.update(
+            k for k, instr in graph.instrs.items() if "BACKWARD" in instr.name or instr.name == "GET_ITER"
+        )
         for position, hooked in enumerate(self._hooked):
+            if position not in special:
+                yield from hooked
+                continue
             new = []
             if position in heads:
                 new += block(-position)
@@ -333,11 +342,11 @@ class Resumable:
                 value = [Instr("COPY", 1), *(apply(_is_none, 1) if graph.tests_none(position) else ())]
                 new += stop_if([*value, *_ask(self._hooks.is_lazy, 1)], position, Kind.BRANCH)
                 new += [starts[_start(position, Kind.BRANCH)]] if starts else []
-            yield from located(new, graph.items[position])
+            yield from (graph.instrs[position].location, *new) if new else ()
             yield from self._adjusted(position, hooked, heads)
             if position == graph.resume:
-                yield from located(prologue, graph.instrs[position])
-        yield from located(list(self._epilogue(epilogue, finish)), graph.instrs[graph.resume])
+                yield from prologue
+        yield from (graph.instrs[graph.resume].location, *self._epilogue(epilogue, finish))
 
     def _at_loop(self, head: int) -> list[Instr]:
         is_for = self.graph.instrs[head].name == "FOR_ITER"
@@ -348,13 +357,11 @@ class Resumable:
 
     def _adjusted(self, position: int, hooked: list[Any], heads: dict[int, Label]) -> list[Any]:
         """A back edge passes by the preheader, and a `for` always has a real iterator."""
-        instr = self.graph.instrs.get(position)
-        if instr is None:
-            return hooked
+        instr = self.graph.instrs[position]
         if "BACKWARD" in instr.name and self.graph.goes_round(position, head := self.graph.target(position)):
             return [*hooked[:-1], Instr(instr.name, heads[head], location=instr.location)]
         if instr.name == "GET_ITER" and ITERATOR_SLOTS > 1:  # a list would get an index that is no object
-            return [*hooked[:-1], *located(apply(iter, 1), instr), instr]
+            return [*hooked[:-1], *apply(iter, 1), instr]
         return hooked
 
     def _epilogue(self, entries: dict[int, Label], finish: Hook) -> Iterator[Any]:
@@ -379,6 +386,6 @@ def _ask(hook: Hook | None, count: int) -> list[Instr]:
 
 def _checked(item: Any) -> Any:
     """CPython has proved that some variables are bound, but a state may lack any."""
-    if VERSION >= (3, 12) and getattr(item, "name", None) == "LOAD_FAST" and isinstance(item.arg, str):
+    if type(item) is Instr and item.name == "LOAD_FAST" and isinstance(item.arg, str):
         return Instr("LOAD_FAST_CHECK", item.arg, location=item.location)
     return item

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode import Instr
-
 from numfuse.tracing.bytecode.assembly import apply
 from numfuse.tracing.bytecode.hooks import VariableHooks
+from numfuse.tracing.bytecode.instructions import Instr
 from numfuse.tracing.bytecode.opcodes import VERSION
 
 
