@@ -14,6 +14,7 @@ PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None), type(...),
 _SCALARS = PLAIN | {
     np.dtype(code).type for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]
 }
+_CONTAINERS = (tuple, list, dict, slice)
 LONG = 32  # items
 _SAMPLED = 512
 
@@ -87,7 +88,9 @@ def map_nested(
     while True:
         container, old, rest, new = stack[-1]
         for item in rest:
-            if id(item) in done:
+            if not issubclass(type(item), _CONTAINERS):
+                new.append(change(item))
+            elif id(item) in done:
                 new.append(done[id(item)])
             elif known and type(item) in (list, dict) and (found := known(item)) is not None:
                 new.append(found)
@@ -110,7 +113,7 @@ def leaves(value: Any) -> list[Any]:
     found, seen, stack = [], set(), [value]
     while stack:
         item = stack.pop()
-        if (parts := _parts(item)) is None:
+        if not issubclass(type(item), _CONTAINERS) or (parts := _parts(item)) is None:
             found.append(item)
         elif id(item) not in seen:
             seen.add(id(item))

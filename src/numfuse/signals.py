@@ -40,12 +40,13 @@ def reraise_interrupt(error: BaseException) -> None:
 
 
 def _is_from_outside(error: BaseException, entry: TracebackType | None) -> bool:
-    while entry and not _is_handler(entry.tb_frame):
+    installed = [*map(_code_of, _handlers().values())] if entry else []
+    while entry and not _is_handler(entry.tb_frame, installed):
         entry = entry.tb_next
     return entry is not None or isinstance(error, KeyboardInterrupt)
 
 
-def _is_handler(frame: FrameType) -> bool:
+def _is_handler(frame: FrameType, installed: list[Any]) -> bool:
     """A handler is given the frame that it interrupts. One that deletes it is known by being installed."""
     code, variables, caller = frame.f_code, frame.f_locals, frame.f_back
     names = code.co_varnames[: code.co_argcount]
@@ -57,7 +58,7 @@ def _is_handler(frame: FrameType) -> bool:
         type(number) is int and given is caller for number, given in itertools.pairwise(arguments)
     ):
         return True
-    return any(code is _code_of(handler) for handler in _handlers().values())
+    return any(code is each for each in installed)
 
 
 def _code_of(handler: Any) -> Any:

@@ -46,7 +46,8 @@ def as_array(value: Any) -> Array:
     if type(value) in REAL_ARRAYS:
         return current.get().wrap(value)
     if isinstance(value, _SCALARS):
-        dtype = as_dtype(np.result_type(0 if type(value) is Size else peek(value)))
+        example = 0 if type(value) is Size else peek(value)
+        dtype = F64 if type(example) is float else as_dtype(np.result_type(example))
         return compute("cast", (scalar_node(value, dtype),), dtype, SCALAR, scalar=True)
     if type(value) not in (list, tuple, range):
         raise Unsupported(f"one operand is a {type(value).__name__}")

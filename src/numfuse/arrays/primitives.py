@@ -45,7 +45,7 @@ def new(
         raise Unsupported("the result would be byte-swapped")
     if len(layout.shape) > _MOST_AXES:
         raise Unsupported(f"it is compiled for up to {_MOST_AXES} axes")
-    if 0 in layout.shape:
+    if layout.shape and is_empty(layout):
         opcode, attr, operands, window = Opcode.EMPTY, None, (), None
         layout = Layout(layout.shape, (0,) * len(layout.shape))
     recorder = current.get()

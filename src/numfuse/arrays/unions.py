@@ -64,7 +64,9 @@ def zero_like(value: Any) -> Any:
 
 def can_hold(*values: Any) -> bool:
     """Whether they are scalars of more than one type."""
-    kinds = {kind for value in values for kind in options_of(value)}
+    kinds: set[type] = set()
+    for value in values:
+        kinds.update(value.options if is_union(value) else (kind_of(value),))
     return len(kinds) > 1 and kinds <= _ZEROS.keys()
 
 
@@ -142,7 +144,7 @@ def choose(condition: Array, one: Any, other: Any) -> Any:
 def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A call that is given a union, or a varying number."""
     picks = function in (min, max) and len(args) > 1 and not kwargs and can_hold(*args)
-    if not picks and not any(map(is_union, leaves((tuple(args), dict(kwargs))))):
+    if not picks and not any(map(is_union, leaves((tuple(args), dict(kwargs)) if kwargs else tuple(args)))):
         return varying.evaluate(function, args, kwargs)
     rule, watch = functools.partial(_extreme if picks else _call, function), current.get().watch
     with varying.composing(leaves(tuple(args))):

@@ -31,10 +31,12 @@ from numfuse.nested import leaves
 from numfuse.ops.dtypes import BOOL, C128, F64, I64, U64, DType
 
 DTYPES: dict[type, DType] = {bool: BOOL, int: I64, float: F64, complex: C128}
+_WIDTHS = {kind: width for width, kind in enumerate(DTYPES)}
 _TYPES = {dtype: kind for kind, dtype in DTYPES.items()} | {U64: int}
 INT64, UINT64 = (-(1 << 63), (1 << 63) - 1), (0, (1 << 64) - 1)
 _RANGES = {BOOL: (0, 1), I64: INT64, U64: UINT64}
 REACH = 1 << 61  # how far a carried int may get from its first value
+_NUMPYS = (Array, np.generic)
 _ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc)
 
 RULES: dict[Any, Callable[..., Any]] = {}
@@ -129,7 +131,7 @@ def evaluate(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> A
     result = (
         rule.function(*args, **kwargs) if recorder.in_rule else recorder.enter(function, rule, args, kwargs)
     )
-    for number in filter(is_varying, leaves(result)):
+    for number in filter(is_varying, (result,) if type(result) is Symbol else leaves(result)):
         number.loops |= loops_of(leaves(args))
     return result
 
@@ -157,9 +159,8 @@ def _takes_numbers(function: Any, args: Sequence[Any]) -> bool:
 
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:
     """Whether it is an operator, which a NumPy scalar among its operands takes over."""
-    return rule_of(function) is not None and any(
-        is_union(x) or isinstance(peek(x), Array | np.generic) for x in args
-    )
+    has_scalar = any(is_union(x) or isinstance(peek(x), _NUMPYS) for x in args)
+    return has_scalar and rule_of(function) is not None
 
 
 @contextlib.contextmanager
@@ -214,7 +215,7 @@ def number_of(array: Array, index: Index | None = None) -> Symbol:
 
 
 def loops_of(numbers: Iterable[Any]) -> frozenset[Hashable]:
-    return frozenset().union(*(number.loops for number in numbers if type(number) is Symbol))
+    return frozenset().union(*[number.loops for number in numbers if type(number) is Symbol])
 
 
 def scalar_type(value: Any) -> type:
@@ -228,7 +229,7 @@ def python_type(number: Any) -> type:
 
 
 def widest_type(*numbers: Any) -> type:
-    return max(map(python_type, numbers), key=list(DTYPES).index)
+    return max(map(python_type, numbers), key=_WIDTHS.__getitem__)
 
 
 def is_whole(*numbers: Any) -> bool:
@@ -256,7 +257,7 @@ def array_of(number: Any, dtype: DType) -> Array:
 
 
 def as_float64(number: Any) -> Array:
-    return array_of(_to_float(number) if isinstance(peek(number), Array | np.generic) else number, F64)
+    return array_of(_to_float(number) if isinstance(peek(number), _NUMPYS) else number, F64)
 
 
 # Conversions
@@ -265,7 +266,7 @@ def as_float64(number: Any) -> Array:
 @number_rule(Method("item"))
 def _item(value: Any) -> Any:
     """A NumPy scalar as the Python number of its kind."""
-    if not isinstance(peek(value), Array | np.generic):
+    if not isinstance(peek(value), _NUMPYS):
         raise Unsupported("only NumPy's scalars have items")
     array = as_array(value)
     dtype = {"b": BOOL, "i": I64, "u": I64, "f": F64, "c": C128}.get(array.dtype.kind)
@@ -279,7 +280,7 @@ def _item(value: Any) -> Any:
 
 
 def as_python(value: Any) -> Any:
-    return _item(value) if isinstance(peek(value), Array | np.generic) else value
+    return _item(value) if isinstance(peek(value), _NUMPYS) else value
 
 
 def as_varying(number: Any) -> Symbol:

@@ -7,30 +7,37 @@ Its least and greatest values are sizes. So one guard on those stands for a boun
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple, NoReturn
 
 from numfuse.errors import Unsupported
 from numfuse.graph.nodes import Node
 from numfuse.graph.sizes import Int, larger, smaller
 
-_ages = itertools.count()
+_ages, _age_of = itertools.count(), operator.attrgetter("age")
+_NO_TERMS: Mapping[_Unknown, int] = {}
 
 
-@dataclass(frozen=True, eq=False)
 class _Unknown:
-    lows: Sequence[Index]
-    highs: Sequence[Index]
-    age: int = field(default_factory=_ages.__next__)
-    extremes: dict[Hashable, Index] = field(default_factory=dict)  # in which it is the youngest
+    __slots__ = ("age", "extremes", "highs", "lows")
+
+    def __init__(self, lows: Sequence[Index], highs: Sequence[Index]) -> None:
+        self.lows, self.highs, self.age = lows, highs, next(_ages)
+        self.extremes: dict[Hashable, Index] = {}  # in which it is the youngest
 
 
-@dataclass(frozen=True, eq=False)
 class Index:
-    constant: Int
-    terms: Mapping[_Unknown, int] = field(default_factory=dict)
+    """It never changes."""
+
+    __slots__ = ("_high", "_low", "constant", "terms")
+
+    def __init__(self, constant: Int, terms: Mapping[_Unknown, int] = _NO_TERMS) -> None:
+        self.constant, self.terms = constant, terms
+        self._low: Int | None = None if terms else constant
+        self._high = self._low
 
     @staticmethod
     def between(low: Index | Int, high: Index | Int) -> Index:
@@ -53,18 +60,20 @@ class Index:
             made = Index.unknown([self, other], [Index(larger(self.high, other.high))])
         else:
             made = Index.unknown([Index(smaller(self.low, other.low))], [self, other])
-        youngest = max([*self.terms, *other.terms] or made.terms, key=lambda each: each.age)
+        youngest = max([*self.terms, *other.terms] or made.terms, key=_age_of)
         operands = frozenset((each.constant, frozenset(each.terms.items())) for each in (self, other))
         return youngest.extremes.setdefault((greatest, operands), made)
 
     def __add__(self, other: Index) -> Index:
+        if not self.terms or not other.terms:
+            return Index(self.constant + other.constant, self.terms or other.terms)
         terms = {
             each: self.terms.get(each, 0) + other.terms.get(each, 0) for each in {*self.terms, *other.terms}
         }
         return Index(self.constant + other.constant, {each: k for each, k in terms.items() if k})
 
     def __sub__(self, other: Index) -> Index:
-        rest = Index(0, self.terms) + Index(0, other.terms).scaled(-1)
+        rest = Index(0, self.terms) + Index(0, other.terms).scaled(-1) if other.terms else self
         return Index(self.constant - other.constant, rest.terms)
 
     def __mul__(self, other: Index) -> Index:
@@ -74,15 +83,21 @@ class Index:
         return Index.spanning(*(a * b for a in self.ends for b in other.ends))
 
     def scaled(self, factor: int) -> Index:
+        if factor == 1:
+            return self
         return Index(self.constant * factor, {each: k * factor for each, k in self.terms.items() if factor})
 
-    @cached_property
+    @property
     def low(self) -> Int:
-        return self._extreme(greatest=False)
+        if self._low is None:
+            self._low = self._extreme(greatest=False)
+        return self._low
 
-    @cached_property
+    @property
     def high(self) -> Int:
-        return self._extreme(greatest=True)
+        if self._high is None:
+            self._high = self._extreme(greatest=True)
+        return self._high
 
     @property
     def ends(self) -> tuple[Int, Int]:
@@ -96,7 +111,7 @@ class Index:
         if not self.terms:
             return self.constant
         terms = dict(self.terms)
-        unknown = max(terms, key=lambda each: each.age)
+        unknown = max(terms, key=_age_of)
         factor = terms.pop(unknown)
         bounds = unknown.highs if (factor > 0) == greatest else unknown.lows
         extremes = [(Index(self.constant, terms) + each.scaled(factor))._extreme(greatest) for each in bounds]

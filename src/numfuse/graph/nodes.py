@@ -6,6 +6,7 @@ memory if it is ever stored, and what the `window` of a node that uses it refers
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, NoReturn
@@ -87,8 +88,8 @@ class Node(_Fields):
 
     def with_operands(self, operands: Iterable[Node]) -> Node:
         """A node like it, which must have no regions."""
-        return Node(
-            self.opcode, self.attr, tuple(operands), self.dtype, self.layout, self.window, self.source
+        return new_node(
+            Node, self.opcode, self.attr, tuple(operands), self.dtype, self.layout, self.window, self.source
         )
 
     @property
@@ -130,7 +131,7 @@ class Region(NamedTuple):
 
     @property
     def nodes(self) -> list[Node]:
-        return [node for subgraph in self.subgraphs for node in subgraph]
+        return [*itertools.chain(*self.subgraphs)]
 
 
 class Graph(NamedTuple):

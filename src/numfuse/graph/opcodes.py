@@ -49,7 +49,7 @@ class Opcode(enum.StrEnum):
 
 
 # For the paths that every recorded operation takes: Python 3.11 is slow to look up a member.
-INPUT, CONST, MAP = Opcode.INPUT, Opcode.CONST, Opcode.MAP
+INPUT, CONST, MAP, RESULT = Opcode.INPUT, Opcode.CONST, Opcode.MAP, Opcode.RESULT
 
 # These consume their first operand: nothing uses it afterwards, so they can reuse its memory.
 WRITES = frozenset({Opcode.UPDATE, Opcode.SCATTER})

@@ -25,12 +25,14 @@ regions' results have the same dtypes and layouts.
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node, Region
-from numfuse.graph.opcodes import CONTROL, WRITES, Opcode
+from numfuse.graph.opcodes import CONST, CONTROL, RESULT, WRITES, Opcode
 from numfuse.graph.sizes import Int, Size
 from numfuse.ops.dtypes import I64
 
@@ -38,6 +40,7 @@ from numfuse.ops.dtypes import I64
 # can be gathered from or returned, and which the executor grows.
 UNBOUNDED = 1 << 40
 BUFFER = "buffer"
+_operands_of = operator.attrgetter("operands")
 
 
 class LoopIndex:
@@ -97,14 +100,15 @@ def is_reservation(node: Node) -> bool:
 
 
 def is_control_result(node: Node) -> bool:
-    return node.opcode is Opcode.RESULT and bool(node.operands[0].regions)
+    return node.opcode is RESULT and bool(node.operands[0].regions)
 
 
 def results_by_node(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
     """The results of each node that has several, as far as they are among `nodes`."""
     results: dict[Node, list[Node]] = {}
-    for node in (node for node in nodes if node.opcode is Opcode.RESULT):
-        results.setdefault(node.operands[0], []).append(node)
+    for node in nodes:
+        if node.opcode is RESULT:
+            results.setdefault(node.operands[0], []).append(node)
     return results
 
 
@@ -141,9 +145,12 @@ def captured_by(regions: Sequence[Region], index: Node | None = None) -> tuple[N
     """What the regions use from outside, the indices of outer loops and other scalars included."""
     found: dict[Node, None] = {}
     for region in regions:
-        own = {index, *region.arguments, *region.nodes}
-        used = [*(operand for node in region.nodes for operand in node.operands), *region.results]
-        found |= dict.fromkeys(n for n in used if n not in own and n.opcode != Opcode.CONST)
+        nodes = region.nodes
+        own = {index, *region.arguments, *nodes}
+        used = itertools.chain(*map(_operands_of, nodes), region.results)
+        found |= {
+            node: None for node in itertools.filterfalse(own.__contains__, used) if node.opcode != CONST
+        }
     return tuple(found)
 
 

@@ -29,7 +29,7 @@ class ShapeEnv:
         self.inputs: list[int] = []
         self._steps: list[tuple[_Function, int, int, int, bool | None]] = []
         self._constants: dict[int, int] = {}
-        self._known: dict[tuple[_Function, int, int], Any] = {}
+        self._known: dict[tuple[_Function, Int, Int], Any] = {}
 
     def input(self, value: int) -> Size:
         self.inputs.append(len(self.values))
@@ -60,16 +60,16 @@ class ShapeEnv:
         return values
 
     def apply(self, function: _Function, left: Int, right: Int) -> Any:
-        key = (function, self.slot(left), self.slot(right))
-        result = self._known.get(key)
+        result = self._known.get((function, left, right))
         if result is None:
-            result = function(self.values[key[1]], self.values[key[2]])
-            if isinstance(result, bool):
-                self._steps.append((*key, 0, result))
+            step = function, self.slot(left), self.slot(right)
+            result = function(self.values[step[1]], self.values[step[2]])
+            if type(result) is bool:
+                self._steps.append((*step, 0, result))
             else:
                 result = self._new(result)
-                self._steps.append((*key, result.slot, None))
-            self._known[key] = result
+                self._steps.append((*step, result.slot, None))
+            self._known[function, left, right] = result
         return result
 
     def expression(self, slot: int, names: Mapping[int, str]) -> str | None:
@@ -123,7 +123,7 @@ class Size:
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, int | Size) and self.shape_env.apply(operator.eq, self, other)
+            isinstance(other, _INTEGERS) and self.shape_env.apply(operator.eq, self, other)
         )
 
     def __lt__(self, other: Int) -> bool:
@@ -133,37 +133,33 @@ class Size:
         return self.shape_env.apply(operator.lt, other, self)
 
     def __le__(self, other: Int) -> bool:
-        return not self > other
+        return not self.shape_env.apply(operator.lt, other, self)
 
     def __ge__(self, other: Int) -> bool:
-        return not self < other
+        return not self.shape_env.apply(operator.lt, self, other)
 
     def __add__(self, other: Int) -> Int:
-        return self if _is(other, 0) else self.shape_env.apply(operator.add, self, other)
+        return self if type(other) is int and not other else self.shape_env.apply(operator.add, self, other)
 
     def __sub__(self, other: Int) -> Int:
-        return (
-            0 if other is self else self if _is(other, 0) else self.shape_env.apply(operator.sub, self, other)
-        )
+        if type(other) is int and not other:
+            return self
+        return 0 if other is self else self.shape_env.apply(operator.sub, self, other)
 
     def __rsub__(self, other: int) -> Int:
         return self.shape_env.apply(operator.sub, other, self)
 
     def __mul__(self, other: Int) -> Int:
-        return (
-            0 if _is(other, 0) else self if _is(other, 1) else self.shape_env.apply(operator.mul, self, other)
-        )
+        if type(other) is int and 0 <= other <= 1:
+            return self if other else 0
+        return self.shape_env.apply(operator.mul, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __floordiv__(self, other: Int) -> Int:
-        return (
-            self
-            if _is(other, 1)
-            else 1
-            if other is self
-            else self.shape_env.apply(operator.floordiv, self, other)
-        )
+        if type(other) is int and other == 1:
+            return self
+        return 1 if other is self else self.shape_env.apply(operator.floordiv, self, other)
 
     def __rfloordiv__(self, other: int) -> Int:
         return other and self.shape_env.apply(operator.floordiv, other, self)
@@ -183,17 +179,13 @@ class Size:
 
 Int: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Int, ...]
-
-
-def _is(number: Int, constant: int) -> bool:
-    return type(number) is int and number == constant
+_INTEGERS = (int, Size)
 
 
 def _unguarded(function: _Function, left: Int, right: Int) -> Int:
-    for number in (left, right):
-        if isinstance(number, Size):
-            return number.shape_env.apply(function, left, right)
-    return function(left, right)  # type: ignore[arg-type]
+    if type(left) is Size:
+        return left.shape_env.apply(function, left, right)
+    return right.shape_env.apply(function, left, right) if type(right) is Size else function(left, right)  # type: ignore[arg-type]
 
 
 def smaller(left: Int, right: Int) -> Int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from numfuse.graph.nodes import Node, Region
@@ -30,20 +29,20 @@ def drop_idle_checks(program: Region, provisional: Mapping[Node, Node]) -> Regio
 
 
 def _needed(program: Region) -> set[Node]:
-    needs: defaultdict[Node, list[Node]] = defaultdict(list)
+    needs: dict[Node, list[Node]] = {}  # where that is not just the operands
     roots = list(program.results)
     for node in walk(program.nodes):
-        roots += [node] * node.raises
+        if node.raises:
+            roots.append(node)
         if node.regions:
             exits = node.opcode is Opcode.LOOP and node.attr.exits
-            needs[node] += [node.operands[0], *node.regions[0].results[-1:] * exits]
+            needs[node] = [node.operands[0], *node.regions[0].results[-1:] * exits]
             for position, given in enumerate(consumed(node)):
                 for region in node.regions:
-                    needs[region.arguments[position]] += [given, *_at(node, position)]
-        else:
-            needs[node] += node.operands
-            needs[node] += _at(node.operands[0], node.attr) if is_control_result(node) else ()
-    return set(reachable(roots, needs.__getitem__))
+                    needs[region.arguments[position]] = [given, *_at(node, position)]
+        elif is_control_result(node):
+            needs[node] = [*node.operands, *_at(node.operands[0], node.attr)]
+    return set(reachable(roots, lambda node: needs.get(node, node.operands)))
 
 
 def _at(node: Node, position: int) -> list[Node]:
@@ -62,5 +61,7 @@ def _narrow(needed: set[Node], node: Node, results: Sequence[Node], nodes: list[
         for each in node.regions
     ]
     narrow = with_regions(node, [node.operands[0], *(node.operands[1 + k] for k in given)], regions)
+    if narrow is node:
+        return keep(node, results, nodes)
     new = append_control(narrow, {kept.index(n.attr): (n.dtype, n.layout) for n in results}, nodes)
     return {kept[position]: result for position, result in new.items()}

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from numfuse.graph.layout import SCALAR, Layout
 from numfuse.graph.nodes import Node, Region
-from numfuse.graph.opcodes import LEAVES, Opcode
-from numfuse.graph.regions import Loop, captured_by, is_control_result, results_by_node
+from numfuse.graph.opcodes import LEAVES, RESULT, Opcode
+from numfuse.graph.regions import Loop, captured_by, results_by_node
 from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64, DType
 
@@ -25,30 +25,35 @@ def rewrite_controls(
 ) -> Region:
     """Apply `change` to each node with regions, the inner ones first, and replace what is `renamed`.
 
-    A node is copied only if one of its operands changes. With `only`, all other nodes are left out.
+    A node or a region is copied only if something in it changes. With `only`, all other nodes are left out.
     """
     renamed = {} if renamed is None else renamed
-    results = results_by_node(n for n in region.nodes if only is None or n in only)
-    subgraphs = []
+    results = results_by_node(region.nodes if only is None else filter(only.__contains__, region.nodes))
+    subgraphs, are_kept = [], renamed.keys().isdisjoint
     for subgraph in region.subgraphs:
         nodes: list[Node] = []
         for node in subgraph if only is None else filter(only.__contains__, subgraph):
             if node.regions:
                 regions = [rewrite_controls(each, change, renamed, only) for each in node.regions]
                 own = [renamed.get(each, each) for each in node.operands[: 1 + len(regions[0].arguments)]]
-                new = change(with_regions(node, own, regions), results.get(node, ()), nodes)
-                renamed.update((each, new[each.attr]) for each in results.get(node, ()) if each.attr in new)
-            elif not is_control_result(node):
-                if not renamed.keys().isdisjoint(node.operands):
-                    renamed[node] = node.with_operands(renamed.get(each, each) for each in node.operands)
+                old = results.get(node, ())
+                new = change(with_regions(node, own, regions), old, nodes)
+                renamed.update({each: new[each.attr] for each in old if new.get(each.attr, each) is not each})
+            elif node.opcode is not RESULT or not node.operands[0].regions:
+                if not are_kept(node.operands):
+                    renamed[node] = node.with_operands(map(renamed.get, node.operands, node.operands))
                 nodes.append(renamed.get(node, node))
         subgraphs.append(tuple(nodes))
-    arguments, last = (tuple(renamed.get(n, n) for n in each) for each in (region.arguments, region.results))
-    return Region(arguments, tuple(subgraphs), last)
+    arguments, last = (tuple(map(renamed.get, each, each)) for each in (region.arguments, region.results))
+    made = Region(arguments, tuple(subgraphs), last)
+    return region if made == region else made
 
 
 def keep(node: Node, results: Sequence[Node], nodes: list[Node]) -> dict[int, Node]:
     """The identity, as a `change` for `rewrite_controls`."""
+    if all(each.operands[0] is node for each in results):
+        nodes += [node, *results]
+        return {each.attr: each for each in results}
     return append_control(node, {each.attr: (each.dtype, each.layout) for each in results}, nodes)
 
 
@@ -87,6 +92,8 @@ def append_round(loop: Node, index: Node, values: Sequence[Node], nodes: list[No
 def with_regions(node: Node, own: Sequence[Node], regions: Sequence[Region], attr: Any = None) -> Node:
     """A loop or branch like `node`. `own` are its count or condition, and the operands that it consumes."""
     attr = attr or node.attr
+    if attr is node.attr and tuple(regions) == node.regions and tuple(own) == node.operands[: len(own)]:
+        return node
     operands = (*own, *captured_by(regions, attr.index if attr else None))
     return Node(node.opcode, attr, operands, node.dtype, node.layout, None, node.source, tuple(regions))
 

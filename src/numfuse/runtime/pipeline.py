@@ -62,8 +62,10 @@ def transform_loops(program: Region) -> Region:
     from numfuse.graph.verifier import verify_regions  # only programs with loops pay for these imports
     from numfuse.loops.passes import PASSES
 
+    made: dict[Any, Region] = {}  # a pass finds nothing to do in its own result
     for transform in PASSES:
-        program = _run(transform, program)
+        if made.get(transform) is not program:
+            program = made[transform] = _run(transform, program)
     verify_regions(program)
     return program
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 _INFIX = {operator.add: "+", operator.sub: "-", operator.mul: "*", operator.truediv: "/", operator.lt: "<"}
 _INFIX |= {operator.gt: ">", operator.le: "<=", operator.ge: ">=", operator.eq: "==", operator.pow: "**"}
+_NONE: frozenset[str] = frozenset()
 
 
 class Expression(str):
@@ -22,8 +23,8 @@ class Expression(str):
         return expression
 
 
-def variables_of(operands: Iterable[object]) -> list[str]:
-    return [name for operand in operands if type(operand) is Expression for name in operand.variables]
+def variables_of(operands: Iterable[object]) -> frozenset[str]:
+    return _NONE.union(*[each.variables for each in operands if type(each) is Expression])
 
 
 def fill(template: str, *operands: object) -> Expression:
@@ -63,11 +64,10 @@ class GuardBuilder:
         return self._known.get(id(value)) == name
 
     def let(self, template: str, *operands: object) -> str:
-        value = fill(template, *operands)
-        if value not in self._known:
+        if (value := template.format(*operands)) not in self._known:
             name = f"v{len(self.statements)}"
             self._known[value] = Expression(name, [name])
-            self.statements.append(Statement(f"{name} = {value}", [name], value.variables, False))
+            self.statements.append(Statement(f"{name} = {value}", [name], variables_of(operands), False))
         return self._known[value]
 
     def unpack(self, sequence: str, count: int) -> list[str]:
@@ -78,10 +78,9 @@ class GuardBuilder:
         return [Expression(name, [name]) for name in names]
 
     def require(self, template: str, *operands: object) -> None:
-        line = fill(f"if not ({template}): raise LookupError", *operands)
-        if line not in self._known:
+        if (line := f"if not ({template.format(*operands)}): raise LookupError") not in self._known:
             self._known[line] = ""
-            self.statements.append(Statement(line, (), line.variables, True))
+            self.statements.append(Statement(line, (), variables_of(operands), True))
 
     def require_same(self, name: str, value: Any) -> None:
         if name != self.constant(value):

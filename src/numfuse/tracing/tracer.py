@@ -53,6 +53,7 @@ from numfuse.tracing.trace.wrapping import Wrapper
 
 _DEEPEST = 100  # containers inside each other, and calls that pass through the hooks' own frames
 _SEQUENCE = classes.ITERATION | {"__getitem__"}
+_SUBSCRIPTS = (operator.getitem, operator.setitem)
 _TRANSFORMED_AT_ONCE = 200  # nodes before a loop is cut, which would store what the derivatives need
 
 
@@ -206,8 +207,8 @@ class Tracer(Recorder):
             self.graph.source = user_source()
         if len(self.graph.nodes) > LONGEST_SUBGRAPH:
             self.cut()
-        if not DIRECT_OPERANDS.issuperset(map(type, args)):
-            if function in (operator.getitem, operator.setitem):
+        if not DIRECT_OPERANDS.issuperset(map(type, args)) and not _is_plain_subscript(function, args):
+            if function in _SUBSCRIPTS:
                 args = (args[0], self.objects.as_subscript(args[1]), *args[2:])
             args = self.packer.resolved(self.objects.unwrapped(tuple(args)))
             for value in args:
@@ -383,3 +384,9 @@ class Tracer(Recorder):
         if excess:  # unrolling more would only add to it
             self.capture.roll_short_nests()
             self.stop(Restart(excess, user_source()))
+
+
+def _is_plain_subscript(function: Any, args: Sequence[Any]) -> bool:
+    """As in `a[i, 1:-1]`, where there is nothing to unwrap."""
+    is_tuple = function in _SUBSCRIPTS and type(args[1]) is tuple
+    return is_tuple and DIRECT_OPERANDS.issuperset(map(type, (args[0], *args[1], *args[2:])))

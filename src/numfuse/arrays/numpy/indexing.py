@@ -69,13 +69,15 @@ class _Subscript(NamedTuple):
 
 def as_index(value: Any) -> Any:
     """A size, or a varying int."""
+    if is_varying(value) and type(value.value) is int:
+        return value
     if varying.varies(value) and not np.ndim(as_array(value)) and as_array(value).dtype.kind in "iu":
         return varying.as_python(value)
     return as_size(value)
 
 
 def _is_symbolic_int(item: Any) -> bool:
-    return type(item) is Symbol and not is_varying(item) and type(item.value) is int
+    return type(item) is Symbol and type(item.value) is int
 
 
 def _item(item: Any) -> Any:
@@ -100,12 +102,12 @@ def _parse(array: Array, key: Any) -> _Subscript:
     if plain := plain_window(array.layout, items):
         return _Subscript(relaid(array, plain[0]), [], 0, plain[1])
     items = tuple(map(_item, items))
-    has_arrays = any(isinstance(item, Array) and item.ndim for item in items)
-    if not has_arrays and not _is_element(array.layout, items):
+    is_element = _is_element(array.layout, items)
+    if not is_element and not any(isinstance(item, Array) and item.ndim for item in items):
         # NumPy's scalars give a view, as Python's do.
-        items = tuple(as_index(item) if isinstance(item, Array) and item.scalar else item for item in items)
+        items = tuple([as_index(x) if isinstance(x, Array) and x.scalar else x for x in items])
     layout, picks, position = _window(array.layout, items)
-    return _Subscript(relaid(array, layout), picks, position, _is_element(array.layout, items))
+    return _Subscript(relaid(array, layout), picks, position, is_element)
 
 
 def plain_window(layout: Layout, items: tuple[Any, ...]) -> tuple[Layout, bool] | None:
@@ -129,8 +131,12 @@ def _cached_window(layout: Layout, parts: tuple[Any, ...]) -> tuple[Layout, bool
 
 
 def _is_element(layout: Layout, items: tuple[Any, ...]) -> bool:
-    leaves_axes = any(item is None or item is ... or type(item) is slice for item in items)
-    return not leaves_axes and sum(map(_axes_taken, items)) == len(layout.shape)
+    taken = 0
+    for item in items:
+        if item is None or item is ... or type(item) is slice:
+            return False
+        taken += _axes_taken(item)
+    return taken == len(layout.shape)
 
 
 def _window(layout: Layout, items: tuple[Any, ...]) -> tuple[Layout, list[_Pick], int]:

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from numfuse.arrays.array import Array, Cell
-from numfuse.arrays.symbols import is_union
+from numfuse.arrays.symbols import Symbol, is_union
 from numfuse.graph.indices import Offset
 from numfuse.nested import PLAIN
 from numfuse.tracing.callables import contents_of
@@ -131,6 +131,8 @@ class Heap:
             self.values[id(value)] = value
             if type(value) is Array:
                 self.cells.add(value.cell)
+            elif type(value) is Symbol and not value.options:
+                continue
             elif (slots := contents(value)) is not None:
                 self.objects[id(value)] = value, slots
                 stack += slots.values()

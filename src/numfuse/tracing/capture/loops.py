@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -25,7 +24,7 @@ from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.choices import UNBOUND, Choice
 from numfuse.tracing.capture.heap import Heap, contents
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.merging import Merger, Paths, Snapshot
+from numfuse.tracing.capture.merging import Merger, Paths, Snapshot, Uses
 from numfuse.tracing.capture.phis import (
     MISSING,
     Type,
@@ -228,7 +227,7 @@ class LoopRecorder:
             raise Mismatch(f"the loop stores a {describe(value)} that it makes")
         return value
 
-    def _trace_origins(self, uses: Counter[Any]) -> None:
+    def _trace_origins(self, uses: Uses) -> None:
         """Note what each carried array is at first, and carry flags that say where that has gone."""
         aliases = self._regions.aliases
         arrays = [each for each in self._carried.values() if is_array(each.initial)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import types
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from numfuse.arrays import unions
 from numfuse.arrays.array import Array
-from numfuse.arrays.symbols import is_union
+from numfuse.arrays.symbols import Symbol, is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture import choices
 from numfuse.tracing.capture.choices import Choice
@@ -23,6 +23,8 @@ from numfuse.tracing.effects.log import Log
 from numfuse.tracing.proxies import Proxy
 
 RETURN = None  # as a site
+Uses = defaultdict[Any, int]
+_ATOMS = PLAIN | {Array, Symbol}  # nothing in them can change
 
 
 class Exit(NamedTuple):
@@ -94,10 +96,8 @@ class Merger:
         self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
         self._done: dict[tuple[int, int], Any] = {}
         self.replaced: list[tuple[Any, Any]] = []  # the pairs of objects that a new one stands for
-        self.uses: tuple[Counter[Any], ...] = (
-            Counter(),
-            Counter(),
-        )  # of each cell or object, by distinct pairs
+        # Of each cell or object, by distinct pairs.
+        self.uses: tuple[Uses, Uses] = defaultdict(int), defaultdict(int)
 
     def merge(self) -> Paths:
         """The merged variables. The objects that were there before get their merged contents."""
@@ -126,11 +126,14 @@ class Merger:
 
     def value(self, one: Any, other: Any) -> Any:
         key = id(one), id(other)
-        if key not in self._done:
-            for uses, value in zip(self.uses, (one, other)):
-                uses[value.cell if type(value) is Array else id(value)] += 1
-            self._done[key] = self._merged(one, other, key), one, other  # which keeps the ids taken
-        return self._done[key][0]
+        if (done := self._done.get(key)) is None:
+            ours, theirs = self.uses
+            ours[one.cell if type(one) is Array else key[0]] += 1
+            theirs[other.cell if type(other) is Array else key[1]] += 1
+            is_untouched = one is other and type(one) in _ATOMS and key[0] not in self._arguments
+            merged = one if is_untouched else self._merged(one, other, key)
+            done = self._done[key] = merged, one, other  # which keeps the ids taken
+        return done[0]
 
     def _merged(self, one: Any, other: Any, key: tuple[int, int]) -> Any:
         given = [value for value in (one, other) if value is not MISSING]

@@ -16,14 +16,18 @@ from numfuse.tracing.trace.wrapping import Wrapper
 class Attributes:
     def __init__(self, guards: GuardBuilder, wrapper: Wrapper, locations: Locations) -> None:
         self._guards, self._wrapper, self._locations = guards, wrapper, locations
+        self._known: dict[tuple[int | str, str], Location] = {}  # by a namespace's id or an instance's path
 
     def of_namespace(self, namespace: dict[str, Any], name: str) -> Location:
         """A global, which is also its module's attribute."""
-        path = self._guards.constant(namespace)
-        return self._in_dict(namespace, path, name, None)
+        if not (found := self._known.get(key := (id(namespace), name))) or found.storage.is_copied:
+            found = self._known[key] = self._in_dict(namespace, self._guards.constant(namespace), name, None)
+        return found
 
     def of_instance(self, real: Any, path: str, name: str) -> Location | None:
         """None if the object has nowhere to keep it."""
+        if (found := self._known.get((path, name))) and not found.storage.is_copied:
+            return found
         kind = type(real)
         if type(class_attribute(kind, name)) is types.MemberDescriptorType:
             return self.of_slot(real, path, name)
@@ -31,7 +35,8 @@ class Attributes:
             return None
         # The guards must not run the user's `__getattr__`.
         owner = None if class_attribute(kind, "__getattr__") else path
-        return self._in_dict(vars(real), fill("{}.__dict__", path), name, owner)
+        found = self._known[path, name] = self._in_dict(vars(real), fill("{}.__dict__", path), name, owner)
+        return found
 
     def all_of(self, real: Any, path: str) -> list[Location]:
         """Those of an instance's attributes, with guards that it has no others."""

@@ -29,15 +29,16 @@ class ErrorModes:
             is_alike += f" and {constant(error_modes.raising_modes)}() == {constant(modes)}"
         trace.guards.require("{1}" if modes else "({0}) or ({1})", is_usual, is_alike)
 
-    @contextlib.contextmanager
-    def watching_apart(self) -> Iterator[None]:
+    def watching_apart(self) -> contextlib.AbstractContextManager[None]:
         """Keep the tests for errors in the region that they belong to."""
-        outer = self.watch
-        self.watch = outer and FloatErrorWatch(outer.modes, at_once=False)
+        return self._in_place_of(self.watch) if self.watch else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def _in_place_of(self, outer: FloatErrorWatch) -> Iterator[None]:
+        self.watch = inner = FloatErrorWatch(outer.modes, at_once=False)
         try:
             yield
-            if self.watch:
-                self.watch.finish()
+            inner.finish()
         finally:
             self.watch = outer
 

@@ -60,6 +60,7 @@ class Objects:
         self.effects = effects
         self._trace, self.package, self._guards = trace, trace.package, trace.guards
         self.inputs, self.wrapper, self.classes, self.symbols = inputs, wrapper, classes, symbols
+        self._of_numpy: dict[str, Any] = {}
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
         self._trace.refuse(reason, loops)
@@ -81,6 +82,10 @@ class Objects:
         return value.length() if isinstance(value, StandIn) else NotImplemented
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if owner is np:  # which no trace can change
+            if name not in self._of_numpy:
+                self._of_numpy[name] = self._lasting_attribute(np, name)
+            return self._of_numpy[name]
         if name == "__class__" and type(owner) is not Opaque:
             return self.class_of(owner)
         if isinstance(owner, Array):

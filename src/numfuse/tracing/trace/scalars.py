@@ -26,6 +26,7 @@ from numfuse.tracing.trace.wrapping import Wrapper
 
 _GUARD_LINES = 2000  # beyond these, and one for each node, scalars are specialised rather than recomputed
 _MOST_INDICES = 64
+_NUMBERS = frozenset({Symbol, int, float, bool, np.float64, np.int64})
 _KEEP_THEIR_TYPE = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg, float, int)
 _PURE_ARGUMENTS = (np.ndarray, np.generic, np.dtype, type, enum.IntEnum, *INDEX_TRICKS)
 
@@ -38,15 +39,20 @@ class ScalarEvaluator:
     ) -> None:
         self._trace, self._wrapper, self._classes, self._shapes = trace, wrapper, classes, shapes
         self._cost = cost
+        self._extents: dict[Int, Symbol] = {}
         self.counters = Counters(trace.guards)
 
     def evaluate(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Call a pure function now, and again in the guards if it is given symbols."""
-        guards, symbols = self._trace.guards, [x for x in leaves((args, kwargs)) if type(x) is Symbol]
+        guards, are_numbers = self._trace.guards, not kwargs and _NUMBERS.issuperset(map(type, args))
+        symbols = [x for x in (args if are_numbers else leaves((args, kwargs))) if type(x) is Symbol]
         if any(map(is_varying, symbols)):
             return unions.evaluate(function, args, kwargs)
         try:
-            result = self.run_pure(function, *map_nested((args, kwargs), peek))
+            if are_numbers:  # by far the commonest case, and nothing can hide in them
+                result = function(*map(peek, args))
+            else:
+                result = self.run_pure(function, *map_nested((args, kwargs), peek))
         except Exception:
             map_nested(symbols, specialise)
             raise
@@ -81,6 +87,8 @@ class ScalarEvaluator:
 
     def emit(self, value: Any) -> str:
         """The guards' expression for symbols and constants, and for containers of them."""
+        if type(value) is Symbol:
+            return value.name
         if type(value) in (tuple, list):
             template = "[{}]" if type(value) is list else "({},)" if value else "({})"
             return fill(template, listed([self.emit(item) for item in value]))
@@ -88,7 +96,7 @@ class ScalarEvaluator:
             return fill("{{{}}}", listed([fill("{}: {}", *map(self.emit, pair)) for pair in value.items()]))
         if type(value) is slice or is_named_tuple(value):
             value = map_nested(value, specialise)
-        return value.name if type(value) is Symbol else self._trace.guards.constant(value)
+        return self._trace.guards.constant(value)
 
     def specialise(self, symbol: Symbol) -> Any:
         value, guards = symbol.value, self._trace.guards
@@ -124,12 +132,14 @@ class ScalarEvaluator:
         may_vary = type(size) is Size and (
             self._trace.can_run_regions or size.slot in shapes.indices.values()
         )
+        if may_vary and (known := self._extents.get(size)) is not None:
+            return known
         name = shapes.shape_env.expression(size.slot, shapes.names) if may_vary else None  # type: ignore[union-attr]
         if name is None:
             return int(size)
         name = Expression(name, variables_of(each for each in shapes.names.values() if each in name))
         shapes.sizes[name] = size
-        return self._wrapper.symbol(current(size), name)
+        return self._extents.setdefault(size, self._wrapper.symbol(current(size), name))
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
         self._trace.refuse(reason, loops)
