@@ -51,7 +51,7 @@ VIEWS = {
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_every_layout_with_ragged_edges(dtype):
-    shapes = [(67, 259, 53), (2, 700, 203), (1030, 29, 10), (64, 64, 128), (131, 3, 777), (5, 5000, 11)]
+    shapes = [(67, 259, 53), (2, 700, 203), (1030, 29, 10), (64, 64, 128), (131, 5, 777), (5, 5000, 11)]
     for number, (left, right) in enumerate((a, b) for a in VIEWS.values() for b in VIEWS.values()):
         for rows, depth, columns in shapes[number % 2 :: 2]:
             a, b = left(matrix(dtype, rows, depth)), right(matrix(dtype, depth, columns))

@@ -15,7 +15,7 @@ _REMEDIES = {
     r"known only at run time|needs (a number's value|the values of an array)": (
         "Use the number only in arithmetic, comparisons and subscripts of arrays, or do this after the loop."
     ),
-    r"too many operations|plain Python for long": (
+    r"too many operations|plain Python for long|rounds are so long": (
         "Loop over a range or an array, and keep shapes the same in every round, so that it is traced once."
     ),
     r"share memory|shares memory|same object": "Copy the array before it is written.",

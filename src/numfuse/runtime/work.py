@@ -17,6 +17,7 @@ from numfuse.ops.records import OPS
 # In nanoseconds.
 _SCALAR_OPERATION = 40
 _NUMPY_CALL = 500
+_A_ROUND = 150  # Python's own work in it
 _PASS_OVER_AN_ELEMENT = 0.5
 _INSTRUCTIONS_IN_A_PASS = 8
 USUAL_ROUNDS = 100  # of a loop whose count the data decide
@@ -54,13 +55,14 @@ class Work(NamedTuple):
         return all(count is not None and body.is_known for count, body in self.loops)
 
 
-def work_of(steps: Iterable[Step]) -> Work:
-    calls, passes, shapes, loops = 0, Counter[int](), {}, []
+def work_of(steps: Iterable[Step], calls: int = 0) -> Work:
+    passes, shapes, loops = Counter[int](), {}, []
     for step in steps:
         if isinstance(step, Control):
             count = most_rounds(step.node) if step.node.opcode is Opcode.LOOP else 1
             count = None if type(count) is int and count == UNBOUNDED else count
-            loops += [(count, work_of(block.steps)) for block in step.blocks]
+            own = _A_ROUND * (step.node.opcode is Opcode.LOOP)
+            loops += [(count, work_of(block.steps, own)) for block in step.blocks]
             continue
         for node in _computed(step):
             shape = _walked(node)

@@ -13,6 +13,7 @@ from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int, Size, current
 
 TOO_LONG = "it has too many operations to trace at once"
+TOO_HEAVY = "its rounds are so long that they are compiled without the loop"
 
 # Rough costs, in nanoseconds.
 _TRACING_A_NODE = 30_000
@@ -82,6 +83,10 @@ class TracingCostModel:
         least = (effort + to_come) // _MARGIN
         return None if self._repays(least, pending, 1 + to_come / effort) else TOO_LONG
 
+    def affords_passes(self, nodes: int) -> bool:
+        """Whether two more passes over a loop's body of that size would stay within the limit."""
+        return self._repays(self._for_nodes(2 * nodes), (), 1)
+
     def _for_nodes(self, more: int) -> int:
         return (self.nodes + more) * _TRACING_A_NODE + len(self._windows) * _PLANNING_A_WINDOW
 
@@ -103,6 +108,8 @@ def can_unroll(count: Int, effort: int) -> bool:
 def _walked(node: Node) -> Layout:
     if node.opcode is Opcode.VIEW:
         return SCALAR
+    if node.opcode is Opcode.SCATTER:
+        return node.operands[1].layout
     return node.where if node.opcode == Opcode.UPDATE else node.layout
 
 

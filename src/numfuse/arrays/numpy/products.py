@@ -61,7 +61,7 @@ def contract(
 
 def _is_large(rows: Int, inner: Int, columns: Int) -> bool:
     """Whether each element is used often enough to repay BLAS, or a GPU's tiles."""
-    if rows * inner * columns <= _SMALL:
+    if rows * inner * columns <= _SMALL or inner <= _SKINNY:
         return False
     return min(rows, columns) > 1 and sorted((rows, inner, columns))[1] > _SKINNY
 

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 FEWEST_ROUNDS = 8  # of a `for` that is rolled
 _MOST_UNROLLED, _MOST_PLAIN_ROUNDS = 64, 32
+_HEAVY = 12_000_000  # nanoseconds of tracing, for all the later rounds of a short loop
 _TWINS = "twins"  # given up beside the loops
 _UNROLLED_NESTS = "unrolled nests"  # likewise
 
@@ -53,6 +54,7 @@ class Capture:
         self._efforts: dict[Hashable, int] = {}  # of rolling each; while it is open, less that at its start
         self._plain_while: tuple[Any, int] | None = None  # the latest that is unrolled, having no nodes
         self._plain_rounds: Counter[Hashable] = Counter()  # of the loops of its function since then
+        self._unrolling: dict[Hashable, tuple[Iteration, int]] = {}  # short loops, and the effort before each
         self._short_nests: Counter[Hashable] = Counter()  # how often each was unrolled, outside rolled loops
 
     @property
@@ -72,6 +74,7 @@ class Capture:
             return False
         if self.must_roll(key, iterator, form):
             return True
+        self._unrolling[key] = iterator, self._host.effort
         for each in iterator.over_lists():
             each.on_resize = functools.partial(self._check_length, key, each, each.items, each.count)
         if form is not Form.BRANCHING or self._host.tape or key in self.regions.short or iterator.count <= 1:
@@ -100,6 +103,8 @@ class Capture:
     def must_roll(self, key: Hashable, iterator: Iteration, form: Form = Form.BRANCHING) -> bool:
         """What is done with the items of a short list, or the result of a comprehension, often needs them."""
         lists = iterator.over_lists()
+        if long_hint(key) in self._unrolled:
+            return True
         if lists and (
             ("grows", key) in self._unrolled or any(type(each.items) is NumberList for each in lists)
         ):
@@ -209,7 +214,16 @@ class Capture:
             self.refuse(f"it raises {type(error).__name__}: {error}", frozenset({key}))
         finally:
             self._open.pop()
+            self.regions.latest_pass.pop(key, None)
             self._efforts[key] += self._host.effort
+        self._roll_heavy_loop()
+
+    def _roll_heavy_loop(self) -> None:
+        """Start again if a short loop around a rolled one would have much traced and compiled once more."""
+        for key, (iteration, before) in self._unrolling.items() if not self._host.tape else ():
+            fewest = max(_HEAVY // (self._host.effort - before + 1), 1) + 2
+            if type(iteration.position) is int and iteration.position == 1 and iteration.count >= fewest:
+                self._host.stop(Retrace(frozenset({long_hint(key)}), "its short loop has a long body"))
 
     def refuse(
         self, reason: str, loops: frozenset[Hashable] | None, source: Source | None = None

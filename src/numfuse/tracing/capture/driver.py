@@ -31,7 +31,9 @@ from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.capture.recording import Regions
 from numfuse.tracing.capture.refusals import Aliased, GiveUp, Grown, Mismatch, Refusal, Resized, long_hint
 from numfuse.tracing.capture.swapping import ListSwapper, variables_of
+from numfuse.tracing.cost_model import TOO_HEAVY
 from numfuse.tracing.proxies import Proxy, StandIn
+from numfuse.tracing.trace.context import Restart
 
 
 class Loops(Protocol):
@@ -326,6 +328,10 @@ class Driver:
             except Refusal:
                 self._flow.blame(-head)
                 raise
+            except Restart as restart:
+                if restart.reason == TOO_HEAVY and restart.source == self._flow.source(head):
+                    self._flow.blame(-head)
+                raise
 
     def _enters_while(self, state: State) -> bool:
         head = state._replace(site=-state.site)
@@ -422,6 +428,7 @@ class Driver:
                 (paths, lambda each: self._rest(each, info.entered(), done)),
                 (paths, lambda each: self._left(each, info)),
             )
+        self._regions.before_starting_over(info.key, info.source)
         peeled = self._round(info, paths, done)
         if head not in peeled.exits:
             return peeled

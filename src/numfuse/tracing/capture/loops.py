@@ -103,17 +103,20 @@ class LoopRecorder:
     def _attempt(self, written: list[Cell], round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
         start, aliases, end = self._start, self._regions.aliases, self._discovered or self._foreseen()
         replaced: list[tuple[Any, Any]]
-        foreseen = end
+        is_guessed = bool(end and not self._discovered)
         for _ in range(_MOST_PASSES):
+            if not end:
+                self._regions.before_starting_over(self._key, self._info.source)
             self._regions.aliases = aliases.copy()
             self._regions.passes[self._key] += 1
             self._body, self._index = Body(self._regions, written), loop_index()
             self._carried: dict[int, _Carried] = {}  # by the id of the value
             self._borrowed: dict[int, Array] = {}
             try:
+                if end and end is self._discovered:
+                    self._stack_builder.end_round(start.heap, end.heap)
                 begin, replaced = self._generalised(end) if end else (start, [])
-                position = varying.induction(self._index, self._count, self._key)
-                end = self._body.record(begin.heap, lambda: round_from(begin.paths, position))  # noqa: B023
+                end = self._pass(begin, round_from)
                 if self._head not in end.paths.exits:
                     raise Mismatch("the loop ends in its first round")
                 self._makes_twins = not self._regions.host.tape and self._suits_twins()
@@ -128,17 +131,23 @@ class LoopRecorder:
                 self._regions.aliases = aliases
                 if type(error) is FirstWrite and not self._carried:
                     self._discovered = self._of_use(error.end)
-                if not (foreseen and isinstance(error, Mismatch)):
+                if not (is_guessed and isinstance(error, Mismatch)):
                     raise
-                end = foreseen = None  # the other recording had other types
+                end, is_guessed = None, False  # the other recording had other types
             start.heap.restore()
         raise Refusal("what the loop carries keeps changing")
+
+    def _pass(self, begin: Snapshot, round_from: Callable[[Paths, Symbol], Paths]) -> Snapshot:
+        position, host = varying.induction(self._index, self._count, self._key), self._regions.host
+        before = host.cost.nodes
+        try:
+            return self._body.record(begin.heap, lambda: round_from(begin.paths, position))
+        finally:
+            self._regions.latest_pass[self._key] = host.cost.nodes - before
 
     def _of_use(self, end: Snapshot | None) -> Snapshot | None:
         """The end of a first pass, if the next can start from it as from any other."""
         if not end or self._head not in end.paths.exits or self._is_short(end):
-            return None
-        if any(type(value) is GrowingList for value, _ in end.heap.objects.values()):
             return None
         self._makes_twins = not self._regions.host.tape and self._suits_twins()
         return end

@@ -22,6 +22,8 @@ from numfuse.tracing.capture.conversion import Lists
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Snapshot
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
+from numfuse.tracing.cost_model import TOO_HEAVY, TracingCostModel
+from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.effects.effects import Effects
 from numfuse.tracing.trace.error_modes import ErrorModes
 from numfuse.tracing.trace.folding import ConstantFolder
@@ -38,6 +40,8 @@ class Host(Protocol):
 
     outermost: FrameType  # in which the trace began
     stopped: Any
+    has_pieces: bool
+    cost: TracingCostModel
     graph: GraphBuilder
     symbols: ScalarEvaluator
     folder: ConstantFolder
@@ -138,6 +142,7 @@ class Regions:
         )
         self.run: Run | None = None  # of the innermost function, if its checks may become branches
         self.passes: Counter[Hashable] = Counter()  # over the body of each loop
+        self.latest_pass: dict[Hashable, int] = {}  # the number of its nodes that count towards the limit
         self.short: set[Hashable] = set()  # the loops that have turned out to be better unrolled
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
         self.last_values: dict[Hashable, dict[str, Any]] = {}  # of the scalars that each loop has changed
@@ -156,6 +161,12 @@ class Regions:
         finally:
             if not copies:
                 del self._copies[site]
+
+    def before_starting_over(self, loop: Hashable, source: Source) -> None:
+        """Stop now if that would end the trace anyway. The loop's body alone needs only one pass."""
+        host, nodes = self.host, self.latest_pass.pop(loop, 0)
+        if nodes and host.has_pieces and not host.cost.affords_passes(nodes):
+            host.stop(Restart(TOO_HEAVY, source))
 
     def before_write(self, cell: Cell) -> None:
         if self.run and (cell.fixed or cell in self.run.cells):

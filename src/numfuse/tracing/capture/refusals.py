@@ -57,5 +57,5 @@ class Retrace(BaseException):
 
 
 def long_hint(loop: Hashable) -> Hashable:
-    """Has the next trace roll a `while` although its first round computes only with Python's numbers."""
+    """Has the next trace roll a loop that seemed short, such as a `while` on Python's numbers alone."""
     return "is long", loop

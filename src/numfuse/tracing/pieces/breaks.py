@@ -14,6 +14,7 @@ from numfuse.frames import CallSite
 from numfuse.tracing.bytecode.plain import plain_copy
 from numfuse.tracing.bytecode.statements import Statements
 from numfuse.tracing.callables import is_users, module_of, package_of
+from numfuse.tracing.cost_model import DEAR, TOO_HEAVY
 from numfuse.tracing.trace.context import Restart
 
 # A trace knows some of what these have, and finds out which.
@@ -33,7 +34,7 @@ class Break(NamedTuple):
     @property
     def is_certain(self) -> bool:
         """Whether it ends any trace that comes there, whatever that has done before."""
-        return self.reason.startswith(_CALLS)
+        return self.reason.startswith(_CALLS) or self.reason == TOO_HEAVY
 
 
 Breaks = Mapping[int, Break]  # by statement. Under `-head` is a loop that cannot be rolled
@@ -50,13 +51,17 @@ class Failure(NamedTuple):
     def along(restart: Restart, is_piece: bool) -> list[Failure]:
         """A piece knows its own statement, and a short trace of the whole call is repeated to find that."""
         found, stack = Break(restart.source, restart.reason), restart.stack
+        if found.reason == TOO_HEAVY:
+            stack = [CallSite(found.source.file, (found.source.line,)), *stack]
         if found.is_certain:
             return [Failure(at, found, False) for at in stack]
-        stack = stack if restart.is_dear else stack[:-1] if is_piece else ()
+        stack = stack if restart.effort > DEAR else stack[:-1] if is_piece else ()
         return [Failure(at, found, depth == 0) for depth, at in enumerate(stack)]
 
     def site_among(self, statements: Statements) -> int | None:
         """A loop is worth another try, unless the cause is sure to be there too."""
+        if len(self.at.span) == 1:  # it is the loop on that line that cannot be rolled
+            return next((-head for head in statements.bodies if statements[head].line in self.at.span), None)
         site = statements.at_span(self.at.span)
         is_in_loop = any(site in body for body in statements.bodies.values())
         return site if self.found.is_certain or not is_in_loop else None

@@ -24,7 +24,7 @@ _TRACES_IN_A_COMPILE = 4
 _FIRST_ROUND = 16  # NumPy's time for one counts so many times, since every later call loses it too
 _LIKELY_VISITS = 300  # to a statement that has more than one
 BINDING = 100_000  # to new sizes
-HANDING_OVER = 5_000  # a piece that takes NumPy less would lose by it
+HANDING_OVER = 9_000  # a piece that takes NumPy less would lose by it, and by the hooks that it keeps busy
 
 FIRST_WAIT, _BACK_OFF = 8, 4  # visits between two estimates, and by what factor that grows
 _HOPELESS_VISITS = 1000

@@ -21,7 +21,7 @@ class Restart(BaseException):
     def __init__(self, reason: str, source: Source) -> None:
         self.reason, self.source = reason, source
         self.stack: Sequence[CallSite] = ()  # if pieces may follow
-        self.is_dear = False
+        self.effort = 0  # that has gone into the trace
 
 
 class Folder(Protocol):
