@@ -1365,3 +1365,24 @@ def distances_of_long_rows(points):
         for j in range(len(points)):
             out[i, j] = np.abs(points[i] - points[j]).sum()
     return out
+
+
+@idiom(reals(30, 6), ints(6, 30))
+def rows_as_lists(points, places):
+    out = np.empty((len(points), 4))
+    for i in range(len(points)):
+        first, second, *_ = points[i].tolist()
+        out[i, 0], out[i, 1] = first * second, sorted(points[i])[-2]
+        out[i, 2], out[i, 3] = sorted([first, i, points[i, 5]])[1], np.delete(points[i], places[i]).max()
+    return out
+
+
+@idiom(reals(20, 2), reals(20, 2))
+def walls_by_coordinates(positions, velocities):
+    for _ in range(12):
+        positions += velocities
+        for axis in range(2):
+            is_out = np.where(positions[:, axis] > 1)
+            positions[is_out, axis] = 2 - positions[is_out, axis]
+            velocities[is_out, axis] *= -1
+    return positions

@@ -8,6 +8,7 @@ import scipy.integrate
 import scipy.linalg
 from broken_programs import PROGRAMS, smooth
 from oracle import assert_same, outcome
+from tqdm import tqdm
 
 import numfuse as nf
 from numfuse.tracing.tracer import Tracer
@@ -258,3 +259,97 @@ def test_a_time_that_starts_as_an_int_is_compiled_for_once(capsys):
 
     loops = [len(nf.explain(main, np.ones(500), t).regions) for t in (0, np.float64(0))]
     assert loops[0] == loops[1] > 0
+
+
+def with_a_bar(u, steps, stop, **options):
+    bar = tqdm(range(3, steps, 2), **options)
+    for count, t in enumerate(bar):
+        u = np.tanh(smooth(u)) + t * 1e-4 + count
+        if t > stop:
+            break
+    return u, t, bar
+
+
+@pytest.mark.parametrize("options", [{"disable": True}, {"mininterval": 0}])
+@pytest.mark.parametrize("stop", [777, 10**6])
+def test_a_loop_with_a_progress_bar_runs_natively(options, stop, eager_pieces, capsys):
+    *ours, bar = nf.jit(with_a_bar)(np.ones(500), 3000, stop, **options)
+    *theirs, expected = with_a_bar(np.ones(500), 3000, stop, **options)
+    assert_same(ours, theirs, ulps=64)
+    assert bar.n == expected.n
+    assert 0 < eager_pieces.runs < 30
+
+
+def test_an_array_that_grows_is_left_out_of_the_pieces():
+    def main(u):
+        means = np.array([])
+        for _ in range(300):
+            u = np.tanh(smooth(u))
+            means = np.append(means, u[:9].max())
+        return means
+
+    report = nf.explain(main, np.ones(5000))
+    assert report.mode == "pieces"
+    assert "it makes means longer each time" in [each.reason for each in report.breaks]
+    assert_same(nf.jit(main)(np.ones(5000)), main(np.ones(5000)), ulps=64)
+
+
+def test_each_trial_of_a_sweep_is_the_same_piece():
+    def main(u):
+        curves = []
+        for trial in range(20):
+            v, curve = u + trial, []
+            for _ in range(500):
+                v = np.tanh(smooth(v))
+                curve.append(v[0])
+            curves.append(curve)
+        return np.array(curves)
+
+    report = nf.explain(main, np.ones(50))
+    assert [each.kind for each in report.regions].count("loop") in (1, 2)
+    assert_same(nf.jit(main)(np.ones(50)), main(np.ones(50)), ulps=64)
+
+
+def test_a_short_loop_around_long_ones_is_rolled():
+    def main(grid):
+        totals = np.zeros(5)
+        for k in range(5):
+            for _ in range(20):
+                for i in range(1, len(grid) - 1):
+                    for j in range(1, len(grid) - 1):
+                        around = grid[i - 1, j] + grid[i + 1, j] + grid[i, j - 1] + grid[i, j + 1]
+                        grid[i, j] = around / 4 if around > k else grid[i, j] / 2 + around
+            totals[k] = grid.max()
+        return totals
+
+    report = nf.explain(main, np.eye(12))
+    assert report.mode == "replay"
+    assert [each.kind for each in report.regions].count("loop") == 4
+    assert_same(nf.jit(main)(np.eye(12)), main(np.eye(12)))
+
+
+def test_a_list_of_indices_that_grows_is_one_trace():
+    embed = nf.jit(lambda table, tokens: table[tokens] + table[range(len(tokens))], strict=True)
+    table = np.arange(90.0).reshape(30, 3)
+    for length in range(6, 25):
+        tokens = [k * 7 % 30 - 3 for k in range(length)]
+        assert_same(embed(table, tokens), table[tokens] + table[:length])
+    assert embed.cache_info().traces <= 2
+
+
+@pytest.mark.parametrize("limit", [0, 277, 299, 300])
+def test_an_iterator_in_a_variable_is_advanced_up_to_a_break(limit, eager_pieces):
+    def main(u):
+        steps = iter(range(300))
+        print(end="")
+        for t in steps:
+            u = np.tanh(smooth(u))
+            if t == limit:
+                u = u + 1
+                break
+            if u[0] > 9:
+                return None
+        return list(steps)
+
+    assert nf.jit(main)(np.ones(50)) == main(np.ones(50))
+    assert eager_pieces.runs

@@ -17,6 +17,7 @@ from numfuse.ops.records import OPS
 # In nanoseconds.
 _SCALAR_OPERATION = 40
 _NUMPY_CALL = 500
+_IN_PYTHON = 1200  # more, for `np.mean`, `np.roll` and others that NumPy has in Python
 _A_ROUND = 150  # Python's own work in it
 _PASS_OVER_AN_ELEMENT = 0.5
 _INSTRUCTIONS_IN_A_PASS = 8
@@ -67,6 +68,7 @@ def work_of(steps: Iterable[Step], calls: int = 0) -> Work:
         for node in _computed(step):
             shape = _walked(node)
             calls += _NUMPY_CALL if shape and node.opcode != Opcode.VIEW else _SCALAR_OPERATION
+            calls += _IN_PYTHON * (node.opcode in (Opcode.REDUCE, Opcode.EMPTY))
             shapes[id(shape)] = shape  # to hash a size would specialise it
             passes[id(shape)] += _passes(node) if shape else 0
     return Work(calls, [(shapes[key], count) for key, count in passes.items() if count], loops)

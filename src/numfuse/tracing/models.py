@@ -108,6 +108,19 @@ def fail(kind: type[Exception], *args: Any) -> None:
     raise kind(*args)
 
 
+def tolist(array: Any) -> list[Any]:
+    return [tolist(row) for row in array] if array.ndim > 1 else [each.item() for each in array]
+
+
+def in_order(items: list[Any]) -> list[Any]:
+    """`sorted`, for a few numbers that are not NaN."""
+    for end in range(1, len(items)):
+        for k in range(end, 0, -1):
+            first, second = items[k - 1], items[k]
+            items[k - 1], items[k] = (second, first) if second < first else (first, second)
+    return items
+
+
 def dist(p: Any, q: Any) -> float:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")

@@ -375,7 +375,8 @@ class Tracer(Recorder):
             effort = self.effort
             first = effort if done == 1 else first
             if done > 1 and not self.tape:
-                to_come = (effort - first) * left // (done - 1)
+                passes = 2 if self.capture.is_in_first_pass else 1
+                to_come = (effort - first) * left * passes // (done - 1)
                 self._stop_for(self.cost.foresee(effort, to_come, self.graph.nodes))
 
         return foresee if self.has_pieces and not self.planner else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
+from numfuse.arrays.checks import checked_index
 from numfuse.arrays.intrinsics import is_transformed
 from numfuse.arrays.numpy import creation
 from numfuse.arrays.numpy.indexing import as_index, pick
@@ -132,8 +133,12 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Array:
     a = ravel(arr) if axis is None else as_array(arr)
     if as_array(obj).ndim or as_array(obj).dtype.kind not in "iu":
         raise Unsupported("it is compiled for one index")
-    axis, index = as_axis(0 if axis is None else axis, a.ndim), as_size(obj)
+    axis, index = as_axis(0 if axis is None else axis, a.ndim), as_index(obj)
     extent = a.dims[axis]
+    if is_varying(index):
+        places = iota(extent - 1)
+        kept = places + (places >= checked_index(as_array(index), extent, axis))
+        return cast(pick(a, axis, kept), a.dtype, axis_order(a, "A"))
     if not -extent <= index < extent:
         raise IndexError("the index is out of range")
     index = index % extent

@@ -18,8 +18,15 @@ from numfuse.tracing.bytecode.instrument import can_be_hooked
 _ONLY_PLAIN = dict.fromkeys(("DELETE_FAST", "DELETE_DEREF"), "it deletes a variable")
 _ONLY_PLAIN |= {"YIELD_VALUE": "it yields", "LOAD_BUILD_CLASS": "it defines a class"}
 _WORK = ("BINARY_", "CALL", "COMPARE_OP", "STORE_SUBSCR", "STORE_SLICE", "UNARY_")
+_JOINING = frozenset({"append", "concatenate", "hstack", "vstack", "dstack", "column_stack"})
+_TAKE_WHOLE = ("BUILD_TUPLE", "BUILD_LIST", "PRECALL", "CALL")
 _Opened = tuple[tuple[int, int], ...]  # the statement that opened each block, and the stack's depth inside it
 _Step = tuple[int, int, _Opened, bool]
+
+
+def _name_in(instr: Any) -> str:
+    name = instr.arg[-1] if isinstance(instr.arg, tuple) else instr.arg
+    return str(getattr(name, "name", name))
 
 
 def _base(opened: _Opened) -> int:
@@ -164,6 +171,25 @@ class Statements(dict[int, Statement]):
         return reason or (
             None if can_be_hooked(instrs) else "it looks at its own variables, or at real types"
         )
+
+    def regrown(self, site: int) -> str | None:
+        """The variable or attribute that it makes longer whenever it runs, as `x = np.append(x, y)` does."""
+        *before, last = self.instrs(site)
+        if not last.name.startswith("STORE_") or not any(each[-1] in _JOINING for each in self.callees(site)):
+            return None
+        after = [self.graph.depths[position] for position in sorted(self[site].positions)[1:]]
+        load, name = last.name.replace("STORE", "LOAD"), _name_in(last)
+        users = (
+            next((x for x, depth in zip(before[k + 1 :], after[k + 1 :]) if depth <= after[k]), last)
+            for k, instr in enumerate(before)
+            if instr.name == load and _name_in(instr) == name
+        )
+        if not any(each.name.startswith(_TAKE_WHOLE) for each in users):
+            return None
+        around = [body for body in self.bodies.values() if site in body]
+        stores = [x for each in min(around, key=len, default=[site]) for x in self.instrs(each)]
+        is_alone = sum(x.name == last.name and _name_in(x) == name for x in stores) == 1
+        return name if is_alone and (around or last.name != "STORE_FAST") else None
 
     def callees(self, site: int) -> Iterator[list[str]]:
         """The dotted names that it calls, such as `plt.show`, where they begin with a global."""

@@ -19,6 +19,7 @@ from numfuse.tracing.bytecode.resumable import Flow, Form, IsNone, State
 from numfuse.tracing.capture import catching
 from numfuse.tracing.capture.choices import Choice
 from numfuse.tracing.capture.heap import Heap
+from numfuse.tracing.capture.histories import History
 from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.iteration import Iteration
 from numfuse.tracing.capture.lists import GrowingList
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 FEWEST_ROUNDS = 8  # of a `for` that is rolled
 _MOST_UNROLLED, _MOST_PLAIN_ROUNDS = 64, 32
 _HEAVY = 12_000_000  # nanoseconds of tracing, for all the later rounds of a short loop
+_COMPILING = 4  # times the tracing, for each copy of a rolled loop
 _TWINS = "twins"  # given up beside the loops
 _UNROLLED_NESTS = "unrolled nests"  # likewise
 
@@ -55,11 +57,17 @@ class Capture:
         self._plain_while: tuple[Any, int] | None = None  # the latest that is unrolled, having no nodes
         self._plain_rounds: Counter[Hashable] = Counter()  # of the loops of its function since then
         self._unrolling: dict[Hashable, tuple[Iteration, int]] = {}  # short loops, and the effort before each
+        self._nests: set[Hashable] = set()  # the rolled loops that have others inside
         self._short_nests: Counter[Hashable] = Counter()  # how often each was unrolled, outside rolled loops
 
     @property
     def open_counts(self) -> list[Any]:
         return [self._counts[key] for key in self._open]
+
+    @property
+    def is_in_first_pass(self) -> bool:
+        """Whether what is traced now will be traced again."""
+        return any(self.regions.passes[key] == 1 for key in self._open)
 
     def has_given_up(self, key: Hashable) -> bool:
         """Whether an earlier trace of this call has."""
@@ -109,9 +117,10 @@ class Capture:
             ("grows", key) in self._unrolled or any(type(each.items) is NumberList for each in lists)
         ):
             return True
-        return self.is_long(
-            iterator, _MOST_UNROLLED + 1 if lists or form is Form.COMPREHENSION else FEWEST_ROUNDS
-        )
+        is_comprehension = form is Form.COMPREHENSION
+        if is_comprehension and not lists and self._open:  # a kernel would have a copy of each round
+            return self.is_long(iterator, 2 * FEWEST_ROUNDS)
+        return self.is_long(iterator, _MOST_UNROLLED + 1 if lists or is_comprehension else FEWEST_ROUNDS)
 
     @staticmethod
     def is_long(iterator: Iteration, fewest: int = FEWEST_ROUNDS) -> bool:
@@ -127,7 +136,7 @@ class Capture:
         kind = type(value)
         if kind is IsNone:
             return type(value.value) is Choice and is_varying(value.value.is_(None))
-        if kind in (NumberList, GrowingList):
+        if kind in (NumberList, GrowingList, History):
             return is_varying(value.length())
         if is_container(value):
             return is_varying(self._host.objects.length(value))
@@ -201,6 +210,7 @@ class Capture:
 
     @contextlib.contextmanager
     def rolling(self, key: Hashable, count: Any) -> Iterator[None]:
+        self._nests.update(self._open)
         self._open.append(key)
         self._counts[key] = count
         self.rolled.add(key)
@@ -244,7 +254,7 @@ class Capture:
             if count is UNBOUNDED or type(count) is Symbol:
                 return count is not UNBOUNDED or (is_refused and not self.has_given_up(long_hint(key)))
             effort = self._efforts.get(key, 0) + self._host.effort * (key in self._open)
-            effort //= max(self.regions.passes[key], 1)
+            effort = effort * (_COMPILING if key in self._nests else 1) // max(self.regions.passes[key], 1)
             return count <= _MOST_UNROLLED and (key in self._open[1:] or can_unroll(count, effort))
 
         return frozenset(key for key in loops - self._unrolled if not self.has_pieces or is_short(key))

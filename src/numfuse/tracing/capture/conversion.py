@@ -1,4 +1,4 @@
-"""Turns Python's lists into `NumberList`s, ahead of the outermost region that they pass through."""
+"""Turns lists into `NumberList`s or histories, ahead of the outermost region that they pass through."""
 
 from __future__ import annotations
 
@@ -14,12 +14,13 @@ from numfuse.arrays.symbols import is_varying
 from numfuse.graph.indices import Index
 from numfuse.tracing.capture import items as item_rows
 from numfuse.tracing.capture.heap import Heap
+from numfuse.tracing.capture.histories import History, Item
 from numfuse.tracing.capture.items import Schema, schema_of
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.number_lists import Need, NumberList, position_in
 from numfuse.tracing.capture.phis import is_scalar
 from numfuse.tracing.capture.refusals import Refusal
-from numfuse.tracing.proxies import Handler, Opaque
+from numfuse.tracing.proxies import Handler, Opaque, StandIn
 
 _FEW, _MOST_CHOICES = 4, 32  # items, among which one is selected without a table
 
@@ -27,17 +28,22 @@ _FEW, _MOST_CHOICES = 4, 32  # items, among which one is selected without a tabl
 class NeedsTable(BaseException):
     """The construct that began with `holder` has to convert a list, and be recorded again."""
 
-    def __init__(self, holder: Heap, items: Any, need: Need) -> None:
+    def __init__(self, holder: Heap, items: Any, need: Need | Item) -> None:
         self.holder, self.items, self.need = holder, items, need
 
 
 class Lists:
     def __init__(
-        self, handler: Callable[[], Handler], call_model: Callable[..., Any], can_convert: Callable[[], bool]
+        self,
+        handler: Callable[[], Handler],
+        call_model: Callable[..., Any],
+        can_convert: Callable[[], bool],
+        seal: Callable[[Item], None],
     ) -> None:
+        self.seal = seal
         self._handler, self.call_model, self._can_convert = handler, call_model, can_convert
         self._holders: list[Heap] = []
-        self.stand_ins: dict[int, tuple[list[Any], NumberList]] = {}  # by the id of the list
+        self.stand_ins: dict[int, tuple[list[Any], NumberList | History]] = {}  # by the id of the list
 
     @contextlib.contextmanager
     def holding(self, heap: Heap) -> Iterator[None]:
@@ -71,10 +77,21 @@ class Lists:
             raise Refusal("it changes a list at a place that depends on the data")
         items.rebuild(need)
 
-    def convert(self, items: list[Any], need: Need, loops: frozenset[Hashable]) -> NumberList:
-        made = NumberList(self._handler(), self, loops)
+    def is_in_construct(self, items: Any) -> bool:
+        return self._holder(items) is not None
+
+    def require_history(self, items: Any, sample: Item) -> None:
+        if self._can_convert() and (holder := self._holder(items)):
+            raise NeedsTable(holder, items, sample)
+
+    def convert(self, items: list[Any], need: Need | Item, loops: frozenset[Hashable]) -> StandIn:
+        made: NumberList | History
+        if isinstance(need, Item):
+            (made := History(self._handler(), self, loops, items.copy())).rebuild(need)
+        else:
+            made = NumberList(self._handler(), self, loops)
+            made.fill(Need(need.schema, need.grows or not items), items.copy())
         self.stand_ins[id(items)] = items, made
-        made.fill(Need(need.schema, need.grows or not items), items.copy())
         # An iterator of Python's own may still have it, and must not take it for the list.
         items[:] = [Opaque(self._handler(), [], None)] * (len(items) + 1)
         return made

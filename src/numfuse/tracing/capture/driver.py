@@ -384,7 +384,8 @@ class Driver:
             elif iteration and any(map(operator.is_not, lengths, iteration.lengths())):
                 raise Resized("the loop changes the length of the list that it goes through")
         for site, each in paths.exits.items() if iteration else ():
-            if self._is_side_exit(site, state.site):  # plain Python has to know where the iterator is
+            # Plain Python has to know where the iterator is. After a `break` too, as a variable may hold it.
+            if site in self._ends and state.site == self._first.site != site:
                 paths = paths._replace(
                     exits=paths.exits | {site: each._replace(stack=(*each.stack, position + 1))}
                 )

@@ -16,6 +16,7 @@ from numfuse.arrays.symbols import Symbol, is_union
 from numfuse.graph.indices import Offset
 from numfuse.nested import PLAIN
 from numfuse.tracing.callables import contents_of
+from numfuse.tracing.capture.histories import History
 from numfuse.tracing.capture.identities import ROUNDS, Identities
 from numfuse.tracing.capture.iteration import Iteration
 from numfuse.tracing.capture.lists import DeferredArray, EarlierItems, GrowingList, Rows
@@ -26,6 +27,7 @@ from numfuse.tracing.lazy_values import LazyMethod, state_of
 from numfuse.tracing.proxies import JittedFunction, Proxy, StandIn
 
 Contents = dict[Any, Any]
+_WITH_SLOTS = (GrowingList, NumberList, History, Log)
 _BUILTIN_HOLDERS = (types.BuiltinMethodType, *map(type, ({}.keys(), {}.values(), {}.items())))
 
 
@@ -42,7 +44,7 @@ def contents(value: Any) -> Contents | None:
         return dict(enumerate(contents_of(value)))
     if kind is Iteration:
         return {"position": value.position, "items": value.items, **dict(enumerate(value.sources))}
-    if kind in (GrowingList, NumberList, Log):
+    if kind in _WITH_SLOTS:
         return dict(value.slots)
     return state_of(value._real) if kind is Proxy and value._path is None else None
 
@@ -59,7 +61,7 @@ def fill(target: Any, slots: Contents) -> None:
             target.cell_contents = slots[0]
         else:
             del target.cell_contents
-    elif kind in (GrowingList, NumberList, Log):
+    elif kind in _WITH_SLOTS:
         target.slots = dict(slots)
     elif kind is Iteration:
         target.position, target.items = slots["position"], slots["items"]

@@ -14,7 +14,7 @@ from numfuse.arrays.checks import require
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import is_varying, peek, specialise
+from numfuse.arrays.symbols import is_union, is_varying, peek, specialise
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
@@ -174,6 +174,13 @@ class DeferredArray(StandIn):
 
     def __init__(self, items: GrowingList) -> None:
         super().__init__(items._handler, np.empty(0), None)
+        # It is made only when the call ends, so the items must stay as they are.
+        for item in (item for run in items.runs if isinstance(run, list) for item in run):
+            for part in columns(item):
+                if not is_datum(part) and not is_union(part):
+                    items.concrete()
+                if is_array(part):
+                    items.aliases().freeze(part.cell)
         self.items = GrowingList(
             items._handler, items.aliases, {key: x for key, x in items.slots.items() if key != "last"}
         )

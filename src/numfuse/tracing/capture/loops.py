@@ -87,6 +87,7 @@ class LoopRecorder:
         self._key, self._count, self._has_a_round = info.key, info.count, info.has_a_round
         (self._head,) = start.paths.exits
         self._log = regions.host.effects.log
+        self._trades = info.borrows  # whether one variable may come to hold the caller's array of another
         self._discovered: Snapshot | None = None  # the end of a pass that has found a write
 
     def record(self, round_from: Callable[[Paths, Symbol], Paths]) -> Paths:
@@ -255,6 +256,8 @@ class LoopRecorder:
         for each in arrays:
             own = origins[id(each)]
             for key, source in sources.items():
+                if key not in own and not self._trades:  # with all, a network's flags would be thousands
+                    continue
                 each.origins[key] = (
                     source,
                     self._carry(own[key].flag if key in own else False, type_of(False)),
@@ -295,6 +298,9 @@ class LoopRecorder:
     def _argument(self, initial: Any, last: Any) -> Any:
         if initial is MISSING or last is MISSING:
             return initial
+        self._trades |= (
+            is_array(last) and is_array(initial) and last.cell.fixed and last.cell is not initial.cell
+        )
         return self._carry(initial, common_type(initial, last)).value
 
     def _carry(self, initial: Any, kind: Type, like: Any = MISSING) -> _Carried:
@@ -344,6 +350,8 @@ class LoopRecorder:
         merger = self._ending(begin, end, note)
         merger.merge()
         self._uses = merger.uses[1]
+        if not self._trades and self._has_traded():
+            self._trades, is_stable = True, False
         is_stable &= len(merger.replaced) == len(replaced) and not self._newly_logged(begin, end)
         for old, new in merger.replaced if is_stable else ():
             is_shared = merger.uses[1][id(new)] > 1 or id(new) in begin.heap.values
@@ -354,6 +362,14 @@ class LoopRecorder:
         if is_stable and needs_a_round and not self._has_a_round:
             raise Mismatch("a variable is bound only if the loop has a round")
         return is_stable
+
+    def _has_traded(self) -> bool:
+        """Whether a round leaves a caller's array in a variable that has no flag for it."""
+        sources = {key for each in self._carried.values() for key in each.origins}
+        ends = ((self._carried[key], x) for key, x in self._next.items() if is_array(x))
+        return any(
+            (self._regions.aliases.origins(x).keys() & sources) - each.origins.keys() for each, x in ends
+        )
 
     @staticmethod
     def _is_flag(value: Any, end: Snapshot) -> bool:

@@ -241,7 +241,10 @@ class Merger:
             if type(one) is GrowingList and one.holds_numbers:
                 one.concrete()
             if one is other and (type(one) is list or (type(one) is GrowingList and not one.past.exits)):
-                raise Grown([Growth(one, [item for side in slots for item in side.values()])])
+                seen, (ours, theirs) = [x for side in slots for x in side.values()], self._sides
+                raise Grown(
+                    [Growth(one, seen, is_conditional=ours.paths.exits.keys() == theirs.paths.exits.keys())]
+                )
             raise Mismatch(f"what a {describe(target)} holds depends on the data")
         if type(target) is types.CellType and self._is_branch and not all(slots):
             slots = [{} for _ in slots]  # it may be unbound, so reading it must end the trace

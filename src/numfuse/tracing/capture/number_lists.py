@@ -279,7 +279,7 @@ class NumberList(StandIn):
     def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         end = self.slots["end"]
         if self.need.grows:
-            arrays = [rows(each.cell.value, _node_of(end)) for each in self.columns.values()]
+            arrays = [rows(each.cell.value, node_of_end(end)) for each in self.columns.values()]
         else:
             arrays = [*map(emit, self.columns.values())]
         arguments = constant(self.schema), emit(self.slots["first"]), *arrays
@@ -290,7 +290,7 @@ def _extent(count: Any) -> Int:
     return count if type(count) is Size else int(count)
 
 
-def _node_of(end: Any) -> Any:
+def node_of_end(end: Any) -> Any:
     return end.cell.value if type(end) is Array else constant_node(int(end))
 
 

@@ -22,9 +22,10 @@ from numfuse.tracing.capture.conversion import Lists
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.merging import Paths, Snapshot
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
+from numfuse.tracing.capture.sealing import Sealed
 from numfuse.tracing.cost_model import TOO_HEAVY, TracingCostModel
-from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.effects.effects import Effects
+from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.trace.error_modes import ErrorModes
 from numfuse.tracing.trace.folding import ConstantFolder
 from numfuse.tracing.trace.objects import Objects
@@ -103,12 +104,13 @@ class Body:
                     cell.value = value
 
     def record(self, before: Heap, code: Callable[[], Paths]) -> Snapshot:
-        end = None
+        end, self.sealed = None, Sealed(before)
         try:
             with self.entered():
                 paths = code()
                 self._regions.host.spend_on_region(len(before.values))
             end = Snapshot(paths, Heap([*paths.roots(), *(value for value, _ in before.objects.values())]))
+            self.sealed.check(end.heap, self._regions.aliases)
             if not self.missed:
                 return end
         except (Exception, Refusal) as error:
@@ -139,6 +141,7 @@ class Regions:
             lambda: host.objects,
             lambda *args: host.call_model(*args),
             lambda: host.can_run_regions and not host.tape,
+            lambda item: self.open[-1].sealed.add(item, self.aliases),
         )
         self.run: Run | None = None  # of the innermost function, if its checks may become branches
         self.passes: Counter[Hashable] = Counter()  # over the body of each loop

@@ -24,6 +24,7 @@ class Growth(NamedTuple):
     items: Any  # a list, or its stand-in
     seen: list[Any]  # what it has held
     appended: int | None = None  # by a round, if that has done nothing else to it
+    is_conditional: bool = False  # the two ways go on alike, so that only some rounds append
 
 
 class Grown(Mismatch):

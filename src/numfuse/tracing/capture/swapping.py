@@ -11,6 +11,7 @@ from numfuse.nested import is_named_tuple, leaves, map_nested
 from numfuse.tracing.callables import contents_of
 from numfuse.tracing.capture.conversion import NeedsTable
 from numfuse.tracing.capture.heap import Heap, fill
+from numfuse.tracing.capture.histories import Item, Leaf, Nest, taken_apart
 from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.lists import GrowingList, growing
 from numfuse.tracing.capture.merging import Paths, Snapshot
@@ -28,7 +29,7 @@ class ListSwapper:
     def ask_for_tables(self, grown: Grown, may_stack: bool) -> None:
         """Lists of numbers need them, unless each round of the outermost loop appends one item."""
         lists = self._regions.lists
-        for items, seen, appended in grown.growths:
+        for items, seen, appended, is_conditional in grown.growths:
             if type(items) is GrowingList and items.holds_numbers and (appended != 1 or not may_stack):
                 items.concrete()
             is_stacked = may_stack and appended == 1 and not lists.is_held_outside(items)
@@ -38,12 +39,16 @@ class ListSwapper:
                 and (not is_stacked or any(map(is_union, leaves(seen))))
             ):
                 lists.require(items, Need(schema_of(seen), grows=True))
+            if type(items) is list and (new := _new_item(items, seen)):
+                is_in_each_round = not is_conditional and not (appended and lists.is_held_outside(items))
+                if not (is_in_each_round and (appended or 1) == 1 and _is_row(new)):
+                    lists.require_history(items, new)
 
     def converted(self, need: NeedsTable, start: Snapshot, loops: frozenset[Hashable]) -> Paths:
         if need.holder is not start.heap:
             raise need
         start.heap.restore()
-        if type(need.items) is NumberList:
+        if type(need.items) is not list:
             need.items.rebuild(need.need)
             return start.paths
         self._require_own(need.items, start)
@@ -51,7 +56,7 @@ class ListSwapper:
 
     def with_growing_lists(self, start: Snapshot, grown: Grown, loop: Hashable) -> Paths:
         regions, stand_ins = self._regions, {}
-        for items, seen, _ in grown.growths:
+        for items, seen, *_ in grown.growths:
             is_known = type(items) is GrowingList and loop in items.past.loops
             if is_known or (type(items) is list and len(seen) <= len(items)):
                 raise Refusal(*grown.args)
@@ -117,6 +122,21 @@ class ListSwapper:
         if type(old) is type(new) is list:
             return len(old) != len(new) and self._regions.lists.takes(old + new)
         return old is not new and {type(old), type(new)} <= {list, NumberList}
+
+
+def _is_row(item: Item) -> bool:
+    """Whether a stack can hold it: it is an array, or a tuple of arrays and numbers."""
+    kind, _, parts = item.structure if type(item.structure) is Nest else (tuple, (), [item.structure])
+    return (
+        kind is tuple and all(type(part) is Leaf for part in parts) and not any(map(is_union, item.numbers))
+    )
+
+
+def _new_item(items: list[Any], seen: list[Any]) -> Item | None:
+    """What has been appended to the list, unless that is a number or no history could hold it."""
+    old = set(map(id, items))
+    new = [each for each in seen if id(each) not in old]
+    return taken_apart(new[-1]) if new and schema_of(new[-1:]) is None else None
 
 
 def variables_of(paths: Paths, cells: Mapping[str, CellType]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ from numfuse.tracing.trace.wrapping import Wrapper
 
 _FEW = 2  # items, such as the initial conditions in a history
 _MANY = 16  # numbers, beyond which one array is cheaper than a symbol for each
+_FEW_INDICES = 4  # more may well be a list that grows, as of a text's tokens
 _MOST_AXES = 4
 _MOST_UNROLLED = 64
 _NUMBERS = {bool, int, float, complex, *(dtype.type for dtype in SUPPORTED)}
@@ -131,7 +132,7 @@ class Containers:
             container.copy = self._trace.capture.regions.lists.on_array(array, kind, hint)
             container.storage.is_copied = container.storage.depends_on_all_keys = True
 
-    def as_operand(self, proxy: Proxy, dtype: Any) -> Any:
+    def as_operand(self, proxy: Proxy, dtype: Any, is_index: bool = False) -> Any:
         """What a NumPy function may take in place of a list.
 
         If it has many numbers, or grows, the guards make one array of them, whatever its length.
@@ -142,7 +143,8 @@ class Containers:
         if type(container.real) is not list or is_changed:
             return proxy if container.copy is None else self._log.slots.get(container, container.copy)
         numbers = _numbers_in(container.real)
-        if numbers is None or numbers.dtype.kind == "O" or numbers.size <= (_FEW if tail else _MANY):
+        most = _FEW if tail else _FEW_INDICES if is_index else _MANY
+        if numbers is None or numbers.dtype.kind == "O" or numbers.size <= most:
             return proxy
         if numbers.ndim > 1 and any(each.storage.is_changed for each in self.known.values()):
             return proxy  # its rows may be among those

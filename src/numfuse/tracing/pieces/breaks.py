@@ -76,6 +76,8 @@ def foreseen_breaks(function: types.FunctionType, statements: Statements, packag
             if _is_unknown(_look_up(names, function.__globals__), package)
         )
         reason = f"{_CALLS} {name}" if (name := next(unknown, None)) else statements.untraceable(site)
+        if not reason and (name := statements.regrown(site)):
+            reason = f"it makes {name} longer each time"
         if reason:
             found[site] = Break(Source(function.__code__.co_filename, statement.line), reason)
     return found

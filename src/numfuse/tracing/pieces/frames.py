@@ -95,7 +95,11 @@ class Frames:
         if not rounds or iterator is None or (result is None and target != site):
             return target
         skip(iterator, result or rounds.length)
-        if not narrowing and progress.is_often_left(result or rounds.length, rounds.length):
+        if (
+            not rounds.pauses
+            and not narrowing
+            and progress.is_often_left(result or rounds.length, rounds.length)
+        ):
             self._disarm(site)
         return None if target == site and not rounds.pauses else target
 
@@ -154,6 +158,8 @@ class Frames:
             self._disarm(site)
         elif progress.keeps_changing(variant):
             self.give_up(site, variant, is_undone=False)
+        elif variant.work.loops and self._budget.is_too_large(estimate) and not variant.is_one_loop:
+            self._disarm(site)  # its loops may be pieces by themselves
         elif progress.skips_first(estimate, args[1].length if args[1] else None):
             self._rearm()
         else:

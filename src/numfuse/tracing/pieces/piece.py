@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from numfuse.arrays.recorder import LOOP_SUBGRAPH
 from numfuse.backends.cpu.runtime.loader import MISS
 from numfuse.graph.blocks import Step, walk_steps
+from numfuse.graph.subgraphs import Subgraph
 from numfuse.runtime.work import Work, work_of
 from numfuse.tracing.pieces.breaks import Breaks, Failure
 from numfuse.tracing.pieces.tracing import TracedPiece
 from numfuse.tracing.replays import Replay, Replays
 
 Trace = Callable[[tuple[Any, ...]], TracedPiece | None]
+_SMALL = 4096  # elements. Loops over no more may be one kernel, in which nothing is shared
 _A_GUARD = 50  # nanoseconds
 DECLINED = object()  # the statement has to run plainly this time
 
@@ -30,6 +33,10 @@ class Variant(NamedTuple):
     stops_early: bool
     is_transient: bool
     steps: Sequence[Step]  # when explaining
+
+    @property
+    def is_one_loop(self) -> bool:
+        return bool(self.work and self.rolls and not any(body.loops for _, body in self.work.loops))
 
     @property
     def is_known(self) -> bool:
@@ -76,7 +83,7 @@ class Piece:
         work = None if tracer.stopped else work_of(compiled.subgraphs)
         variant = Variant(
             work,
-            sum(len(step.nodes) for step in walk_steps(compiled.subgraphs)),
+            _size_of(compiled.subgraphs),
             Work(_A_GUARD * compiled.source.count("\n"), [(node.shape, 1) for node in compiled.saved], []),
             covered,
             breaks,
@@ -89,3 +96,18 @@ class Piece:
         tracer.release()
         compiled = compiled._replace(entry=compiled.entry._replace(note=variant))
         return self.replays.add(compiled, lambda *_: DECLINED)
+
+
+def _size_of(steps: Sequence[Step]) -> int:
+    """The nodes that have to be compiled. Like subgraphs on large arrays share their kernels."""
+    size, seen = 0, set()
+    for step in walk_steps(steps):
+        key = (
+            step.graph_key.generalised()[0]
+            if isinstance(step, Subgraph) and len(step.nodes) >= LOOP_SUBGRAPH
+            else id(step)
+        )
+        is_shared = key in seen and any(node.layout.size > _SMALL for node in step.outputs)
+        size += 0 if is_shared else len(step.nodes)
+        seen.add(key)
+    return size

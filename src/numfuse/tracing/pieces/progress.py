@@ -22,6 +22,7 @@ _ALLOWANCE = 250_000_000  # for compiling that the call itself may never repay
 _COMPILING_A_PIECE, _COMPILING_A_NODE = 10_000_000, 400_000
 _TRACES_IN_A_COMPILE = 4
 _FIRST_ROUND = 16  # NumPy's time for one counts so many times, since every later call loses it too
+_FEW_VISITS = 2
 _LIKELY_VISITS = 300  # to a statement that has more than one
 BINDING = 100_000  # to new sizes
 HANDING_OVER = 9_000  # a piece that takes NumPy less would lose by it, and by the hooks that it keeps busy
@@ -55,6 +56,12 @@ class Budget:
         part = nanoseconds / (patience if is_repaid else max(excess, patience))
         self._most_repaid = max(part, self._most_repaid)
         return part
+
+    def is_too_large(self, estimate: Estimate) -> bool:
+        """Whether NumPy takes long over one visit, and yet several would not repay compiling it."""
+        excess = _compiling(estimate.variant.size) - max(self._allowance, 0)
+        is_long = estimate.variant.is_known and estimate.nanoseconds > _SET_UP * self._patience
+        return is_long and not self._is_step and excess > _FEW_VISITS * estimate.nanoseconds
 
     def spend_on_tracing(self, size: int) -> None:
         """It counts even if the trace is from an earlier call."""

@@ -317,10 +317,15 @@ class Objects:
         return value.concrete() if isinstance(value, StandIn) else value
 
     def as_subscript(self, key: Any) -> Any:
-        """The key with an array in place of each long outside list of numbers, as NumPy would take it."""
-        if type(key) is tuple:
-            return tuple(self.effects.containers.as_operand(x, None) if is_container(x) else x for x in key)
-        return self.effects.containers.as_operand(key, None) if is_container(key) else key
+        """The key with an array in place of each long outside list of numbers, and of each range."""
+        return tuple(map(self._as_index, key)) if type(key) is tuple else self._as_index(key)
+
+    def _as_index(self, item: Any) -> Any:
+        if is_container(item):
+            return self.effects.containers.as_operand(item, None, is_index=True)
+        bounds = item.bounds if isinstance(item, StandIn) and type(item._real) is range else ()
+        is_known = bounds and not any(map(is_varying, bounds))
+        return self._trace.invoke(np.arange, bounds, {}) if is_known else item
 
     def unwrapped(self, value: Any) -> Any:
         """`value` with copies in place of the outside lists and dicts in it."""

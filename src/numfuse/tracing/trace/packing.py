@@ -184,6 +184,8 @@ class Packer:
             return self._attempt(_of_padded, array, *items, *value)
         if type(array) is not Array:
             return NotImplemented
+        if items and type(items[0]) is tuple and [*map(type, items[0])] == [Selection]:
+            return self._by_coordinates(function, array, (*items[0], *items[1:]), *value)
         if any(type(item) in (Selection, Padded) for item in items):
             if Padded not in map(type, items) and (key := self._as_mask(array, items)):
                 return self._call(function, array, key, *value)
@@ -193,6 +195,20 @@ class Packer:
         if Padded in map(type, value) or (result := self._by_known_mask(function, args)) is NotImplemented:
             return self._attempt(self._by_ranks, array, items, *value)
         return result
+
+    def _by_coordinates(self, function: Any, array: Array, items: tuple[Any, ...], *value: Any) -> Any:
+        """`a[np.where(mask), k]`. NumPy takes the tuple for a matrix of one row."""
+        if not all(isinstance(each, (*NUMBERS, slice)) for each in items[1:]):
+            return NotImplemented
+        rows = self._call(operator.getitem, array, items)
+        if not value:
+            return self._call(operator.getitem, rows, None)
+        has_row = isinstance(value[0], Array) and value[0].ndim > rows.ndim
+        if has_row and (type(value[0]) is not Padded or value[0].spans[0] or value[0].values.dims[0] != 1):
+            return NotImplemented
+        return self._call(
+            function, array, items, self._call(operator.getitem, value[0], 0) if has_row else value[0]
+        )
 
     def _of_selection(self, function: Any, array: Selection, items: tuple[Any, ...], *value: Any) -> Any:
         first, *rest = items or [None]

@@ -21,9 +21,11 @@ from numfuse.tracing import callables, models, numba_code
 from numfuse.tracing.capture import nests
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.choices import Choice, opened
+from numfuse.tracing.capture.histories import History
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.interpreter import Args, Keywords
+from numfuse.tracing.lazy_values import LazyMethod
 from numfuse.tracing.proxies import StandIn
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.sequences import Sequences
@@ -59,6 +61,8 @@ class SequenceInterpreter(TraceInterpreter):
             raise self._trace.stopped
         if id(function) in _CONSUMERS:
             result = self.sequences.consume(function, args, kwargs)
+        elif function is sorted and len(args) == 1 and not kwargs:
+            result = self.sequences.sort(first)
         elif callables.is_container_method(function) and not kwargs:
             result = self.sequences.call_method(function.__self__, function.__name__, args)
         elif function is math.isclose and varying.takes(function, args):
@@ -78,12 +82,21 @@ class SequenceInterpreter(TraceInterpreter):
     def call_library(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if numba_code.is_prange(function):
             return self.invoke(range, args, kwargs)
+        if len(args) == 1 and type(args[0]) is History and function in _MAKE_ARRAYS and not kwargs:
+            return args[0].as_array()
         if args and type(items := args[0]) is NumberList:
             if function in _MAKE_ARRAYS and len(args) + len(kwargs) <= 2 and kwargs.keys() <= {"dtype"}:
                 return items.as_array(*args[1:], **kwargs)
             if function in _CONVERT_FIRST or type(function) is np.ufunc:
                 args = (items.as_array(), *args[1:])
         return super().call_library(function, args, kwargs)
+
+    def call_array_method(self, method: LazyMethod, args: Args, kwargs: Keywords) -> Any:
+        array = method.__self__
+        is_listed = method.method.name == "tolist" and not args and not kwargs and type(array) is Array
+        if is_listed and array.ndim and self.sequences.is_in_loop and varying.varies(array):
+            return self.invoke(models.tolist, (array,), {})
+        return super().call_array_method(method, args, kwargs)
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
         first, last = args[0], args[-1]

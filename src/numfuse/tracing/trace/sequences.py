@@ -17,6 +17,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.checks import expect
 from numfuse.arrays.operands import as_array
 from numfuse.arrays.padding import Padded
+from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import is_varying
 from numfuse.frames import user_frames, user_source
 from numfuse.tracing import models
@@ -32,7 +33,7 @@ from numfuse.tracing.operators import COMPARISONS
 from numfuse.tracing.proxies import is_container
 
 _LONG = 256  # items of `[0] * n`, from which a list of them would slow the trace
-_MOST_COMPARED = 32
+_MOST_COMPARED, _MOST_SORTED = 32, 4
 _TAKE_PLACES = {"pop", "insert", "__delitem__"}
 _COMPARE_ITEMS = {"index", "count", "remove"}
 
@@ -190,6 +191,21 @@ class Sequences:
         if name in _COMPARE_ITEMS or name == "__contains__":
             self._expect_no_nan(args[0])
         return self._host.invoke(model, (items, *args), {})
+
+    def sort(self, items: Any) -> Any:
+        """`sorted`, of an array's elements or of a few numbers."""
+        invoke = self._host.invoke
+        if type(items) is Array and items.ndim == 1 and items.dtype.kind in "iuf" and self.is_in_loop:
+            if items.dtype.kind == "f":
+                with varying.composing():  # the order of NaNs and of the two zeros would be another
+                    expect((items != 0) | ~xp.signbit(items))
+                    expect(items == items)
+            return invoke(list, (invoke(np.sort, (items,), {}),), {})
+        is_short = type(items) in (list, tuple) and len(items) <= _MOST_SORTED and all(map(is_scalar, items))
+        if not is_short or not any(map(_is_lazy, items)):
+            return NotImplemented
+        self._expect_no_nan(tuple(items))
+        return invoke(models.in_order, (list(items),), {})
 
     # Generators and their consumers
 

@@ -123,7 +123,9 @@ def _layers() -> tuple[list[float], list[int]]:
 def _binomial(engine: Engine, count: Value, chance: Value) -> Value:
     builder = engine.builder
     known = builder.scratch(builder.index(_BINOMIAL_WORDS), U64, "binomial_t")
-    builder.store(known, builder.index(0), builder.const(0, U64))
+    first, is_used = builder.index(0), builder.variable(U64)  # its first word says whether it has a set-up
+    builder.store(known, first, builder.load(known, first) * builder.load(is_used, first))
+    builder.store(is_used, first, builder.const(1, U64))
     return engine.call("random_binomial", I64, chance, count, known)
 
 

@@ -154,9 +154,24 @@ def binomial(engine: Engine, count: Value, chance: Value) -> Value:
     return select(chance <= 0.5, hits, count - hits)
 
 
+def _chance_of_none(n: Value, q: Value) -> Value:
+    """It takes longer than the rest of a draw, and is often the same as for the last one."""
+    builder: Any = n.builder
+    first, memory = builder.index(0), [builder.variable(F64) for _ in range(3)]
+    last_n, last_q, known = (builder.load(each, first) for each in memory)
+
+    def computed() -> list[Value]:
+        values = n, q, in_libm("exp", n * in_libm("log", q))
+        for each, value in zip(memory, values):
+            builder.store(each, first, value)
+        return [values[-1]]
+
+    return builder.branch(last_n.eq(n) & last_q.eq(q), lambda: [known], computed)[0]
+
+
 def _binomial_by_inversion(engine: Engine, count: Value, p: Value) -> Value:
     builder, n, q = engine.builder, count.convert(F64), 1.0 - p
-    none = in_libm("exp", n * in_libm("log", q))
+    none = _chance_of_none(n, q)
     bound = lesser(n, n * p + 10.0 * (n * p * q + 1.0).native("sqrt")).convert(I64)
 
     def step(hits: Value, carried: list[Value]) -> list[Value]:
