@@ -15,7 +15,7 @@ from numfuse.graph.sizes import Int, Shape, resolve
 from numfuse.ops.records import OPS
 
 # In nanoseconds.
-_SCALAR_OPERATION = 40
+_SCALAR_OPERATION = 65
 _NUMPY_CALL = 500
 _IN_PYTHON = 1200  # more, for `np.mean`, `np.roll` and others that NumPy has in Python
 _A_ROUND = 150  # Python's own work in it

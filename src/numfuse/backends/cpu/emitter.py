@@ -73,6 +73,7 @@ class _Emitter(Accessor):
     def __init__(self, processor: Processor) -> None:
         super().__init__(processor)
         self.heap: list[str] = []
+        self.exits: dict[int, list[str]] = {}  # the ways out, by how much of `heap` they have to free
         self.stack_bytes = 0
         self.results: dict[Instr, list[str]] = {}
         self.needs: dict[str, Module] = {}
@@ -92,6 +93,7 @@ class _Emitter(Accessor):
     def kernel(self, kernel: Kernel, symbol: str) -> None:
         self.block(kernel.body)
         self.leave()
+        self.epilogue()
         self.define(f"i64 @{symbol}(ptr %parameters, i64 %task)")
 
     def block(self, block: Block) -> list[str]:
@@ -102,18 +104,30 @@ class _Emitter(Accessor):
         self.columns = outer
         return [self.names[result] for result in block.results]
 
+    def way_out(self, status: str) -> str:
+        """The label to which this block branches in order to return `status`."""
+        self.exits.setdefault(len(self.heap), []).append(f"[{status}, %{self.label}]")
+        return f"label %exit{len(self.heap)}"
+
     def leave(self, status: str = "0") -> None:
-        for pointer in self.heap:
-            self.call("void", "free", ("ptr", pointer))
+        self.lines.append(f"  br {self.way_out(status)}")
+
+    def epilogue(self) -> None:
+        """One chain of frees for all ways out, since a copy for each would grow with the square."""
+        while True:
+            self.start(f"exit{len(self.heap)}")
+            status = self.let(f"phi i64 {', '.join(self.exits[len(self.heap)])}")
+            if not self.heap:
+                break
+            self.call("void", "free", ("ptr", self.heap.pop()))
+            self.leave(status)
         if self.streams:  # streaming stores are weakly ordered, and another thread may read them next
             self.lines.append("  fence seq_cst")
         self.lines.append(f"  ret i64 {status}")
 
     def leave_if(self, condition: str, status: str) -> None:
-        failed, fine = self.labels("failed", "fine")
-        self.lines.append(f"  br i1 {condition}, label %{failed}, label %{fine}")
-        self.start(failed)
-        self.leave(status)
+        (fine,) = self.labels("fine")
+        self.lines.append(f"  br i1 {condition}, {self.way_out(status)}, label %{fine}, !prof !1")
         self.start(fine)
 
     # Values

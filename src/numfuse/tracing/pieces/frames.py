@@ -133,8 +133,13 @@ class Frames:
             narrowing.left()
 
     def give_up(self, site: int, variant: Variant, is_undone: bool) -> None:
-        # Its loops can find the round that has failed.
-        self._starts -= variant.covered.difference(self.statements.bodies if is_undone else ())
+        if not is_undone:  # or else its loops can find the round that has failed
+            self._starts -= variant.covered
+        self._leave_to_loops(site, variant)
+
+    def _leave_to_loops(self, site: int, variant: Variant) -> None:
+        """Of the statements of a piece, only its loops may start pieces from now on."""
+        self._starts -= variant.covered.difference(self.statements.bodies)
         self._disarm(site)
 
     def _trace(self, site: int, args: tuple[Any, ...]) -> TracedPiece | None:
@@ -158,8 +163,8 @@ class Frames:
             self._disarm(site)
         elif progress.keeps_changing(variant):
             self.give_up(site, variant, is_undone=False)
-        elif variant.work.loops and self._budget.is_too_large(estimate) and not variant.is_one_loop:
-            self._disarm(site)  # its loops may be pieces by themselves
+        elif variant.work.loops and not variant.is_one_loop and self._budget.splits(estimate):
+            self._leave_to_loops(site, variant)
         elif progress.skips_first(estimate, args[1].length if args[1] else None):
             self._rearm()
         else:

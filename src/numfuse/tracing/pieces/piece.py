@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from numfuse.arrays.recorder import LOOP_SUBGRAPH
 from numfuse.backends.cpu.runtime.loader import MISS
-from numfuse.graph.blocks import Step, walk_steps
+from numfuse.graph.blocks import Step, subgraphs_in, walk_steps
+from numfuse.graph.opcodes import Opcode
 from numfuse.graph.subgraphs import Subgraph
 from numfuse.runtime.work import Work, work_of
 from numfuse.tracing.pieces.breaks import Breaks, Failure
@@ -16,7 +17,7 @@ from numfuse.tracing.replays import Replay, Replays
 
 Trace = Callable[[tuple[Any, ...]], TracedPiece | None]
 _SMALL = 4096  # elements. Loops over no more may be one kernel, in which nothing is shared
-_A_GUARD = 50  # nanoseconds
+_A_GUARD, _A_CALL_BACK = 50, 6_000  # nanoseconds
 DECLINED = object()  # the statement has to run plainly this time
 
 
@@ -25,7 +26,7 @@ class Variant(NamedTuple):
 
     work: Work | None  # None if the first statement is a break
     size: int  # nodes
-    extra: Work  # its guards, and copying the arrays that it may have to put back
+    extra: Work  # its guards, calling back to NumPy, and copying the arrays that it may have to put back
     covered: frozenset[int]
     breaks: Breaks
     failures: Sequence[Failure]
@@ -81,10 +82,11 @@ class Piece:
             return None
         compiled, tracer, covered, breaks, failures, rolls, stops_early, is_transient = traced
         work = None if tracer.stopped else work_of(compiled.subgraphs)
+        extra = _A_GUARD * compiled.source.count("\n") + _A_CALL_BACK * _calls_back(compiled.subgraphs)
         variant = Variant(
             work,
             _size_of(compiled.subgraphs),
-            Work(_A_GUARD * compiled.source.count("\n"), [(node.shape, 1) for node in compiled.saved], []),
+            Work(extra, [(node.shape, 1) for node in compiled.saved], []),
             covered,
             breaks,
             failures,
@@ -96,6 +98,11 @@ class Piece:
         tracer.release()
         compiled = compiled._replace(entry=compiled.entry._replace(note=variant))
         return self.replays.add(compiled, lambda *_: DECLINED)
+
+
+def _calls_back(steps: Sequence[Step]) -> int:
+    nodes = (node for step in subgraphs_in(steps) for node in step.nodes)
+    return sum(node.opcode is Opcode.OPAQUE and node.attr.name != "matmul" for node in nodes)
 
 
 def _size_of(steps: Sequence[Step]) -> int:

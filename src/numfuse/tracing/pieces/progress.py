@@ -41,6 +41,7 @@ class Budget:
         self.tracing = 1.0  # of the usual allowance for one trace. Each that has used it up halves it
         self.failures: list[Failure] = []
         self._patience, self._is_step = patience, patience == IN_A_STEP
+        self._may_split = not self._is_step
         self._allowance, self.compiled, self._most_repaid = _ALLOWANCE, 0, 0.0
 
     @property
@@ -57,11 +58,16 @@ class Budget:
         self._most_repaid = max(part, self._most_repaid)
         return part
 
-    def is_too_large(self, estimate: Estimate) -> bool:
-        """Whether NumPy takes long over one visit, and yet several would not repay compiling it."""
+    def splits(self, estimate: Estimate) -> bool:
+        """Whether a piece is left to its loops, as several long visits would not repay compiling it whole.
+
+        Its parts are not split again: they are visited more often than one estimate shows.
+        """
         excess = _compiling(estimate.variant.size) - max(self._allowance, 0)
         is_long = estimate.variant.is_known and estimate.nanoseconds > _SET_UP * self._patience
-        return is_long and not self._is_step and excess > _FEW_VISITS * estimate.nanoseconds
+        splits = self._may_split and is_long and excess > _FEW_VISITS * estimate.nanoseconds
+        self._may_split &= not splits
+        return splits
 
     def spend_on_tracing(self, size: int) -> None:
         """It counts even if the trace is from an earlier call."""
