@@ -52,7 +52,7 @@ def _unary(function: Any) -> Callable[..., Any]:
 
 def _binary(function: Any, reflected: bool = False) -> Callable[[Symbol, Any], Any]:
     def operate(self: Symbol, other: Any) -> Any:
-        if isinstance(other, (list, tuple, str)):
+        if isinstance(other, (list, tuple, range, str, bytes)):
             return function(*(other, specialise(self)) if reflected else (specialise(self), other))
         if not isinstance(other, NUMBERS) and not (type(other) is Size and self.node):
             return NotImplemented

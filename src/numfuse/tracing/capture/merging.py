@@ -162,7 +162,9 @@ class Merger:
             return first
         if EarlierItems in map(type, given):
             raise Mismatch("which items a list holds depends on the data")
-        raise Mismatch(f"a variable holds {' or '.join(map(describe, given))}, depending on the data")
+        kinds = [*map(describe, given)]
+        held = f"one {kinds[0]} or another" if kinds[1:] == kinds[:1] else " or ".join(kinds)
+        raise Mismatch(f"a variable holds {held}, depending on the data")
 
     @staticmethod
     def is_made(value: Any) -> bool:

@@ -289,6 +289,12 @@ class Objects:
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
         """An operator on a proxy, or a method of an outside list or dict."""
         real = proxy._real
+        if (
+            name in ("__eq__", "__ne__")
+            and isinstance(real, Sequence)
+            and issubclass(type_of(args[0]), np.generic)
+        ):
+            self._trace.restart(f"a {type(real).__name__} is compared with one of NumPy's scalars")
         if isinstance(proxy, StandIn):
             return proxy.special(name, args)
         if type(real) in CONTAINERS:

@@ -16,7 +16,7 @@ import numpy as np
 
 from numfuse.arrays import unions, varying
 from numfuse.arrays.array import Array
-from numfuse.arrays.symbols import is_union
+from numfuse.arrays.symbols import Symbol, is_union, specialise
 from numfuse.tracing import callables, models, numba_code
 from numfuse.tracing.capture import nests
 from numfuse.tracing.capture.capture import Capture
@@ -31,6 +31,7 @@ from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.sequences import Sequences
 
 _CONSUMERS = frozenset(map(id, (sum, any, all, min, max, next, list)))
+_FORMATTING = (operator.mod, operator.imod)
 _MAKE_ARRAYS = (np.array, np.asarray)
 _CONVERT_FIRST = (np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.argmin, np.argmax)
 _MODELLED = (
@@ -100,6 +101,8 @@ class SequenceInterpreter(TraceInterpreter):
 
     def operate(self, function: Any, args: tuple[Any, ...]) -> Any:
         first, last = args[0], args[-1]
+        if function in _FORMATTING and type(first) in (str, bytes) and type(last) is Symbol:
+            return first % specialise(last)  # Python would take a symbol for a mapping
         if type(first) in DIRECT_OPERANDS and type(last) in DIRECT_OPERANDS and type(first) is not bytes:
             return super().operate(function, args)
         if type(first) is Array and type(last) is tuple and DIRECT_OPERANDS.issuperset(map(type, last)):

@@ -18,7 +18,7 @@ from numfuse.arrays.checks import expect
 from numfuse.arrays.operands import as_array
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import is_varying
+from numfuse.arrays.symbols import is_varying, peek
 from numfuse.frames import user_frames, user_source
 from numfuse.tracing import models
 from numfuse.tracing.capture import iteration
@@ -30,10 +30,12 @@ from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.number_lists import Need, NumberList, is_index
 from numfuse.tracing.capture.phis import MISSING, is_array, is_scalar
 from numfuse.tracing.operators import COMPARISONS
-from numfuse.tracing.proxies import is_container
+from numfuse.tracing.proxies import Proxy, is_container
 
 _LONG = 256  # items of `[0] * n`, from which a list of them would slow the trace
 _MOST_COMPARED, _MOST_SORTED = 32, 4
+_BROADCASTING = {operator.add, operator.sub, operator.truediv, operator.floordiv, operator.mod}
+_BROADCASTING |= {operator.pow, *COMPARISONS}
 _TAKE_PLACES = {"pop", "insert", "__delitem__"}
 _COMPARE_ITEMS = {"index", "count", "remove"}
 
@@ -60,6 +62,12 @@ class Sequences:
             )
         if type(first) is tuple and type(last) is tuple and function in COMPARISONS:
             return self._compare_tuples(function, first, last)
+        if function in _BROADCASTING and (is_first := _is_list(first)) != _is_list(last):
+            items, number = args if is_first else args[::-1]
+            if isinstance(peek(number), np.number | np.bool_):  # whose method makes an array of the list
+                items = self._host.invoke(np.asarray, (items,), {})
+                function = xp.power if function is operator.pow else function  # `**` has shortcuts
+                return function(items, number) if is_first else function(number, items)
         if function is operator.mul and list in (type(first), type(last)):
             return self._repeat(*(args if type(first) is list else args[::-1]))
         if function is operator.add and GrowingList in (type(first), type(last)):
@@ -312,6 +320,10 @@ def _message_of(function: Any) -> str:
 
 _LIST_METHODS = {*_COMPARE_ITEMS, *_TAKE_PLACES, "reverse", "extend", "__contains__", "__getitem__"}
 _LIST_METHODS |= {"__add__", "__radd__", "__iadd__", "__eq__", "__ne__"}
+
+
+def _is_list(value: Any) -> bool:
+    return type(value._real if isinstance(value, Proxy) else value) in (list, tuple, range)
 
 
 def _may_be_lazy(value: Any) -> bool:
