@@ -59,3 +59,77 @@ def test_a_list_that_a_loop_has_made_is_compared_item_by_item():
 
     x = np.arange(200.0) % 7 - 2
     assert_same(nf.jit(matches)(x), matches(x))
+
+
+def containers():
+    return [
+        [],
+        [1.0, 2.0],
+        [[1, 2]],
+        (1.0, 2.0),
+        collections.deque([1.0, 2.0]),
+        collections.deque(),
+        {},
+        {2: 1},
+    ]
+
+
+@pytest.mark.parametrize(
+    "plain",
+    [bool, str, repr, ascii, format, max, any, sorted, operator.truth, operator.not_],
+    ids=lambda each: each.__name__,
+)
+def test_a_builtin_is_given_the_container_itself(plain):
+    jitted = nf.jit(lambda items: plain(items))
+    for container in containers():
+        assert_same(outcome(jitted, (container,)), outcome(plain, (container,)))
+
+
+@pytest.mark.parametrize(
+    "text", ["a == b", "a <= b", "a + b", "[a].count(b)", "a in [b]", "iadd(a, b)", "imul(a, b)", "ior(a, b)"]
+)
+def test_two_containers_keep_their_types(text):
+    plain = eval(f"lambda a, b: ({text}, a)", vars(operator))
+
+    def result(function, one, other):
+        others = [*containers(), np.array([2, 1]), np.array(2.0), np.int64(1)]
+        try:
+            return repr(function(containers()[one], others[other]))
+        except (TypeError, ValueError) as error:
+            return type(error)
+
+    for one in (1, 2, 4, 7):
+        jitted = nf.jit(plain)
+        for other in range(len(containers()) + 3):
+            assert result(jitted, one, other) == result(plain, one, other)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kept == 0",
+        "kept != ()",
+        "kept in (None, 1)",
+        "kept + x[:1]",
+        "kept == x[:1]",
+        "()",
+        "[]",
+        "{}",
+        "'a'",
+        "np.array(each)",
+    ],
+)
+@pytest.mark.parametrize("condition", ["True", "kept"])
+def test_a_loop_appends_what_python_does(text, condition):
+    names = {"np": np}
+    exec(
+        "def plain(x):\n"
+        "    kept, out = [], []\n"
+        "    for each in x:\n"
+        "        if each > 0: kept.append(each)\n"
+        f"        if {condition}: out.append({text})\n"
+        "    return out\n",
+        names,
+    )
+    x = np.arange(14.0) % 5 - 2
+    assert_same(nf.jit(names["plain"])(x), names["plain"](x))

@@ -104,10 +104,6 @@ def listed(feed: Feed) -> list[Any]:
     return items
 
 
-def fail(kind: type[Exception], *args: Any) -> None:
-    raise kind(*args)
-
-
 def tolist(array: Any) -> list[Any]:
     return [tolist(row) for row in array] if array.ndim > 1 else [each.item() for each in array]
 
@@ -201,13 +197,13 @@ def __iadd__(items: Any, others: Any) -> Any:
 
 
 def __add__(items: Any, others: Any) -> Any:
-    return __iadd__(items.copy(), others) if type(others) is list else fail(TypeError)
+    return __iadd__(items.copy(), others) if type(others) is list else NotImplemented
 
 
 def __radd__(items: Any, others: Any) -> Any:
     made = items.copy()
     made.clear()
-    return __iadd__(__iadd__(made, others), items) if type(others) is list else fail(TypeError)
+    return __iadd__(__iadd__(made, others), items) if type(others) is list else NotImplemented
 
 
 def __getitem__(items: Any, part: slice) -> Any:
@@ -225,9 +221,9 @@ def _clipped(bound: Any, length: int, low: int, high: int) -> int:
     return min(max(int(bound) + (length if bound < 0 else 0), low), high)
 
 
-def __eq__(items: Any, others: Any) -> bool:
+def __eq__(items: Any, others: Any) -> Any:
     if type(others) is not list:
-        return fail(TypeError)  # type: ignore[func-returns-value, return-value]
+        return NotImplemented
     if len(items) != len(others):
         return False
     for k in range(len(items)):  # noqa: SIM110
@@ -236,8 +232,8 @@ def __eq__(items: Any, others: Any) -> bool:
     return True
 
 
-def __ne__(items: Any, others: Any) -> bool:
-    return not __eq__(items, others)
+def __ne__(items: Any, others: Any) -> Any:
+    return not __eq__(items, others) if type(others) is list else NotImplemented
 
 
 # `heapq`. Which of two equal items comes out first depends on these very steps.

@@ -378,6 +378,8 @@ class Driver:
             paths = self._lists_in_place(self._advance(state, stops))
         finally:
             self._rounds.pop()
+        if any(type(x) is Iteration and x is not before.get(name) for name, x in paths.variables.items()):
+            raise Refusal("a variable holds an iterator")  # over values of this round
         if state.site in paths.exits:
             if info.recounts:
                 paths = self._ended_unless(position + 1 < iteration.count, paths, state.site)

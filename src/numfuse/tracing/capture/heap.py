@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import operator
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -28,7 +29,11 @@ from numfuse.tracing.proxies import JittedFunction, Proxy, StandIn
 
 Contents = dict[Any, Any]
 _WITH_SLOTS = (GrowingList, NumberList, History, Log)
-_BUILTIN_HOLDERS = (types.BuiltinMethodType, *map(type, ({}.keys(), {}.values(), {}.items())))
+_BUILTIN_HOLDERS: tuple[type, ...] = (
+    types.BuiltinMethodType,
+    *map(type, ({}.keys(), {}.values(), {}.items())),
+)
+_BUILTIN_HOLDERS += (slice, operator.itemgetter, operator.methodcaller)
 
 
 def contents(value: Any) -> Contents | None:
@@ -101,6 +106,8 @@ def _parts(value: Any) -> Iterable[Any]:
         return value.items.slots.values()
     if kind is JittedFunction:
         return (value.__wrapped__,)
+    if issubclass(kind, BaseException):
+        return value.args
     if kind is LazyMethod:
         return (value.__self__,)
     return gc.get_referents(value) if kind in _BUILTIN_HOLDERS else ()

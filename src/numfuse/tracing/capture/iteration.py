@@ -135,6 +135,9 @@ class Range(StandIn):
     def concrete(self) -> range:
         return range(*map(specialise, self.bounds))
 
+    def parts(self) -> Sequence[Any]:
+        return self.bounds
+
 
 def make_range(handler: Handler, is_constant: Callable[[Array], bool], *bounds: Any) -> Any:
     is_lazy = any(type(bound) in (Symbol, Array) for bound in bounds)

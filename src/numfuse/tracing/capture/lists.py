@@ -221,7 +221,7 @@ def growing(handler: Handler, aliases: Callable[[], Aliases], items: Any, loop: 
 
 
 def columns(item: Any) -> list[Any]:
-    return list(item) if type(item) is tuple else [item]
+    return list(item) if type(item) is tuple and item else [item]
 
 
 def appended(slots: dict[Any, Any]) -> list[Any]:

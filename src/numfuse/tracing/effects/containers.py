@@ -29,7 +29,7 @@ from numfuse.tracing.classes import class_attribute
 from numfuse.tracing.effects.locations import ABSENT, Location, Locations, Storage
 from numfuse.tracing.effects.log import Log
 from numfuse.tracing.guards import fill
-from numfuse.tracing.proxies import Proxy, StandIn
+from numfuse.tracing.proxies import Proxy, StandIn, is_container
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.wrapping import Wrapper
 
@@ -420,6 +420,9 @@ class Containers:
             return trace.invoke(getattr(operator, name), (items, *args), kwargs)
         if not name.startswith("__"):
             return trace.invoke(trace.objects.attribute(items, name), args, kwargs)
+        for other in filter(is_container, args):
+            if type(other._real) not in (list, dict):  # its copy would pass for one of those
+                trace.restart(f"it needs {name} with a {type(other._real).__name__}")
         if name in ("__radd__", "__ror__"):
             return getattr(operator, name.replace("r", "", 1))(args[0], trace.objects.opened(items))
         method = getattr(items, name, None)

@@ -205,13 +205,21 @@ class TraceInterpreter(Interpreter):
             self._trace.restart("a format string reads an attribute")
         elif kwargs.get("key") is None:
             inert((owner, kwargs))
-            args = [
-                value if k == callback else map(inert, value) if isinstance(value, Iterator) else inert(value)
-                for k, value in enumerate(args)
-            ]
+            args = [value if k == callback else self._inert(value) for k, value in enumerate(args)]
         else:
             kwargs["key"] = functools.partial(lambda key, item: inert(key(item)), kwargs["key"])
         return function(*args, **kwargs)
+
+    def _inert(self, value: Any) -> Any:
+        """An argument of a builtin, whose items must have no operators that the builtin would run unseen."""
+        require = self._classes.require_inert
+        if isinstance(
+            value._real if isinstance(value, Proxy) else value, Iterator
+        ):  # any proxy looks like one
+            return map(require, value)
+        if is_container(value) and self._classes.has_overrides:
+            require(self._objects.opened(value))
+        return require(value)
 
     @substitutes.add(sum)
     def _sum(self, items: Iterable[Any], /, start: Any = 0) -> Any:

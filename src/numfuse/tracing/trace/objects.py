@@ -30,6 +30,9 @@ from numfuse.tracing.trace.scalars import ScalarEvaluator
 from numfuse.tracing.trace.wrapping import Wrapper
 
 _MISSING = object()
+# With such a right operand, NumPy's method decides and not the list's.
+_NUMPY_FIRST: dict[str, Any] = dict.fromkeys(("__eq__", "__ne__"), np.generic) | {"__imul__": np.ndarray}
+_NUMPY_FIRST |= dict.fromkeys(("__iadd__", "__ior__"), np.ndarray | np.generic)
 _TUPLES_OWN = (type(NamedTuple("Sample", [("field", int)]).field), types.MethodDescriptorType)  # type: ignore[attr-defined]
 _SIMPLE_DESCRIPTORS = (types.FunctionType, classmethod, staticmethod)
 # Python tries another method when one of these is missing.
@@ -289,12 +292,9 @@ class Objects:
     def special(self, proxy: Proxy, name: str, *args: Any, **kwargs: Any) -> Any:
         """An operator on a proxy, or a method of an outside list or dict."""
         real = proxy._real
-        if (
-            name in ("__eq__", "__ne__")
-            and isinstance(real, Sequence)
-            and issubclass(type_of(args[0]), np.generic)
-        ):
-            self._trace.restart(f"a {type(real).__name__} is compared with one of NumPy's scalars")
+        kinds = _NUMPY_FIRST.get(name)
+        if kinds and isinstance(real, Sequence) and issubclass(type_of(args[0]), kinds):
+            self._trace.restart(f"an operator makes an array of a {type(real).__name__}")
         if isinstance(proxy, StandIn):
             return proxy.special(name, args)
         if type(real) in CONTAINERS:
