@@ -108,6 +108,12 @@ def tolist(array: Any) -> list[Any]:
     return [tolist(row) for row in array] if array.ndim > 1 else [each.item() for each in array]
 
 
+def fill_by_calls(out: Any, function: Any, sources: tuple[tuple[Any, Any], ...]) -> None:
+    """For `np.vectorize`. Each argument is a column, whose items become Python's numbers, or one number."""
+    for k in range(len(out)):
+        out[k] = function(*[number if column is None else column[k].item() for column, number in sources])
+
+
 def in_order(items: list[Any]) -> list[Any]:
     """`sorted`, for a few numbers that are not NaN."""
     for end in range(1, len(items)):

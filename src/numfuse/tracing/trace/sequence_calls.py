@@ -27,6 +27,7 @@ from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.interpreter import Args, Keywords
 from numfuse.tracing.lazy_values import LazyMethod
 from numfuse.tracing.proxies import StandIn
+from numfuse.tracing.trace import vectorizing
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
 from numfuse.tracing.trace.sequences import Sequences
 
@@ -83,6 +84,13 @@ class SequenceInterpreter(TraceInterpreter):
     def call_library(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if numba_code.is_prange(function):
             return self.invoke(range, args, kwargs)
+        if vectorizing.is_vectorized(function):
+            return vectorizing.call(self._trace, function, args, kwargs)
+        if (
+            function is np.vectorize
+            and (made := vectorizing.make(self._trace, *args, **kwargs)) is not NotImplemented
+        ):
+            return made
         if len(args) == 1 and type(args[0]) is History and function in _MAKE_ARRAYS and not kwargs:
             return args[0].as_array()
         if args and type(items := args[0]) is NumberList:

@@ -167,7 +167,7 @@ class Wrapper:
                 return wrapped
         if kind is np.ndarray:
             guards.require("{}.dtype == {}", path, guards.constant(value.dtype))
-        is_known = is_librarys or kind in (*CONTAINERS, types.SimpleNamespace, np.iinfo)
+        is_known = is_librarys or kind in (*CONTAINERS, types.SimpleNamespace, np.iinfo, np.vectorize)
         if is_known or is_plain_class(kind, trace.package):
             classes.guard(kind)
             return Proxy(trace.objects, value, path)
