@@ -122,7 +122,10 @@ class _Emitter(Accessor):
             self.call("void", "free", ("ptr", self.heap.pop()))
             self.leave(status)
         if self.streams:  # streaming stores are weakly ordered, and another thread may read them next
-            self.lines.append("  fence seq_cst")
+            if self.processor.is_x86:  # a full fence would wait until they have reached memory
+                self.call("void", "llvm.x86.sse.sfence")
+            else:
+                self.lines.append("  fence seq_cst")
         self.lines.append(f"  ret i64 {status}")
 
     def leave_if(self, condition: str, status: str) -> None:

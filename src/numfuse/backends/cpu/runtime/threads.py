@@ -55,6 +55,7 @@ WORTH_SHARING = 3 * TASK_WORK  # less is done sooner than its data can move betw
 WORTH_MOVING = 12 * TASK_WORK  # even if the launches before and after it use its data on one core
 WORTH_WAKING = 16 * TASK_WORK  # in one job, or in a quick succession of them
 WORK_BETWEEN_SIGNALS = 4096 * TASK_WORK
+SHARES, MOST_CLAIMED = 6, 16  # a claim takes one in so many of a queue's tasks, up to a limit
 # A caller's record: its Python thread state while it has let go of the GIL, and the work since it had it.
 THREAD_STATE, UNPOLLED, TASK_SIZE = 0, WORD, 2 * WORD
 JOB = 5 * WORD  # that of `spreading`, if the caller runs a share of one
@@ -134,12 +135,15 @@ def run_tasks(me: int, caller: int) -> None:
     queues = word[STATE + QUEUE_COUNT]
     for step in range(queues):
         queue = worker((me + step) % queues) + QUEUE
-        while has_task(word[queue]):
-            ticket = fetch_add(queue, 1)
-            if has_task(ticket):
+        while tasks_left(word[queue]):
+            # A claim waits for all earlier stores, so it takes several tasks while many are left.
+            claimed = min(tasks_left(word[queue]) // SHARES + 1, MOST_CLAIMED)
+            ticket = fetch_add(queue, claimed)
+            first = ticket & 0xFFFFFFFF
+            for task in range(first, first + min(claimed, tasks_left(ticket))):
                 done += 1
                 if not word[STATE + FAILURE]:
-                    failure = call(word[STATE + KERNEL], word[STATE + PARAMETERS], ticket & 0xFFFFFFFF)
+                    failure = call(word[STATE + KERNEL], word[STATE + PARAMETERS], task)
                     if caller and not failure:
                         failure = poll_signals(caller)
                     if failure:
@@ -148,8 +152,8 @@ def run_tasks(me: int, caller: int) -> None:
         fetch_add(STATE + DONE, done)
 
 
-def has_task(ticket: int) -> int:
-    return ticket & 0xFFFFFFFF < ticket >> 32
+def tasks_left(ticket: int) -> int:
+    return (ticket >> 32) - min(ticket & 0xFFFFFFFF, ticket >> 32)
 
 
 def worker(number: int) -> int:
