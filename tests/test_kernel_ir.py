@@ -83,6 +83,7 @@ def calls_by_operands():
     calls[u64, u64].append(("random_below", u64))
     calls[u64, F64] += [("random_gamma", F64), ("random_poisson", F64)]
     calls[F64,] += [("standard", F64), ("persist", F64)]
+    calls[BOOL,].append(("unlikely", BOOL))
     calls[F32,].append(("to_bfloat16", np.dtype("u2")))
     calls[np.dtype("u2"),].append(("from_bfloat16", F32))
     return calls

@@ -125,3 +125,97 @@ def test_errors_leave_the_running_statistics_alone(error, message, options):
 def test_an_empty_batch():
     assert nn.layer_norm(np.ones((0, 5))).shape == (0, 5)
     assert nn.batch_norm(np.ones((0, 5), np.float32), training=True).shape == (0, 5)
+
+
+@pytest.mark.parametrize("width", [7, 64, 100, 3000])
+@pytest.mark.parametrize("centred", [True, False])
+def test_each_row_is_summed_as_widely_as_it_needs(width, centred, device):
+    x = rng.normal(size=(70, width))
+    x[3] *= 1e30
+    x[4] += 1e6
+    x[5, 0] = 1e4  # the origin is far from the mean
+    x[6] *= 1e-25 if device == "cpu" else 1
+    x[40:43] *= 1e20
+    x = x.astype(np.float32)
+    wide = x - x.mean(1, np.float64, keepdims=True) if centred else x.astype(float)
+    norm = jit(lambda x: (nn.layer_norm if centred else nn.rms_norm)(x, eps=0.0), device, strict=True)
+    np.testing.assert_allclose(norm(x), wide / np.sqrt((wide**2).mean(1, keepdims=True)), 1e-6, 1e-6)
+
+
+def by_hand(x, weight, bias, axes):
+    centred = x - x.mean(axes, keepdims=True)
+    return centred / np.sqrt((centred**2).mean(axes, keepdims=True) + 1e-5) * weight + bias
+
+
+def grouped_by_hand(x, weight, bias):
+    """With the channels last, in two groups."""
+    return by_hand(x.reshape(len(x), -1, 2, len(weight) // 2), 1, 0, (1, 3)).reshape(x.shape) * weight + bias
+
+
+WITH_PARAMETERS = {
+    "layer": (nn.layer_norm, lambda x, w, b: by_hand(x, w, b, 2)),
+    "batch": (
+        lambda *args: nn.batch_norm(*args, training=True, axis=-1),
+        lambda x, w, b: by_hand(x, w, b, (0, 1)),
+    ),
+    "group, channels last": (lambda x, w, b: nn.group_norm(x, 2, w, b, axis=-1), grouped_by_hand),
+    "group": (
+        lambda x, w, b: nn.group_norm(x.swapaxes(1, 2).copy(), 2, w, b).swapaxes(1, 2),
+        grouped_by_hand,
+    ),
+}
+
+
+def slopes(norm, g, *arguments):
+    return nf.vjp(norm, *arguments)[1](g)
+
+
+@pytest.mark.parametrize("shape", [(5, 19, 12), (16, 2100, 70)], ids=["small", "beyond the cache"])
+@pytest.mark.parametrize("name", WITH_PARAMETERS)
+def test_slopes_are_those_of_the_formula(name, shape, device):
+    arguments = [rng.normal(3, size=each).astype(np.float32) for each in (shape, shape, shape[2], shape[2])]
+    ours, formula = WITH_PARAMETERS[name]
+    expected = slopes(formula, *[each.astype(float) for each in arguments])
+    for pair in zip(jit(slopes, device, strict=True)(ours, *arguments), expected):
+        np.testing.assert_allclose(*pair, 0, 1e-4 * abs(pair[1]).max())
+
+
+def test_a_row_that_the_loss_ignores_does_not_spoil_the_slopes(device):
+    x, g = rng.normal(size=(2, 6, 40)).astype(np.float32)
+    parameters, spoilt = rng.normal(size=(2, 40)).astype(np.float32), x.copy()
+    spoilt[2, 3], g[2] = np.nan, 0
+    jitted = jit(slopes, device, strict=True)
+    for pair in zip(*[jitted(nn.layer_norm, g, each, *parameters) for each in (spoilt, x)]):
+        np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("name", WITH_PARAMETERS)
+def test_a_norm_under_every_transformation(name):
+    x, w, b = (rng.normal(size=each) for each in ((3, 5, 4), 4, 4))
+
+    def results(norm):
+        def loss(x, w):
+            return (norm(x, w, b) ** 3).sum()
+
+        def repeated(x, w, rounds):
+            for _ in range(rounds):
+                x = x + 0.1 * norm(x, w, b)
+            return (x**3).sum()
+
+        def with_a_break(x, w):
+            y = norm(x, w, b)
+            print(end="")
+            return (y**3).sum()
+
+        both = nf.grad(loss, (0, 1))
+        return [
+            *nf.jvp(both, (x, w), (x * x, b))[1],
+            *nf.vmap(both, (0, None))(np.stack([x, x * x]), w),
+            *nf.grad(repeated, (0, 1))(x, w, 20),
+            *nf.grad(with_a_break, (0, 1))(x, w),
+            nf.jvp(lambda x: repeated(x, w, 20), (x,), (x * x,))[1],
+            nf.grad(lambda x: nf.vmap(loss, (0, None))(x, w).sum())(np.stack([x, x * x])),
+        ]
+
+    for pair in zip(*map(results, WITH_PARAMETERS[name])):
+        np.testing.assert_allclose(*pair, 1e-8, 1e-8)

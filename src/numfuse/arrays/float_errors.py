@@ -40,7 +40,7 @@ _ORDERINGS = ("less", "less_equal", "greater", "greater_equal")
 _SILENT = frozenset(
     "positive conjugate fabs heaviside maximum minimum fmax fmin clip copysign floor ceil trunc "  # noqa: SIM905
     "rint modf_fraction frexp_mantissa bitcast byteswap from_bfloat16 standard persist where real imag "
-    "complex erf erfc ndtr expit gammaln xlogy".split()
+    "unlikely complex erf erfc ndtr expit gammaln xlogy".split()
 )
 # On integer scalars, though not on arrays, these operators warn of overflow.
 _CHECKED_OPERATORS = {abs, *(getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs"))}

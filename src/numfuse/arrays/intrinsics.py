@@ -17,6 +17,8 @@ from numfuse.arrays.rules import lazy
 
 def operation(name: str, dtype: Any, *operands: Any) -> Any:
     """The scalar operation `name` on each element of `operands`. Its result has `dtype`."""
+    if (recorder := current.get()) and recorder.in_rule:
+        return _operation(name, dtype, *operands)
     arrays = [eager.asarray(operand) for operand in operands]
     return np.asarray(eager.cpu.call(operation, (name, dtype, *arrays), NO_KEYWORDS))[()]
 
@@ -29,7 +31,7 @@ def _operation(name: str, dtype: Any, *operands: Any) -> Array:
 
 def is_on_cpu(x: Any) -> bool:
     """Whether work on `x` runs on the CPU."""
-    return True
+    return not isinstance(x, Array) or x.owner.device is None
 
 
 lazy(is_on_cpu)(lambda x: current.get().device is None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.operands import REAL_ARRAYS
 from numfuse.arrays.primitives import read
 from numfuse.arrays.rules import name_of
+from numfuse.autodiff.cotangents import converted
 from numfuse.autodiff.operands import (
     Args,
     Keywords,
@@ -90,6 +92,33 @@ def custom_vjp(functions: Any, args: Args, kwargs: Keywords, nondiff_argnums: tu
             custom.outputs.append(tape.marked(value))
             tape.customs[custom.outputs[-1]] = custom
         return rebuild(result, [tape.private(node, x.scalar) for node, x in zip(custom.outputs, values)])
+
+
+def with_backward(
+    value: Array,
+    inputs: Sequence[Array | None],
+    saved: Sequence[Array | None],
+    backward: Callable[[list[Any], Array], Sequence[Array | None]],
+) -> Array:
+    """`custom_vjp` for a lowering rule: `value`, with `backward(saved, g)` as the cotangents of `inputs`."""
+    tape = tape_if_any()
+    if tape is None or not tape.scopes:
+        return value
+    given = [None if each is None else read(copy_natively(each)) for each in inputs]
+    nodes = list(filter(None, given))
+    scopes = [scope for scope in tape.scopes_of(nodes) if not scope.is_batch]
+    if not scopes:
+        return value
+    kept = [None if each is None else tape.marked(each) for each in saved]
+
+    def pull(cotangents: list[Array]) -> list[Array | None]:
+        with tape_now().composing():
+            slopes = backward([node and tape_now().value(node) for node in kept], *cotangents)
+            return [None if g is None else converted(g, n.dtype) for n, g in zip(given, slopes) if n]
+
+    output = tape.marked(tape.stop(value, scopes[-1]))
+    tape.customs[output] = Custom(scopes[-1], nodes, [output], list(filter(None, kept)), pull)
+    return tape.private(output, value.scalar)
 
 
 class _Saved:

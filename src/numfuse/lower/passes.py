@@ -32,6 +32,7 @@ class Pass(NamedTuple):
     axes: tuple[int, ...]
     reductions: list[int]
     writes: Sequence[Write] = ()
+    condition: int | None = None  # unless this holds, its sums are zero
 
 
 class PhaseLowering(abc.ABC):
@@ -109,7 +110,7 @@ class PhaseLowering(abc.ABC):
     def passes(self, point: Point, roots: Iterable[int], writes: Sequence[Write] = ()) -> list[Pass]:
         """The reductions under `roots` that can run at `point`, as few passes. `writes` go in the last."""
         levels: dict[int, int] = {}
-        groups: dict[tuple[int, tuple[int, ...]], list[int]] = {}
+        groups: dict[tuple[int, tuple[int, ...], int | None], list[int]] = {}
         for number in self.reachable(roots, point.known):
             instruction = self.instructions[number]
             levels[number] = max((levels.get(operand, 0) for operand in instruction.operands), default=0)
@@ -119,12 +120,14 @@ class PhaseLowering(abc.ABC):
                 and instruction.axes.issubset(point.indices)
             ):
                 levels[number] += 1
-                groups.setdefault((levels[number], instruction.attr[1]), []).append(number)
-        passes = [Pass(axes, numbers) for (_, axes), numbers in sorted(groups.items())]
+                term = self.instructions[instruction.operands[0]]
+                condition = term.operands[0] if number in self.phase.rare else None
+                groups.setdefault((levels[number], instruction.attr[1], condition), []).append(number)
+        passes = [Pass(key[1], groups[key], (), key[2]) for key in sorted(groups, key=lambda key: key[:2])]
         if writes:
             axes = tuple(sorted(self.phase.inner))
             ready = max(levels.get(write.value, 0) for write in writes) < max(levels.values())
-            if not (ready and passes[-1].axes == axes):
+            if not (ready and passes[-1].axes == axes and passes[-1].condition is None):
                 passes.append(Pass(axes, []))
             passes[-1] = passes[-1]._replace(writes=writes)
         return passes

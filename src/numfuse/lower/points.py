@@ -25,6 +25,10 @@ class Point:
     def at(self, axis: int, index: Value) -> Point:
         return replace(self, indices=self.indices | {axis: index}, known=self.known.copy())
 
+    def copy(self) -> Point:
+        """For the arm of a branch, outside which its values are not known."""
+        return replace(self, known=self.known.copy())
+
     def packet(self, axis: int, index: Value, lanes: int, count: Value | None = None) -> Point:
         return replace(self.at(axis, index), vector=axis, lanes=lanes, count=count)
 

@@ -19,19 +19,20 @@ from numfuse.nn.options import (
     position_axes,
     working,
 )
-from numfuse.nn.statistics import Statistics, pooled, standardised, statistics, takes_one_pass
+from numfuse.nn.standardising import normalised, standardised
+from numfuse.nn.statistics import Statistics, takes_one_pass
 from numfuse.tracing.jit import jit
 from numfuse.tracing.transforms import stop_gradient
 
 Algo = NormAlgo | int | str | None
 
 
-def _checked(name: str, x: Tensor, eps: float, residual: Tensor | None, algo: Algo) -> NormAlgo | None:
+def _checked(name: str, x: Tensor, eps: float, residual: Tensor | None, algo: Algo) -> str | None:
     if not eps >= 0:
         raise ValueError(f"{name}: eps is {eps}, but must not be negative")
     if residual is not None and np.shape(residual) != x.shape:
         raise ValueError(f"{name}: residual has shape {np.shape(residual)}, but x has {x.shape}")
-    return None if algo is None else member(name, NormAlgo, algo)
+    return None if algo is None else member(name, NormAlgo, algo).name.lower()
 
 
 def _spread(name: str, role: str, values: Tensor | None, x: Tensor, axes: Sequence[int]) -> Tensor | None:
@@ -93,27 +94,25 @@ def batch_norm(
     )
     if training:
         _check_running(running_mean, running_var, count, momentum)
-        stats = statistics(x, axes, eps, chosen)
+        y, mean, variance, inverse_std, excess = normalised(x, weight, bias, (axes, count), eps, chosen, True)
+        mean = mean if excess is None else mean + excess
     elif mean is None or variance is None:
         raise ValueError(
             f"{name}: inference needs running_mean and running_var. Pass them, or training=True."
         )
     else:
         mean, variance = [each.astype(np.result_type(working(each), working(x))) for each in (mean, variance)]
-        stats = Statistics(mean, variance, 1 / np.sqrt(variance + eps))
-    y = _finished(name, standardised(working(x), stats, weight, bias), x, residual, activation)
+        inverse_std = 1 / np.sqrt(variance + eps)
+        y = standardised(working(x), Statistics(mean, variance, inverse_std), weight, bias)
+    y = _finished(name, y, x, residual, activation)
     if training and running_mean is not None:
-        _move("running_mean", running_mean, stats.mean + stats.excess, momentum)
+        _move("running_mean", running_mean, mean, momentum)
     if training and running_var is not None:
-        _move("running_var", running_var, stats.variance * (count / (count - 1)), momentum)
+        _move("running_var", running_var, variance * (count / (count - 1)), momentum)
     if not return_stats:
         return y
     dtype = working(x).dtype
-    return (
-        y,
-        np.squeeze(stats.mean + stats.excess, axes).astype(dtype),
-        np.squeeze(stats.inverse_std, axes).astype(dtype),
-    )
+    return y, np.squeeze(mean, axes).astype(dtype), np.squeeze(inverse_std, axes).astype(dtype)
 
 
 def _check_running(mean: Tensor | None, variance: Tensor | None, count: int, momentum: float) -> None:
@@ -139,11 +138,12 @@ def _move(role: str, running: Tensor, batch: Tensor, momentum: float) -> None:
 
 
 def _over_axes(
-    name: str, x: Tensor, weight: Any, bias: Any, axis: int | Sequence[int], eps: float, algo: NormAlgo | None
+    name: str, x: Tensor, weight: Any, bias: Any, axis: int | Sequence[int], eps: float, algo: str | None
 ) -> Tensor:
     axes = tuple(sorted([axis_of(name, x, k) for k in listed(axis)]))
     weight, bias = _spread(name, "weight", weight, x, axes), _spread(name, "bias", bias, x, axes)
-    return standardised(working(x), statistics(x, axes, eps, algo, name == "layer_norm"), weight, bias)
+    groups = axes, math.prod([x.shape[k] for k in axes])
+    return normalised(x, weight, bias, groups, eps, algo, name == "layer_norm")[0]
 
 
 @jit
@@ -183,7 +183,7 @@ def rms_norm(
 
 
 def _in_groups(
-    name: str, x: Tensor, size: int, weight: Any, bias: Any, axis: int, eps: float, algo: NormAlgo | None
+    name: str, x: Tensor, size: int, weight: Any, bias: Any, axis: int, eps: float, algo: str | None
 ) -> Tensor:
     """Each sample normalized over its positions and each run of `size` channels."""
     positions, axis = position_axes(name, x, axis), axis_of(name, x, axis)
@@ -194,11 +194,11 @@ def _in_groups(
             return None
         return array.reshape((*array.shape[:axis], x.shape[axis] // size, size, *array.shape[axis + 1 :]))
 
+    count = math.prod([x.shape[k] for k in positions])
     if axis == x.ndim - 1 and takes_one_pass(x):  # so that packets run across the groups
-        stats = pooled(statistics(x, tuple(positions), eps, algo), size, eps)
-        return standardised(working(x), stats, weight, bias)
-    stats = statistics(grouped(x), tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]])), eps, algo)
-    return standardised(grouped(working(x)), stats, grouped(weight), grouped(bias)).reshape(x.shape)
+        return normalised(x, weight, bias, (tuple(positions), count, size), eps, algo, True)[0]
+    groups = tuple(sorted([axis + 1, *[k + (k > axis) for k in positions]])), count * size
+    return normalised(grouped(x), grouped(weight), grouped(bias), groups, eps, algo, True)[0].reshape(x.shape)
 
 
 @jit

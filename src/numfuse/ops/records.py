@@ -269,6 +269,7 @@ _MOVES = [
     _op("to_bfloat16", f=Rule(halves.to_bfloat16, 8)),
     _op("standard", f=_SAME),  # these two only tell the scheduler how to treat the reduction under them
     _op("persist", f=_SAME),
+    _op("unlikely", b=_SAME),  # a CPU skips the sums of `where(unlikely(c), x, 0)` where `c` is false
     _op("where", b=select_number),
     _op("real", biuf=_SAME, c=Rule(lambda z: z.re, 0)),
     _op("imag", biuf=Rule(lambda x: x.like(0), 0, widens=False), c=Rule(lambda z: z.im, 0)),

@@ -12,7 +12,14 @@ from typing import Any, NamedTuple, TypeAlias
 from numfuse.graph.nodes import Scatter
 from numfuse.graph.sizes import Int, product, smaller
 from numfuse.ops.dtypes import DType, component
-from numfuse.schedule.cpu.packets import band_height, footprint, leading_loads, short_row, usual_side
+from numfuse.schedule.cpu.packets import (
+    band_height,
+    footprint,
+    leading_loads,
+    rows_ahead,
+    short_row,
+    usual_side,
+)
 from numfuse.schedule.cpu.transposes import is_transposed
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Linear
 from numfuse.schedule.nests import Nest, Store
@@ -92,8 +99,10 @@ class Phase(NamedTuple):
     band: Param | None = None  # the rows that a reduction of columns takes at a time
     short: int | None = None  # a bound on the packet axis
     usual: tuple[tuple[int, int], ...] = ()  # a condition's instruction, and its usual side
+    rare: frozenset[int] = frozenset()  # the sums that are mostly skipped, and what only they need
     leading: tuple[int, ...] = ()  # the load instructions to prefetch...
     large: Param | None = None  # ...where this says at run time that the data outgrows a core's own cache
+    rows_ahead: Param | None = None  # how far on the last of several passes prefetches
 
 
 KernelSpec: TypeAlias = tuple[Phase, ...]
@@ -192,13 +201,17 @@ class _SpecBuilder:
         sides = [(positions[e], usual_side(e)) for e in nest.exprs if e.kind == "inside" and not nest.ordered]
         is_cached = nest.specialised and footprint(nest) < _PREFETCH_BYTES
         leading = set() if nest.optimised_for_size else leading_loads(nest)
+        height = band_height(nest)
+        usual = nest.usual_exprs if height is None else nest.exprs  # a band makes all sums in one pass
         return phase._replace(
             across=self.numbers[nest.across] if nest.across else None,
-            band=None if (height := band_height(nest)) is None else self._param(height),
+            band=None if height is None else self._param(height),
             short=short_row(nest),
             usual=tuple((instruction, side) for instruction, side in sides if side is not None),
+            rare=frozenset(positions[e] for e in positions.keys() - usual),
             leading=tuple(positions[e] for e in nest.exprs if e.kind == "load" and e.attr in leading),
             large=None if is_cached else self._param(footprint(nest) // _PREFETCH_BYTES),
+            rows_ahead=None if is_cached or (rows := rows_ahead(nest)) is None else self._param(rows),
         )
 
     def _param(self, number: Int, base: Buffer | int | None = None) -> Param:

@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import HostCall, Node, Scatter
 from numfuse.graph.sizes import Int
-from numfuse.graph.traversal import postorder, rewrite_in_order
+from numfuse.graph.traversal import postorder, reachable, rewrite_in_order
 from numfuse.ops.dtypes import DType
 from numfuse.ops.reducers import IN_ORDER
 from numfuse.schedule.exprs import Access, Axis, Buffer, Expr, Exprs, Linear, bounds, renamed
@@ -73,6 +73,15 @@ class Nest:
         return postorder(expr for store in self.stores for expr in (store.value, *store.indices))
 
     @functools.cached_property
+    def usual_exprs(self) -> list[Expr]:
+        """Without the terms of rare sums."""
+        if not any(map(is_rare_sum, self.exprs)):
+            return self.exprs
+        roots = (expr for store in self.stores for expr in (store.value, *store.indices))
+        usual = set(reachable(roots, lambda expr: () if is_rare_sum(expr) else expr.operands))
+        return [expr for expr in self.exprs if expr in usual and not is_rare_sum(expr)]
+
+    @functools.cached_property
     def loads(self) -> list[Access]:
         return [access for expr in self.exprs if (access := expr.access)]
 
@@ -104,6 +113,15 @@ class Nest:
             inner=frozenset(new for axis in self.inner for new in renamed(axis, indices)),
             stores=tuple(store._replace(access=store.access.substitute(indices)) for store in nest.stores),
         )
+
+
+def is_rare_sum(expr: Expr) -> bool:
+    """Whether it sums `where(unlikely(condition), x, 0)`, with one condition for all the terms."""
+    if expr.kind != "reduce" or expr.attr[0] != "add" or [term.attr for term in expr.operands] != ["where"]:
+        return False
+    condition, _, otherwise = expr.operands[0].operands
+    is_zero = otherwise.kind == "const" and not any(otherwise.attr)
+    return condition.attr == "unlikely" and is_zero and condition.axes.isdisjoint(expr.attr[1])
 
 
 class Operand(NamedTuple):

@@ -44,9 +44,11 @@ def total_work(nest: Nest) -> Int:
 
 
 def _element_work(nest: Nest) -> Int:
+    has_long_rows = product(axis.extent for axis in nest.axes if axis in nest.inner) >= _PACKETS
     costs = {frozenset[Axis](): _ACCESS_COST * len(nest.accesses)}
-    for expr in nest.exprs:
-        if expr.axes:
+    for expr in nest.usual_exprs:
+        is_per_row = has_long_rows and expr.kind != "reduce" and expr.axes.issubset(nest.outer)
+        if expr.axes and not is_per_row:
             private = expr.axes.difference(nest.axes)
             costs[private] = costs.get(private, 0) + expr.cost
     width = max(component(expr.dtype).itemsize for expr in nest.exprs)

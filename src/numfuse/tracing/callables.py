@@ -176,7 +176,7 @@ def is_users(thing: Any, own_package: str) -> bool:
     module = module_of(thing)
     package = module.partition(".")[0]
     if package in ("numfuse", "numpy", "builtins"):
-        return module.startswith(_WRITTEN_AS_USERS)
+        return module.startswith(_WRITTEN_AS_USERS) and rule_of(thing) is None
     return (package == own_package or not _is_installed(package)) and rule_of(thing) is None
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower import memory
@@ -14,7 +15,7 @@ from numfuse.lower.passes import PhaseLowering
 from numfuse.lower.points import Point, flatten
 from numfuse.lower.speculation import compute_instructions
 from numfuse.lower.target import Target
-from numfuse.ops.dtypes import F16, DType, component
+from numfuse.ops.dtypes import F16, F64, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
 from numfuse.schedule.cpu.packets import LONG_BODY
 from numfuse.schedule.kernel_spec import Instruction, MemoryAccess, Param, Phase, Write
@@ -32,7 +33,7 @@ def packet_width(phase: Phase, target: Target) -> int:
     """Lanes in a register of the widest type along the packet axis, or in two if that type does little."""
     if not phase.rank:
         return 1
-    instructions = [instruction for instruction in phase.instructions if phase.rank - 1 in instruction.axes]
+    instructions = [instruction for instruction in _usual(phase) if phase.rank - 1 in instruction.axes]
     sizes = [
         max(
             _size(each.dtype)
@@ -49,6 +50,10 @@ def packet_width(phase: Phase, target: Target) -> int:
     return target.vector_bytes // widest * (2 if is_minor else 1)
 
 
+def _usual(phase: Phase) -> list[Instruction]:
+    return [instruction for number, instruction in enumerate(phase.instructions) if number not in phase.rare]
+
+
 def _size(dtype: DType) -> int:
     return 4 if dtype == F16 else component(dtype).itemsize
 
@@ -62,9 +67,7 @@ class PacketWalk(PhaseLowering):
         super().__init__(builder, phase, target)
         self.vector = phase.rank - 1
         self.width = packet_width(phase, target)
-        self.cost = sum(
-            instruction.cost for instruction in self.instructions if self.vector in instruction.axes
-        )
+        self.cost = sum(instruction.cost for instruction in _usual(phase) if self.vector in instruction.axes)
         self.scans = [
             number for number, instruction in enumerate(self.instructions) if instruction.kind == "scan"
         ]
@@ -75,7 +78,17 @@ class PacketWalk(PhaseLowering):
             self.lanes, self.width = phase.short, min(self.width, phase.short)
         self.band = None if self.short else phase.band
         self.divisions = choose_divisions(phase, target)
+        self.is_last_pass = False  # of a row's, and the one that stores along it
         self.origin: Point | None = None  # where the loop that is being built starts, if it may stream
+
+    def for_size(self) -> Self:
+        """The same walk in little code: one masked register at a time."""
+        brief = copy.copy(self)
+        brief.phase = self.phase._replace(optimised_for_size=True, large=None)
+        if self.phase.across is None and self.vector in self.phase.inner:
+            brief.lanes = brief.width = self.target.vector_bytes // F64.itemsize
+            brief.short = False
+        return brief
 
     def compute_in_order(self, point: Point, order: Sequence[int], roots: Sequence[int]) -> None:
         compute_instructions(point, self.instructions, order, roots, self._value)
@@ -107,7 +120,7 @@ class PacketWalk(PhaseLowering):
         shuffled = gathers or any(stride not in (0, 1) for stride in strides)
         sums = [
             instruction
-            for instruction in self.instructions
+            for instruction in _usual(phase)
             if instruction.kind == "reduce" and instruction.attr[1]
         ]
         packets = 1 if self.cost > 400 else 2 if self.cost > 160 or len(sums) > 4 else _MOST_PACKETS
@@ -238,17 +251,21 @@ class PacketWalk(PhaseLowering):
     def prefetch(self, here: Point, outside: Point) -> None:
         """It comes before the loads, since its branch would keep their values from their users."""
         fresh = (self.instructions[number] for number in self.phase.leading if number not in outside.known)
-        self._prefetch_accesses(
-            here, [instruction.attr for instruction in fresh if instruction.axes.issubset(here.indices)]
-        )
+        accesses = [instruction.attr for instruction in fresh if instruction.axes.issubset(here.indices)]
+        self._prefetch_accesses(here, accesses, self.is_last_pass)
 
-    def _prefetch_accesses(self, point: Point, accesses: Sequence[MemoryAccess]) -> None:
+    def _prefetch_accesses(
+        self, point: Point, accesses: Sequence[MemoryAccess], for_later_row: bool = False
+    ) -> None:
         if not accesses or self.phase.large is None:
             return
         ahead = _AHEAD[min(len(accesses), len(_AHEAD)) - 1]
         if self.band and self.phase.inner <= point.indices.keys():  # the same place in the next band
             (down,), ahead = self.phase.inner, 0
             point = point.at(down, point.indices[down] + point.number(self.band))
+        elif for_later_row and self.phase.rows_ahead:  # so that its reads overlap this row's writes
+            rows, ahead = max(set(range(self.phase.rank)) - self.phase.inner), 0
+            point = point.at(rows, point.indices[rows] + point.number(self.phase.rows_ahead))
         self.builder.branch(
             point.number(self.phase.large).ne(0), lambda: memory.prefetch(point, accesses, ahead)
         )
@@ -264,6 +281,7 @@ class PacketWalk(PhaseLowering):
                 self._prefetch_accesses(point, [access])
 
         origin = self.origin if self.origin and self.origin.indices.keys() == point.indices.keys() else None
+        origin = point if self.band and point.lanes == self.lanes else origin  # each row starts anew
         if streaming is None or origin is None or point.lanes * component(access.dtype).itemsize < 16:
             return plainly()
         streams = point.number(streaming).ne(0) & misalignment(replace(origin, shift=point.shift), access).eq(

@@ -164,6 +164,28 @@ class ReducingWalk(PacketWalk):
 
         self.loop(first, end, height, (), band)
 
+    def run_pass(self, point: Point, each: Pass, visit: Callable[[Point], Partials]) -> None:
+        outer, self.is_last_pass = self.is_last_pass, bool(each.writes)
+        if each.condition is None:
+            super().run_pass(point, each, visit)
+        else:
+            self._run_rarely(point, each, each.condition)
+        self.is_last_pass = outer
+
+    def _run_rarely(self, point: Point, each: Pass, condition: int) -> None:
+        self.hoist(point)
+        self.compute(point, [condition])
+        builder, brief = self.builder, self.for_size()
+        sums = Accumulators(builder, [self.instructions[number] for number in each.reductions])
+        zeros = sums.start(point.lanes)
+        totals = builder.branch(
+            builder.any(point.known[each.condition]),
+            lambda: flatten(brief.sweep(point.copy(), each.axes, sums, functools.partial(brief.visit, each))),
+            lambda: flatten(zeros),
+            unlikely=True,
+        )
+        point.known.update(zip(each.reductions, unflatten(zeros, totals)))
+
     # Values kept between passes
 
     def run_passes(self, point: Point, passes: Sequence[Pass]) -> None:
@@ -215,6 +237,8 @@ class ReducingWalk(PacketWalk):
         kept: list[int] = []
         finished = [*point.known, *(number for each in passes for number in each.reductions)]
         for position, each in enumerate(passes):
+            if each.condition is not None:
+                continue
             roots = self.roots(each)
             fresh = self.reachable(roots, [*finished, *makers])
             for number in sorted(

@@ -3,6 +3,7 @@
 from numfuse.graph.sizes import Int, larger, product, smaller
 from numfuse.ops.dtypes import component
 from numfuse.schedule.exprs import Access, Buffer, Expr, bounds
+from numfuse.schedule.merging import needs_second_pass
 from numfuse.schedule.nests import Nest
 
 LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
@@ -10,6 +11,8 @@ _SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
 _STREAMS = 8  # rows that prefetchers follow together
 _BAND_BYTES, _MOST_BAND_BYTES = 8 << 10, 48 << 10
 _BAND_ROWS = 32  # repay fetching and storing the totals
+
+_PREFETCHED_BYTES, _MOST_PREFETCHED_BYTES = 16 << 10, 4 << 20
 _STENCIL_REACH = 8
 _RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
 
@@ -20,8 +23,8 @@ def short_row(nest: Nest) -> int | None:
         return None
     vector = nest.axes[-1]
     itemsize = lane_bytes(nest)
-    is_cheap = sum(expr.cost for expr in nest.exprs if vector in expr.axes) < LONG_BODY // 4
-    limits = _SHORT_ROWS if is_cheap else _SHORT_ROWS[:-1]
+    is_cheap = sum(expr.cost for expr in nest.usual_exprs if vector in expr.axes) < LONG_BODY // 4
+    limits = _SHORT_ROWS if is_cheap or vector in nest.inner else _SHORT_ROWS[:-1]
     return next((limit // itemsize for limit in limits if vector.extent <= limit // itemsize), None)
 
 
@@ -38,8 +41,16 @@ def band_height(nest: Nest) -> Int | None:
     return larger(height // _STREAMS, 1) * _STREAMS
 
 
+def rows_ahead(nest: Nest) -> Int | None:
+    """A later pass finds its row in the cache, so it prefetches another: the next, unless rows are short."""
+    if not nest.outer or nest.vector not in nest.inner or nest.ordered or not needs_second_pass(nest):
+        return None
+    row = footprint(nest) // product(axis.extent for axis in nest.outer) + 1
+    return smaller(_PREFETCHED_BYTES // row + 1, _MOST_PREFETCHED_BYTES // row)
+
+
 def lane_bytes(nest: Nest) -> int:
-    varying = (expr for expr in nest.exprs if nest.axes[-1] in expr.axes and expr.kind != "index")
+    varying = (expr for expr in nest.usual_exprs if nest.axes[-1] in expr.axes and expr.kind != "index")
     return max([4, *(component(expr.dtype).itemsize for expr in varying)])
 
 

@@ -23,6 +23,9 @@ _MOST_LINKS = 8
 _LOOKBACK = 4
 _TILE_BYTES = 256 << 10  # stays in a core's own cache
 _LONGEST_ROW = 32 << 10  # bytes
+_LONGEST_LIGHT_ROW = 4 << 20
+_LARGE_BYTES = 8 << 20
+_LIGHT_WORK = 64  # for each byte
 _ROW_MULTIPLE = 16  # fills whole packets where the rows are the packet axis
 
 
@@ -53,7 +56,7 @@ def _as_link(nest: Step) -> _Link | None:
     if not isinstance(nest, Nest) or nest.scatter or not nest.axes or nest.persists is False:
         return None
     axis = nest.axes[0] if nest.split else next(iter(nest.outer), None)
-    if axis is None or axis.extent < FEW_ROWS or nest.split != (axis in nest.inner):
+    if axis is None or axis.extent < FEW_ROWS:
         return None
     addresses = [access.address for access in nest.accesses if axis in access.address.axes]
     is_outermost = all(abs(stride) <= abs(a.stride(axis)) for a in addresses for _, stride in a.terms)
@@ -66,9 +69,11 @@ def _rows(links: Sequence[_Link]) -> Int:
 
 def _extends(links: list[_Link], new: _Link) -> bool:
     rows = _rows([*links, new])
-    for nest, axis in (*links, new):
-        if axis.extent % rows != 0 or footprint(nest) > rows * _LONGEST_ROW:
-            return False
+    nests = [link.nest for link in (*links, new)]
+    if any(axis.extent % rows != 0 for _, axis in (*links, new)):
+        return False
+    if any(footprint(nest) > rows * _LONGEST_ROW for nest in nests) and not _waits_for_memory(nests, rows):
+        return False
     shares_rows = False
     for old in links:
         written = old.nest.writes | new.nest.writes
@@ -79,6 +84,13 @@ def _extends(links: list[_Link], new: _Link) -> bool:
                 return False
             shares_rows |= by_rows
     return shares_rows
+
+
+def _waits_for_memory(nests: Sequence[Nest], rows: Int) -> bool:
+    """Whether long rows repay having few tasks, by staying in the cache that the cores share."""
+    nbytes = max(map(footprint, nests))
+    is_light = all(total_work(nest) < nbytes * _LIGHT_WORK for nest in nests)
+    return is_light and _LARGE_BYTES < nbytes <= rows * _LONGEST_LIGHT_ROW
 
 
 def _keeps_to_rows(uses: list[tuple[Access, Axis]], rows: Int) -> bool:
@@ -99,16 +111,17 @@ def tile_fused_phases(nests: Sequence[Nest], outside: Collection[Buffer], exprs:
     rows = _rows(links)
     for_work = TASK_WORK * 4 * rows // sum(map(total_work, nests))
     for_cache = _TILE_BYTES * rows // larger(max(map(footprint, nests)), 1)
-    least = COLUMN_BLOCK if any(nest.split and nest.outer for nest in nests) else 1
+    columns = (axis for nest, axis in links if axis in nest.inner and nest.outer)
+    least = max((ceil_div(COLUMN_BLOCK, axis.extent // rows) for axis in columns), default=1)
     tile = even_tile(rows, larger(smaller(for_work, for_cache), least))
     tile = smaller(ceil_div(tile, _ROW_MULTIPLE) * _ROW_MULTIPLE, 2 * tile - 1)
     local = _local_buffers(links, outside, rows, tile)
     phases: list[Nest] = []
     combining: list[Nest] = []
     for nest, axis in links:
-        tiles = {each: each.extent for each in nest.axes if nest.split and each in nest.inner}
+        tiles = {each: each.extent for each in nest.axes if axis in nest.inner and each in nest.inner}
         nest = replace(nest, tiles=tiles | {axis: tile * (axis.extent // rows)}, tile_fused=bool(phases))
-        if nest.split:
+        if axis in nest.inner:
             nest, second = split_reductions(nest, exprs)
             combining += cut_into_tasks(second, exprs)
         else:
