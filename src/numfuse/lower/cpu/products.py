@@ -337,17 +337,18 @@ class _Product:
     def sums(self, block: _Block, vectors: int, add: Callable[[Value, Value, Value], Value]) -> list[Value]:
         builder, zero = self.builder, self.builder.splat(self.builder.const(0, self.dtype), self.lanes)
 
-        def term(k: Value, carried: list[Value]) -> list[Value]:
+        def term(entry: Value, carried: list[Value]) -> list[Value]:
             at, totals = carried[0], iter(carried[1:])
             packets = [self.load(at, vector * self.blocking.vector_bytes) for vector in range(vectors)]
-            offset, added = builder.load(builder.pointer(block.offsets, I64), k * I64.itemsize), []
+            offset, added = builder.load(builder.pointer(entry, I64), builder.index(0)), []
             for row in block.rows:
                 number = builder.splat(self.load(row, offset, 1), self.lanes)
                 added += [add(next(totals), number, packet) for packet in packets]
             return [at + block.step, *added]
 
         initial = [block.panel, *[zero] * (len(block.rows) * vectors)]
-        return builder.loop(0, greater(block.depth, 1), 1, initial, term)[1:]
+        end = block.offsets + greater(block.depth, 1) * I64.itemsize  # an index would take a register
+        return builder.loop(block.offsets, end, I64.itemsize, initial, term)[1:]
 
 
 def _add(total: Value, a: Value, b: Value) -> Value:

@@ -43,7 +43,7 @@ class Blocking(NamedTuple):
 
     @staticmethod
     def of(registers: int, vector_bytes: int) -> Blocking:
-        return Blocking(8, 3, vector_bytes) if registers >= 32 else Blocking(6, 2, vector_bytes)
+        return Blocking(6, 4, vector_bytes) if registers >= 32 else Blocking(6, 2, vector_bytes)
 
 
 class Tiling(NamedTuple):
