@@ -13,6 +13,8 @@ from numfuse.schedule.merging import conflict
 from numfuse.schedule.nests import HostStep, Nest, Operand, Step
 from numfuse.schedule.plan import Launch
 
+_PACKET_BYTES = 256  # at most
+
 
 def fuse_epilogues(
     given: Sequence[Step | Launch], kept: Collection[Buffer], exprs: Exprs
@@ -109,7 +111,9 @@ def _in_place(step: HostStep, nest: Nest, load: Access, exprs: Exprs) -> tuple[H
     buffers = [access.buffer for access in nest.accesses]
     alike = (store.access for store in nest.stores if store.access._replace(buffer=load.buffer) == load)
     moved = next((each for each in alike if buffers.count(each.buffer) == 1 and not each.buffer.given), None)
-    if moved is None or nest.across:
+    # A row's last packet would overlap the next row, whose loads would then wait for that store.
+    is_ragged = nest.inner and nest.axes[-1].extent * load.dtype.itemsize % _PACKET_BYTES != 0
+    if moved is None or nest.across or is_ragged:
         return step, nest
     nest = nest.rewritten(
         lambda e, operands: exprs.make(e.kind, moved if e.access == load else e.attr, operands, e.dtype)
