@@ -225,10 +225,11 @@ class _Product:
 
         def squares(column: Value) -> None:
             to, source = place(column), corner + column * across
+            steps = [select(column + n < width, across, 0) for n in range(1, lanes)]
 
             def square(k: Value) -> None:
                 k = lesser(k, depth - side)  # the last may overlap
-                addresses = itertools.accumulate([across] * (lanes - 1), initial=source + k * size)
+                addresses = itertools.accumulate(steps, initial=source + k * size)
                 pieces = [self.load(address, 0, side) for address in addresses]
                 registers = [joined(builder, pieces[n::side]) for n in range(side)]
                 for n, register in enumerate(transposed(registers, lanes, builder.shuffle)):
@@ -243,9 +244,11 @@ class _Product:
             )
 
         def by_columns() -> None:
-            whole = select(down.eq(size) & (depth >= side), width & -lanes, 0)
-            self.each(0, whole, lanes, squares)
-            self.each(whole, (width + (lanes - 1)) & -lanes, 1, numbers)
+            builder.branch(
+                down.eq(size) & (depth >= side),
+                lambda: self.each(0, width, lanes, squares),
+                lambda: self.each(0, (width + (lanes - 1)) & -lanes, 1, numbers),
+            )
 
         builder.branch(across.eq(size), by_rows, by_columns)
 
