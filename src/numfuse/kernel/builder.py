@@ -136,6 +136,9 @@ class KernelBuilder:
         lanes = [self.shuffle([value], [lane]) for lane in range(lanes_of(value))]
         return functools.reduce(greater, lanes)
 
+    def opaque(self, value: Value) -> Value:
+        return self._ordered("opaque", value.dtype, lanes_of(value), (value,))
+
     def exchange(self, value: Value, distance: int) -> Value:
         return self._ordered("exchange", value.dtype, lanes_of(value), (value,), distance)
 

@@ -122,6 +122,8 @@ class _Thread:
                 table = np.frombuffer(attr, dtype)
                 _require((operands[0] >= 0) & (operands[0] < len(table)), "a lookup leaves its table")
                 return table[operands[0]]
+            case "opaque":
+                return operands[0]
             case "splat":
                 return operands[0].repeat(instr.lanes)
             case "ramp":

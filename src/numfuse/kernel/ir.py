@@ -13,6 +13,7 @@ has `lanes` elements: a packet on a CPU, usually one on a GPU. Besides `ops.valu
 | pointer | address | `Memory` | memory at an int64 address; only on a CPU |
 | task, thread | | | which task this is, and which thread in it |
 | splat | value | | one number in every lane |
+| opaque | float | | the same number, but no work on it is shared with work on the operand; only on a CPU |
 | ramp | | | 0, 1, 2, ... |
 | between | low, high | | true in the lanes from `low` up to `high`; both lie in 0..lanes |
 | shuffle | values | positions | lanes picked from the operands laid end to end |

@@ -209,6 +209,7 @@ def _other_faults(instr: Instr) -> Iterator[str]:
         "task": ([], _INDEX),
         "thread": ([], _INDEX),
         "splat": ([(dtype, 1)], (dtype, lanes)),
+        "opaque": ([(dtype, lanes)], (dtype, lanes)),
         "ramp": ([], (dtype, lanes)),
         "between": ([_INDEX, _INDEX], (BOOL, lanes)),
         "shuffle": ([(dtype, width)] * len(operands), (dtype, lanes)),

@@ -12,9 +12,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numfuse.kernel.builder import lanes_of
+from numfuse.lower.accumulators import mapped
 from numfuse.lower.points import Point, flatten, unflatten
 from numfuse.ops.chain import PASSING, PLAIN
-from numfuse.ops.dtypes import F16
+from numfuse.ops.dtypes import F16, F32, F64
 from numfuse.ops.floats import isfinite, isnan
 from numfuse.ops.records import OPS
 from numfuse.ops.values import Value, select
@@ -105,8 +106,13 @@ def _confirm(point: Point, instructions: Sequence[Instruction], tried: list[int]
     for number in tried:
         del known[number]
 
+    def hidden(operand: Value) -> Value:
+        return builder.opaque(operand) if operand.dtype in (F32, F64) and lanes_of(operand) > 1 else operand
+
     def again() -> Any:
-        values = dict(known)
+        # What it shared with the first try would have to stay in registers until the test.
+        values = {each: known[each] for n in tried for each in instructions[n].operands if each in known}
+        values = dict(zip(values, mapped(list(values.values()), hidden)))
         for number in tried:
             instruction = instructions[number]
             values[number] = OPS[instruction.attr].expand(

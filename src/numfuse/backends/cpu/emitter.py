@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numfuse.backends.cpu.accesses import Accessor, Preheader, stored
 from numfuse.backends.cpu.host import Processor
-from numfuse.backends.cpu.writer import constants, element, literal, vector
+from numfuse.backends.cpu.writer import constants, element, literal, mangled, vector
 from numfuse.kernel.ir import Block, Instr, Kernel, Purpose, is_memory
 from numfuse.ops.dtypes import F64
 from numfuse.ops.values import NATIVE
@@ -151,6 +151,11 @@ class _Emitter(Accessor):
         operands = (("i64", self.names[each]) for each in instr.operands)
         both = self.call("{i64, i1}", f"llvm.s{instr.attr}.with.overflow.i64", *operands)
         return self.let(f"extractvalue {{i64, i1}} {both}, 1")
+
+    def _opaque(self, instr: Instr) -> str:
+        (value,) = instr.operands
+        fence = f"llvm.arithmetic.fence.{mangled(element(instr.dtype), instr.lanes)}"
+        return self.call(self.type(instr), fence, (self.type(value), self.names[value]))
 
     # Lanes
 

@@ -15,6 +15,7 @@ from numfuse.lower.passes import PhaseLowering
 from numfuse.lower.points import Point, flatten
 from numfuse.lower.speculation import compute_instructions
 from numfuse.lower.target import Target
+from numfuse.ops.chain import PLAIN
 from numfuse.ops.dtypes import F16, F64, DType, component
 from numfuse.ops.values import Number, Value, greater, lesser, select
 from numfuse.schedule.cpu.packets import LONG_BODY
@@ -25,6 +26,7 @@ from numfuse.schedule.snapshots import MOST_INTERLEAVED
 # while all that is on its way fits the first cache.
 _AHEAD = (8192, 8192, 4096, 4096, 2048)
 _MOST_PACKETS = 4
+_FEW_STRONG = 3  # products of the chain rule
 _MINOR = 3  # a type does little if it has less than one part in this many of the cost
 _LIGHT_BODY = 40  # the cost up to which that many packets pay even with few registers
 
@@ -124,6 +126,8 @@ class PacketWalk(PhaseLowering):
             if instruction.kind == "reduce" and instruction.attr[1]
         ]
         packets = 1 if self.cost > 400 else 2 if self.cost > 160 or len(sums) > 4 else _MOST_PACKETS
+        if sum(each.kind == "apply" and each.attr in PLAIN for each in self.instructions) > _FEW_STRONG:
+            packets = min(packets, 2)  # their operands wait in registers for a second try
         if phase.across is not None and not phase.inner:
             packets = min(packets, 2)  # more would push a transpose's scratch out of the cache
         elif phase.across is None and phase.rank > 1 and self._is_always_masked():
