@@ -113,6 +113,19 @@ def test_values_kept_between_tile_fused_passes():
     check(function, lambda: (whole(500, 70, dtype=float), whole(500, 1, dtype=float) + 10), ulps=50)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.complex128])
+@pytest.mark.parametrize("shape", [(37, 20), (3, 35, 70), (50, 300), (5, 9000)])  # the last needs the heap
+def test_rows_that_take_each_pass_together(shape, dtype, device):
+    def passes(x, scales):
+        size = np.sqrt(abs(x.real) ** 2 * 16) // 4  # dear enough to keep
+        top, total = size.max(-1, keepdims=True), x.sum(-1, keepdims=True)
+        wins = np.where(top > 8, size == top, size > scales).sum(-1, keepdims=True)
+        x[...] = np.where(wins % 2, size - total, top * scales)
+        return wins, total
+
+    check(passes, lambda: (whole(*shape, dtype=dtype), whole(shape[-2], 1, dtype=np.int8)), device=device)
+
+
 def test_a_scan_of_halves():
     check(np.cumsum, lambda: (whole(70, dtype=np.float16),))
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -168,18 +169,26 @@ class KernelBuilder:
         unit: int = 0,
     ) -> Value:
         """Room for `length * times + spare` elements. Calls with one `name` get the same memory."""
-        scopes, self._scopes = self._scopes, self._scopes[:1]  # it belongs to the task, not to a branch
-        length, self._scopes = length * times + spare, scopes
+        with self.outermost():  # it belongs to the task, not to a branch
+            length = length * times + spare
         position = self._scratches.setdefault(object() if name is None else name, len(self._scratches) + 1)
         return self._pure("scratch", dtype, 1, (length,), Memory(position, unit or dtype.itemsize, True))
 
     def variable(self, dtype: DType) -> Value:
         """Memory for one number, which is zero when the task starts."""
         memory = self.scratch(self.index(1), dtype)
-        scopes, self._scopes = self._scopes, self._scopes[:1]
-        self.store(memory, self.index(0), self.const(0, dtype))
-        self._scopes = scopes
+        with self.outermost():
+            self.store(memory, self.index(0), self.const(0, dtype))
         return memory
+
+    @contextlib.contextmanager
+    def outermost(self) -> Iterator[None]:
+        """Within this, instructions go before all the loops and branches that are open."""
+        scopes, self._scopes = self._scopes, self._scopes[:1]
+        try:
+            yield
+        finally:
+            self._scopes = scopes
 
     def load(self, buffer: Value, index: Value, lanes: int = 1, mask: Value | None = None) -> Value:
         """Load consecutive elements, or gather them if `index` is a packet."""

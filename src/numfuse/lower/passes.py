@@ -101,11 +101,16 @@ class PhaseLowering(abc.ABC):
 
     def row(self, point: Point) -> None:
         """Everything for one index of the outer axes."""
+        passes, ends = self.row_passes(point)
+        self.run_passes(point, passes)
+        self.write_row(point, ends)
+
+    def row_passes(self, point: Point) -> tuple[list[Pass], list[Write]]:
+        """A row's passes, and the writes that follow them."""
         inner = self.phase.inner
         along = [write for write in self.phase.writes if write.axes & inner]
         passes = self.passes(point, [write.value for write in self.phase.writes], along)
-        self.run_passes(point, passes)
-        self.write_row(point, [write for write in self.phase.writes if not write.axes & inner])
+        return passes, [write for write in self.phase.writes if not write.axes & inner]
 
     def passes(self, point: Point, roots: Iterable[int], writes: Sequence[Write] = ()) -> list[Pass]:
         """The reductions under `roots` that can run at `point`, as few passes. `writes` go in the last."""

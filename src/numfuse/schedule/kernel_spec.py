@@ -14,6 +14,7 @@ from numfuse.graph.sizes import Int, product, smaller
 from numfuse.ops.dtypes import DType, component
 from numfuse.schedule.cpu.packets import (
     band_height,
+    block_height,
     footprint,
     leading_loads,
     rows_ahead,
@@ -97,6 +98,7 @@ class Phase(NamedTuple):
     # For a CPU:
     across: int | None = None
     band: Param | None = None  # the rows that a reduction of columns takes at a time
+    block: Param | None = None  # the rows that go through each of several passes together
     short: int | None = None  # a bound on the packet axis
     usual: tuple[tuple[int, int], ...] = ()  # a condition's instruction, and its usual side
     rare: frozenset[int] = frozenset()  # the sums that are mostly skipped, and what only they need
@@ -206,6 +208,7 @@ class _SpecBuilder:
         return phase._replace(
             across=self.numbers[nest.across] if nest.across else None,
             band=None if height is None else self._param(height),
+            block=None if (rows := block_height(nest)) is None else self._param(rows),
             short=short_row(nest),
             usual=tuple((instruction, side) for instruction, side in sides if side is not None),
             rare=frozenset(positions[e] for e in positions.keys() - usual),

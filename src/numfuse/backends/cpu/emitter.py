@@ -69,12 +69,19 @@ def _is_long(number: Any) -> bool:
     return number.dtype == F64 and any(number.tobytes()[:4])
 
 
+def _known_bytes(scratch: Instr) -> int | None:
+    (length,) = scratch.operands
+    return int(length.number) * scratch.dtype.itemsize if length.op == "const" else None
+
+
 class _Emitter(Accessor):
     def __init__(self, processor: Processor) -> None:
         super().__init__(processor)
         self.heap: list[str] = []
         self.exits: dict[int, list[str]] = {}  # the ways out, by how much of `heap` they have to free
         self.stack_bytes = 0
+        self.spare, self.spare_bytes = "", 0  # the stack's room for scratch of unknown length...
+        self.spent = "0"  # ...and how much of that is taken
         self.results: dict[Instr, list[str]] = {}
         self.needs: dict[str, Module] = {}
         self.functions: list[str] = []
@@ -91,6 +98,8 @@ class _Emitter(Accessor):
         return Module(symbol, text, tuple(self.needs.values()), self.is_optimised)
 
     def kernel(self, kernel: Kernel, symbol: str) -> None:
+        known = (_known_bytes(instr) or 0 for instr in kernel.body.instrs if instr.op == "scratch")
+        self.spare_bytes = max(_STACK_BYTES - sum(known), 0)
         self.block(kernel.body)
         self.leave()
         self.epilogue()
@@ -234,15 +243,24 @@ class _Emitter(Accessor):
         return self.let(f"inttoptr {self.typed(instr.operands[0])} to ptr")
 
     def _scratch(self, instr: Instr) -> str:
-        (length,) = instr.operands
-        nbytes = int(length.number) * instr.dtype.itemsize if length.op == "const" else _STACK_BYTES
-        if self.stack_bytes + nbytes < _STACK_BYTES:
+        (length,), nbytes = instr.operands, _known_bytes(instr)
+        if nbytes is not None and self.stack_bytes + nbytes < _STACK_BYTES:
             self.stack_bytes += nbytes
             return self.slot(f"[{nbytes} x i8]", min(64, 1 << nbytes.bit_length()))
-        size = self.let(f"mul {self.typed(length)}, {instr.dtype.itemsize}")
-        pointer = self.call("ptr", "malloc", ("i64", self.let(f"add i64 {size}, 64")))
+        # What is left of the stack comes first, since threads that share a heap wait for each other.
+        self.spare = self.spare or self.slot(f"[{self.spare_bytes} x i8]")
+        size = self.let(f"add i64 {self.let(f'mul {self.typed(length)}, {instr.dtype.itemsize}')}, 64")
+        fits = self.let(f"icmp ule i64 {size}, {self.let(f'sub i64 {self.spare_bytes}, {self.spent}')}")
+        on_stack = self.let(f"getelementptr i8, ptr {self.spare}, i64 {self.spent}")
+        self.spent = self.let(
+            f"select i1 {fits}, i64 {self.let(f'add i64 {self.spent}, {size}')}, i64 {self.spent}"
+        )
+        (on_heap,) = self.either(
+            fits, lambda: ["null"], lambda: [self.call("ptr", "malloc", ("i64", size))], ["ptr"]
+        )
+        pointer = self.let(f"select i1 {fits}, ptr {on_stack}, ptr {on_heap}")
         self.leave_if(self.let(f"icmp eq ptr {pointer}, null"), "1")
-        self.heap.append(pointer)
+        self.heap.append(on_heap)
         past = self.let(f"getelementptr i8, ptr {pointer}, i64 63")
         return self.call("ptr", "llvm.ptrmask.p0.i64", ("ptr", past), ("i64", "-64"))
 

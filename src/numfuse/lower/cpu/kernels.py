@@ -10,6 +10,7 @@ from numfuse.kernel.builder import KernelBuilder
 from numfuse.kernel.ir import Kernel
 from numfuse.lower import memory
 from numfuse.lower.cpu.ordered import scan, scatter, to_whole_runs
+from numfuse.lower.cpu.row_blocks import in_row_blocks
 from numfuse.lower.cpu.sums import ReducingWalk
 from numfuse.lower.cpu.transposes import Transposer
 from numfuse.lower.passes import lower_phases
@@ -41,6 +42,8 @@ class _Lowering(ReducingWalk):
             self._transpose(point, outer, row)
         elif self.band:
             self.serial(point, outer, (), lambda point, _: self.in_bands(point))
+        elif self.phase.block:
+            self.serial(point, outer[:-1], (), lambda point, _: in_row_blocks(self, point, outer[-1]))
         elif self.vector < 0 or self.vector in self.phase.inner:
             self.serial(point, outer, (), lambda point, _: row(point))
         else:

@@ -27,7 +27,10 @@ class ReducingWalk(PacketWalk):
             return sums.narrow(self._sum_chunk(point, last, sums, visit, *self.ranges[last]), point.lanes)
         totals = sums.start_totals(self.width if along else point.lanes)
         totals = self.serial(
-            point, others, totals, lambda point, now: self._sum_line(point, last, sums, visit, now)
+            point,
+            others,
+            totals,
+            lambda point, now: self._sum_line(point, last, sums, visit, now, along and not others),
         )
         return sums.narrow(sums.finish(totals), point.lanes)
 
@@ -38,9 +41,18 @@ class ReducingWalk(PacketWalk):
         sums: Accumulators,
         visit: Callable[[Point], Partials],
         totals: Partials,
+        is_only_line: bool = False,
     ) -> Partials:
         def add(start: Value, stop: Value, now: Partials) -> Partials:
-            return sums.absorb(now, self._sum_chunk(point, axis, sums, visit, start, stop))
+            chunk = self._sum_chunk(point, axis, sums, visit, start, stop)
+            if not is_only_line or not any(sums.compensated):
+                return sums.absorb(now, chunk)
+            later = self.builder.branch(  # the first chunk, which is all of a short row, loses nothing
+                start > self.ranges[axis][0],
+                lambda: flatten(sums.absorb(now, chunk)),
+                lambda: flatten((total, error) for total, (_, error) in zip(chunk, totals)),
+            )
+            return unflatten(now, later)
 
         return self._chunks(axis, CHUNK * (self.lanes if axis == self.vector else 1), sums, totals, add)
 
@@ -195,15 +207,23 @@ class ReducingWalk(PacketWalk):
             return super().run_passes(point, passes)
         if self.short:
             return self._run_in_registers(point, passes)
+        visit = self.keeping(point, passes, axis)
+        for position, each in enumerate(passes):
+            self.run_pass(point, each, functools.partial(visit, position, self.builder.index(0)))
+
+    def keeping(
+        self, point: Point, passes: Sequence[Pass], axis: int, rows: Value | int = 1
+    ) -> Callable[[int, Value, Point], Partials]:
+        """`visit(position, row, point)` for the passes along `axis`, with room for what `rows` rows keep."""
         makers, kept = self._shared_values(point, passes, axis)
         step = 1 if axis == self.vector else self.lanes
         length = point.number(self.phase.loops[axis].extent)
-        buffers = {
-            n: self.builder.scratch(length, self.instructions[n].dtype, None, step, self.lanes) for n in kept
-        }
+        with self.builder.outermost():
+            pitch = (length * step + 2 * self.lanes) & -self.lanes  # the last packet may run over
+            buffers = {n: self.builder.scratch(pitch * rows, self.instructions[n].dtype) for n in kept}
 
-        def visit(position: int, point: Point) -> Partials:
-            index = point.indices[axis] * step
+        def visit(position: int, row: Value, point: Point) -> Partials:
+            index = row * pitch + point.indices[axis] * step
             for number in (number for number in kept if makers[number] < position):
                 point.known[number] = self.builder.load(buffers[number], index, point.lanes, point.mask)
             partials = self.visit(passes[position], point)
@@ -214,8 +234,7 @@ class ReducingWalk(PacketWalk):
                 self.builder.store(buffers[number], index, packet, point.mask if self.phase.usual else None)
             return partials
 
-        for position, each in enumerate(passes):
-            self.run_pass(point, each, functools.partial(visit, position))
+        return visit
 
     def _run_in_registers(self, point: Point, passes: Sequence[Pass]) -> None:
         held: dict[Any, Any] = {}

@@ -13,6 +13,8 @@ _BAND_BYTES, _MOST_BAND_BYTES = 8 << 10, 48 << 10
 _BAND_ROWS = 32  # repay fetching and storing the totals
 
 _PREFETCHED_BYTES, _MOST_PREFETCHED_BYTES = 16 << 10, 4 << 20
+_BLOCK_BYTES, _FEWEST_BLOCK_ROWS, MOST_BLOCK_ROWS = 16 << 10, 3, 16
+_BEYOND_CACHES = 16 << 20
 _STENCIL_REACH = 8
 _RIM = 8  # a condition is usual if it changes only within this fraction of its range from either end
 
@@ -45,8 +47,32 @@ def rows_ahead(nest: Nest) -> Int | None:
     """A later pass finds its row in the cache, so it prefetches another: the next, unless rows are short."""
     if not nest.outer or nest.vector not in nest.inner or nest.ordered or not needs_second_pass(nest):
         return None
-    row = footprint(nest) // product(axis.extent for axis in nest.outer) + 1
+    row = _row_bytes(nest)
     return smaller(_PREFETCHED_BYTES // row + 1, _MOST_PREFETCHED_BYTES // row)
+
+
+def block_height(nest: Nest) -> Int | None:
+    """How many rows take each of several passes together: as many as the first cache holds."""
+    if not nest.outer or nest.inner != {nest.axes[-1]} or nest.ordered or nest.optimised_for_size:
+        return None
+    if nest.across or not needs_second_pass(nest) or any(_is_elaborate(expr, nest) for expr in nest.exprs):
+        return None
+    rows = smaller(_BLOCK_BYTES // _row_bytes(nest), MOST_BLOCK_ROWS)
+    if rows < _FEWEST_BLOCK_ROWS:
+        return None  # a row this long hides the wait by itself
+    # Beyond the caches it is memory that they wait for, which likes its reads and writes mixed.
+    return larger(rows - MOST_BLOCK_ROWS * (footprint(nest) // _BEYOND_CACHES), 1)
+
+
+def _is_elaborate(expr: Expr, nest: Nest) -> bool:
+    """Whether it has a loop of its own, or a value that is no number."""
+    if expr.kind == "reduce":
+        return not nest.inner.issuperset(expr.attr[1])
+    return expr.kind in ("table", "matrix")
+
+
+def _row_bytes(nest: Nest) -> Int:
+    return footprint(nest) // product(axis.extent for axis in nest.outer) + 1
 
 
 def lane_bytes(nest: Nest) -> int:
