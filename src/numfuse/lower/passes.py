@@ -33,6 +33,8 @@ class Pass(NamedTuple):
     reductions: list[int]
     writes: Sequence[Write] = ()
     condition: int | None = None  # unless this holds, its sums are zero
+    repeats: bool = False  # an earlier pass has walked the row
+    is_last: bool = False
 
 
 class PhaseLowering(abc.ABC):
@@ -110,6 +112,13 @@ class PhaseLowering(abc.ABC):
         inner = self.phase.inner
         along = [write for write in self.phase.writes if write.axes & inner]
         passes = self.passes(point, [write.value for write in self.phase.writes], along)
+        walks = [
+            position
+            for position, each in enumerate(passes)
+            if {*each.axes} == inner and each.condition is None
+        ]
+        for position in walks[1:]:
+            passes[position] = passes[position]._replace(repeats=True, is_last=position == walks[-1])
         return passes, [write for write in self.phase.writes if not write.axes & inner]
 
     def passes(self, point: Point, roots: Iterable[int], writes: Sequence[Write] = ()) -> list[Pass]:

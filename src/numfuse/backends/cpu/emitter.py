@@ -297,7 +297,7 @@ class _Emitter(Accessor):
             self.abandoned = self.otherwise
             return then()
 
-        arms = (attempt if is_attempt else then, otherwise)
+        arms = (attempt if is_attempt else then, otherwise if kinds or instr.blocks[1].instrs else None)
         is_rare = bool(instr.attr) and not is_attempt
         self.results[instr] = self.either(self.names[instr.operands[0]], *arms, kinds, is_rare)
         return ""

@@ -140,16 +140,17 @@ class Writer:
         self,
         condition: str,
         then: Callable[[], Sequence[str]],
-        otherwise: Callable[[], Sequence[str]],
+        otherwise: Callable[[], Sequence[str]] | None,
         kinds: Sequence[str] = (),
         unlikely: bool = False,
     ) -> list[str]:
         """The results, of types `kinds`, of one of two branches."""
         *arms, done = self.labels("then", "else", "endif")
+        arms[1] = arms[1] if otherwise else done
         weights = ", !prof !1" if unlikely else ""
         self.lines.append(f"  br i1 {condition}, label %{arms[0]}, label %{arms[1]}{weights}")
         self.otherwise, incoming = arms[1], []
-        for label, body in zip(arms, (then, otherwise)):
+        for label, body in zip(arms, filter(None, (then, otherwise))):
             self.start(label)
             incoming.append([f"[{result}, %{self.label}]" for result in body()])
             self.lines.append(f"  br label %{done}")

@@ -16,7 +16,7 @@ _BY_RECIPROCAL = 7
 
 def choose_divisions(phase: Phase, target: Target) -> set[Instruction]:
     """Those for `divide_by_invariant`. The choice changes no bit. float32 is divided too quickly to gain."""
-    if not target.features.fma or phase.optimised_for_size or phase.short:
+    if not target.features.fma or phase.optimised_for_size:
         return set()
     vector = phase.rank - 1
     body = [each for each in phase.instructions if vector in each.axes]

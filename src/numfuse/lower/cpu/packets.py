@@ -11,7 +11,7 @@ from numfuse.kernel.builder import KernelBuilder
 from numfuse.lower import memory
 from numfuse.lower.cpu.divisions import choose_divisions, divide_by_invariant
 from numfuse.lower.cpu.interior import aligned, find_interior, misalignment
-from numfuse.lower.passes import PhaseLowering
+from numfuse.lower.passes import Pass, PhaseLowering
 from numfuse.lower.points import Point, flatten
 from numfuse.lower.speculation import compute_instructions
 from numfuse.lower.target import Target
@@ -25,7 +25,7 @@ from numfuse.schedule.snapshots import MOST_INTERLEAVED
 # Bytes to prefetch, by the number of streams: enough to cover the latency of memory in the quickest loops,
 # while all that is on its way fits the first cache.
 _AHEAD = (8192, 8192, 4096, 4096, 2048)
-_MOST_PACKETS = 4
+_MOST_PACKETS, _MOST_LANES = 4, 64
 _FEW_STRONG = 3  # products of the chain rule
 _MINOR = 3  # a type does little if it has less than one part in this many of the cost
 _LIGHT_BODY = 40  # the cost up to which that many packets pay even with few registers
@@ -75,12 +75,12 @@ class PacketWalk(PhaseLowering):
         ]
         self.lanes = self.width * self._packets_in_flight()
         # A short row is one masked packet, with no loop around it.
-        self.short = phase.short is not None and phase.short <= _MOST_PACKETS * self.width
+        self.short = phase.short is not None and phase.short <= min(_MOST_PACKETS * self.width, _MOST_LANES)
         if phase.short and self.short:
             self.lanes, self.width = phase.short, min(self.width, phase.short)
         self.band = None if self.short else phase.band
-        self.divisions = choose_divisions(phase, target)
-        self.is_last_pass = False  # of a row's, and the one that stores along it
+        self.divisions = () if self.short else choose_divisions(phase, target)
+        self.current = Pass((), [])  # the pass that is being built
         self.origin: Point | None = None  # where the loop that is being built starts, if it may stream
 
     def for_size(self) -> Self:
@@ -140,7 +140,7 @@ class PacketWalk(PhaseLowering):
         )
         if 2 * held * packets > self.target.registers:
             packets = min(packets, 2)  # running results have to stay in registers
-        return max(1, min(packets, 64 // self.width))
+        return max(1, min(packets, _MOST_LANES // self.width))
 
     def _is_always_masked(self) -> bool:
         """A long body without a second copy for the ends takes half the time to compile."""
@@ -256,7 +256,8 @@ class PacketWalk(PhaseLowering):
         """It comes before the loads, since its branch would keep their values from their users."""
         fresh = (self.instructions[number] for number in self.phase.leading if number not in outside.known)
         accesses = [instruction.attr for instruction in fresh if instruction.axes.issubset(here.indices)]
-        self._prefetch_accesses(here, accesses, self.is_last_pass)
+        if self.current.is_last or not self.current.repeats:
+            self._prefetch_accesses(here, accesses, self.current.repeats)
 
     def _prefetch_accesses(
         self, point: Point, accesses: Sequence[MemoryAccess], for_later_row: bool = False

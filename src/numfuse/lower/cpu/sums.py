@@ -16,6 +16,10 @@ _WORTH_KEEPING = 8  # the cost from which a value that two passes need is kept i
 
 
 class ReducingWalk(PacketWalk):
+    @property
+    def is_one_chunk(self) -> bool:
+        return self.phase.short is not None and self.phase.short <= CHUNK * self.lanes
+
     def sweep(
         self, point: Point, axes: tuple[int, ...], sums: Accumulators, visit: Callable[[Point], Partials]
     ) -> Partials:
@@ -23,14 +27,14 @@ class ReducingWalk(PacketWalk):
             return self._sweep_rows(point, axes, sums, visit)
         *others, last = axes
         along = last == self.vector
-        if not others and ((along and self.short) or not any(sums.compensated)):
+        if not others and ((along and self.is_one_chunk) or not any(sums.compensated)):
             return sums.narrow(self._sum_chunk(point, last, sums, visit, *self.ranges[last]), point.lanes)
         totals = sums.start_totals(self.width if along else point.lanes)
         totals = self.serial(
             point,
             others,
             totals,
-            lambda point, now: self._sum_line(point, last, sums, visit, now, along and not others),
+            lambda point, now: self._sum_line(point, last, sums, visit, now),
         )
         return sums.narrow(sums.finish(totals), point.lanes)
 
@@ -41,18 +45,9 @@ class ReducingWalk(PacketWalk):
         sums: Accumulators,
         visit: Callable[[Point], Partials],
         totals: Partials,
-        is_only_line: bool = False,
     ) -> Partials:
         def add(start: Value, stop: Value, now: Partials) -> Partials:
-            chunk = self._sum_chunk(point, axis, sums, visit, start, stop)
-            if not is_only_line or not any(sums.compensated):
-                return sums.absorb(now, chunk)
-            later = self.builder.branch(  # the first chunk, which is all of a short row, loses nothing
-                start > self.ranges[axis][0],
-                lambda: flatten(sums.absorb(now, chunk)),
-                lambda: flatten((total, error) for total, (_, error) in zip(chunk, totals)),
-            )
-            return unflatten(now, later)
+            return sums.absorb(now, self._sum_chunk(point, axis, sums, visit, start, stop))
 
         return self._chunks(axis, CHUNK * (self.lanes if axis == self.vector else 1), sums, totals, add)
 
@@ -130,7 +125,7 @@ class ReducingWalk(PacketWalk):
     ) -> Partials:
         """Call `add(start, stop, totals)` for pieces of an axis that are short enough to sum in a row."""
         start, stop = self.ranges[axis]
-        if not any(sums.compensated) or (axis == self.vector and self.short):
+        if not any(sums.compensated) or (axis == self.vector and self.is_one_chunk):
             return add(start, stop, totals)
         return self.loop(start, stop, length, totals, lambda i, now: add(i, lesser(i + length, stop), now))
 
@@ -177,12 +172,12 @@ class ReducingWalk(PacketWalk):
         self.loop(first, end, height, (), band)
 
     def run_pass(self, point: Point, each: Pass, visit: Callable[[Point], Partials]) -> None:
-        outer, self.is_last_pass = self.is_last_pass, bool(each.writes)
+        outer, self.current = self.current, each
         if each.condition is None:
             super().run_pass(point, each, visit)
         else:
             self._run_rarely(point, each, each.condition)
-        self.is_last_pass = outer
+        self.current = outer
 
     def _run_rarely(self, point: Point, each: Pass, condition: int) -> None:
         self.hoist(point)

@@ -8,6 +8,7 @@ from numfuse.schedule.nests import Nest
 
 LONG_BODY = 48  # the cost from which a loop's code is too long to have twice, and idle lanes are dear
 _SHORT_ROWS = (64, 128, 256)  # bytes; each bound is a kernel of its own
+_SHORT_SUMS = (1024, 4096)  # the same for rows that may be summed as one chunk
 _STREAMS = 8  # rows that prefetchers follow together
 _BAND_BYTES, _MOST_BAND_BYTES = 8 << 10, 48 << 10
 _BAND_ROWS = 32  # repay fetching and storing the totals
@@ -20,13 +21,15 @@ _RIM = 8  # a condition is usual if it changes only within this fraction of its 
 
 
 def short_row(nest: Nest) -> int | None:
-    """A power of two that the packet axis is no longer than, if it is short enough to need no loop."""
+    """A power of two that the packet axis is no longer than, if that may spare it a loop."""
     if len(nest.axes) < 2 or nest.scatter or nest.optimised_for_size or nest.across:
         return None
     vector = nest.axes[-1]
     itemsize = lane_bytes(nest)
     is_cheap = sum(expr.cost for expr in nest.usual_exprs if vector in expr.axes) < LONG_BODY // 4
-    limits = _SHORT_ROWS if is_cheap or vector in nest.inner else _SHORT_ROWS[:-1]
+    limits = (
+        _SHORT_ROWS + _SHORT_SUMS if vector in nest.inner else _SHORT_ROWS if is_cheap else _SHORT_ROWS[:-1]
+    )
     return next((limit // itemsize for limit in limits if vector.extent <= limit // itemsize), None)
 
 
