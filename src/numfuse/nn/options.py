@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from numfuse.arrays.array import Array
+
 Tensor: TypeAlias = Any  # a NumPy array or an `nf.Array`
 Sizes: TypeAlias = int | Sequence[int]
 E = TypeVar("E", bound=enum.IntEnum)
@@ -43,6 +45,11 @@ def floats(name: str, x: Tensor) -> Tensor:
 def working(x: Tensor) -> Tensor:
     """Half precision is computed in float32, and rounded once at the end."""
     return x.astype(np.float32) if x.dtype.itemsize < 4 else x
+
+
+def dims(x: Tensor) -> tuple[Any, ...]:
+    """The shape, for a lowering rule that also runs as plain NumPy."""
+    return x.dims if isinstance(x, Array) else x.shape
 
 
 def axis_of(name: str, x: Tensor, axis: int) -> int:

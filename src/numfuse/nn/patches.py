@@ -2,16 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from numfuse.arrays.intrinsics import is_differentiated, is_on_cpu
-from numfuse.arrays.numpy.products import strong_matmul
+from numfuse.arrays.intrinsics import is_on_cpu
+from numfuse.nn.correlation import correlate
 from numfuse.nn.options import Sizes, Tensor, along, axis_of, floats, position_axes, working
 from numfuse.nn.windows import Windows, all_windows, padded, taps, windows_of
 from numfuse.tracing.jit import jit
-from numfuse.tracing.transforms import custom_vjp
 
 _FEWEST_OUTPUTS = 8  # channels, for packets to run along them
 
@@ -99,9 +97,9 @@ def conv2d(
     images = working(x)
     filters = weight.astype(images.dtype).reshape((groups, outputs // groups, inputs, *size))
     if axis_of(name, x, axis) == 3:
-        y = _channels_last(images, filters, windows)
+        y = correlate(images, filters, windows)
     elif is_on_cpu(x) and groups == 1 and outputs >= _FEWEST_OUTPUTS:
-        y = _channels_last(images.transpose(0, 2, 3, 1), filters, windows._replace(axes=[1, 2]))
+        y = correlate(images.transpose(0, 2, 3, 1), filters, windows._replace(axes=[1, 2]))
         y = y.transpose(0, 3, 1, 2)
     else:
         y = _channels_first(images, filters, windows)
@@ -115,53 +113,3 @@ def _channels_first(x: Tensor, filters: Tensor, windows: Windows) -> Tensor:
     columns = _patches(x, windows).reshape((len(x), groups, depth, math.prod(windows.counts)))
     y = filters.reshape((groups, outputs, depth)) @ columns
     return y.reshape((len(x), groups * outputs, *windows.counts))
-
-
-def _channels_last(x: Tensor, filters: Tensor, windows: Windows) -> Tensor:
-    filters = filters.transpose(0, 3, 4, 2, 1)
-    is_dense = windows.strides == [1, 1] and min(_transposed(windows, x).paddings) >= 0
-    if is_dense and is_on_cpu(x) and (is_differentiated(x) or is_differentiated(filters)):
-        return _correlate_densely(x, filters, windows)
-    return _correlate(x, filters, windows)
-
-
-def _patch_rows(x: Tensor, groups: int, windows: Windows) -> Tensor:
-    """Channels-last data as (groups, patches, window * channels). The CPU's product needs no copy for it."""
-    inputs = x.shape[-1] // groups
-    view = all_windows(padded(x, windows, 0), windows)
-    view = view.reshape((len(x), *windows.counts, groups, inputs, *windows.sizes))
-    shape = (groups, len(x) * math.prod(windows.counts), math.prod(windows.sizes) * inputs)
-    return view.transpose(3, 0, 1, 2, 5, 6, 4).reshape(shape)
-
-
-def _correlate(x: Tensor, filters: Tensor, windows: Windows, multiply: Any = np.matmul) -> Tensor:
-    """`filters` is (groups, height, width, inputs, outputs)."""
-    groups, outputs, rows = len(filters), filters.shape[-1], _patch_rows(x, len(filters), windows)
-    y = multiply(rows, filters.reshape((groups, rows.shape[-1], outputs)))
-    return y.transpose(1, 0, 2).reshape((len(x), *windows.counts, groups * outputs))
-
-
-def _transposed(windows: Windows, x: Tensor) -> Windows:
-    """With strides of one, the windows over the result that each position of `x` has a part in."""
-    options = zip(windows.sizes, windows.dilations, windows.paddings)
-    paddings = [dilation * (size - 1) - padding for size, dilation, padding in options]
-    return windows._replace(paddings=paddings, counts=list(x.shape[1:3]))
-
-
-def _correlate_and_save(x: Tensor, filters: Tensor, windows: Windows) -> Any:
-    return _correlate(x, filters, windows), (x, filters)
-
-
-def _correlate_back(windows: Windows, saved: tuple[Tensor, Tensor], g: Tensor) -> tuple[Tensor, Tensor]:
-    """The gradient of `x` is a convolution too, so that of its patches is never stored."""
-    (x, filters), groups = saved, len(saved[1])
-    rows, flipped = _patch_rows(x, groups, windows), filters[:, ::-1, ::-1].swapaxes(3, 4)
-    by_group = g.reshape((rows.shape[1], groups, filters.shape[-1])).swapaxes(0, 1)
-    return (
-        _correlate(g, flipped, _transposed(windows, x), strong_matmul),
-        strong_matmul(rows.swapaxes(1, 2), by_group).reshape(filters.shape),
-    )
-
-
-_correlate_densely = custom_vjp(_correlate, nondiff_argnums=(2,))
-_correlate_densely.defvjp(_correlate_and_save, _correlate_back)

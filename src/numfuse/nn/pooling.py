@@ -1,10 +1,16 @@
 """Pooling and upsampling, over any number of position axes. `axis` names that of the channels."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np
 
 from numfuse.arrays.intrinsics import is_differentiated
+from numfuse.arrays.operands import as_array, constant
+from numfuse.arrays.primitives import iota
+from numfuse.arrays.rules import lazy
+from numfuse.autodiff.custom import with_backward
 from numfuse.nn.options import Sizes, Tensor, axis_of, floats, per_axis, position_axes, working
 from numfuse.nn.windows import Windows, all_windows, padded, taps, windows_of
 from numfuse.tracing.jit import jit
@@ -36,13 +42,25 @@ def _largest(x: Tensor, windows: Windows) -> Tensor:
 
 def _first_largest(values: Tensor, sizes: list[int]) -> Tensor:
     """Over the last axes, which have `sizes`. `max` would share the gradient among equal values."""
-    axes, count = tuple(range(-len(sizes), 0)), math.prod(sizes)
+    return values.max(tuple(range(-len(sizes), 0)))
+
+
+@lazy(_first_largest)
+def _first_largest_lazily(values: Tensor, sizes: list[int]) -> Tensor:
+    values = as_array(values)
+    largest = _first_largest(values, sizes)
     if not is_differentiated(values):
-        return values.max(axes)
-    places = np.arange(count, dtype=np.int32).reshape(sizes)
-    is_best = (values == values.max(axes, keepdims=True)) | np.isnan(values)
+        return largest
+    axes, count = tuple(range(-len(sizes), 0)), math.prod(sizes)
+    places = iota(count).astype(np.int32).reshape(sizes)
+    is_best = (values == np.expand_dims(largest, axes)) | np.isnan(values)
     first = np.where(is_best, places, count).min(axes, keepdims=True)
-    return np.where(places == first, values, 0).sum(axes)
+
+    def slopes(saved: list[Tensor], g: Tensor) -> list[Tensor]:
+        places = iota(count).astype(np.int32).reshape(sizes)
+        return [np.where(places == saved[0], np.expand_dims(g, axes), constant(0, g.dtype))]
+
+    return with_backward(largest, [values], [first], slopes)
 
 
 def _total(x: Tensor, windows: Windows) -> Tensor:

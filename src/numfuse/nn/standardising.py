@@ -10,8 +10,8 @@ from numfuse.arrays.symbols import derive, specialise
 from numfuse.autodiff.chain import times
 from numfuse.autodiff.cotangents import converted, summed
 from numfuse.autodiff.custom import stop_gradient, with_backward
-from numfuse.nn.options import Tensor, working
-from numfuse.nn.statistics import Groups, Statistics, dims, in_runs, reciprocal, statistics
+from numfuse.nn.options import Tensor, dims, working
+from numfuse.nn.statistics import Groups, Statistics, in_runs, reciprocal, statistics
 
 
 def standardised(x: Tensor, stats: Statistics, weight: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -11,7 +11,7 @@ from numfuse.arrays.intrinsics import is_on_cpu, operation
 from numfuse.arrays.operands import constant
 from numfuse.arrays.symbols import derive
 from numfuse.autodiff.custom import stop_gradient
-from numfuse.nn.options import Tensor, working
+from numfuse.nn.options import Tensor, dims, working
 from numfuse.ops.dtypes import F32, F64, DType
 
 # By item size: beyond the first a square may overflow, and the second brings any number back.
@@ -41,10 +41,6 @@ class Groups(NamedTuple):
 def takes_one_pass(x: Tensor) -> bool:
     """float64 has digits and range to spare for narrower data, but most GPUs have little of it."""
     return x.dtype.itemsize < 8 and is_on_cpu(x)
-
-
-def dims(x: Tensor) -> tuple[Any, ...]:
-    return x.dims if isinstance(x, Array) else x.shape
 
 
 def reciprocal(count: int) -> float:

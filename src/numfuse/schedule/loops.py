@@ -9,6 +9,7 @@ from numfuse.schedule.nests import Nest, Store
 _MOST_COPIES = 16
 _LARGEST_UNROLLED = 1200  # expressions
 _WORTH_SHARING = 4  # the cost of an expression that unrolled copies should not each compute
+_MANY_SHARED = 16  # or of several together
 _TOO_LONG = 350  # the cost of one whose copies would take too long to compile
 
 
@@ -79,11 +80,12 @@ def _worth_unrolling(nest: Nest, axis: Axis) -> bool:
         return True  # its elements are interleaved, and only together fill a packet
     if any(0 < abs(a.address.stride(axis)) < abs(a.address.stride(nest.vector)) for a in nest.accesses):
         return True  # so they are in one operand
-    return any(
-        axis in expr.axes if expr.kind == "inside" else expr.cost >= _WORTH_SHARING and axis not in expr.axes
-        for expr in nest.exprs
-        if expr.kind == "inside" or nest.vector in expr.axes
-    )
+    if any(expr.kind == "inside" and axis in expr.axes for expr in nest.exprs):
+        return True
+    costs = {expr: expr.cost for expr in nest.exprs if nest.vector in expr.axes and expr.kind != "inside"}
+    shared = [cost for expr, cost in costs.items() if axis not in expr.axes]
+    is_mostly_shared = sum(shared) >= max(_MANY_SHARED, sum(costs.values()) / 2)
+    return is_mostly_shared or max(shared, default=0) >= _WORTH_SHARING
 
 
 def _unroll(nest: Nest, axis: Axis, exprs: Exprs) -> Nest:

@@ -132,16 +132,6 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     return deliver(matrix_product(as_array(x1), as_array(x2)), out)
 
 
-def strong_matmul(a: Any, b: Any) -> Any:
-    """For derivatives that are written in NumPy: `a @ b` of floats, in which zero wins in each term."""
-    result = np.empty((*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype)
-    _multiply_matrices(result, a, b, strong=True)
-    return result
-
-
-lazy(strong_matmul)(lambda a, b: matrix_product(as_array(a), as_array(b), strong=True))
-
-
 def matrix_product(a: Array, b: Array, strong: bool = False) -> Array:
     """With `strong`, a term with a zero in it is zero, except in a GPU's tiles."""
     left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
