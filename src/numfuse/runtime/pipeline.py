@@ -29,6 +29,7 @@ from numfuse.schedule.cpu.tasks import (
     transpose_packets,
 )
 from numfuse.schedule.cpu.tile_fusion import find_tile_fusions
+from numfuse.schedule.cpu.totals import share_rows
 from numfuse.schedule.exprs import Buffer, Exprs
 from numfuse.schedule.loops import simplify_loops
 from numfuse.schedule.merging import merge_nests
@@ -91,6 +92,7 @@ def _for_cpu(steps: list[Any], kept: set[Buffer], exprs: Exprs) -> list[Launch |
     steps = _on_each(Nest, repack, steps, exprs)
     steps = _on_each(HostStep, solve_in_lanes, steps, exprs, False)
     steps = _on_each(Nest, simplify_loops, steps, exprs)
+    steps = _run(share_rows, steps, kept, exprs)
     steps = _on_each(Nest, deinterleave, steps, exprs)
     steps = _on_each(Nest, finish_rows_apart, steps, exprs, cheap_masks)
     steps = _run(mark_optimised_for_size, steps)
