@@ -26,7 +26,7 @@ from numfuse.schedule.snapshots import MOST_INTERLEAVED
 # while all that is on its way fits the first cache.
 _AHEAD = (8192, 8192, 4096, 4096, 2048)
 _MOST_PACKETS, _MOST_LANES = 4, 64
-_FEW_STRONG = 3  # products of the chain rule
+_FEW_STRONG = 6  # products of the chain rule
 _MINOR = 3  # a type does little if it has less than one part in this many of the cost
 _LIGHT_BODY = 40  # the cost up to which that many packets pay even with few registers
 
