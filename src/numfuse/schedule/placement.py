@@ -21,6 +21,7 @@ from numfuse.schedule.reshapes import is_whole_reshape
 
 # In vector instructions. Writing a packet to memory and reading it back takes about as long as this many.
 _STORE_COST = 32
+_DISTANT_STORE_COST, _OWN_CACHES = 64, 8 << 20  # the same for an array of more bytes than those
 _TABLE_COST = 256  # the same for a table of all pairs, whose memory would grow with the square
 _BROADCAST_COST = 4  # the most that is worth repeating for every element of a broadcast
 _PIECE_COST = 16  # the most that is worth computing everywhere, to be used in a small window
@@ -267,9 +268,11 @@ def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str 
     def is_dearer_than(limit: int) -> bool:
         return evaluations > 1 and (evaluations - 1) * _cost(node, stored, limit) > limit
 
-    if is_dearer_than(_STORE_COST) and (
-        is_dearer_than(_TABLE_COST) or not _dwarfs_sources(node, node, stored)
-    ):
+    if not is_dearer_than(_STORE_COST):
+        return None
+    if not is_dearer_than(_DISTANT_STORE_COST) and node.layout.size * node.dtype.itemsize > _OWN_CACHES:
+        return None
+    if is_dearer_than(_TABLE_COST) or not _dwarfs_sources(node, node, stored):
         return "it is used in several places, and dearer to compute than to load"
     return None
 
