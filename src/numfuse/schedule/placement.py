@@ -270,7 +270,12 @@ def _worth_storing(node: Node, uses: set[_Use], stored: dict[Node, str]) -> str 
 
     if not is_dearer_than(_STORE_COST):
         return None
-    if not is_dearer_than(_DISTANT_STORE_COST) and node.layout.size * node.dtype.itemsize > _OWN_CACHES:
+    is_stencil = len({use.root for use in uses}) == 1  # so its sources are read from memory once
+    if (
+        is_stencil
+        and not is_dearer_than(_DISTANT_STORE_COST)
+        and node.layout.size * node.dtype.itemsize > _OWN_CACHES
+    ):
         return None
     if is_dearer_than(_TABLE_COST) or not _dwarfs_sources(node, node, stored):
         return "it is used in several places, and dearer to compute than to load"

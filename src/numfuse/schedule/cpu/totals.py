@@ -56,9 +56,14 @@ def _by_rows(nest: Nest, exprs: Exprs) -> list[Nest]:
     def of_rows(expr: Expr, operands: tuple[Expr, ...]) -> Expr:
         if not _is_over_table(expr, nest):
             return exprs.make(expr.kind, expr.attr, operands, expr.dtype)
-        access, row = temporary([down], expr.dtype), exprs.make("reduce", ("add", (along,)), operands, expr.dtype)
+        access, row = (
+            temporary([down], expr.dtype),
+            exprs.make("reduce", ("add", (along,)), operands, expr.dtype),
+        )
         sums.append(Store(access, exprs.make("part", 0, (row,), expr.dtype)))
-        return exprs.make("reduce", ("add", (down,)), (exprs.make("load", access, (), expr.dtype),), expr.dtype)
+        return exprs.make(
+            "reduce", ("add", (down,)), (exprs.make("load", access, (), expr.dtype),), expr.dtype
+        )
 
     tables = tuple(store for store in nest.stores if store.access.address.axes)
     totals = tuple(store for store in nest.stores if not store.access.address.axes)
