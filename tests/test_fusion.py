@@ -89,6 +89,27 @@ def test_a_table_of_pairs_is_not_stored_for_two_reductions():
     check(closest, lambda: args, ulps=8)
 
 
+def test_a_total_shares_the_pass_of_the_sums_along_its_rows(device):
+    def energy_and_forces(a, b):
+        d = a[:, None] - b
+        inverse = 1 / ((d * d).sum(-1) + 0.5)
+        return inverse.sum(), (d * inverse[..., None]).sum(1), (inverse * inverse).mean()
+
+    args = rng.random((300, 3)) + 1, rng.random((500, 3))
+    assert len(nf.explain(energy_and_forces, *args).kernels) <= 2  # the first takes the columns of `b` apart
+    check(energy_and_forces, lambda: args, device, ulps=64)  # NumPy adds 500 terms in a row
+
+
+def test_a_large_value_that_a_stencil_reads_twice_is_computed_twice(device):
+    def steps(x):
+        ratio = np.sqrt(x + 1) / (x + 2) / (x + 3) / (x + 4) / (x + 5)
+        return ratio[1:] + ratio[:-1]
+
+    small, large = rng.random(1000), rng.random(1_100_000)
+    assert [len(nf.explain(steps, x).kernels) for x in (small, large)] == [2, 1]
+    check(steps, lambda: (large,), device, calls=1)
+
+
 def test_copies_are_dropped_but_results_stay_apart():
     def products(a, b):
         product = a.copy() @ b.copy()
