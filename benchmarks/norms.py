@@ -1,6 +1,7 @@
 """Time the normalizations beside eager and compiled PyTorch, and beside moving each tensor once."""
 
 import argparse
+import contextlib
 import functools
 import sys
 
@@ -114,11 +115,13 @@ def main():
         "--without", nargs="+", choices=list(ENGINES)[2:], default=[], help="peers to leave out"
     )
     engines = [name for name in ENGINES if name not in parser.parse_args().without]
-    times = {}
-    for engine in engines:
-        print(engine, file=sys.stderr)
-        with fresh_process() as run:
-            times[engine] = [run(ENGINES[engine], *case) for case in CASES.values()]
+    times = {engine: [] for engine in engines}
+    with contextlib.ExitStack() as stack:
+        runs = {engine: stack.enter_context(fresh_process()) for engine in engines}
+        for name, case in CASES.items():  # side by side, since a machine's bandwidth changes over time
+            print(name, file=sys.stderr)
+            for engine, run in runs.items():
+                times[engine].append(run(ENGINES[engine], *case))
     for position, title in enumerate(["forward", "forward and backward"]):
         rows = []
         for name, results in zip(CASES, zip(*times.values())):

@@ -96,7 +96,9 @@ def test_a_total_shares_the_pass_of_the_sums_along_its_rows(device):
         return inverse.sum(), (d * inverse[..., None]).sum(1), (inverse * inverse).mean()
 
     args = rng.random((300, 3)) + 1, rng.random((500, 3))
-    assert len(nf.explain(energy_and_forces, *args).kernels) <= 2  # the first takes the columns of `b` apart
+    reports = [nf.explain(f, *args) for f in (energy_and_forces, lambda *args: energy_and_forces(*args)[1])]
+    together, forces = (sum(kernel.code.count("fdiv <") for kernel in each.kernels) for each in reports)
+    assert together == forces > 0
     check(energy_and_forces, lambda: args, device, ulps=64)  # NumPy adds 500 terms in a row
 
 
