@@ -114,6 +114,7 @@ lazy_module = types.ModuleType("settings")
 lazy_module.__getattr__ = lambda name: GAIN if name == "gain" else getattr(object, name)
 OUTSIDE = Vector(3.0)
 
+VECTORS = [Vector(1.0), Vector(3.0)]
 READS = {
     "named tuple": lambda x: (Vector(x) * 3).x,
     "outside named tuple": lambda x: x * (OUTSIDE * 3).x,
@@ -122,6 +123,8 @@ READS = {
     "product": lambda x: math.prod([2], start=Vector(x)).x,
     "reduce": lambda x: functools.reduce(operator.mul, [Vector(x), 2]).x,
     "accumulate": lambda x: list(itertools.accumulate([Vector(x), Vector(x)]))[1].x,
+    "accumulate an outside list": lambda x: list(itertools.accumulate(VECTORS))[1].x * x,
+    "min of an outside list": lambda x: min(VECTORS).x * x,
     "min": lambda x: min(Vector(x), Vector(x * 2)).x,
     "min of a generator": lambda x: min(Vector(x * k) for k in (1, 2)).x,
     "key": lambda x: min([1, 2], key=Vector) * x,

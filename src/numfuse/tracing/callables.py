@@ -65,6 +65,9 @@ MOVERS = (ITERATORS - {filter, itertools.compress, itertools.accumulate, itertoo
     functools.reduce
 }
 MOVERS |= _members(builtins, "dict len list next slice tuple") | {functools.partial, operator.itemgetter}
+_THROUGH_ITEMS = (
+    (ITERATORS - MOVERS) | _members(builtins, "all any frozenset set sorted") | {math.prod, math.fsum}
+)
 _CALL_FIRST = {filter, map, functools.reduce} | _members(itertools, "dropwhile filterfalse starmap takewhile")
 _BY_KEY = {max, min, sorted, itertools.accumulate, itertools.groupby}
 CONTAINERS = (list, tuple, dict, set, frozenset, str)
@@ -207,6 +210,11 @@ def hooked_callbacks(
         [hooked(value) if k == position else value for k, value in enumerate(args)],
         {name: hooked(value) if name in keywords else value for name, value in kwargs.items()},
     )
+
+
+def goes_through_items(function: Any, count: int) -> bool:
+    """Whether a builtin that is given so many arguments takes them as iterables, and looks at their items."""
+    return function in _THROUGH_ITEMS or (function in (min, max) and count == 1)
 
 
 def callback_position(function: Any, count: int) -> int | None:

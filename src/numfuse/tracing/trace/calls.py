@@ -205,21 +205,21 @@ class TraceInterpreter(Interpreter):
             self._trace.restart("a format string reads an attribute")
         elif kwargs.get("key") is None:
             inert((owner, kwargs))
-            args = [value if k == callback else self._inert(value) for k, value in enumerate(args)]
+            args = [x if k == callback else self._inert(function, len(args), x) for k, x in enumerate(args)]
         else:
             kwargs["key"] = functools.partial(lambda key, item: inert(key(item)), kwargs["key"])
         return function(*args, **kwargs)
 
-    def _inert(self, value: Any) -> Any:
-        """An argument of a builtin, whose items must have no operators that the builtin would run unseen."""
+    def _inert(self, function: Any, count: int, value: Any) -> Any:
+        """One of a builtin's `count` arguments. Its items must have no operators that would run unseen."""
         require = self._classes.require_inert
-        if isinstance(
-            value._real if isinstance(value, Proxy) else value, Iterator
-        ):  # any proxy looks like one
+        if not isinstance(value, Proxy):  # any proxy would pass for an iterator
+            return map(require, value) if isinstance(value, Iterator) else require(value)
+        if callables.goes_through_items(function, count):
             return map(require, value)
-        if is_container(value) and self._classes.has_overrides:
+        if is_container(value) and function is not bool:
             require(self._objects.opened(value))
-        return require(value)
+        return value
 
     @substitutes.add(sum)
     def _sum(self, items: Iterable[Any], /, start: Any = 0) -> Any:
