@@ -202,3 +202,17 @@ def test_nothing_is_read_beyond_an_array_that_touches_forbidden_pages(dtype):
     for length in (21, 105, 1008):
         for x in (allowed[:length], allowed[-length:]):
             assert_same(jitted(x, x.reshape(-1, 7)), function(x, x.reshape(-1, 7)))
+
+
+@pytest.mark.parametrize("shape", [(5, 37), (3, 40, 70), (300, 129)])
+def test_a_sum_that_all_rows_share_reaches_their_later_passes(shape):
+    def plain(x, weights):
+        shared = np.broadcast_to(weights, x.shape)
+        centred = shared - shared.max(-1, keepdims=True)
+        scaled = x * shared.sum(-1, keepdims=True) - x.min(-1, keepdims=True)
+        return centred + scaled - (scaled * centred).sum(-1, keepdims=True), x - x.max(-1, keepdims=True)
+
+    x = np.arange(np.prod(shape), dtype=float).reshape(shape) % 11
+    for rows in (x, np.broadcast_to(x[:1], shape), np.broadcast_to(x[..., :1, :], shape)):
+        args = rows, np.arange(shape[-1]) % 5.0
+        np.testing.assert_equal(nf.jit(plain, strict=True)(*args), plain(*args))

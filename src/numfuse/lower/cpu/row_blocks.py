@@ -18,6 +18,7 @@ def in_row_blocks(walk: ReducingWalk, point: Point, axis: int) -> None:
     """Everything for the task's range of `axis`, the innermost of the outer axes."""
     builder, phase, (start, stop) = walk.builder, walk.phase, walk.ranges[axis]
     assert phase.block
+    walk.hoist(point)
     height, any_row = point.number(phase.block), point.at(axis, start)
     passes, ends = walk.row_passes(any_row)
     visit = walk.keeping(any_row, passes, walk.vector, height)
@@ -27,7 +28,7 @@ def in_row_blocks(walk: ReducingWalk, point: Point, axis: int) -> None:
         pending = walk.reachable(later, here.known)
         wanted = {*later, *(operand for number in pending for operand in walk.instructions[number].operands)}
         for number in sorted(wanted & here.known.keys() - held.keys()):
-            if axis in walk.instructions[number].axes:
+            if number not in point.known:  # which includes a sum that is the same for all rows
                 parts = flatten(form := [here.known[number]])
                 held[number] = form, [builder.scratch(builder.index(MOST_BLOCK_ROWS), x.dtype) for x in parts]
                 for memory, part in zip(held[number][1], parts):
