@@ -51,10 +51,8 @@ class StackBuilder:
                     value.concrete()
                 if len(items) > 1:
                     raise Refusal("a round appends several items to one list")
-                if any(is_array(each) and not each.ndim for each in leaves(items)):
-                    raise Refusal(
-                        "a round appends an array with no axes to a list"
-                    )  # a row would be a scalar
+                if any(is_array(x) and not x.ndim for x in leaves(items)):  # its row would be a scalar
+                    raise Refusal("a round appends an array with no axes to a list")
                 self._items |= {id(value): new.pop(0)} if items else {}
             elif type(value) in (list, GrowingList) and len(new) != len(old):
                 is_kept = all(new.get(key) is old[key] for key in old if key not in ("last", "length"))
