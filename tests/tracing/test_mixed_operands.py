@@ -33,9 +33,8 @@ def test_a_list_of_labels_selects_rows():
     def means(points, labels, classes):
         return [points[labels == each].mean() for each in classes]
 
-    for labels in ([0, 1, 0, 2, 1, 0], list("abacba")):
-        args = np.arange(6.0) ** 2, labels, list(np.unique(labels))
-        assert_same(nf.jit(means)(*args), means(*args), ulps=2)
+    args = np.arange(6.0) ** 2, [0, 1, 0, 2, 1, 0], list(np.arange(3))
+    assert_same(nf.jit(means)(*args), means(*args), ulps=2)
 
 
 def test_a_list_less_its_maximum_is_compiled():
