@@ -13,7 +13,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -50,6 +50,11 @@ def kind_of(value: Any) -> type:
 
 def options_of(value: Any) -> Mapping[type, Any]:
     return cast(Mapping[type, Any], value.options) if is_union(value) else {kind_of(value): value}
+
+
+def tags_for(dtype: Any, kinds: Iterable[type]) -> list[int]:
+    """The tags of those `kinds` of which NumPy makes an array of that dtype."""
+    return [KINDS.index(kind) for kind in kinds if np.dtype(kind) == dtype]
 
 
 def tag_of(value: Any) -> Any:

@@ -241,9 +241,7 @@ class NumberList(StandIn):
         if not kinds:
             self.concrete()
         widest = as_dtype(np.result_type(*kinds) if dtype is None else dtype)
-        tags = [
-            [unions.KINDS.index(kind) for kind in each if np.dtype(kind) == widest] for each in schema.kinds
-        ]
+        tags = [unions.tags_for(widest, each) for each in schema.kinds]
         is_certain = dtype is not None or any(
             len(found) == len(each) for found, each in zip(tags, schema.kinds)
         )

@@ -27,11 +27,11 @@ _OPTIONS = ("excluded", "signature", "cache")
 class Vectorized(StandIn):
     """One that the trace has made."""
 
-    __slots__ = ("function", "otypes")
+    __slots__ = ("function",)
 
     def __init__(self, trace: Trace, function: Any, otypes: Any) -> None:
         super().__init__(trace.objects, np.vectorize(abs, otypes), None)
-        self.function, self.otypes = function, self._real.otypes
+        self.function = function
 
     def concrete(self) -> NoReturn:
         self._handler.refuse("it keeps the result of numpy.vectorize", None)
@@ -55,7 +55,7 @@ def is_vectorized(value: Any) -> bool:
 
 def call(trace: Trace, vectorized: Any, args: Args, kwargs: Keywords) -> Any:
     if type(vectorized) is Vectorized:
-        function, otypes = vectorized.function, vectorized.otypes
+        function, otypes = vectorized.function, vectorized._real.otypes
     else:
         read = functools.partial(trace.objects.attribute, vectorized)
         if any(map(read, _OPTIONS)):
@@ -94,7 +94,7 @@ def _dtype_of(trace: Trace, first: Any) -> Any:
         trace.restart("a vectorized function gives something other than one number")
     kinds = unions.options_of(first)
     widest = np.result_type(*kinds)
-    tags = [unions.KINDS.index(kind) for kind in kinds if np.dtype(kind) == widest]
+    tags = unions.tags_for(widest, kinds)
     if len(tags) < len(kinds):
         with varying.composing():
             matches = (as_array(unions.tag_of(first)) == tag for tag in tags)
