@@ -60,7 +60,7 @@ def repeat(
     region = OpenRegion(first)
     carried = [as_scalar(array_on(node)) for node in region.arguments[len(cells) :]]
     results = _inside(region, cells, lambda: body(scalar_on(index), *carried))
-    nodes = loop(read(as_typed(count, I64)), first, region.finish(results), Loop(index))
+    nodes = loop(read(as_typed(count, I64)), first, region.finish(results), Loop(index, is_one_call=True))
     for cell, node in zip(cells, nodes):
         cell.value = node
     return [as_scalar(array_on(node)) for node in nodes[len(cells) :]]

@@ -52,6 +52,7 @@ class Loop(NamedTuple):
     stacked: int = 0
     exits: bool = False
     reserves: bool = False
+    is_one_call: bool = False  # in NumPy, as opposed to a loop in Python
 
 
 def loop_index() -> Node:

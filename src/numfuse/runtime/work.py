@@ -62,6 +62,9 @@ def work_of(steps: Iterable[Step], calls: int = 0) -> Work:
         if isinstance(step, Control):
             count = most_rounds(step.node) if step.node.opcode is Opcode.LOOP else 1
             count = None if type(count) is int and count == UNBOUNDED else count
+            if step.node.opcode is Opcode.LOOP and (step.node.attr.is_one_call or step.node.attr.reserves):
+                calls += _NUMPY_CALL * step.node.attr.is_one_call
+                continue
             own = _A_ROUND * (step.node.opcode is Opcode.LOOP)
             loops += [(count, work_of(block.steps, own)) for block in step.blocks]
             continue

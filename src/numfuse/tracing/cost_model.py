@@ -59,10 +59,11 @@ class TracingCostModel:
         )
         return "it runs plain Python for long" if is_idle and not self.is_unlimited else None
 
-    def spend_on_region(self, nodes: Sequence[Node], values: int, counts: Sequence[Any]) -> None:
+    def spend_on_region(self, nodes: Sequence[Node], values: int, counts: Sequence[Any]) -> str | None:
         """Count a pass over a loop's body or an arm, which has so many `values` within reach."""
         self._regions += _RECORDING_A_REGION + values * _MERGING_A_VALUE + len(nodes) * _TRACING_A_NODE
         self._unweighed.append(([*map(_walked, nodes)], counts))
+        return None if self._repays(self._for_nodes(0) + self._regions // _MARGIN, (), 1) else TOO_LONG
 
     def spend(self, subgraph: Sequence[Node], counts: Sequence[Any]) -> str | None:
         """Count a subgraph in rolled loops of those `counts`. If tracing should stop, give the reason."""
@@ -124,7 +125,7 @@ def _rounds_for_a_pass(count: Any) -> int:
 
 @cached
 def _elements(layout: Layout) -> int:
-    return _magnitude(layout.size)
+    return _USUAL_ROUNDS if current(layout.size) >= UNBOUNDED else _magnitude(layout.size)
 
 
 def _magnitude(size: Int) -> int:

@@ -364,7 +364,8 @@ class Tracer(Recorder):
         return self.cost.effort(len(self.graph.nodes) + self.graph.around, len(self.guards.statements))
 
     def spend_on_region(self, values: int) -> None:
-        self.cost.spend_on_region(self.graph.nodes, values, self.capture.open_counts)
+        excess = self.cost.spend_on_region(self.graph.nodes, values, self.capture.open_counts)
+        self._stop_for(excess if self.has_pieces and not self.tape else None)
 
     def forecast(self) -> Callable[[int, int], None] | None:
         """What an unrolled `for` calls with the number of its rounds that are done, and that are left."""

@@ -12,6 +12,7 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.recorder import Check
 from numfuse.arrays.symbols import Symbol, is_varying
 from numfuse.errors import Source
+from numfuse.frames import user_source
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
 from numfuse.signals import reraise_interrupt
@@ -217,11 +218,12 @@ class Capture:
         self._efforts[key], self.regions.passes[key] = -self._host.effort, 0
         try:
             yield
-        except Refusal as refusal:
-            self.refuse(refusal.args[0], frozenset({key}))
-        except Exception as error:
+        except (Refusal, Exception) as error:
             reraise_interrupt(error)
-            self.refuse(f"it raises {type(error).__name__}: {error}", frozenset({key}))
+            is_ours = isinstance(error, Refusal)
+            reason = error.args[0] if is_ours else f"it raises {type(error).__name__}: {error}"
+            self._try_without_twins(reason)
+            self.refuse(reason, frozenset({key}))
         finally:
             self._open.pop()
             self.regions.latest_pass.pop(key, None)
@@ -239,20 +241,28 @@ class Capture:
         self, reason: str, loops: frozenset[Hashable] | None, source: Source | None = None
     ) -> NoReturn:
         """Trace again with `loops` unrolled, or all for None. Without any, the call is not replayed."""
-        if self.regions.has_twins and self.regions.may_try_twins:
-            self._host.stop(Retrace(frozenset({_TWINS}), reason))
-        loops = self.to_unroll(frozenset(self.rolled if loops is None else loops), is_refused=True)
-        if loops:
-            self._host.stop(Retrace(loops, reason))
+        if not loops or not loops.isdisjoint(self.regions.with_twins):
+            self._try_without_twins(reason)
+        if unrolled := self.to_unroll(frozenset(self.rolled if loops is None else loops), is_refused=True):
+            self._host.stop(Retrace(unrolled, reason))
+        if self.has_pieces and loops and loops.isdisjoint(self._open):  # so the open ones are not to blame
+            self._host.stop(Restart(reason, source or user_source()))
         self._host.restart(reason, source)
+
+    def _try_without_twins(self, reason: str) -> None:
+        if self.regions.with_twins and self.regions.may_try_twins:
+            self._host.stop(Retrace(frozenset({_TWINS}), reason))
 
     def to_unroll(self, loops: frozenset[Hashable], is_refused: bool) -> frozenset[Hashable]:
         """Those for which that is worth a try. Pieces serve a long loop better."""
 
         def is_short(key: Hashable) -> bool:
             count = self._counts.get(key, 0)
-            if count is UNBOUNDED or type(count) is Symbol:
-                return count is not UNBOUNDED or (is_refused and not self.has_given_up(long_hint(key)))
+            if count is UNBOUNDED:
+                is_open_ended = key in self.regions.ended_by_data and key not in self._open
+                return is_refused and not is_open_ended and not self.has_given_up(long_hint(key))
+            if type(count) is Symbol:
+                return True
             effort = self._efforts.get(key, 0) + self._host.effort * (key in self._open)
             effort = effort * (_COMPILING if key in self._nests else 1) // max(self.regions.passes[key], 1)
             return count <= _MOST_UNROLLED and (key in self._open[1:] or can_unroll(count, effort))

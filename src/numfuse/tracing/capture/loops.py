@@ -141,8 +141,15 @@ class LoopRecorder:
     def _pass(self, begin: Snapshot, round_from: Callable[[Paths, Symbol], Paths]) -> Snapshot:
         position, host = varying.induction(self._index, self._count, self._key), self._regions.host
         before = host.cost.nodes
+
+        def one_round() -> Paths:
+            paths = round_from(begin.paths, position)
+            if len(paths.exits) > 1 and not self._carried:
+                self._regions.ended_by_data.add(self._key)
+            return paths
+
         try:
-            return self._body.record(begin.heap, lambda: round_from(begin.paths, position))
+            return self._body.record(begin.heap, one_round)
         finally:
             self._regions.latest_pass[self._key] = host.cost.nodes - before
 
@@ -209,7 +216,7 @@ class LoopRecorder:
             makes_twins=self._makes_twins,
         )
         paths = merger.merge()
-        self._regions.has_twins |= merger.has_twins
+        self._regions.with_twins.update([self._key] * merger.has_twins)
         self._log.slots |= {key: self._left_by_earlier_round(value) for key, value in stored.items()}
         self._stack_builder.begin_round(lambda row: self._carry(MISSING, type_of(row), row).value)
         self._trace_origins(merger.uses[0])

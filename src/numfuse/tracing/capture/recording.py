@@ -135,7 +135,8 @@ class Regions:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.open: list[Body] = []
-        self.may_try_twins, self.has_twins = True, False  # in loops on large arrays; and in any so far
+        self.may_try_twins = True  # in loops on large arrays
+        self.with_twins: set[Hashable] = set()  # the loops that have them
         self.aliases = Aliases()
         self.lists = Lists(
             lambda: host.objects,
@@ -147,6 +148,7 @@ class Regions:
         self.passes: Counter[Hashable] = Counter()  # over the body of each loop
         self.latest_pass: dict[Hashable, int] = {}  # the number of its nodes that count towards the limit
         self.short: set[Hashable] = set()  # the loops that have turned out to be better unrolled
+        self.ended_by_data: set[Hashable] = set()  # loops whose very first round has several ways on
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
         self.last_values: dict[Hashable, dict[str, Any]] = {}  # of the scalars that each loop has changed
         self._copies: dict[Hashable, int] = {}  # of each open branch, met inside its own arms

@@ -220,7 +220,7 @@ class _Attempt:
         for _, site, changed, _ in self._outcomes:
             if any(site in body for body in around):
                 ints = (x for name, x in changed.items() if type(self._variables.get(name)) is int)
-                if tracer.capture.regions.has_twins or any(map(_is_real, ints)):
+                if tracer.capture.regions.with_twins or any(map(_is_real, ints)):
                     return True
         return False
 
