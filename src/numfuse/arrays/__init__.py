@@ -1,6 +1,6 @@
 """The lazy array, and the lowering rules of NumPy's functions. Importing a module registers its rules."""
 
-from numfuse.arrays import number_rules, padded_statistics  # noqa: F401
+from numfuse.arrays import number_rules, padded  # noqa: F401
 from numfuse.arrays.numpy import (
     calculus,  # noqa: F401
     creation,  # noqa: F401

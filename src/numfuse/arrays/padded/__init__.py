@@ -1,0 +1,3 @@
+"""The rules for `Padded` arrays. Importing a module registers its rules."""
+
+from numfuse.arrays.padded import creation, elementwise, reductions, statistics, subscripts  # noqa: F401
