@@ -76,3 +76,11 @@ def check(function, make_args, device="cpu", strict=True, calls=2, **tolerances)
         assert_same(outcome(jitted, ours), outcome(function, theirs), **tolerances)
         assert_same(ours, theirs, **tolerances)
     return jitted
+
+
+def check_rolled(function, make_args, **tolerances):
+    """As `check`, for a function whose loops all run natively in one replay."""
+    report = nf.explain(function, *make_args())
+    assert report.mode == "replay", report.reason
+    assert report.regions
+    return check(function, make_args, strict=False, **tolerances)

@@ -457,11 +457,17 @@ def attributes_of_arrays_are_set(x, y):
     return z.flags.writeable, w + 1, w.base is None, np.shares_memory(w, w[1:])
 
 
-@recorded
+@replayed
 def callbacks_from_libraries(x, y):
     z = x * 2 + y
     rows = np.apply_along_axis(lambda row: row + z[:4], 1, z.reshape(-1, 4)[:3])
     return rows, np.vectorize(lambda value: value + z[0])(z[:3]), np.fromiter((v for v in z[:3] * 2), float)
+
+
+@recorded
+def callback_that_numpy_has_to_call(x, y):
+    z = x * 2 + y
+    return np.apply_over_axes(lambda a, axis: a.max(axis) + z[0], z.reshape(-1, 4)[:3], [0, 1])
 
 
 @recorded

@@ -47,7 +47,7 @@ def test_branches_that_multiply_in_an_unrolled_loop_are_given_up():
     def function(x):
         k = 0
         while k < 6:
-            x = (np.sin, np.cos)[k % 2](x)  # which unrolls the loop
+            x = np.sin(x) * len(str(k))  # which unrolls the loop
             k += 1
             if x[0] > k and x[1] > k:
                 break

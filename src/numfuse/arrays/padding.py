@@ -32,6 +32,7 @@ from numfuse.arrays.rules import Attribute, xp
 from numfuse.arrays.symbols import Symbol
 from numfuse.arrays.varying import as_varying, index_of
 from numfuse.errors import Unsupported
+from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int, smaller
 from numfuse.nested import leaves
@@ -50,6 +51,9 @@ class Span(NamedTuple):
     start: Symbol
     stop: Symbol
     is_tight: bool = True  # it is not known to be so, if the data may leave nearly all of the axis unused
+    terms: tuple[tuple[int, Node | Int], ...] | None = (
+        None  # with signs: its length, unless a bound was clipped
+    )
 
     @property
     def length(self) -> Symbol:
@@ -93,7 +97,7 @@ def takes(function: Any, args: Sequence[Any]) -> bool:
         return True
     if function in CREATORS:
         return any(map(varying.varies, leaves(args[: 2 if function is np.arange else 1])))
-    return _rule_of(function) is not None and Padded in map(type, args)
+    return _rule_of(function) is not None and Padded in map(type, leaves(tuple(args)))
 
 
 def takes_index(function: Any, args: Sequence[Any]) -> bool:
@@ -156,7 +160,7 @@ def padded(values: Array, spans: Sequence[Span | None], source: Any = None) -> A
 
 
 def whole(extent: Int) -> Span:
-    return Span(as_varying(0), as_varying(extent))
+    return Span(as_varying(0), as_varying(extent), terms=((1, extent),))
 
 
 def require_bounded(values: Array) -> None:
@@ -255,7 +259,7 @@ def as_lines(operands: Sequence[Any], axis: int) -> tuple[list[Any], Span, Int]:
         if not are_equal(span.stop - span.start, first.stop - first.start):
             expect(as_array(span.length) == length)
             length = least(length, span.length)
-    span = Span(as_varying(0), length, all(each.is_tight for each, _ in long))
+    span = Span(as_varying(0), length, all(each.is_tight for each, _ in long), first.terms)
     return (
         found,
         span,

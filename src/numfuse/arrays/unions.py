@@ -163,6 +163,12 @@ def promoted(value: Symbol) -> Array:
         return cast(Array, _convert(value, lambda x: as_scalar(as_typed(x, dtype))))
 
 
+def as_subscript(key: Any) -> Any:
+    """With Python's ints in place of its unions."""
+    with varying.composing(leaves(key)):
+        return map_nested(key, _as_one_index)
+
+
 def _extreme(function: Any, best: Any, *others: Any) -> Any:
     for other in others:
         wins = _call(operator.lt if function is min else operator.gt, other, best)
@@ -175,7 +181,7 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
     if not kwargs and _takes_twins(function, args):
         return _apply(function, [x.twin if is_union(x) else x for x in args])
     if function in (operator.getitem, operator.setitem):
-        target, key = as_target(args[0]), map_nested(args[1], _as_one_index)
+        target, key = as_target(args[0]), as_subscript(args[1])
         args = tuple(
             x.twin if is_union(x) and x.twin is not None and x.twin.dtype == target.dtype else x for x in args
         )
@@ -186,11 +192,16 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = map_nested((args, kwargs), lambda x: _convert(x, as_array))
         return current.get().call(function, args, kwargs)
     is_elementwise = isinstance(function, np.ufunc) and len(args) == function.nin
-    if kwargs or not (
-        is_elementwise
-        or function in (np.where, np.clip)
-        or not rule
-        or function.__module__ in ("_operator", "builtins")
+    is_nested = any(is_union(x) for each in args if type(each) in (list, tuple) for x in leaves(each))
+    if (
+        kwargs
+        or is_nested
+        or not (
+            is_elementwise
+            or function in (np.where, np.clip)
+            or not rule
+            or function.__module__ in ("_operator", "builtins")
+        )
     ):
         raise Unsupported(f"{name_of(function)} is given a scalar whose type depends on the data")
     arrays = [x for x in args if isinstance(x, Array) and not x.scalar]

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 Feed = Callable[[Callable[[Any], Any]], None]
 _COMPENSATES, _COMPENSATES_INTS = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 
@@ -104,6 +106,14 @@ def listed(feed: Feed) -> list[Any]:
     return items
 
 
+def switch(key: Any, keys: tuple[int, ...], action: Callable[[int], Any]) -> Any:
+    """`action(key)`, where that has become a constant. It is one of the sorted `keys`."""
+    half = len(keys) // 2
+    if not half:
+        return action(keys[0])
+    return switch(key, keys[:half], action) if key < keys[half] else switch(key, keys[half:], action)
+
+
 def tolist(array: Any) -> list[Any]:
     return [tolist(row) for row in array] if array.ndim > 1 else [each.item() for each in array]
 
@@ -112,6 +122,29 @@ def fill_by_calls(out: Any, function: Any, sources: tuple[tuple[Any, Any], ...])
     """For `np.vectorize`. Each argument is a column, whose items become Python's numbers, or one number."""
     for k in range(len(out)):
         out[k] = function(*[number if column is None else column[k].item() for column, number in sources])
+
+
+def for_each_row(rows: Any, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For `np.apply_along_axis`. The first result gives the shape and the dtype."""
+    first = np.asarray(function(rows[0], *args, **kwargs))
+    results = np.zeros((len(rows), *first.shape), first.dtype)
+    results[0] = first
+    for k in range(1, len(rows)):
+        results[k] = np.asarray(function(rows[k], *args, **kwargs))
+    return results
+
+
+def by_cases(x: Any, masks: list[Any], cases: list[tuple[Any, bool]], args: Any, kwargs: Any) -> Any:
+    """For `np.piecewise`. Each case is a function or a number, and one more than the masks is the default."""
+    result = np.zeros_like(x)
+    if len(cases) > len(masks):
+        masks.append(~np.any(masks, axis=0))
+    for mask, (case, is_number) in zip(masks, cases):
+        if is_number:
+            result[mask] = case
+        elif mask.any():
+            result[mask] = case(x[mask], *args, **kwargs)
+    return result
 
 
 def in_order(items: list[Any]) -> list[Any]:
@@ -304,3 +337,57 @@ def _bisect(high: int, is_before: Callable[[int], Any]) -> int:
         else:
             high = middle
     return low
+
+
+# Random draws from sequences. The stream depends on these very steps. `below(n)` draws from `range(n)`.
+
+
+def shuffle(items: Any, below: Callable[[Any], int]) -> None:
+    for last in range(len(items) - 1, 0, -1):
+        other = below(last + 1)
+        items[last], items[other] = items[other], items[last]
+
+
+def few_of(count: Any, size: int, below: Callable[[Any], int]) -> list[int]:
+    """`RandomState.choice`, without replacement."""
+    if not 0 < size <= count:
+        raise ValueError(f"Cannot take {size} of a population of {count}")
+    positions = [k for k in range(count)]  # noqa: C416
+    shuffle(positions, below)
+    return [positions[k] for k in range(size)]
+
+
+def sample(population: Any, size: int, below: Callable[[Any], int]) -> list[Any]:
+    count, taken = len(population), []
+    if not 0 <= size <= count:
+        raise ValueError("Sample larger than population or is negative")
+    if count <= (few := 21 + (4 ** math.ceil(math.log(size * 3, 4)) if size > 5 else 0)):
+        left = np.arange(few)
+        for done in range(size):
+            place = below(count - done)
+            taken.append(int(left[place]))
+            left[place] = left[count - done - 1]
+    else:
+        for _ in range(size):
+            place = below(count)
+            while place in taken:
+                place = below(count)
+            taken.append(place)
+    return [population[place] for place in taken]
+
+
+def choices(population: Any, weights: Any, size: int, uniform: Callable[[], float]) -> list[Any]:
+    count = len(population)
+    if weights is None:
+        return [population[math.floor(uniform() * count)] for _ in range(size)]
+    sums = [weights[0]]
+    for k in range(1, len(weights)):
+        sums.append(sums[-1] + weights[k])
+    total = sums[-1] + 0.0
+    if len(sums) != count or not 0 < total < math.inf:
+        raise ValueError(f"The weights, whose total is {total}, do not suit the population")
+    return [population[_first_above(sums, uniform() * total)] for _ in range(size)]
+
+
+def _first_above(sums: Any, value: Any) -> int:
+    return _bisect(len(sums) - 1, lambda k: not value < sums[k])

@@ -27,6 +27,7 @@ from numfuse.nested import PLAIN, is_named_tuple
 from numfuse.runtime.programs import Result
 from numfuse.runtime.programs.copies import layout_of
 from numfuse.tracing.callables import contents_of, is_container_method
+from numfuse.tracing.capture.choices import UNBOUND
 from numfuse.tracing.classes import is_builtin_exception
 from numfuse.tracing.lazy_values import LazyMethod, state_of
 from numfuse.tracing.proxies import Proxy, StandIn
@@ -264,7 +265,8 @@ def _fill(target: Any, items: Any) -> None:
             pass
     else:
         for name, value in items.items():
-            object.__setattr__(target, name, value)
+            if value is not UNBOUND:
+                object.__setattr__(target, name, value)
 
 
 def _partial(function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -39,6 +40,15 @@ class Substitutes(dict[int, Callable[..., Any]]):
 
     def find(self, function: Any) -> Callable[..., Any] | None:
         return self.get(id(function)) or SHARED.get(id(function))
+
+
+def call_if_fits(substitute: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """It declines a call that its signature does not take."""
+    try:
+        inspect.signature(substitute).bind(*args, **kwargs)
+    except TypeError:
+        return NotImplemented
+    return substitute(*args, **kwargs)
 
 
 SHARED = Substitutes()

@@ -179,12 +179,12 @@ class Tracer(Recorder):
             self._foreseen.add(id(function.__code__))
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
-        self.capture.refuse(reason, loops)
+        self.capture.refuse(reason, loops, is_of_value=True)
 
     def stop(self, signal: Any) -> NoReturn:
         if self.has_pieces and type(signal) is Restart and not (self.stopped or signal.stack):
             signal.stack = call_sites(getattr(self, "outermost", sys._getframe()))
-            signal.effort = self.effort
+            signal.effort, signal.loop = self.effort, self.capture.loop_to_blame()
         self.stopped = self.stopped or signal  # a bare `except` cannot undo it
         raise self.stopped
 
@@ -230,6 +230,8 @@ class Tracer(Recorder):
 
     def fall_back(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         """NumPy can still run it now, if its arrays are made of constants."""
+        if function in _SUBSCRIPTS and any(map(is_union, leaves(args[1]))) and padding.takes(function, args):
+            return self.call(function, (args[0], unions.as_subscript(args[1]), *args[2:]), kwargs)
         if any(map(is_union, leaves(tuple(args)))):
             return unions.evaluate(function, args, kwargs)
         if padding.takes_index(function, args):

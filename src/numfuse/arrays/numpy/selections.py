@@ -13,8 +13,8 @@ from numfuse.graph.layout import memory_order
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import LEAVES, Opcode
 
-_DEEPEST_COMPARISON = 6
-_COMPARED = frozenset({Opcode.MAP, Opcode.VIEW, *LEAVES})
+_DEEPEST_COMPARISON = 7
+_COMPARED = frozenset({Opcode.MAP, Opcode.VIEW, Opcode.IOTA, *LEAVES})
 
 
 def select(array: Array, mask: Array) -> Selection:

@@ -1,3 +1,3 @@
 """The rules for `Padded` arrays. Importing a module registers its rules."""
 
-from numfuse.arrays.padded import creation, elementwise, reductions, statistics, subscripts  # noqa: F401
+from numfuse.arrays.padded import creation, elementwise, joining, reductions, statistics, subscripts  # noqa: F401

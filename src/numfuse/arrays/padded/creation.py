@@ -48,9 +48,11 @@ def _create(function: Any, shape: Any, *args: Any, **options: Any) -> Array:
     sizes = [
         as_varying(indexing.as_index(size)) for size in (shape if type(shape) in (tuple, list) else [shape])
     ]
+    terms = ((1, sizes[0].node),)
     sizes = [greatest(sizes[0], 0)] if function is np.arange else sizes * (2 if function is np.eye else 1)
     is_bounded = all(index_of(size).lies_in(0, _LONGEST) for size in sizes)
     spans = [Span(as_varying(0), size, is_bounded) if index_of(size).terms else None for size in sizes]
+    spans[0] = spans[0] and spans[0]._replace(terms=terms)  # type: ignore[arg-type]
     widest, span = [index_of(size).high for size in sizes], spans[0]
     can_loop = span and not any(spans[1:]) and not recorder.tape and "order" not in options and len(args) < 3
     if (

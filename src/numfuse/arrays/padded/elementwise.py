@@ -27,6 +27,9 @@ from numfuse.arrays.padding import (
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import Attribute, Method
 from numfuse.errors import Unsupported
+from numfuse.nested import leaves
+
+_MOST_OPTIONS = {np.nan_to_num: 0, np.isclose: 3, Method("clip"): 2}  # by position, before `out` or `copy`
 
 
 @padded_rule(np.add)  # which stands for all ufuncs
@@ -48,6 +51,31 @@ def elementwise(function: Any, *args: Any, out: Any = None) -> Any:
             operands[k] = filled(operands[k], [span if is_padded else None for is_padded, span in own], 1)
     result = current.get().call(function, operands, NO_KEYWORDS)
     return tuple(Padded(each, spans) for each in result) if type(result) is tuple else Padded(result, spans)
+
+
+@padded_rule(np.round, np.around, np.nan_to_num, np.isclose, Method("round"), Method("clip"))
+def _with_options(function: Any, *args: Any, **options: Any) -> Array:
+    count = 2 if function is np.isclose else 1
+    rest = args[count:]
+    is_in_place = {"out", "copy"} & options.keys() or len(rest) > _MOST_OPTIONS.get(function, 1)
+    if is_in_place or any(isinstance(each, Array) and each.ndim for each in leaves((rest, options))):
+        raise Unsupported("it is not compiled with these arguments")
+
+    def apply(*operands: Any) -> Any:
+        return current.get().call(function, (*operands, *rest), options)
+
+    if axis := line_axis(*args[:count]):
+        return mapped(apply, args[:count], axis)
+    operands, spans = broadcast(args[:count])
+    return Padded(apply(*operands), spans)
+
+
+@padded_rule(np.cross)
+def _cross(function: Any, a: Any, b: Any) -> Array:
+    operands, spans = broadcast((a, b))
+    if spans[-1] or any(each.dims[-1] != 3 for each in operands):
+        raise Unsupported("it is compiled for vectors of three")
+    return Padded(function(*operands), spans)
 
 
 @padded_rule(*IN_PLACE)

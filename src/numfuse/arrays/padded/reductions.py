@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numfuse.arrays import lines
+from numfuse.arrays import lines, varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import expect, require, warn_if
 from numfuse.arrays.lines import Line
@@ -29,6 +29,7 @@ from numfuse.arrays.padding import (
     are_equal,
     as_line,
     as_lines,
+    call,
     filled,
     folded_line,
     from_line,
@@ -65,9 +66,14 @@ def _reduce(function: Any, array: Padded, *args: Any, axis: Any = None, keepdims
     axes = as_axis_tuple(axis, array.ndim)
     reduced = [span if k in axes else None for k, span in enumerate(array.spans)]
     name = function.name if type(function) is Method else function.__name__
-    if (along := line_axis(array)) and (array.ndim == 1 or name != "norm"):
-        if along + array.ndim not in axes and not keepdims:
-            return _reduce_rows(function, array, axes, along)
+    along = line_axis(array)
+    if along and along != -array.ndim and along + array.ndim not in axes:
+        along = 0  # only rows are reduced one by one
+    if along and (array.ndim == 1 or name != "norm"):
+        if along + array.ndim not in axes:
+            rows = _reduce_rows(function, array, axes, along)
+            key = tuple(None if k in axes else slice(None) for k in range(array.ndim))
+            return call(operator.getitem, (rows, key), {}) if keepdims else rows
         result = _reduce_line(name, array, axes, along)
     elif name == "norm":
         result = function(filled(values, array.spans, 0), axis=axis)
@@ -85,8 +91,6 @@ _FOLDS |= {"any": np.logical_or, "all": np.logical_and}
 
 def _reduce_rows(function: Any, array: Padded, axes: tuple[int, ...], along: int) -> Array:
     """Along other axes than the one of varying length."""
-    if along != -array.ndim:
-        raise Unsupported("it is compiled for rows")
     (line,), span, extent = as_lines([array], along)
 
     def at(position: Array, width: int | None) -> Array:
@@ -131,7 +135,10 @@ def _count_nonzero(_: Any, array: Padded) -> Array:
 
 
 @padded_rule(*_functions("argmax", "argmin"))
-def _position_of_extreme(function: Any, array: Padded) -> Array:
+def _position_of_extreme(function: Any, array: Padded, axis: Any = None) -> Array:
+    if axis is not None and not array.spans[axis := as_axis(axis, array.ndim)]:
+        require_bounded(array.values)
+        return Padded(function(array.values, axis), array.spans[:axis] + array.spans[axis + 1 :])
     (span,), name = array.spans, function.name if type(function) is Method else function.__name__
     assert span
     require(as_array(span.stop) > span.start, ValueError, f"attempt to get {name} of an empty sequence")
@@ -198,6 +205,19 @@ def _multiply_slices(result: Any, a: Any, b: Any, bounds: Any) -> None:
     left, right = parts[: a.ndim], parts[a.ndim :]
     result.fill(0)
     np.matmul(a[left], b[right], out=result[left[:-1] + right[1:]])
+
+
+@padded_rule(np.inner, np.vdot)
+def _inner(function: Any, left: Any, right: Any) -> Array:
+    if as_array(left).ndim != 1 or as_array(right).ndim != 1:
+        raise Unsupported("it is compiled for vectors")
+    is_conjugated = function is np.vdot and as_array(left).dtype.kind == "c"
+    return _product(np.dot, call(np.conj, (left,), {}) if is_conjugated else left, right)
+
+
+@padded_rule(np.allclose)
+def _all_close(_: Any, *args: Any, **options: Any) -> Any:
+    return varying.as_python(_reduce(np.all, call(np.isclose, args, options)))
 
 
 @padded_rule(np.outer)

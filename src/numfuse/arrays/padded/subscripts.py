@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from numfuse.arrays import integers, lines, varying
-from numfuse.arrays.array import Array
+from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.checks import expect
 from numfuse.arrays.lines import Line
-from numfuse.arrays.numpy import indexing, shapes
+from numfuse.arrays.numpy import indexing, selections, shapes
 from numfuse.arrays.operands import (
     as_array,
     as_axis_tuple,
+    as_operand,
     as_size,
     as_target,
 )
 from numfuse.arrays.padding import (
     Padded,
     Span,
+    aligned,
     as_line,
     as_lines,
+    call,
+    filled,
     from_line,
     greatest,
     has_varying_bound,
@@ -46,6 +51,7 @@ from numfuse.arrays.varying import as_varying, index_of
 from numfuse.errors import Unsupported
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import larger, smaller
+from numfuse.ops.dtypes import BOOL
 
 
 def _position(given: Any, span: Span) -> Symbol:
@@ -60,6 +66,9 @@ def _slice(values: Array, axis: int, span: Span | None, part: slice) -> tuple[Ar
     extent, step = values.dims[axis], 1 if part.step is None else int(as_size(part.step))
     span = span or whole(extent)
     bounds = [None if x is None else as_varying(indexing.as_index(x)) for x in (part.start, part.stop)]
+    terms = (
+        _terms(span, part, bounds) if step == 1 else span.terms if part.start is part.stop is None else None
+    )
     is_tight = span.is_tight and all(
         x is None or index_of(x).lies_in(-2 * extent, 2 * extent) for x in bounds
     )
@@ -86,8 +95,21 @@ def _slice(values: Array, axis: int, span: Span | None, part: slice) -> tuple[Ar
         values, is_tight = values[(slice(None),) * axis + (slice(first, first + longest),)], True
     else:
         first, values = as_varying(low), shapes.narrow(values, axis, low, larger(high - low, 0))
-    span = Span(start - first, greatest(stop - first, 0), is_tight)
+    span = Span(start - first, greatest(stop - first, 0), is_tight, terms)
     return values, None if is_same(span, whole(values.dims[axis])) else span
+
+
+def _terms(span: Span, part: slice, bounds: Sequence[Any]) -> tuple[tuple[int, Any], ...] | None:
+    """A bound that varies is taken to count from the front."""
+    if span.terms is None:
+        return None
+    terms: list[tuple[int, Any]] = []
+    for sign, given, bound in zip((-1, 1), (part.start, part.stop), bounds):
+        if (sign > 0 and bound is None) or (bound is not None and index_of(bound).high < 0):
+            terms += [(sign * own, term) for own, term in span.terms]
+        if bound is not None:
+            terms.append((sign, bound.node if varying.varies(given) else as_size(given)))
+    return tuple(terms)
 
 
 def _element(values: Array, axis: int, span: Span | None, given: Any) -> Array:
@@ -135,6 +157,8 @@ def _getitem(function: Any, array: Any, key: Any) -> Array:
 def _setitem(function: Any, array: Any, key: Any, value: Any) -> None:
     if takes_index(function, (array, key)):
         return _store_picked(array, key, value)
+    if isinstance(key, Array) and key.dtype == BOOL and key.ndim:
+        return store_under(array, key, value)
     if _has_varying_step(key):
         return _fill_with_step(as_target(array), key, value)
     values, spans = _subscript(array, key)
@@ -143,6 +167,24 @@ def _setitem(function: Any, array: Any, key: Any, value: Any) -> None:
         if is_alike and all(map(is_same, value.spans, spans)):
             return None  # the store that ends `a[i:] += b`
     return store(values, spans, value)
+
+
+def store_under(array: Array, mask: Array, value: Any) -> None:
+    """`array[mask] = value`, for one number or row, or for a selection by that mask."""
+    old = select(array, mask)
+    new = selections.unpacked(as_operand(value), old.mask, old.ndim)
+    new = indexing.stored_values(new, old.values, old.ndim)
+    values = xp.where(selections.spread(old.mask, old.ndim), new, old.values)
+    store(*parts_of(array), padded(values, [parts_of(mask)[1][0], *[None] * (old.ndim - 1)]))
+
+
+def select(array: Array, mask: Array) -> Selection:
+    """Its rows are moved to where the mask has them, so all selections by one mask go together."""
+    (values, spans), (chosen, (span, *others)) = parts_of(array), parts_of(mask)
+    if others or any(spans[1:]):
+        raise Unsupported("it is compiled for a mask of rows")
+    values = aligned(values, 0, spans[0], span or whole(chosen.dims[0]), chosen.dims[0])
+    return selections.select(values, filled(chosen, [span], False))
 
 
 def _has_varying_step(item: Any) -> bool:
@@ -185,6 +227,22 @@ def _shape(_: Any, array: Padded) -> tuple[Any, ...]:
 def _flip(_: Any, array: Padded, axis: Any = None) -> Array:
     axes = as_axis_tuple(axis, array.ndim)
     return _getitem(None, array, tuple(slice(None, None, -1 if k in axes else 1) for k in range(array.ndim)))
+
+
+@padded_rule(np.ravel, Method("ravel"), Method("flatten"))
+def _ravel(function: Any, array: Padded) -> Array:
+    if array.ndim != 1:
+        raise Unsupported("the array has to be flattened")
+    is_view = function != Method("flatten") and shapes.is_contiguous(array.values)
+    return _getitem(None, array, ...) if is_view else call(np.copy, (array,), {})
+
+
+@padded_rule(np.reshape, Method("reshape"))
+def _as_column_or_row(_: Any, array: Padded, *shape: Any) -> Array:
+    shape = shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape
+    if array.ndim != 1 or set(map(type, shape)) != {int} or sorted(shape) != [-1, *[1] * (len(shape) - 1)]:
+        raise Unsupported("it is compiled for a vector that becomes a row or a column")
+    return _getitem(None, array, tuple(None if each == 1 else slice(None) for each in shape))
 
 
 padded_rule(Attribute("T"), np.transpose)(lambda _, array: Padded(array.values.T, array.spans[::-1], array))

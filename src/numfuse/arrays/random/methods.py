@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator, RandomState
 
-from numfuse.arrays import integers, varying
+from numfuse.arrays import integers, padding, varying
 from numfuse.arrays.array import Array
-from numfuse.arrays.checks import require
+from numfuse.arrays.checks import expect, require
 from numfuse.arrays.numpy.indexing import getitem, pick, setitem
 from numfuse.arrays.numpy.masks import require_cheap
 from numfuse.arrays.numpy.searching import searchsorted
@@ -26,21 +26,24 @@ from numfuse.arrays.numpy.selections import original
 from numfuse.arrays.numpy.shapes import c_order
 from numfuse.arrays.operands import as_array, as_axis, as_dtype, as_shape, as_target, as_typed, constant
 from numfuse.arrays.padding import Padded, Span
-from numfuse.arrays.primitives import as_scalar, assign, copy, read
+from numfuse.arrays.primitives import as_scalar, assign, copy, opaque, read
 from numfuse.arrays.random import streams
 from numfuse.arrays.random.streams import Stream, draw_by_library, draw_natively
 from numfuse.arrays.recorder import current
+from numfuse.arrays.repetition import repeat, window_at
 from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import NUMBERS, derive, is_varying, peek, specialise
 from numfuse.errors import Unsupported
 from numfuse.graph.indices import Index
-from numfuse.graph.layout import broadcast_shapes, is_contiguous
+from numfuse.graph.layout import broadcast_shapes, dense, is_contiguous
+from numfuse.graph.nodes import HostCall
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.sizes import Int, Shape, Size
 from numfuse.ops.dtypes import BOOL, F32, F64, I64, DType
 
 Arguments = dict[str, Any]
 _FEW = 64  # that are chosen without replacement, each compared with those before
+_MOST_ROWS = 2048
 _LONG = np.dtype("long")
 _MOST_EVENTS = float(np.iinfo(_LONG).max) - 10 * math.sqrt(np.iinfo(_LONG).max)  # of a Poisson distribution
 _DISCRETE = [
@@ -73,13 +76,22 @@ def call(stream: Stream, method: str, args: Sequence[Any], kwargs: Mapping[str, 
     sizes = size if isinstance(size, tuple | list) else [size]
     if sizes and (most := _most(sizes[0])) is not None:
         return _padded(stream, method, dict(arguments), sizes, most)
+    if sizes and varying.varies(sizes[0]) and current.get().is_in_loop():
+        return _row_by_row(stream, method, dict(arguments), sizes)
     return _RULES[method](stream, method, dict(arguments))
 
 
 def _most(count: Any) -> Int | None:
-    """How many places a mask has, if this is the number of those that are true."""
+    """The bound of a small count that varies, or the places of the mask whose true ones it counts."""
     if type(count) is Array and count.scalar:
         node = read(count)
+    elif (
+        is_varying(count)
+        and count.index
+        and current.get().is_in_loop()
+        and count.index.lies_in(0, _MOST_ROWS)
+    ):
+        return count.index.high
     elif is_varying(count):
         node = count.node
     else:
@@ -108,6 +120,25 @@ def _padded(stream: Stream, method: str, arguments: Arguments, sizes: Sequence[A
     values = _RULES[method](stream._replace(rows=rows), method, arguments | {"size": (most, *sizes[1:])})
     span = Span(varying.as_varying(0), varying.number_of(rows, Index.between(0, most)))
     return Padded(values, [span, *[None] * (values.ndim - 1)])
+
+
+def _row_by_row(stream: Stream, method: str, arguments: Arguments, sizes: Sequence[Any]) -> Array:
+    """For a count with no bound. The stream is the same however the numbers are grouped."""
+    given = [each for name, each in arguments.items() if name not in ("size", "dtype", "method", "out")]
+    is_plain = method in _DISTRIBUTIONS and arguments.get("out") is None
+    if not is_plain or any(as_array(each).ndim for each in given) or current.get().device:
+        raise Unsupported("how many numbers it draws depends on the data")
+    dtype = as_dtype(arguments.get("dtype", _dtype_of(stream, method)))
+    made = padding.call(np.empty, (tuple(sizes),), {"dtype": dtype})
+
+    def draw(row: Array) -> None:
+        values = _RULES[method](stream, method, arguments | {"size": tuple(sizes[1:])})
+        assign(window_at(made.values, 0, row), values)
+
+    for (name, value), constraint in zip(arguments.items(), _DISTRIBUTIONS[method]):
+        _checked(name, value, constraint)  # even if there is no row
+    repeat(made.spans[0].stop, draw, written=[made.values, *stream.states])
+    return made
 
 
 @functools.cache
@@ -329,7 +360,61 @@ def _vectors(stream: Stream, method: str, arguments: Arguments) -> Array:
     if ranks != {"dirichlet": [1], "multinomial": [0, 1], "multivariate_normal": [1, 2]}.get(method, [1, 0]):
         raise Unsupported("it is compiled for one set of parameters")
     shape = (*_shape(size), *parameters[ranks.index(1)].dims)
+    is_real = all(each.dtype.kind in "iu" or each.dtype == F64 for each in parameters)
+    rule = (
+        _BY_KERNELS.get(method)
+        if is_real and streams.has_kernels(stream) and not current.get().tape
+        else None
+    )
+    if rule and (made := rule(stream, shape, *parameters, **keywords)) is not None:
+        return made
     return draw_by_library(stream, method, shape, dtype, *parameters, **keywords)
+
+
+def _multinomial(stream: Stream, shape: Shape, count: Array, chances: Array) -> Array | None:
+    if len(shape) > 1 or _whole(count) is None:
+        return None
+    chances = as_typed(chances, F64)
+    is_valid = ((chances >= 0) & (chances <= 1)).all() & (chances[:-1].sum() <= 1 + 1e-12) & (count >= 0)
+    require(is_valid, ValueError, "n < 0, pvals < 0, pvals > 1, pvals contains NaNs or sum(pvals[:-1]) > 1.0")
+    return draw_natively(stream, "multinomial", shape, I64, as_typed(count, I64), chances)
+
+
+def _dirichlet(stream: Stream, shape: Shape, alpha: Array) -> Array:
+    alpha = as_typed(alpha, F64)
+    # Where all are small, a `Generator` has another method.
+    expect((alpha > 0).all() & ((alpha >= 0.1).any() | (stream.owner is RandomState)))
+    gammas = draw_natively(stream, "standard_gamma", shape, F64, alpha)
+    return gammas * (1 / gammas.cumsum(-1)[..., -1:])
+
+
+def _multivariate_normal(
+    stream: Stream, shape: Shape, mean: Array, cov: Array, **options: Any
+) -> Array | None:
+    """The factor is a step of its own, which a loop with one covariance takes once."""
+    is_usual = options.get("method", "svd") == "svd" and options["check_valid"] == "warn"
+    if cov.dims != mean.dims * 2 or not is_usual or not current.get().is_in_loop():
+        return None
+    call = HostCall("multivariate_normal", _factor, (stream.owner is Generator, options["tol"]))
+    factor = opaque(call, [as_typed(cov, F64)], F64, dense(cov.dims, F64.itemsize))
+    expect(xp.isfinite(factor))
+    return draw_natively(stream, "standard_normal", shape, F64) @ factor + mean
+
+
+def _factor(result: Any, cov: Any, is_left: bool, tolerance: float) -> None:
+    """NaN where NumPy would warn or raise."""
+    result.fill(np.nan)
+    if np.isfinite(cov).all():
+        left, values, right = np.linalg.svd(cov)
+        if (abs(right.T * values @ right - cov) <= tolerance * (1 + abs(cov))).all():
+            result[...] = np.sqrt(values)[:, None] * (left.T if is_left else right)
+
+
+_BY_KERNELS: dict[str, Callable[..., Array | None]] = {
+    "multinomial": _multinomial,
+    "dirichlet": _dirichlet,
+    "multivariate_normal": _multivariate_normal,
+}
 
 
 # Sampling and shuffling
@@ -355,13 +440,13 @@ def _choice(stream: Stream, method: str, arguments: Arguments) -> Any:
     if chances is not None and chances.dims != as_shape(count):
         raise Unsupported("a and p have different sizes")
     shape, dtype = _shape(size), as_dtype(_LONG) if stream.owner is RandomState else I64
-    is_few = len(shape) == 1 and _is_known(count) and chances is None and not arguments["replace"]
-    if (
-        is_few
-        and streams.has_kernels(stream)
-        and shape[0] <= (count if stream.owner is RandomState else min(count, _FEW))
-        and arguments.get("shuffle", True)
-    ):
+    is_few = len(shape) == 1 and chances is None and not arguments["replace"]
+    if is_few and stream.owner is Generator and is_varying(count):
+        _ensure(count >= shape[0], "Cannot take a larger sample than population when replace is False")
+        most = _FEW
+    else:
+        most = (count if stream.owner is RandomState else min(count, _FEW)) if _is_known(count) else 0
+    if is_few and streams.has_kernels(stream) and shape[0] <= most and arguments.get("shuffle", True):
         if stream.owner is RandomState:
             picked = draw_natively(stream, "permutation", as_shape(count), dtype)[: shape[0]]
         else:

@@ -38,6 +38,7 @@ _WITHOUT_GAUSSIANS = {
     "standard_exponential",
     "poisson",
     "binomial",
+    "multinomial",
     "permutation",
     "choice",
 }

@@ -27,6 +27,10 @@ def feeding(function: FunctionType, ends_early: bool) -> FunctionType | None:
     return made
 
 
+def has_loop(code: CodeType) -> bool:
+    return any("BACKWARD" in dis.opname[op] for op in code.co_code[::2])
+
+
 def has_filter(code: CodeType) -> bool:
     return code.co_name == "<genexpr>" and any("POP_JUMP" in dis.opname[op] for op in code.co_code[::2])
 

@@ -16,8 +16,8 @@ from functools import cached_property
 from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
-from numfuse.errors import Source
-from numfuse.frames import EVALUATORS
+from numfuse.errors import NOWHERE, Source
+from numfuse.frames import EVALUATORS, is_ours, user_source
 from numfuse.tracing.bytecode.assembly import apply, assemble, jump_if, load_cell
 from numfuse.tracing.bytecode.hooks import Hook, Hooks
 from numfuse.tracing.bytecode.instructions import Instr
@@ -136,6 +136,11 @@ class Flow:
     def stored_into(self, head: int) -> list[str]:
         return self._graph.stored_into[head]
 
+    def has_slice(self, head: int) -> bool:
+        graph = self._graph
+        slices = (k for k, instr in graph.instrs.items() if instr.name.endswith("_SLICE"))
+        return any(graph.block_of.get(position) in graph.loops[head] for position in slices)
+
     def loops_at(self, site: int) -> set[int]:
         """The heads of the loops that the site is in."""
         block = self._graph.block_of[abs(site)]
@@ -157,6 +162,8 @@ class Flow:
         """Take note that a branch, or the loop that has this preheader, could not be recorded."""
 
     def source(self, site: int) -> Source:
+        if is_ours(self.code) and (line := user_source()) is not NOWHERE:
+            return line
         return Source(self.code.co_filename, self._graph.instrs[abs(site)].lineno or self.code.co_firstlineno)
 
     def _moved(self, state: State, to: int, stack: tuple[Any, ...]) -> State:

@@ -66,7 +66,11 @@ class BranchRecorder:
         return record(Opcode.MAP, "logical_not", (self._condition,), BOOL, SCALAR)
 
     def _merge(self, bodies: list[Body], sides: list[Snapshot]) -> Paths:
-        survey = Merger(sides[0], sides[1], self._before, self._note, self._leaves_loop, is_branch=True)
+        def merger(phi: Callable[[Any, Any], Any]) -> Merger:
+            held = self._held.values
+            return Merger(sides[0], sides[1], self._before, phi, self._leaves_loop, is_branch=True, held=held)
+
+        survey = merger(self._note)
         survey.merge()
         for pair in survey.replaced:
             if any(
@@ -75,9 +79,7 @@ class BranchRecorder:
                 raise Mismatch("which of two containers a variable holds depends on the data")
         self._results = dict(zip(self._pairs, self._emit(bodies)))
         self._uses = survey.uses
-        return Merger(
-            sides[0], sides[1], self._before, self._result, self._leaves_loop, is_branch=True
-        ).merge()
+        return merger(self._result).merge()
 
     def _leaves_loop(self, value: Any, side: Snapshot) -> bool:
         """Whether it is a growing list, and the side leaves its loop. Then that may append less."""

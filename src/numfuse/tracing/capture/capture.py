@@ -19,6 +19,7 @@ from numfuse.signals import reraise_interrupt
 from numfuse.tracing.bytecode.resumable import Flow, Form, IsNone, State
 from numfuse.tracing.capture import catching
 from numfuse.tracing.capture.choices import Choice
+from numfuse.tracing.capture.generators import Call, Generators, held_by_consumer
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.histories import History
 from numfuse.tracing.capture.items import schema_of
@@ -47,7 +48,7 @@ class Capture:
     def __init__(self, host: Host, unrolled: frozenset[Hashable], has_pieces: bool) -> None:
         self.regions = Regions(host)
         self.regions.may_try_twins = _TWINS not in unrolled
-        self.is_used = False
+        self.generators, self.is_used = Generators(), False
         self.raised: Exception | None = None  # by the latest check that was made a branch
         self.rolled: set[Hashable] = set()
         self._host, self._unrolled = host, unrolled
@@ -58,6 +59,8 @@ class Capture:
         self._plain_while: tuple[Any, int] | None = None  # the latest that is unrolled, having no nodes
         self._plain_rounds: Counter[Hashable] = Counter()  # of the loops of its function since then
         self._unrolling: dict[Hashable, tuple[Iteration, int]] = {}  # short loops, and the effort before each
+        self._sources: dict[Hashable, Source] = {}  # of the latest outermost rolled loop, and those in it
+        self._is_own_doing = False  # the latest refusal was of a value that only those make unknown
         self._nests: set[Hashable] = set()  # the rolled loops that have others inside
         self._short_nests: Counter[Hashable] = Counter()  # how often each was unrolled, outside rolled loops
 
@@ -80,7 +83,7 @@ class Capture:
         if iterator is None:
             return True
         if type(iterator) is not Iteration or not iterator.is_counted:
-            return False
+            return type(iterator) is Iteration and self.feeder(iterator) is not None
         if self.must_roll(key, iterator, form):
             return True
         self._unrolling[key] = iterator, self._host.effort
@@ -92,6 +95,17 @@ class Capture:
             return True
         self._short_nests[key] += 1
         return False
+
+    def feeder(self, iterator: Iteration) -> Call | None:
+        """The call of its generator, as a function that feeds a loop."""
+        from numfuse.tracing.bytecode.feeding import feeding, has_loop
+
+        call = self.generators.call_of(iterator.generator)
+        if not call or self._host.tape or not has_loop(call.function.__code__):
+            return None
+        if "arange" in call.function.__code__.co_names:  # its items would give slices of any length
+            return None
+        return (fed := feeding(call.function, ends_early=False)) and call._replace(function=fed)
 
     def note_unrolled(self, key: tuple[Any, int], is_while: bool) -> None:
         if is_while:
@@ -184,7 +198,7 @@ class Capture:
         """The result of the function that has stopped in `state`."""
         is_outermost, self.is_used = not self.regions.open and not self._open, True
         try:
-            held = held_by_callers(
+            held = held_by_consumer(state.token) or held_by_callers(
                 self._host.outermost, flow.code, [*state.token, *self._host.effects.held()]
             )
             return self._driver(flow, state, held).result()
@@ -210,7 +224,8 @@ class Capture:
         return Driver(self.regions, self, flow, state, held, stops)
 
     @contextlib.contextmanager
-    def rolling(self, key: Hashable, count: Any) -> Iterator[None]:
+    def rolling(self, key: Hashable, count: Any, source: Source) -> Iterator[None]:
+        self._sources = (self._sources if self._open else {}) | {key: source}
         self._nests.update(self._open)
         self._open.append(key)
         self._counts[key] = count
@@ -238,9 +253,14 @@ class Capture:
                 self._host.stop(Retrace(frozenset({long_hint(key)}), "its short loop has a long body"))
 
     def refuse(
-        self, reason: str, loops: frozenset[Hashable] | None, source: Source | None = None
+        self,
+        reason: str,
+        loops: frozenset[Hashable] | None,
+        source: Source | None = None,
+        is_of_value: bool = False,
     ) -> NoReturn:
         """Trace again with `loops` unrolled, or all for None. Without any, the call is not replayed."""
+        self._is_own_doing = bool(loops) and is_of_value and self._sources.keys() >= loops  # type: ignore[operator]
         if not loops or not loops.isdisjoint(self.regions.with_twins):
             self._try_without_twins(reason)
         if unrolled := self.to_unroll(frozenset(self.rolled if loops is None else loops), is_refused=True):
@@ -268,6 +288,12 @@ class Capture:
             return count <= _MOST_UNROLLED and (key in self._open[1:] or can_unroll(count, effort))
 
         return frozenset(key for key in loops - self._unrolled if not self.has_pieces or is_short(key))
+
+    def loop_to_blame(self) -> Source | None:
+        """The outermost open loop, if the trace ends for something that its own rounds have made."""
+        if not self._open or (self.regions.passes[self._open[0]] < 2 and not self._is_own_doing):
+            return None
+        return self._sources[self._open[0]]
 
     def to_blame(self, is_strict: bool) -> frozenset[Hashable]:
         """The loops whose unrolling may let a trace go on that has to end here."""

@@ -8,7 +8,6 @@ from typing import Any
 
 from numfuse.arrays import unions, varying
 from numfuse.arrays.array import Array
-from numfuse.arrays.checks import expect
 from numfuse.arrays.operands import as_array, as_size
 from numfuse.arrays.symbols import is_varying
 from numfuse.graph.indices import Index
@@ -18,7 +17,6 @@ from numfuse.tracing.capture.histories import History, Item
 from numfuse.tracing.capture.items import Schema, schema_of
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.number_lists import Need, NumberList, position_in
-from numfuse.tracing.capture.phis import is_scalar
 from numfuse.tracing.capture.refusals import Refusal
 from numfuse.tracing.proxies import Handler, Opaque, StandIn
 
@@ -41,7 +39,7 @@ class Lists:
         seal: Callable[[Item], None],
     ) -> None:
         self.seal = seal
-        self._handler, self.call_model, self._can_convert = handler, call_model, can_convert
+        self._handler, self.call_model, self.can_convert = handler, call_model, can_convert
         self._holders: list[Heap] = []
         self.stand_ins: dict[int, tuple[list[Any], NumberList | History]] = {}  # by the id of the list
 
@@ -61,12 +59,12 @@ class Lists:
         return self._holder(items) not in (None, self._holders[-1])
 
     def takes(self, items: Sequence[Any]) -> bool:
-        return self._can_convert() and schema_of(items) is not None
+        return self.can_convert() and schema_of(items) is not None
 
     def require(self, items: Any, need: Need) -> None:
         if type(items) is list:
             need = Need(need.schema and need.schema.joined(schema_of(items)), need.grows)
-        if need.schema is None or not self._can_convert():
+        if need.schema is None or not self.can_convert():
             self._handler().refuse(
                 "a list that changes with the data holds more than numbers, or tuples of them",
                 getattr(items, "loops", None),
@@ -81,7 +79,7 @@ class Lists:
         return self._holder(items) is not None
 
     def require_history(self, items: Any, sample: Item) -> None:
-        if self._can_convert() and (holder := self._holder(items)):
+        if self.can_convert() and (holder := self._holder(items)):
             raise NeedsTable(holder, items, sample)
 
     def convert(self, items: list[Any], need: Need | Item, loops: frozenset[Hashable]) -> StandIn:
@@ -137,7 +135,7 @@ class Lists:
             and len(items) > _FEW
             and type(items) is list
             and self._holder(items)
-            and self._can_convert()
+            and self.can_convert()
         ):
             self.require(items, Need(schema))
         with varying.composing():
@@ -153,6 +151,8 @@ class Lists:
                 )
         for place, part in enumerate(schema.parts(item) if items else ()):
             values = [schema.parts(each)[place] for each in items]
+            if is_varying(part):
+                part.loops |= varying.loops_of([position])
             if is_varying(part) and all(type(value) is int for value in values):
                 part.index = Index.between(min(values), max(values))
         return item
@@ -163,19 +163,6 @@ class Lists:
         position = position_in(len(items), index, "list assignment index out of range")
         with varying.composing():
             items[:] = [_choose(position == k, item, old) for k, old in enumerate(items)]
-
-    def look_up(self, table: dict[Any, Any], key: Any, *default: Any) -> Any:
-        """In a dict whose keys are numbers."""
-        values = [*table.values(), *default]
-        if not table or len(table) > _MOST_CHOICES or not all(map(is_scalar, table)) or not schema_of(values):
-            return NotImplemented
-        tests = [as_array(unions.evaluate(bool, [each == key], {})) for each in table]
-        with varying.composing():
-            found, is_there = values[-1], as_array(bool(default))
-            for test, value in zip(tests, values):
-                found, is_there = _choose(test, value, found), is_there | test
-            expect(is_there)
-        return found
 
 
 def _choose(condition: Any, one: Any, other: Any) -> Any:

@@ -13,6 +13,7 @@ from numfuse.arrays.checks import expect
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import Check
 from numfuse.arrays.symbols import Symbol
+from numfuse.errors import Source
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
 from numfuse.signals import reraise_interrupt
@@ -22,6 +23,7 @@ from numfuse.tracing.capture.branches import BranchRecorder
 from numfuse.tracing.capture.catching import Run, Undecided
 from numfuse.tracing.capture.choices import UNBOUND, Choice
 from numfuse.tracing.capture.conversion import NeedsTable
+from numfuse.tracing.capture.generators import Call, Consumer, Frame
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.iteration import Iteration
 from numfuse.tracing.capture.lists import table_hint
@@ -45,17 +47,22 @@ class Loops(Protocol):
 
     def must_roll(self, key: Hashable, iterator: Iteration) -> bool: ...
 
+    def feeder(self, iterator: Iteration) -> Call | None: ...
+
     def has_given_up(self, key: Hashable) -> bool: ...
 
     def note_unrolled(self, key: tuple[Any, int], is_while: bool) -> None: ...
 
     def attempt(self, record: Callable[[], Paths]) -> Paths | None: ...
 
-    def rolling(self, key: Hashable, count: Any) -> contextlib.AbstractContextManager[None]: ...
+    def rolling(
+        self, key: Hashable, count: Any, source: Source
+    ) -> contextlib.AbstractContextManager[None]: ...
 
 
 Arm = tuple[Paths, Callable[[Paths], Paths]]  # where it starts, and how it goes on from there
 Stops = frozenset[Any]  # sites, and RETURN
+_STACK = ".stack"
 _MOST_PEELED = 3  # rounds that are recorded ahead of a loop, until its types and aliases stay as they are
 
 
@@ -267,6 +274,8 @@ class Driver:
     def _loop(self, state: State) -> Paths:
         """The paths to the loop's exits, or the state as it is if the loop is to be unrolled."""
         head, iteration = state.site, self._flow.iterator(state)
+        if iteration and not iteration.is_counted and head != self._first.site * bool(self._ends):
+            return self._fed(state, iteration)
         self._foresee_writes(head, state.variables)
         limit = self._limit if head == self._first.site else None
         count = iteration.count if iteration else UNBOUNDED if limit is None else limit
@@ -284,6 +293,9 @@ class Driver:
                 and not self._loops.must_roll(key, iteration)
             ):
                 paths = self._optional(start, info._replace(is_optional=True))
+            elif iteration and len(exits) == 1 and self._flow.has_slice(head) and iteration.ends_short:
+                with self._rolling(head, count):
+                    paths = self._with_last_apart(start, info)
             else:
                 nests = iteration.nests if iteration else None
                 with self._rolling(head, count if nests is None else nests):
@@ -300,13 +312,45 @@ class Driver:
             iteration.use_up()
         return paths
 
+    def _fed(self, state: State, iteration: Iteration) -> Paths:
+        """The paths after a loop over a generator, or the state as it is if the generator has to stay one."""
+        head, start, call = state.site, self._paths(state), self._loops.feeder(iteration)
+        exits, reached = self._exits(head), Heap([*start.roots(), *state.cells.values()]).values
+        if not call or len(exits) != 1 or id(iteration.generator) in reached | self._held.values:
+            return start
+
+        def state_of(frame: Frame) -> State:
+            stack = frame.pop(_STACK)
+            return state._replace(kind=Kind.BLOCK, variables=_bound(frame), stack=stack)
+
+        def one_round(frame: Frame, item: Any, held: Heap) -> Frame:
+            iteration.give(item)
+            driver = Driver(self._regions, self._loops, self._flow, self._first, held)
+            paths = driver._advance(state_of(frame), exits | {head, RETURN})
+            if paths.exits.keys() != {head}:
+                raise Refusal("a loop over a generator raises in every round")
+            return paths.variables | {_STACK: paths.exits[head].stack}
+
+        frame, cells = start.variables | {_STACK: state.stack}, tuple(state.cells.values())
+        consumer = Consumer(one_round, self._held)
+        frame = consumer.run(self._regions.host.invoke, call, frame, cells, iteration.first_number)
+        iteration.use_up()
+        return self._paths(self._flow.exhausted(state_of(frame)))
+
+    def _with_last_apart(self, paths: Paths, info: LoopInfo) -> Paths:
+        """The other rounds then have slices of one length, as the mini-batches of an epoch do."""
+        head, last = info.key[1], info.count - 1
+        paths = self._rest(paths, self._with_count(info._replace(count=last, pauses=True)))
+        paths = Paths(paths.variables, {head: paths.exits[-head]})
+        return self._left(self._round(info, paths, self._regions.host.symbols.extent(last)), info)
+
     def _foresee_writes(self, head: int, variables: dict[str, Any]) -> None:
         arrays = (variables.get(name) for name in self._flow.stored_into(head))
         self._regions.foresee_writes((self._flow.code, head), arrays)
 
     def _optional(self, paths: Paths, info: LoopInfo) -> Paths:
         def roll() -> Paths:
-            with self._loops.rolling(info.key, info.count):
+            with self._loops.rolling(info.key, info.count, info.source):
                 rolled = LoopRecorder(self._regions, info, Snapshot(paths, self._heap(paths)), self._held)
                 return self._left(rolled.record(functools.partial(self._round, info)), info)
 
@@ -322,7 +366,7 @@ class Driver:
 
     @contextlib.contextmanager
     def _rolling(self, head: int, count: Any) -> Iterator[None]:
-        with self._loops.rolling((self._flow.code, head), count):
+        with self._loops.rolling((self._flow.code, head), count, self._flow.source(head)):
             try:
                 yield
             except Refusal:

@@ -16,7 +16,9 @@ import numpy as np
 from numfuse.arrays import repetition, varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.operands import as_array
+from numfuse.arrays.padding import Padded, Span
 from numfuse.arrays.primitives import assign
+from numfuse.errors import Unsupported
 from numfuse.graph.layout import is_contiguous, is_empty
 from numfuse.graph.sizes import Shape, product
 from numfuse.nested import is_named_tuple, map_nested
@@ -25,6 +27,7 @@ from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.number_lists import Need, NumberList, node_of_end
 from numfuse.tracing.capture.phis import is_array, is_scalar
 from numfuse.tracing.capture.refusals import Refusal
+from numfuse.tracing.capture.returned import ReturnedArray
 from numfuse.tracing.proxies import Handler, StandIn
 
 _DEEPEST, _MOST_PARTS = 4, 64  # of an item
@@ -115,6 +118,15 @@ class Run(NamedTuple):
     def form(self) -> tuple[Any, list[tuple[Shape, DType]]]:
         return self.structure, [(each.dims[1:], each.dtype) for each in self.buffers]
 
+    def padded(self) -> Padded:
+        """The array of its items, which are arrays or rows of numbers."""
+        if not self.buffers:
+            if any(len({*map(np.dtype, each)}) > 1 for each in self.numbers.schema.kinds):
+                raise Unsupported("its dtype depends on the data")
+            return self.numbers.as_array().parts()[0]
+        span = Span(varying.as_varying(0), varying.as_varying(self.numbers.length()), is_tight=False)
+        return Padded(self.buffers[0], [span, *[None] * (self.buffers[0].ndim - 1)])
+
     @property
     def step(self) -> int:
         """The rows that are appended between two looks at the capacity."""
@@ -189,22 +201,19 @@ class History(StandIn):
         return _source(self.parts_so_far, emit, rows, constant)
 
 
-class HistoryArray(StandIn):
-    """It can only be returned."""
-
-    __slots__ = ("_history", "_parts")
+class HistoryArray(ReturnedArray):
+    __slots__ = ("_parts",)
 
     def __init__(self, history: History, parts: tuple[Any, ...]) -> None:
-        super().__init__(history._handler, np.empty(0), None)
-        self._history, self._parts = history, parts
-
-    def concrete(self) -> NoReturn:
-        self._history.concrete()
+        self._parts = parts
+        super().__init__(
+            history, lambda: [each if type(each) is list else each.padded() for each in parts if each]
+        )
 
     def parts(self) -> Sequence[Any]:
-        return self._parts
+        return *super().parts(), *self._parts
 
-    def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
+    def deferred(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         return f"{constant(np.array)}({_source(self._parts, emit, rows, constant)})"
 
 

@@ -34,6 +34,7 @@ class Identities:
 
     def merge(self, one: Any, other: Any, result: Any, merge: Callable[[Any, Any], Any]) -> None:
         given = [each for each in (one, other) if each is not MISSING]
+        self.note(given, 0)  # a spare one, for a side that has no array, is new here
         self.viewed.update(each.cell for each in given if self.token(each) is None)
         token = merge(*(each if each is MISSING else self._tokens[each.cell][1] for each in (one, other)))
         if is_array(result):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import GeneratorType
 from typing import Any
 
 import numpy as np
@@ -23,11 +24,12 @@ from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.number_lists import ListArray, NumberList, is_index
 from numfuse.tracing.capture.refusals import Refusal
-from numfuse.tracing.proxies import Handler, StandIn, is_container
+from numfuse.tracing.proxies import Handler, Proxy, StandIn, is_container
 
 _FAR = 1 << 61  # from here on, the length of a range may not fit 64 bits
 _SIZED: tuple[Iterable[Any], ...] = ([], (), range(0), {}, {}.values(), {}.items())
 _SIZED_ITERATORS = {type(iter(each)) for each in _SIZED}
+_BLOCK = 4  # items, in a step
 _SAMPLE = 4  # items of an outside list, which show whether it is one of numbers
 
 
@@ -55,6 +57,9 @@ class Iteration:
         self.forecast: Callable[[int, int], None] | None = None
         self.nests: Any = None  # the number of rounds of the whole nest, at most
         self.is_endless = False
+        self.span: tuple[Any, Any, int] | None = None  # the bounds of its range
+        self.generator: Any = self._iterator  # that it goes through, if it is one
+        self.first_number: Any = None  # if it enumerates that
 
     @property
     def count(self) -> Any:
@@ -63,6 +68,14 @@ class Iteration:
     @property
     def is_counted(self) -> bool:
         return self._count is not None and self._iterator is None and not self._reached
+
+    @property
+    def ends_short(self) -> bool:
+        """Whether it goes through a range in long steps, of which the last does not fit."""
+        if not self.span:
+            return any(source.ends_short for source in self.sources)
+        start, stop, step = self.span
+        return step >= _BLOCK and bool(as_size(stop - start) % step != 0)
 
     def over_lists(self) -> list[Iteration]:
         inner = [each for source in self.sources for each in source.over_lists()]
@@ -79,6 +92,9 @@ class Iteration:
     def go_to(self, position: Any) -> None:
         """Give that item next."""
         self.pending = [position]
+
+    def give(self, item: Any) -> None:
+        self._item, self.pending = lambda given: given, [item]
 
     def use_up(self) -> None:
         """A rolled loop has taken some of its items."""
@@ -138,6 +154,10 @@ class Range(StandIn):
     def parts(self) -> Sequence[Any]:
         return self.bounds
 
+    def length(self) -> Any:
+        count = counted(self).count  # type: ignore[union-attr]
+        return current.get().symbols.extent(count) if type(count) is Size else count
+
 
 def make_range(handler: Handler, is_constant: Callable[[Array], bool], *bounds: Any) -> Any:
     is_lazy = any(type(bound) in (Symbol, Array) for bound in bounds)
@@ -187,7 +207,9 @@ def counted(iterable: Any) -> Iteration | None:
         return Iteration(functools.partial(iter, iterable), span.length, iterable.__getitem__)
     if type(iterable) is range and abs(iterable.start) + abs(iterable.stop) < 1 << 62:
         start, step = iterable.start, iterable.step
-        return Iteration(iterable.__iter__, len(iterable), lambda position: nth(start, step, position))
+        made = Iteration(iterable.__iter__, len(iterable), lambda position: nth(start, step, position))
+        made.span = start, iterable.stop, step
+        return made
     if type(iterable) is GrowingList:
         return Iteration(iterable.concrete, *iterable.by_position())
     if type(iterable) is ListArray:
@@ -213,9 +235,11 @@ def counted(iterable: Any) -> Iteration | None:
         if is_varying(start) or is_varying(stop):  # it cannot be unrolled, even if its length is known
             with varying.composing():
                 count = varying.as_varying(count)
-        return Iteration(
+        made = Iteration(
             lambda: iter(iterable.concrete()), count, lambda position: nth(start, step, position)
         )
+        made.span = None if is_varying(count) else (start, stop, step)
+        return made
     return None
 
 
@@ -305,6 +329,10 @@ def _shorter(one: Any, other: Any) -> Any:
 
 
 def enumerated(iterable: Any, start: Any = 0) -> Any:
+    if type(peek(start)) is int and type(iterable) in (GeneratorType, Proxy) and not is_container(iterable):
+        made = Iteration(functools.partial(enumerate, generator := iter(iterable), start))
+        made.generator, made.first_number = generator, start
+        return made
     if type(peek(start)) is not int or not (source := counted(iterable)) or source.nests is not None:
         return NotImplemented
     return Iteration(

@@ -8,19 +8,37 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from numfuse.arrays import varying
+from numfuse.arrays import padding, varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.checks import require
+from numfuse.arrays.lines import Line
+from numfuse.arrays.padding import Padded, Span
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import is_union, is_varying, peek, specialise
+from numfuse.graph.indices import Index
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
 from numfuse.tracing.capture.aliases import Aliases
-from numfuse.tracing.capture.phis import Type, is_array, is_datum, type_of
+from numfuse.tracing.capture.histories import Item
+from numfuse.tracing.capture.number_lists import NumberList
+from numfuse.tracing.capture.phis import Type, is_array, is_datum, is_scalar, type_of
+from numfuse.tracing.capture.returned import ReturnedArray
 from numfuse.tracing.proxies import Handler, StandIn
+
+
+class ShortList(tuple[Any, ...]):
+    """Stands for an appended list of a few numbers."""
+
+    __slots__ = ()
+
+
+class LongList(tuple[Any, ...]):
+    """Stands for an appended list that a loop has filled. It holds the array of that."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +47,29 @@ class Rows:
 
     stacks: list[Array]  # one, or one for each item of a tuple
     types: list[Type]  # of their rows
-    is_tuple: bool
+    form: type | None  # that of the tuple, if it is one
     length: Node
     is_shared: bool  # whether in Python an item may share memory with another, or with an older array
 
     def array(self) -> Array:
-        return xp.stack(self.stacks, 1) if self.is_tuple else self.stacks[0]
+        return xp.stack(self.stacks, 1) if self.has_columns else self.stacks[0]
+
+    @property
+    def has_columns(self) -> bool:
+        return self.form in (tuple, ShortList)
+
+    def padded(self) -> Padded:
+        """The array, if its length is known only at run time."""
+        span = Span(
+            varying.as_varying(0), varying.symbol_on(self.length, index=Index.between(0, UNBOUNDED)), False
+        )
+        stacks = [Padded(each, [span, *[None] * (each.ndim - 1)]) for each in self.stacks]
+        if not self.has_columns:
+            return stacks[0]
+        rank = stacks[0].ndim
+        found, span, extent = padding.as_lines(stacks, -rank)
+        line = Line(lambda k, _: xp.stack([each.at(k, None) for each in found]), -rank - 1, [])
+        return padding.from_line(line, span, extent)
 
     @property
     def has_size(self) -> bool:
@@ -68,11 +103,18 @@ class GrowingList(StandIn):
     def runs(self) -> list[list[Any] | Rows]:
         return [part for part in (*self.past.parts, appended(self.slots)) if part]
 
+    @property
+    def has_size(self) -> bool:
+        """Whether its length is known before the program runs."""
+        return all(isinstance(part, list) or part.has_size for part in self.runs)
+
     def open(self, exits: tuple[Any, frozenset[int]]) -> None:
         """Begin a round of the loop that appends to it."""
         if self.past.exits:
             self.concrete()
         kept = {key: value for key, value in self.slots.items() if type(key) is str}
+        if type(kept.get("last")) in (list, GrowingList, NumberList):  # the stack's rows will stand for such
+            del kept["last"]
         self.slots = kept | {"past": EarlierItems(tuple(self.runs), self.past.loops, exits)}
 
     def concrete(self) -> NoReturn:
@@ -83,9 +125,10 @@ class GrowingList(StandIn):
     def special(self, name: str, args: Sequence[Any]) -> Any:
         slots = self.slots
         if name == "append":
-            slots.update({len(appended(slots)): args[0], "last": args[0], "length": slots["length"] + 1})
+            item = self._as_row(args[0]) if self.past.exits else args[0]
+            slots.update({len(appended(slots)): item, "last": item, "length": slots["length"] + 1})
             return None
-        if name == "__getitem__" and type(peek(args[0])) is int:
+        if name == "__getitem__" and type(peek(args[0])) is int and type(slots.get("last")) not in _LISTS:
             key = None if is_varying(args[0]) else specialise(args[0])
             first = self.runs[0] if self.runs else None
             if key == -1 and "last" in slots:
@@ -98,6 +141,18 @@ class GrowingList(StandIn):
             return self.by_position()[1](args[0])
         return self.concrete()
 
+    def _as_row(self, item: Any) -> Any:
+        """A list goes into the stack as a copy, so nothing else may keep or change it."""
+        row: tuple[Any, ...]
+        if type(item) is list and item and all(map(is_scalar, item)):
+            row = ShortList(item)
+        elif type(item) in (GrowingList, NumberList) and type(array := array_of(item)) is Array:
+            row = LongList([array])
+        else:
+            return item
+        current.get().capture.regions.lists.seal(Item(None, (), [], [item]))  # type: ignore[attr-defined]
+        return row
+
     def _table(self) -> tuple[Type, Any]:
         """The type that all items must have, and the items as rows."""
         kinds = set()
@@ -105,7 +160,7 @@ class GrowingList(StandIn):
             if isinstance(part, list):
                 kinds |= {type_of(item) if is_datum(item) else None for item in part}
             else:
-                kinds |= {part.types[0] if part.has_size and not part.is_tuple else None}
+                kinds |= {part.types[0] if part.has_size and not part.form else None}
         if len(kinds) != 1 or (kind := kinds.pop()) is None or self.past.exits:
             self.concrete()
         return kind, self.as_array(np.array, True)  # in a loop that reads it, this is hoisted
@@ -135,11 +190,12 @@ class GrowingList(StandIn):
         """What a NumPy function may take in its place: the array that it would make of it."""
         if self.past.exits:
             self.concrete()
-        if not all(isinstance(part, list) or part.has_size for part in self.runs):
+        if not self.has_size:
             return DeferredArray(self) if function in _AS_ARRAY and is_alone else self.concrete()
         call = current.get().call
         pieces = [
-            call(np.array, [part], {}) if isinstance(part, list) else part.array() for part in self.runs
+            call(np.array, [array_of(part)], {}) if isinstance(part, list) else part.array()
+            for part in self.runs
         ]
         return call(np.array, [xp.concatenate(pieces) if len(pieces) > 1 else pieces[0]], {"order": "C"})
 
@@ -149,7 +205,7 @@ class GrowingList(StandIn):
             self._handler.refuse("it returns a list whose items may share memory", self.past.loops)
         last = self.slots.get("last")
         whole = self.copies(emit, rows)
-        has_identity = any(map(is_array, columns(last)))
+        has_identity = type(last) not in _LISTS and any(map(is_array, columns(last)))
         return f"{constant(_ending_with)}({whole}, {emit(last)})" if has_identity else whole
 
     def copies(self, emit: Callable[[Any], str], rows: Callable[[Node, Node], str]) -> str:
@@ -158,42 +214,60 @@ class GrowingList(StandIn):
         def items(part: list[Any] | Rows) -> str:
             if isinstance(part, list):
                 return emit(part)
+            if part.form is LongList:
+                self.concrete()
             each = [
                 rows(x.cell.value, part.length) + ".tolist()" * bool(kind.number)
                 for x, kind in zip(part.stacks, part.types)
             ]
-            return f"zip({', '.join(each)})" if part.is_tuple else each[0]
+            items = f"zip({', '.join(each)})" if part.form else each[0]
+            return f"map(list, {items})" if part.form is ShortList else items
 
         return f"[{', '.join(f'*{items(part)}' for part in self.runs)}]"
 
 
-class DeferredArray(StandIn):
-    """The array of a list whose length is known only at run time. It can only be returned."""
+class DeferredArray(ReturnedArray):
+    """The array of a list whose length is known only at run time."""
 
     __slots__ = ("items",)
 
     def __init__(self, items: GrowingList) -> None:
-        super().__init__(items._handler, np.empty(0), None)
-        # It is made only when the call ends, so the items must stay as they are.
+        # It may be made only when the call ends, so the items must stay as they are.
         for item in (item for run in items.runs if isinstance(run, list) for item in run):
-            for part in columns(item):
+            for part in item if type(item) is list else columns(item):
                 if not is_datum(part) and not is_union(part):
                     items.concrete()
                 if is_array(part):
                     items.aliases().freeze(part.cell)
+        runs = [[*map(_copy, run)] if isinstance(run, list) else run for run in items.runs]
         self.items = GrowingList(
-            items._handler, items.aliases, {key: x for key, x in items.slots.items() if key != "last"}
+            items._handler, items.aliases, {"past": EarlierItems(tuple(runs), items.past.loops)}
+        )
+        super().__init__(
+            items,
+            lambda: [x if isinstance(x, list) else x.array() if x.has_size else x.padded() for x in runs],
         )
 
-    def concrete(self) -> NoReturn:
-        self.items.concrete()
-
-    def source(self, emit: Callable[[Any], str], rows: Callable[[Node, Node], str], constant: Any) -> str:
+    def deferred(self, emit: Callable[[Any], str], rows: Callable[[Node, Node], str], constant: Any) -> str:
         runs = self.items.runs
-        if any(isinstance(part, Rows) and part.is_tuple for part in runs):
+        if any(isinstance(part, Rows) and part.has_columns for part in runs):
             return f"{constant(np.array)}({self.items.copies(emit, rows)})"
         parts = (emit(x) if isinstance(x, list) else rows(x.stacks[0].cell.value, x.length) for x in runs)
         return f"{constant(_array_of)}({', '.join(parts)})"
+
+
+def _copy(item: Any) -> Any:
+    return item.copy() if type(item) is list else item
+
+
+def array_of(items: Any) -> Any:
+    """What NumPy may take in place of a list, or of a list of lists, that loops have filled."""
+    if type(items) is GrowingList:
+        return items.as_array(np.array, True)
+    if type(items) is NumberList:
+        return items.as_array()
+    has_others = type(items) is list and any(type(each) in (GrowingList, NumberList) for each in items)
+    return [*map(array_of, items)] if has_others else items
 
 
 def _array_of(*runs: Any) -> Any:
@@ -205,6 +279,7 @@ def _array_of(*runs: Any) -> Any:
 
 
 _AS_ARRAY = (np.array, np.asarray)
+_LISTS = (ShortList, LongList)
 
 
 def table_hint(loop: Hashable) -> Hashable:
@@ -221,7 +296,7 @@ def growing(handler: Handler, aliases: Callable[[], Aliases], items: Any, loop: 
 
 
 def columns(item: Any) -> list[Any]:
-    return list(item) if type(item) is tuple and item else [item]
+    return list(item) if type(item) in (tuple, *_LISTS) and item else [item]
 
 
 def appended(slots: dict[Any, Any]) -> list[Any]:

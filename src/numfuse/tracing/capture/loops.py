@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -24,7 +25,7 @@ from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.choices import UNBOUND, Choice
 from numfuse.tracing.capture.heap import Heap, contents
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.merging import Merger, Paths, Snapshot, Uses
+from numfuse.tracing.capture.merging import Leeway, Merger, Paths, Snapshot, Uses
 from numfuse.tracing.capture.phis import (
     MISSING,
     Type,
@@ -43,6 +44,7 @@ from numfuse.tracing.cost_model import FREE_ROUNDS
 
 _MOST_PASSES = 8
 _SHORT_NEST = 400  # nodes, up to which a short loop inside another is unrolled
+_HEAVY = 60  # nodes, beside which it costs nothing to ask in each round whether `t = 0` is still an int
 _FEW_ELEMENTS = 64
 _SHORT = 160  # nodes, up to which the rounds of a constant loop fuse with each other and with what is around
 
@@ -120,7 +122,7 @@ class LoopRecorder:
                 end = self._pass(begin, round_from)
                 if self._head not in end.paths.exits:
                     raise Mismatch("the loop ends in its first round")
-                self._makes_twins = not self._regions.host.tape and self._suits_twins()
+                self._leeway = self._find_leeway()
                 if self._is_short(end):
                     raise PreferUnrolled
                 self._stack_builder.end_round(begin.heap, end.heap)
@@ -140,7 +142,7 @@ class LoopRecorder:
 
     def _pass(self, begin: Snapshot, round_from: Callable[[Paths, Symbol], Paths]) -> Snapshot:
         position, host = varying.induction(self._index, self._count, self._key), self._regions.host
-        before = host.cost.nodes
+        before, self._accesses = host.cost.nodes, len(host.objects.accesses)
 
         def one_round() -> Paths:
             paths = round_from(begin.paths, position)
@@ -157,27 +159,32 @@ class LoopRecorder:
         """The end of a first pass, if the next can start from it as from any other."""
         if not end or self._head not in end.paths.exits or self._is_short(end):
             return None
-        self._makes_twins = not self._regions.host.tape and self._suits_twins()
+        self._leeway = self._find_leeway()
         return end
 
     def _remember(self, begin: Snapshot, end: Snapshot) -> None:
         """An inner loop is recorded again in each pass over an outer one."""
         old, new, known = self._start.paths.variables, end.paths.variables, self._regions.last_values
         changed = [name for name in old if name in new and begin.paths.variables[name] is not old[name]]
-        if self._makes_twins and all(is_scalar(x[name]) for name in changed for x in (old, new)):
-            known[self._key] = {name: new[name] for name in changed}
+        if self._leeway.twins and all(is_scalar(x[name]) for name in changed for x in (old, new)):
+            known[self._key] = {name: new[name] for name in changed}, self._leeway.numbers
 
     def _foreseen(self) -> Snapshot | None:
         """How a round ends, as far as an earlier recording of this loop shows. Only the types count."""
-        start, known = self._start, self._regions.last_values.get(self._key)
-        variables, self._makes_twins = start.paths.variables, not self._regions.host.tape
+        start, (known, is_heavy) = self._start, self._regions.last_values.get(self._key, ({}, False))
+        variables, self._leeway = start.paths.variables, Leeway(not self._regions.host.tape, is_heavy)
         if not known or not all(is_scalar(variables.get(name)) for name in known):
             return None
         return Snapshot(Paths(variables | known, start.paths.exits), start.heap)
 
-    def _suits_twins(self) -> bool:
+    def _find_leeway(self) -> Leeway:
         """A peeled round is compiled a second time. But not all work on arrays can take a union."""
-        return self._regions.may_try_twins or self._works_on_elements()
+        regions = self._regions
+        if regions.host.tape or not regions.may_try_twins:
+            return Leeway(twins=not regions.host.tape and self._works_on_elements())
+        first_uses = dict(reversed(regions.host.objects.accesses[self._accesses :]))
+        is_heavy = next(itertools.islice(walk(self._body.region.nodes), _HEAVY, None), None) is not None
+        return Leeway(True, is_heavy, {key for key, is_store in first_uses.items() if is_store})
 
     def _works_on_elements(self) -> bool:
         maps = (node for node in walk(self._body.region.nodes) if node.opcode is Opcode.MAP)
@@ -213,7 +220,7 @@ class LoopRecorder:
             start.heap,
             self._argument,
             _is_growing,
-            makes_twins=self._makes_twins,
+            leeway=self._leeway,
         )
         paths = merger.merge()
         self._regions.with_twins.update([self._key] * merger.has_twins)
@@ -334,7 +341,7 @@ class LoopRecorder:
             phi,
             _is_growing,
             self._carried,
-            makes_twins=self._makes_twins,
+            leeway=self._leeway,
         )
 
     def _is_stable(self, begin: Snapshot, end: Snapshot, replaced: list[tuple[Any, Any]]) -> bool:

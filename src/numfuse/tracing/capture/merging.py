@@ -11,13 +11,15 @@ import numpy as np
 
 from numfuse.arrays import unions
 from numfuse.arrays.array import Array
+from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import Symbol, is_union
 from numfuse.nested import PLAIN
 from numfuse.tracing.capture import choices
 from numfuse.tracing.capture.choices import Choice
-from numfuse.tracing.capture.heap import Contents, Heap, blank_like, fill
+from numfuse.tracing.capture.heap import Contents, Heap, blank_like, contents, fill
 from numfuse.tracing.capture.lists import DeferredArray, EarlierItems, GrowingList
-from numfuse.tracing.capture.phis import MISSING, describe, is_array, is_datum
+from numfuse.tracing.capture.number_lists import Need
+from numfuse.tracing.capture.phis import MISSING, describe, is_array, is_datum, is_invariant
 from numfuse.tracing.capture.refusals import Grown, Growth, Mismatch
 from numfuse.tracing.effects.log import Log
 from numfuse.tracing.proxies import Proxy
@@ -59,6 +61,17 @@ class Snapshot(NamedTuple):
     heap: Heap
 
 
+class Leeway(NamedTuple):
+    """What a loop carries although its first round has another type, and so need not peel that round for."""
+
+    twins: bool = False  # the unions that have one
+    numbers: bool = False  # those of Python's ints and floats
+    attributes: Container[tuple[int, str]] = ()  # None or absent at first, by the id of their object
+
+
+_NO_LEEWAY = Leeway()
+
+
 def _are_same(one: Any, other: Any) -> bool:
     if one is other or type(one) is not type(other):
         return one is other
@@ -85,13 +98,14 @@ class Merger:
         may_differ: Callable[[Any, Snapshot], bool] = lambda value, side: False,
         arguments: Container[int] = (),
         is_branch: bool = False,
-        makes_twins: bool = False,
+        leeway: Leeway = _NO_LEEWAY,
+        held: Container[int] = (),
     ) -> None:
         """`may_differ` says whether a growing list may lack slots on that side. The `arguments` of a
-        loop, by id, go to `phi` even if they are the same on both sides."""
-        self._arguments = arguments
+        loop, by id, go to `phi` even if they are the same on both sides. The callers have those `held`."""
+        self._arguments, self._held = arguments, held
         self._is_branch = is_branch  # it makes unions of scalars, where a loop would peel a round
-        self._makes_twins = makes_twins  # a loop makes those unions that have a twin
+        self._leeway = leeway
         self.has_twins = False
         self._sides, self._kept, self._phi, self._may_differ = (one, other), kept, phi, may_differ
         self._done: dict[tuple[int, int], Any] = {}
@@ -171,15 +185,48 @@ class Merger:
         """Whether it may hold values of the region that it was made in."""
         return len(Heap([value]).values) > 1 or Heap([value]).has_iterator
 
-    @staticmethod
-    def _need_choice(one: Any, other: Any) -> bool:
+    def _need_choice(self, one: Any, other: Any) -> bool:
         has_constant = choices.is_constant(one) or choices.is_constant(other)
-        return has_constant and one is not MISSING and other is not MISSING and not _are_same(one, other)
+        if one is MISSING or other is MISSING or _are_same(one, other):
+            return False
+        if has_constant:
+            return True
+        if not self._is_item(one) or not self._is_item(other):
+            return False
+        return any(contents(x) is None or id(x) in self._held or self._stays(x) for x in (one, other))
+
+    def _is_older(self, value: Any) -> bool:
+        """Whether it is the same object in every round and arm."""
+        if self._kept.holds(value) or id(value) in current.get().wrapper.paths:  # type: ignore[attr-defined]
+            return True
+        return is_invariant(value) if is_array(value) else contents(value) is None and not self.is_made(value)
+
+    def _is_item(self, value: Any) -> bool:
+        """Whether a choice can tell it by its identity. Data and tuples are merged instead."""
+        is_merged = is_datum(value) or isinstance(value, tuple | Array | EarlierItems | Need)
+        return not is_merged and self._is_older(value)
+
+    def _stays(self, value: Any) -> bool:
+        """Whether both sides have it in one place, so that no new object can stand for it."""
+        one, other = self._sides
+        places = [(one.paths.variables, other.paths.variables)]
+        places += [
+            (x[1], other.heap.objects[key][1])
+            for key, x in one.heap.objects.items()
+            if key in other.heap.objects
+        ]
+        kept = (x for ours, theirs in places for key, x in ours.items() if theirs.get(key) is x)
+        return any(x is value or (type(x) is tuple and id(value) in map(id, x)) for x in kept)
 
     def _choice(self, one: Any, other: Any) -> Any:
         if one is other and (self._is_branch or id(one.tag) not in self._arguments):
             return one
-        (tag, constants, value), (other_tag, others, other_value) = map(choices.parts_of, (one, other))
+        objects = {id(x): x for each in (one, other) if type(each) is Choice for x in each.objects}
+        if not all(map(self._is_older, objects.values())):
+            raise Mismatch("which of its new objects a variable holds depends on the data")
+        (tag, constants, value), (other_tag, others, other_value) = (
+            choices.parts_of(each, lambda x: id(x) in objects or self._is_item(x)) for each in (one, other)
+        )
         is_new = others.keys() - constants.keys() or (value is MISSING and other_value is not MISSING)
         if is_new and one is not MISSING and not self._is_branch:
             self._phi(True, False)  # a loop has to notice that
@@ -193,9 +240,11 @@ class Merger:
     def _makes_union(self, given: list[Any]) -> bool:
         if self._is_branch or any(map(is_union, given)):
             return True
-        has_twin = bool(self._makes_twins and unions.twin_type(*given))
-        self.has_twins |= has_twin
-        return has_twin
+        is_carried = bool(self._leeway.twins and unions.twin_type(*given)) or (
+            self._leeway.numbers and [*map(unions.kind_of, given)] == [int, float]
+        )
+        self.has_twins |= is_carried
+        return is_carried
 
     def _union(self, one: Any, other: Any) -> Any:
         if one is other:
@@ -228,6 +277,18 @@ class Merger:
         is_kept = all(new is old for new, old in zip(items, tuple.__iter__(first)))
         return first if is_kept else tuple.__new__(type(first), items)
 
+    def _with_later_attributes(self, owner: Proxy, first: Contents, last: Contents) -> Contents:
+        """The `first` slots, with a choice for each attribute that a round stores before it reads it."""
+        later = {
+            name: choices.only(first.get(name, choices.UNBOUND))
+            for name, value in last.items()
+            if (id(owner), name) in self._leeway.attributes
+            and first.get(name) is None
+            and choices.can_spare(value)
+        }
+        self.has_twins |= bool(later)
+        return first | later
+
     def _object(self, one: Any, other: Any, key: tuple[int, int]) -> Any:
         given = [(value, side) for value, side in zip((one, other), self._sides) if value is not MISSING]
         slots = [side.heap.objects[id(value)][1] for value, side in given]
@@ -237,6 +298,8 @@ class Merger:
             target = blank_like(target)
             if target is None or (type(one) is Proxy and type(one._real) is not type(other._real)):
                 raise Mismatch(f"which {describe(one)} a variable holds depends on the data")
+        if one is other and type(one) is Proxy:
+            slots[0] = self._with_later_attributes(one, *slots)
         shorter = given[len(slots[-1]) < len(slots[0])][1]
         may_differ = type(target) in (types.CellType, Log) or self._may_differ(target, shorter)
         if list(slots[0]) != list(slots[-1]) and not may_differ:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from types import CodeType, FrameType
+from types import CodeType, FrameType, FunctionType
 from typing import Any, NoReturn, Protocol, TypeVar
 
 from numfuse.arrays.array import Array, Cell
@@ -16,6 +16,7 @@ from numfuse.graph.builder import GraphBuilder
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.signals import reraise_interrupt
+from numfuse.tracing import models
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.catching import Run
 from numfuse.tracing.capture.conversion import Lists
@@ -144,13 +145,15 @@ class Regions:
             lambda: host.can_run_regions and not host.tape,
             lambda item: self.open[-1].sealed.add(item, self.aliases),
         )
+        self.tags: dict[int, tuple[int, Any]] = {}  # of the objects in choices, by id
         self.run: Run | None = None  # of the innermost function, if its checks may become branches
         self.passes: Counter[Hashable] = Counter()  # over the body of each loop
         self.latest_pass: dict[Hashable, int] = {}  # the number of its nodes that count towards the limit
         self.short: set[Hashable] = set()  # the loops that have turned out to be better unrolled
         self.ended_by_data: set[Hashable] = set()  # loops whose very first round has several ways on
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
-        self.last_values: dict[Hashable, dict[str, Any]] = {}  # of the scalars that each loop has changed
+        # Of the scalars that each loop has changed, and whether it has carried unions of Python's numbers.
+        self.last_values: dict[Hashable, tuple[dict[str, Any], bool]] = {}
         self._copies: dict[Hashable, int] = {}  # of each open branch, met inside its own arms
 
     @contextlib.contextmanager
@@ -215,4 +218,6 @@ def held_by_callers(outermost: FrameType, code: CodeType, arguments: Sequence[An
     """
     callers = [*user_frames(outermost)][not is_ours(code) :]
     variables = [value for frame in callers for value in frame.f_locals.values()]
-    return Heap([*variables, *arguments] if callers else [])
+    # The closure that a model passes is within no user's reach.
+    given = [x for x in arguments if not (type(x) is FunctionType and x.__globals__ is vars(models))]
+    return Heap([*variables, *given] if callers else [])

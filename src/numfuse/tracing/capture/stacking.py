@@ -11,7 +11,15 @@ from numfuse.arrays.symbols import is_union
 from numfuse.graph.nodes import Node
 from numfuse.nested import leaves, map_nested
 from numfuse.tracing.capture.heap import Heap
-from numfuse.tracing.capture.lists import EarlierItems, GrowingList, Rows, appended, columns
+from numfuse.tracing.capture.lists import (
+    EarlierItems,
+    GrowingList,
+    LongList,
+    Rows,
+    ShortList,
+    appended,
+    columns,
+)
 from numfuse.tracing.capture.phis import is_array, type_of
 from numfuse.tracing.capture.recording import Regions
 from numfuse.tracing.capture.refusals import Grown, Growth, Refusal
@@ -36,7 +44,7 @@ class StackBuilder:
         for each in self._lists:
             if id(each) in self._items and "last" not in self._slots_before(each):
                 # It is carried all the same, as the last round may end before it appends.
-                each.slots["last"] = map_nested(self._items[id(each)], undefined_like)
+                each.slots["last"] = _like(self._items[id(each)], undefined_like)
             self._hold_last(each)
 
     def end_round(self, begin: Heap, end: Heap) -> None:
@@ -46,12 +54,12 @@ class StackBuilder:
             new = end.objects[id(value)][1]
             if any(value is each for each in self._lists):
                 if (
-                    len(items := appended(new)) > 1 or any(map(is_union, leaves(items)))
+                    len(items := appended(new)) > 1 or any(map(is_union, _leaves(items)))
                 ) and value.holds_numbers:
                     value.concrete()
                 if len(items) > 1:
                     raise Refusal("a round appends several items to one list")
-                if any(is_array(x) and not x.ndim for x in leaves(items)):  # its row would be a scalar
+                if any(is_array(x) and not x.ndim for x in _leaves(items)):  # its row would be a scalar
                     raise Refusal("a round appends an array with no axes to a list")
                 self._items |= {id(value): new.pop(0)} if items else {}
             elif type(value) in (list, GrowingList) and len(new) != len(old):
@@ -77,7 +85,7 @@ class StackBuilder:
                     Rows(
                         arrays,
                         [type_of(row) for row in columns(item)],
-                        type(item) is tuple,
+                        type(item) if isinstance(item, tuple) else None,
                         length,
                         is_shared,
                     ),
@@ -88,3 +96,12 @@ class StackBuilder:
     def _hold_last(self, items: GrowingList) -> None:
         for item in filter(is_array, columns(items.slots.get("last"))):
             self._regions.aliases.freeze(item.cell)
+
+
+def _leaves(items: list[Any]) -> list[Any]:
+    return leaves([columns(item) for item in items])
+
+
+def _like(item: Any, function: Callable[[Any], Any]) -> Any:
+    is_list = type(item) in (ShortList, LongList)
+    return type(item)(map(function, item)) if is_list else map_nested(item, function)

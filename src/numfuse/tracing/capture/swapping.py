@@ -125,11 +125,11 @@ class ListSwapper:
 
 
 def _is_row(item: Item) -> bool:
-    """Whether a stack can hold it: it is an array, or a tuple of arrays and numbers."""
+    """Whether a stack can hold it: it is an array, a tuple of arrays and numbers, or a list of numbers."""
     kind, _, parts = item.structure if type(item.structure) is Nest else (tuple, (), [item.structure])
-    return (
-        kind is tuple and all(type(part) is Leaf for part in parts) and not any(map(is_union, item.numbers))
-    )
+    allowed = [*Leaf] if kind is tuple else [Leaf.NUMBER] if kind is list else []
+    is_flat = bool(parts) and all(type(part) is Leaf and part in allowed for part in parts)
+    return is_flat and not any(map(is_union, item.numbers))
 
 
 def _new_item(items: list[Any], seen: list[Any]) -> Item | None:

@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 
+from numfuse.arrays import varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import Symbol, is_varying, peek, specialise
 from numfuse.nested import PLAIN, leaves, map_nested
@@ -197,6 +198,8 @@ class Containers:
             return key.value, fill("({})", key.name)
         if type(key) is Proxy and key._path and _is_hashed_by_identity(key._real):
             return key._real, key._path
+        if self._trace.capture.open_counts and any(map(varying.varies, leaves(key))):
+            return None
         if type(key) is Array and key.scalar:
             return self._trace.folder.value(key, "a key or an index depends on the data"), ""
         parts = [peek(part) for part in leaves(key)] if type(key) is tuple else [peek(key)]
@@ -283,7 +286,7 @@ class Containers:
             return self._slice(container, args[0])
         if name not in ("__getitem__", "__setitem__") or is_varying(args[0]):
             return NotImplemented
-        if type(args[0]) is Array and self._trace.is_in_region:
+        if type(args[0]) is Array and (self._trace.is_in_region or self._trace.capture.open_counts):
             return NotImplemented
         found = self._key(args[0])
         if not found or not isinstance(found[0], int | np.integer):

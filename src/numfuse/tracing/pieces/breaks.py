@@ -5,12 +5,13 @@ from __future__ import annotations
 import builtins
 import sys
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from numfuse.arrays.rules import rule_of
 from numfuse.errors import Source
 from numfuse.frames import CallSite
+from numfuse.tracing.bytecode.alarms import is_alarm
 from numfuse.tracing.bytecode.plain import plain_copy
 from numfuse.tracing.bytecode.statements import Statements
 from numfuse.tracing.callables import is_users, module_of, package_of
@@ -46,6 +47,7 @@ class Failure(NamedTuple):
     at: CallSite
     found: Break
     may_start: bool  # a piece that starts there has real values, and so may get through
+    loop: Source | None = None  # in which the cause lies, so that a piece from there on would meet it too
 
     @staticmethod
     def along(restart: Restart, is_piece: bool) -> list[Failure]:
@@ -56,15 +58,19 @@ class Failure(NamedTuple):
         if found.is_certain:
             return [Failure(at, found, False) for at in stack]
         stack = stack if restart.effort > DEAR else stack[:-1] if is_piece else ()
-        return [Failure(at, found, depth == 0) for depth, at in enumerate(stack)]
+        return [Failure(at, found, depth == 0, restart.loop) for depth, at in enumerate(stack)]
 
     def site_among(self, statements: Statements) -> int | None:
         """A loop is worth another try, unless the cause is sure to be there too."""
         if len(self.at.span) == 1:  # it is the loop on that line that cannot be rolled
             return next((-head for head in statements.bodies if statements[head].line in self.at.span), None)
         site = statements.at_span(self.at.span)
-        is_in_loop = any(site in body for body in statements.bodies.values())
-        return site if self.found.is_certain or not is_in_loop else None
+        loops = [
+            Source(self.at.file, statements[head].line)
+            for head, body in statements.bodies.items()
+            if site in body
+        ]
+        return site if self.found.is_certain or not loops or self.loop in loops else None
 
 
 def foreseen_breaks(function: types.FunctionType, statements: Statements, package: str) -> Breaks:
@@ -106,16 +112,52 @@ def _may_foresee_breaks(function: types.FunctionType, package: str) -> bool:
 
 
 def _unavoidable(statements: Statements, breaks: Breaks) -> Break | None:
-    """One that every call meets, if each of its loops has a round."""
+    """One that every trace meets, if each of its loops has a round."""
     stops = set(breaks)
+    stops.update(_tests_before(statements, stops))
     for head in sorted(statements.bodies, reverse=True):
         if not statements.goes_round(head, stops) and not stops.isdisjoint(statements.bodies[head]):
             stops.add(head)
+            # Some Pythons copy the test of a `while` ahead of it.
+            ways = {head, *statements.exits(head)}
+            stops.update(
+                site
+                for site, each in statements.items()
+                if head in each.successors and each.successors <= ways
+            )
     reached = set() if statements.first in stops else statements.reachable(statements.first, stops)
     if any(map(statements.returns, reached)):
         return None
     met = {to for site in reached for to in statements[site].successors} & breaks.keys()
     return min(breaks[site] for site in met or breaks)
+
+
+def _tests_before(statements: Statements, breaks: set[int]) -> Iterator[int]:
+    """The tests of a loop's variables that lead straight to a break. A trace takes both of their arms."""
+
+    def leads_to_break(site: int) -> bool:
+        while (
+            site not in breaks
+            and len(following := statements[site].successors) == 1
+            and max(following) > site
+        ):
+            (site,) = following
+        return site in breaks
+
+    graph = statements.graph
+    for head, body in statements.bodies.items():
+        changing = set().union(*map(statements.assigned, body))
+        for site in body - {head}:
+            arms = statements[site].successors
+            if (
+                len(arms) > 1
+                and not statements.is_for(site)
+                and not changing.isdisjoint(statements.variables([site]))
+            ):
+                usual = (
+                    arm for arm in arms if graph.can_return(graph.block_of[arm]) and not is_alarm(graph, arm)
+                )
+                yield from [site] * any(map(leads_to_break, (arm for arm in usual if arm in body)))
 
 
 def is_solver(function: Any) -> bool:

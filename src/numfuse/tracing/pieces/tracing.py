@@ -21,7 +21,9 @@ from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, literal_ids
 from numfuse.tracing.bytecode.plain import CELLS, PlainCopy
 from numfuse.tracing.bytecode.resumable import Flow, Kind, Returned, Slot, State
 from numfuse.tracing.capture import iteration
+from numfuse.tracing.capture.conversion import NeedsTable
 from numfuse.tracing.capture.merging import RETURN, Paths
+from numfuse.tracing.cost_model import TOO_LONG
 from numfuse.tracing.guards import ARGS
 from numfuse.tracing.pieces.breaks import Break, Breaks, Failure
 from numfuse.tracing.pieces.extent import Extent, extent_of
@@ -100,6 +102,8 @@ class _WatchedFlow(Flow):
         self._note(self._statements.at[abs(state.site)])
         try:
             return super().run(state, self)
+        except NeedsTable:  # which is no failure
+            raise
         except BaseException:
             self.failure = next(reversed(self.trail))
             raise
@@ -226,8 +230,13 @@ class _Attempt:
 
     def blame(self, tracer: Tracer) -> int:
         """The statement to make a break of."""
-        if self.flow.failure is not None:
-            return self.flow.failure
+        if (site := self.flow.failure) is not None:
+            bodies = self._statements.bodies
+            around = [head for head in bodies if site in bodies[head] and head in self._extent.statements]
+            is_nest = len(around) > 1 and tracer.stopped is not None and tracer.stopped.reason == TOO_LONG
+            return (
+                -max(around, key=lambda head: len(bodies[head])) if is_nest else site
+            )  # an inner one may roll
         values = (item for _, _, changed, _ in self._outcomes for item in changed.items())
         name = next((name for name, value in values if not _can_return(tracer, value)), "")
         return self._last_to_assign(name)

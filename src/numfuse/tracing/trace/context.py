@@ -21,6 +21,7 @@ class Restart(BaseException):
     def __init__(self, reason: str, source: Source) -> None:
         self.reason, self.source = reason, source
         self.stack: Sequence[CallSite] = ()  # if pieces may follow
+        self.loop: Source | None = None  # the outermost, if what came before that is not to blame
         self.effort = 0  # that has gone into the trace
 
 

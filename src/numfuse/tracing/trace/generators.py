@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import random
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -12,8 +11,6 @@ import numpy as np
 from numpy.random import MT19937, PCG64, BitGenerator, Generator, RandomState
 
 from numfuse.arrays import varying
-from numfuse.arrays.array import Selection
-from numfuse.arrays.padding import Padded
 from numfuse.arrays.random import methods, streams
 from numfuse.arrays.random.streams import Stream
 from numfuse.arrays.recorder import current
@@ -22,6 +19,7 @@ from numfuse.frames import user_source
 from numfuse.lower.cpu.draws.layouts import state_layout
 from numfuse.nested import leaves
 from numfuse.tracing.proxies import StandIn
+from numfuse.tracing.trace import sampling
 from numfuse.tracing.trace.context import Trace
 
 _GLOBAL = np.random.mtrand._rand
@@ -116,16 +114,12 @@ def call(
         proxy.locks.append(kept := trace.guards.call(streams.KeptGaussian, proxy._path or ""))
         state = wrap_part(streams.KeptGaussian(proxy._real).state, trace.guards.attribute(kept, "state"))
         proxy.stream = proxy.stream._replace(states=(*proxy.stream.states, state))
-    if function is random.Random.choice and len(args) == 2:
-        position = call(
-            trace, wrap_part, random.Random.randrange, (proxy, trace.invoke(len, args[1:], {})), {}
-        )
-        return trace.invoke(operator.getitem, (args[1], position), {})
-    if name == "choice" and args[1:] and type(args[1]) in (Selection, Padded) and args[1].ndim == 1:
-        positions = call(
-            trace, wrap_part, function, (proxy, trace.invoke(len, args[1:2], {}), *args[2:]), kwargs
-        )
-        return trace.invoke(operator.getitem, (args[1], positions), {})
+
+    def draw(method: Any, *given: Any) -> Any:
+        return call(trace, wrap_part, method, (proxy, *given), {})
+
+    if (result := sampling.call(trace, draw, function, args[1:], kwargs)) is not NotImplemented:
+        return result
     args, kwargs = recorder.interpreter.unwrapped((tuple(args[1:]), dict(kwargs)))
     with varying.composing(leaves((args, kwargs))):
         return methods.call(proxy.stream, name, args, kwargs)

@@ -75,7 +75,8 @@ def _import(level: int, name: str) -> None:
 
 
 def _iterate(iterable: Any) -> Any:
-    _tracer().classes.use(iterable := opened(iterable), ITERATION)
+    if type(iterable) is not Choice or len(iterable.options) < 2:
+        _tracer().classes.use(iterable := opened(iterable), ITERATION)
     made = iteration.iterate(iterable)
     made.forecast = _tracer().forecast() if made is not iterable or made.is_counted else None
     return made
@@ -85,7 +86,8 @@ def _same(left: Any, right: Any) -> Any:
     for one, other in ((left, right), (right, left)):
         if type(one) is Choice and is_constant(other) and type(other) is not str:
             return one.is_(other)
-    left, right = opened(left), opened(right)
+    if Choice in (type(left), type(right)):
+        return _tracer().interpreter.cases.each(_same, (left, right))
     if type(right) is bool and is_varying(left) and not is_union(left) and type(left.value) is bool:
         return left == right
     _tracer().capture.before_is(left, right)

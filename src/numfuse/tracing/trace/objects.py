@@ -18,6 +18,7 @@ from numfuse.arrays.rules import Method
 from numfuse.arrays.symbols import Symbol, is_varying, peek
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, is_followed, is_users, package_of
+from numfuse.tracing.capture.choices import Choice
 from numfuse.tracing.classes import class_attribute, open_bases
 from numfuse.tracing.effects.effects import Effects
 from numfuse.tracing.effects.locations import ABSENT, Location
@@ -64,6 +65,7 @@ class Objects:
         self._trace, self.package, self._guards = trace, trace.package, trace.guards
         self.inputs, self.wrapper, self.classes, self.symbols = inputs, wrapper, classes, symbols
         self._of_numpy: dict[str, Any] = {}
+        self.accesses: list[tuple[tuple[int, str], bool]] = []  # to the trace's own objects; true for a store
 
     def refuse(self, reason: str, loops: frozenset[Hashable] | None) -> NoReturn:
         self._trace.refuse(reason, loops)
@@ -83,6 +85,11 @@ class Objects:
         if is_container(value):
             return self.effects.containers.length(value)
         return value.length() if isinstance(value, StandIn) else NotImplemented
+
+    def has_own_truth(self, value: Any) -> bool:
+        """Whether testing it may run the user's code."""
+        methods = (class_attribute(type_of(value), name) for name in ("__bool__", "__len__"))
+        return any(type(each) is types.FunctionType for each in methods)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if owner is np:  # which no trace can change
@@ -181,6 +188,8 @@ class Objects:
             return self.from_class(proxy, name)
         if proxy._path is None:
             found = getattr(real, name) if is_slot else getattr(real, "__dict__", {}).get(name, ABSENT)
+            found = found.stored() if type(found) is Choice else found
+            self.accesses.append(((id(proxy), name), False))
         else:
             location = self.effects.attributes.of_instance(real, proxy._path, name)
             found = self.effects.log.load(location) if location else ABSENT
@@ -191,7 +200,7 @@ class Objects:
     def state(self, proxy: Proxy) -> dict[str, Any]:
         """All the attributes that are stored in an instance."""
         if proxy._path is None:
-            return state_of(proxy._real)
+            return {name: x.stored() if type(x) is Choice else x for name, x in state_of(proxy._real).items()}
         locations = self.effects.attributes.all_of(proxy._real, proxy._path)
         return {each.key: value for each in locations if (value := self.effects.log.load(each)) is not ABSENT}
 
@@ -243,6 +252,9 @@ class Objects:
         ) or name == "__dict__":
             self._trace.restart(f"{name} is set by a descriptor")
         elif owner._path is None:
+            if not given:
+                self._from_instance(owner, name)  # it may never have been stored
+            self.accesses.append(((id(owner), name), True))
             getattr(object, hook)(owner._real, name, *given)
         else:
             self._store(

@@ -20,6 +20,7 @@ from numfuse.arrays.checks import expect, require
 from numfuse.arrays.control import OpenRegion, array_on, branch
 from numfuse.arrays.numpy import indexing, masks, searching, selections, shapes
 from numfuse.arrays.operands import as_array, as_axis, as_operand, as_shape, as_size, as_typed
+from numfuse.arrays.padded import subscripts
 from numfuse.arrays.padding import Padded, Span
 from numfuse.arrays.primitives import copy, iota, opaque, read
 from numfuse.arrays.recorder import Recorder
@@ -362,6 +363,11 @@ class Packer:
 
     def nonzero(self, a: Any) -> tuple[Array, ...]:
         array = as_array(a)
+        if type(array) is Padded and array.ndim == 1:
+            flags: Any = padding.call(Method("astype"), (array, BOOL), NO_KEYWORDS)
+            (places,) = masks.coordinates(padding.filled(flags.values, flags.spans, False))
+            self._count(places.mask)
+            return (places - flags.spans[0].start,)
         if not array.ndim:
             raise Unsupported("the array has no axes")
         if array.layout.size >= _LARGE and (known := self._folder.ahead(np.nonzero, array)):
@@ -420,7 +426,9 @@ class Packer:
 _RULES: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((np.nonzero, Method("nonzero"), np.where), Packer.nonzero),
     **dict.fromkeys((np.repeat, Method("repeat")), Packer.repeat),
-    np.flatnonzero: lambda self, a: self.nonzero(shapes.ravel(a))[0],
+    np.flatnonzero: lambda self, a: self.nonzero(a if type(a) is Padded and a.ndim == 1 else shapes.ravel(a))[
+        0
+    ],
     np.argwhere: Packer.argwhere,
     np.bincount: Packer.bincount,
 }
@@ -469,17 +477,15 @@ def _narrowed(array: Selection, chosen: Selection, *value: Any) -> Any:
     )
 
 
-def _of_padded(array: Padded, key: Array, *value: Any) -> Array:
+def _of_padded(array: Padded, key: Array, *value: Any) -> Any:
     """Rows that are picked by ranks, or by a mask that is as long."""
     span, *others = array.spans
+    if value and key.dtype == BOOL:
+        return subscripts.store_under(array, key, *value)
     if value or not span or any(others):
         raise Unsupported("it is compiled for reading rows")
     if type(key) is Padded and key.dtype == BOOL and key.ndim == 1:
-        (own,) = key.spans
-        if not own or key.values.dims[0] != array.values.dims[0]:
-            raise Unsupported("the mask is padded otherwise")
-        expect((as_array(own.start) == span.start) & (as_array(own.stop) == span.stop))
-        return selections.select(array.values, key.values & _as_selection(key).mask)
+        return subscripts.select(array, key)
     if type(key) is not Array or key.dtype.kind != "i":
         raise Unsupported("the index is not one of integers")
     return indexing.getitem(array.values, _checked_ranks(key, span.length, array.values.dims[0], span.start))

@@ -20,18 +20,22 @@ from numfuse.arrays.symbols import Symbol, is_union, specialise
 from numfuse.tracing import callables, models, numba_code
 from numfuse.tracing.capture import nests
 from numfuse.tracing.capture.capture import Capture
-from numfuse.tracing.capture.choices import Choice, opened
+from numfuse.tracing.capture.choices import Choice
 from numfuse.tracing.capture.histories import History
-from numfuse.tracing.capture.lists import GrowingList
+from numfuse.tracing.capture.lists import GrowingList, array_of
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.interpreter import Args, Keywords
 from numfuse.tracing.lazy_values import LazyMethod
+from numfuse.tracing.operators import OPERATORS
 from numfuse.tracing.proxies import StandIn
-from numfuse.tracing.trace import vectorizing
+from numfuse.tracing.substitutes import call_if_fits
+from numfuse.tracing.trace import callbacks, vectorizing
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS, TraceInterpreter
+from numfuse.tracing.trace.cases import Cases
 from numfuse.tracing.trace.sequences import Sequences
 
 _CONSUMERS = frozenset(map(id, (sum, any, all, min, max, next, list)))
+_SEQUENCES = (bytes, str, range)
 _FORMATTING = (operator.mod, operator.imod)
 _MAKE_ARRAYS = (np.array, np.asarray)
 _CONVERT_FIRST = (np.sum, np.mean, np.std, np.var, np.min, np.max, np.cumsum, np.argmin, np.argmax)
@@ -50,14 +54,22 @@ class SequenceInterpreter(TraceInterpreter):
     sequences: Sequences
 
     def start(self, capture: Capture) -> None:
-        self._capture, self.sequences = capture, Sequences(capture)
+        self._capture, self.cases = capture, Cases(capture.regions.host)
+        self.sequences = Sequences(capture, self.cases)
 
     def invoke(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         first = args[0] if args else None
         if function is bool and isinstance(first, StandIn) and self._capture.wants_branch(first):
             return first.test(lambda value: value) if type(first) is Choice else first.length() > 0
+        if type(function) is Choice:
+            return self.cases.each(lambda each: self.invoke(each, args, kwargs), [function])
         if Choice in map(type, args) and not self._passes_on(function):
-            args = [*map(opened, args)]
+            args = (
+                [*map(self.cases.as_operand, args)]
+                if type(function) is np.ufunc and len(args) == function.nin
+                else args
+            )
+            return self.cases.each(lambda *each: self.invoke(function, each, kwargs), args)
         result: Any = NotImplemented
         if self._trace.stopped:
             raise self._trace.stopped
@@ -74,16 +86,22 @@ class SequenceInterpreter(TraceInterpreter):
     def _passes_on(self, function: Any) -> bool:
         if callables.is_container_method(function):
             return bool(function.__name__ == "append")
+        if type(function) is types.BuiltinFunctionType:
+            return function in OPERATORS
         return type(function) in (types.MethodType, functools.partial) or self.is_users(function)
 
     def hooked_clone(self, function: Any) -> Any:
         clone = super().hooked_clone(function)
         is_generator = clone and function.__code__.co_flags & inspect.CO_GENERATOR
-        return self.sequences.noting(function, clone) if is_generator else clone
+        return self._capture.generators.noting(function, clone) if is_generator else clone
 
     def call_library(self, function: Any, args: Args, kwargs: Keywords) -> Any:
         if numba_code.is_prange(function):
             return self.invoke(range, args, kwargs)
+        if (rule := callbacks.RULES.get(id(function))) and self._capture.regions.lists.can_convert():
+            result = call_if_fits(rule, (self._trace, *args), kwargs)
+            if result is not NotImplemented:
+                return result
         if vectorizing.is_vectorized(function):
             return vectorizing.call(self._trace, function, args, kwargs)
         if (
@@ -93,6 +111,10 @@ class SequenceInterpreter(TraceInterpreter):
             return made
         if len(args) == 1 and type(args[0]) is History and function in _MAKE_ARRAYS and not kwargs:
             return args[0].as_array()
+        if args and _has_open_length(args[0]) and function in _CONVERT_FIRST:
+            args = (self.invoke(np.array, args[:1], {}), *args[1:])
+        elif args and type(args[0]) is list and (function in _MAKE_ARRAYS or function in _CONVERT_FIRST):
+            args = (array_of(args[0]), *args[1:])
         if args and type(items := args[0]) is NumberList:
             if function in _MAKE_ARRAYS and len(args) + len(kwargs) <= 2 and kwargs.keys() <= {"dtype"}:
                 return items.as_array(*args[1:], **kwargs)
@@ -111,18 +133,31 @@ class SequenceInterpreter(TraceInterpreter):
         first, last = args[0], args[-1]
         if function in _FORMATTING and type(first) in (str, bytes) and type(last) is Symbol:
             return first % specialise(last)  # Python would take a symbol for a mapping
-        if type(first) in DIRECT_OPERANDS and type(last) in DIRECT_OPERANDS and type(first) is not bytes:
+        if (
+            type(first) in DIRECT_OPERANDS
+            and type(last) in DIRECT_OPERANDS
+            and type(first) not in _SEQUENCES
+            and function is not operator.contains
+        ):
             return super().operate(function, args)
-        if type(first) is Array and type(last) is tuple and DIRECT_OPERANDS.issuperset(map(type, last)):
+        if (
+            type(first) is Array
+            and type(last) is tuple
+            and function is not operator.contains
+            and DIRECT_OPERANDS.issuperset(map(type, last))
+        ):
             return function(*args)
         if (result := self.sequences.operate(function, args)) is not NotImplemented:
             return result
-        if Choice in map(type, args):
-            stored = args[2:] if function is operator.setitem and type(first) is not Array else ()
-            args = (*map(opened, args[: len(args) - len(stored)]), *stored)
+        if Choice in map(type, args) and (result := self.cases.operate(function, args)) is not NotImplemented:
+            return result
         if any(map(is_union, args)) and type(args[0]) in (list, tuple, dict, Array, NumberList, GrowingList):
             return function(*args)  # which method that calls does not depend on the union's type
         return super().operate(function, args)
+
+
+def _has_open_length(items: Any) -> bool:
+    return type(items) is History or (type(items) is GrowingList and not items.has_size)
 
 
 def _by_model(function: Any, interpreter: SequenceInterpreter, /, *args: Any, **kwargs: Any) -> Any:

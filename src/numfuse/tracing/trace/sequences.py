@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 import types
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +16,10 @@ from numfuse.arrays.checks import expect
 from numfuse.arrays.operands import as_array
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import is_varying, peek
+from numfuse.arrays.symbols import is_union, is_varying, peek
 from numfuse.frames import user_frames, user_source
+from numfuse.graph.indices import Index
+from numfuse.nested import leaves
 from numfuse.tracing import models
 from numfuse.tracing.capture import iteration
 from numfuse.tracing.capture.capture import Capture
@@ -27,10 +27,11 @@ from numfuse.tracing.capture.choices import Choice, is_constant, opened
 from numfuse.tracing.capture.heap import Heap
 from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.lists import GrowingList
-from numfuse.tracing.capture.number_lists import Need, NumberList, is_index
+from numfuse.tracing.capture.number_lists import Need, NumberList, is_index, position_in
 from numfuse.tracing.capture.phis import MISSING, is_array, is_scalar
 from numfuse.tracing.operators import COMPARISONS
 from numfuse.tracing.proxies import Proxy, is_container
+from numfuse.tracing.trace.cases import MOST_OPTIONS, Cases
 
 _LONG = 256  # items of `[0] * n`, from which a list of them would slow the trace
 _MOST_COMPARED, _MOST_SORTED = 32, 4
@@ -43,9 +44,9 @@ _COMPARE_ITEMS = {"index", "count", "remove"}
 class Sequences:
     """Its calls give `NotImplemented` for what Python can do by itself."""
 
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, cases: Cases) -> None:
+        self._cases = cases
         self._capture, self._host, self._lists = capture, capture.regions.host, capture.regions.lists
-        self._calls: weakref.WeakKeyDictionary[Any, tuple[Any, ...]] = weakref.WeakKeyDictionary()
 
     # Operators
 
@@ -76,19 +77,29 @@ class Sequences:
             return last.special("__radd__", [first])
         if function is operator.iadd and type(first) is list and type(last) is NumberList:
             return self._change(first, "__iadd__", last)
+        if function is operator.getitem and type(first) is dict:
+            return self._look_up(first, last)
         if function in (operator.getitem, operator.setitem, operator.delitem) and _may_be_lazy(args[1]):
             return self._subscript(function, first, *args[1:])
         return NotImplemented
 
     def _subscript(self, function: Any, items: Any, key: Any, *value: Any) -> Any:
-        if type(items) is dict and function is operator.getitem:
-            return self._look_up(items, key)
-        if (
-            type(items) not in (list, tuple, bytes)
-            or not is_index(key)
-            or schema_of(items) is None
-            or not _is_lazy(key)
-        ):
+        if type(items) in (range, iteration.Range) and function is operator.getitem and is_index(key):
+            if not _is_lazy(key) or not (numbers := iteration.counted(items)):
+                return NotImplemented
+            position = position_in(numbers.count, key, "range object index out of range")
+            return numbers.item(
+                varying.number_of(position, Index.between(0, varying.index_of(numbers.count)))
+            )
+        if type(items) not in (list, tuple, bytes, str) or not is_index(key):
+            return NotImplemented
+        if schema_of(items) is None:
+            if function is not operator.getitem or not self._may_choose(items, key):
+                return NotImplemented
+            name = "string" if type(items) is str else type(items).__name__
+            position = position_in(len(items), key, f"{name} index out of range")
+            return self._cases.pick(position, dict(enumerate(items)))
+        if not _is_lazy(key):
             return NotImplemented
         if function is operator.getitem:
             return self._lists.pick(items, key)
@@ -96,9 +107,30 @@ class Sequences:
             return NotImplemented
         return self._lists.put(items, key, *value) if value else self._change(items, "__delitem__", key)
 
+    def _may_choose(self, items: Any, key: Any) -> bool:
+        """If a short loop counts through the items, it is better unrolled."""
+        if not 0 < len(items) <= MOST_OPTIONS or not self._lists.can_convert() or not _has_lazy(key):
+            return False
+        loops = varying.loops_of(leaves(key))
+        return bool(self._capture.open_counts) and not (
+            loops and self._capture.to_unroll(loops, is_refused=False) == loops
+        )
+
     def _look_up(self, table: dict[Any, Any], key: Any, *default: Any) -> Any:
-        is_wanted = _may_be_lazy(key) and schema_of(table.values()) is not None and _is_lazy(key)
-        return self._lists.look_up(table, key, *default) if is_wanted else NotImplemented
+        """In a dict whose keys are numbers, or tuples of them."""
+        if not any(map(_may_be_lazy, leaves(key))) or not 0 < len(table) <= MOST_OPTIONS:
+            return NotImplemented
+        values = [*table.values(), *default]
+        is_wanted = _has_lazy(key) if schema_of(values) else self._may_choose(table, key)
+        if not is_wanted or schema_of([key, *table]) is None:
+            return NotImplemented
+        tests = [_as_bool(self._host.invoke(operator.eq, (each, key), {})) for each in table]
+        with varying.composing():
+            position = as_array(len(table))
+            for place, test in enumerate(tests):
+                position = xp.where(as_array(test), place, position)
+            expect(position < len(values))
+        return self._cases.pick(position, dict(enumerate(values)))
 
     def _change(self, items: list[Any], name: str, *args: Any) -> Any:
         schema = args[0].schema if type(args[0]) is NumberList else schema_of(items)
@@ -118,6 +150,8 @@ class Sequences:
 
     def _equals(self, one: Any, other: Any) -> Any:
         one, other = (one, other) if type(one) is Choice else (other, one)
+        if any(type(each) is Choice and each.objects for each in (one, other)):
+            return NotImplemented
         if type(other) is Choice:
             return one.tag == other.tag if one.value is other.value is MISSING else NotImplemented
         is_plain = one.value is MISSING or type(one.value) is tuple or is_scalar(one.value)
@@ -126,10 +160,12 @@ class Sequences:
         return one.test(lambda each: is_constant(each) and each == other)
 
     def _contains(self, items: Any, value: Any) -> Any:
-        if is_container(items) and type(items._real) is list and _has_lazy(value):
+        if is_container(items) and type(items._real) in (list, dict) and _has_lazy(value):
             return self._host.invoke(
                 operator.contains, (self._host.effects.containers.items_of(items), value), {}
             )
+        if type(items) is Array and items.ndim and is_scalar(value) and self._capture.open_counts:
+            return _as_bool((items == value).any())
         if type(items) is list and len(items) > _MOST_COMPARED and schema_of(items) and _has_lazy(value):
             return self.call_model("__contains__", items, value)
         if type(items) not in (list, tuple, set, frozenset, dict) or len(items) > _MOST_COMPARED:
@@ -217,15 +253,6 @@ class Sequences:
 
     # Generators and their consumers
 
-    def noting(self, function: types.FunctionType, clone: Callable[..., Any]) -> Callable[..., Any]:
-        """A generator function's clone, whose calls `feed` will know."""
-
-        def start(*args: Any, **kwargs: Any) -> Any:
-            self._calls[generator := clone(*args, **kwargs)] = function, args, kwargs
-            return generator
-
-        return start
-
     def feed(self, consumer: Any, items: Any, has_key: bool) -> Any:
         """For a model of `consumer`, if that does better than Python's function."""
         tests = consumer not in (sum, list)
@@ -234,11 +261,11 @@ class Sequences:
         if type(items) is not types.GeneratorType:
             source = self._iterable(items, tests, has_key)
             return source and functools.partial(models.each, source)
-        if items not in self._calls or inspect.getgeneratorstate(items) != inspect.GEN_CREATED:
+        if not (call := self._capture.generators.call_of(items)):
             return None
         from numfuse.tracing.bytecode.feeding import feeding, has_filter
 
-        function, args, kwargs = self._calls[items]
+        function, args, kwargs = call
         is_long = any(self._is_long(each) for each in args)
         variables = [x for frame in user_frames(self._host.outermost) for x in frame.f_locals.values()]
         is_kept = id(items) in Heap([*variables, *self._host.effects.held()]).values
@@ -252,8 +279,11 @@ class Sequences:
         return is_looped_over and bool(found := iteration.counted(value)) and self._capture.is_long(found)  # type: ignore[arg-type]
 
     def _iterable(self, items: Any, tests: bool, has_key: bool) -> Any:
+        if has_key and self.is_in_loop and _is_list(items) and type(items) not in (NumberList, GrowingList):
+            return items
         if type(items) in (list, tuple):
-            return items if tests and any(map(_has_lazy, items)) and not any(map(is_array, items)) else None
+            is_lazy = any(map(_has_lazy if tests else is_union, items))
+            return items if is_lazy and not any(map(is_array, items)) else None
         if type(items) is GrowingList and not tests:
             return None
         is_lazy = type(items) in (NumberList, GrowingList, Padded) or (tests and type(items) is Array)

@@ -39,6 +39,8 @@ def _fill(
     """One after another, with the `parameters` of each position."""
     if draw.method in ("permutation", "choice"):
         return _shuffled(engine, out, count, *parameters(engine.builder.index(0)))
+    if draw.method == "multinomial":
+        return _multinomial(engine, draw, out, count, parameters)
     builder = engine.builder
     count = parameters(builder.index(0))[-1] if draw.is_counted else count
     with sampling(engine, draw, out.dtype) as sample:
@@ -50,6 +52,27 @@ def _fill(
 
         builder.loop(0, count, 1, [], body)
     return None
+
+
+def _multinomial(
+    engine: Engine, draw: Draw, out: Value, count: Value, parameters: Callable[[Value], Sequence[Value]]
+) -> None:
+    """Each outcome takes a binomial share of the trials that are left, and the last takes the rest."""
+    builder = engine.builder
+    with sampling(engine, draw._replace(method="binomial"), I64) as binomial:
+
+        def share(index: Value, left: list[Value]) -> list[Value]:
+            (trials, total), chance = left, parameters(index)[1]
+            is_drawn = (trials > 0) & chance.ne(0)
+            (hits,) = builder.branch(
+                is_drawn, lambda: [binomial(trials, chance / total)], lambda: [trials.like(0)]
+            )
+            builder.store(out, index * I64.itemsize, hits)
+            return [trials - hits, total - chance]
+
+        first = [parameters(builder.index(0))[0], builder.const(1, F64)]
+        trials, _ = builder.loop(0, count - 1, 1, first, share)
+    builder.store(out, (count - 1) * I64.itemsize, trials)
 
 
 def _shuffled(engine: Engine, out: Value, count: Value, population: Value | None = None) -> None:

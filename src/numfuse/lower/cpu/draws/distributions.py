@@ -158,10 +158,8 @@ _WRITTEN_OUT: dict[tuple[type, str, DType], Sampler] = {
 
 
 def has_sampler(owner: type, method: str, dtype: DType) -> bool:
-    is_shuffle = method == "permutation" or (owner, method) == (Generator, "choice")
-    return (
-        is_shuffle or (owner, method, dtype) in _WRITTEN_OUT or ((owner, method) in _CALLS and dtype != F32)
-    )
+    is_vector = method in ("permutation", "multinomial") or (owner, method) == (Generator, "choice")
+    return is_vector or (owner, method, dtype) in _WRITTEN_OUT or ((owner, method) in _CALLS and dtype != F32)
 
 
 @contextlib.contextmanager

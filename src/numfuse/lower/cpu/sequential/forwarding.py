@@ -5,18 +5,16 @@ Such a value is carried in registers. Its way through memory would take several 
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Container, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from numfuse.graph.affine import Affine, affine, combined
 from numfuse.graph.blocks import Control
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import WRITES, Opcode
 from numfuse.graph.sizes import Int
 from numfuse.graph.subgraphs import Subgraph
 from numfuse.ops.dtypes import I64
-
-Affine: TypeAlias = dict[Node | None, int]  # the factor of each node, and under None the constant
 
 
 class Forward(NamedTuple):
@@ -39,7 +37,7 @@ def find_forwards(loop: Control) -> Iterator[Forward]:
         for load in nodes:
             if load.opcode in (Opcode.VIEW, Opcode.GATHER) and load.operands[0] is argument:
                 read = [_affine(each, inside) for each in load.operands[1:]]
-                following = [each and _sum(each, {None: each.get(index, 0)}) for each in read]
+                following = [each and combined(each, {None: each.get(index, 0)}) for each in read]
                 if None not in read and following == written and _window(load) == _window(write):
                     first = [{n: k for n, k in each.items() if n is not index} for each in read if each]
                     yield Forward(position, load, write, first)
@@ -52,24 +50,6 @@ def _window(node: Node) -> tuple[object, tuple[Int, ...], tuple[Int, ...], Int]:
 
 
 def _affine(node: Node, inside: Container[Node]) -> Affine | None:
-    if node.shape or node.dtype != I64:
-        return None
-    if node.opcode == Opcode.CONST:
-        return {None: int.from_bytes(node.attr, "little", signed=True)}
-    if node not in inside:
-        return {None: 0, node: 1}
-    if node.opcode != Opcode.MAP or node.attr not in ("cast", "add", "subtract", "multiply"):
-        return None
-    left, right = _affine(node.operands[0], inside), None
-    if node.attr == "cast" or not left or not (right := _affine(node.operands[1], inside)):
-        return left if node.attr == "cast" else None
-    if node.attr != "multiply":
-        return _sum(left, right, 1 if node.attr == "add" else -1)
-    factor, other = sorted((left, right), key=len)
-    return _sum({}, other, factor[None]) if len(factor) == 1 else None
-
-
-def _sum(left: Affine, right: Affine, factor: int = 1) -> Affine:
-    total = collections.Counter(left)
-    total.update({node: k * factor for node, k in right.items()})
-    return {node: k for node, k in total.items() if k or node is None}
+    """In nodes from outside the loop, and its index."""
+    found = None if node.shape or node.dtype != I64 else affine(node, inside)
+    return None if found is None or any(each in inside for each in found) else found
