@@ -82,7 +82,26 @@ def never_appends(u, steps):
     return kept, np.array(kept)
 
 
+def labelled(u, steps):
+    trades = []
+    for t in range(steps):
+        u = step(u)
+        if t % 3:
+            trades.append(("buy" if u.max() > 1 else "sell", t, None if t % 2 else "late"))
+    return trades
+
+
+def array_of_what_is_carried(u, steps):
+    kept = []
+    for t in range(steps):
+        u = step(u)
+        if t % 4:
+            kept.append(u)
+    return np.array(kept), u
+
+
 PROGRAMS = [snapshots, array_of_snapshots, rows, records, samples_in_a_nest, two_loops, never_appends]
+PROGRAMS += [labelled, array_of_what_is_carried]
 
 
 def start(shape):
@@ -197,9 +216,44 @@ def written_after_the_array_of_a_while_is_made(u, steps):
     return [made], u
 
 
+def written_in_a_later_round(u, steps):
+    kept = []
+    for t in range(steps):
+        if t % 5 == 0:
+            u = step(u)
+        if t % 3 == 0:
+            kept.append(u)
+        if t % 7 == 0:
+            u += 1
+    return [np.array(kept)], u
+
+
+def written_after_the_loop(u, steps):
+    kept = []
+    for t in range(steps):
+        u = step(u)
+        if t % 3 == 0:
+            kept.append(u)
+    u += 1
+    return [np.array(kept)], u
+
+
+def written_by_the_next_loop(u, steps):
+    kept = []
+    for t in range(steps):
+        if t % 5 == 0:
+            u = step(u)
+        if t % 3 == 0:
+            kept.append(u)
+    for t in range(steps):
+        u[t % 5] += 1
+    return [np.array(kept)], u
+
+
 SHARING = [kept_in_a_variable, written_later, changed_later, appended_twice, the_last_is_kept]
 SHARING += [one_record_for_all, read_in_the_loop, transposed, written_after_the_array_is_made]
-SHARING += [written_after_the_array_of_a_while_is_made]
+SHARING += [written_after_the_array_of_a_while_is_made, written_in_a_later_round, written_after_the_loop]
+SHARING += [written_by_the_next_loop]
 
 
 @pytest.mark.parametrize("program", SHARING)

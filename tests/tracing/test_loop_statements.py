@@ -44,6 +44,7 @@ d = x[i:] * 2; d[d > 0] = 0; r = d.sum()
 d = x[i:] * 2; m = d > 0; y[i:][m] -= d[m]; r = y
 d = rows[p:] - 1; m = d[:, 0] > 0; rows[p:][m] = d[m] * 0.5; r = d[m].sum(0)
 r = len(np.where(x[i:] > 0)[0]) + np.flatnonzero(x[p:] > 1).sum()
+r = np.iscomplex(x[i] + 1j * p) + 2 * np.isreal(x * p * 1j).sum() + np.isclose(p, 3.0) + np.isreal(p)
 r = rows[max(0, p - 2) : p + 2, max(0, q % 3 - 1) :].max()
 """
 LISTS = """
@@ -68,7 +69,7 @@ r = np.random.choice([k for k in range(len(x)) if k != i], 3, replace=False)
 r = rng.choice([k for k in range(len(x)) if k != i], 3, replace=False)
 r = np.random.choice(np.flatnonzero(x > -3), 2, replace=False)
 r = rng.choice([v for v in x if v > 0]) + np.random.choice([v for v in x if v > 0], 2)
-r = np.array(random.sample(range(len(x)), 2)) + sum(random.sample([1, 2.5, 3], 3))
+r = np.array(random.sample(range(len(x)), 2)) + random.sample([1.0, 2.5, 3.0], 3)[1]
 r = np.array(random.sample(range(60), 7)) + sum(random.sample(range(90), 9))
 r = random.choices([1, 2, 3], [0.2, 0.3, y[i] ** 2])[0] + sum(random.choices(range(9), k=2))
 order = list(range(12)); random.shuffle(order); np.random.shuffle(order); r = np.array(order)

@@ -1,8 +1,10 @@
 """Subscripts that depend on a loop's index: elements, rows, windows, and slices of varying length."""
 
+import functools
+
 import numpy as np
 import pytest
-from oracle import assert_same, check
+from oracle import assert_same, check, check_rolled, outcome
 
 import numfuse as nf
 
@@ -191,3 +193,29 @@ def test_a_large_slice_in_a_product_is_not_padded(size, is_padded):
     report = nf.explain(jitted, *arguments(size))
     assert report.regions
     assert ("a product of slices" not in str(report)) == is_padded
+
+
+@pytest.mark.parametrize("kind", [int, np.int64, np.uint8])
+def test_subscripts_from_a_list_need_one_trace(kind):
+    def total(table, tokens):
+        return sum(table[tokens[t]] * t for t in range(len(tokens)) if t >= 0)
+
+    rng, jitted = np.random.default_rng(0), nf.jit(total, strict=True)
+    table = rng.integers(0, 9, (30, 4)) / 8
+    for _ in range(5):
+        tokens = [*map(kind, rng.integers(0, 30, 20))]
+        assert_same(jitted(table, tokens), total(table, tokens))
+    assert jitted.cache_info().traces == 1
+    assert type(outcome(nf.jit(total), (table, [*map(kind, range(11, 31))]))) is IndexError
+
+
+@pytest.mark.parametrize("last", [(1, 2, 0.5), (1, 2, 1), (1, 2), [1, 2, 0.5], (1, 1 << 70, 0.5)])
+def test_a_long_list_of_tuples_as_a_table(last):
+    def accumulate(x, edges):
+        for i, j, weight in edges:
+            x[i] += x[j] * weight
+        return x
+
+    edges = [(k % 7, k * k % 7, k % 3 / 4 - 0.25) for k in range(5000)]
+    compare = check_rolled if repr(last) == "(1, 2, 0.5)" else functools.partial(check, strict=False)
+    compare(accumulate, lambda: [np.arange(7.0), [*edges, last]])

@@ -8,6 +8,7 @@ import pytest
 from oracle import assert_same, outcome
 
 import numfuse as nf
+from numfuse.tracing.pieces.progress import Estimate, Progress
 
 ROUNDS = 40_000
 
@@ -133,3 +134,24 @@ def test_a_loop_that_fails_in_every_round_is_left_to_python(eager_pieces):
     ours, theirs = np.ones(ROUNDS), np.ones(ROUNDS)
     assert_same((nf.jit(wide_hash)(ours), ours), (wide_hash(theirs), theirs))
     assert 0 < eager_pieces.runs < 200
+
+
+def test_a_while_that_is_left_again_and_again(eager_pieces):
+    def walk(x):
+        i, seen = 0, set()
+        while i < len(x):
+            x[i] = x[i - 1] * 0.5 + 1
+            if i % 3 == 2:
+                seen.add(frozenset([i]))
+            i += 1
+        return len(seen)
+
+    ours, theirs = np.ones(ROUNDS), np.ones(ROUNDS)
+    assert_same((nf.jit(walk)(ours), ours), (walk(theirs), theirs))
+
+
+@pytest.mark.parametrize(("rounds", "is_given_up"), [(2, True), (5000, False)])
+def test_a_loop_is_given_up_if_its_entries_cost_more_than_their_rounds_gain(rounds, is_given_up):
+    progress = Progress()
+    progress.note_rounds(Estimate(None, 1_000_000, 2000, ()), 1000)
+    assert any(progress.is_often_left(rounds, 0, (entry,)) for entry in range(50)) == is_given_up

@@ -111,6 +111,7 @@ class Recorder:
     is_hidden = True
     device: Gpu | None = None  # where kernels run, and leave their results until the host needs them
     has_pieces = False  # plain Python can take over a statement that a rule declines
+    is_in_branch = False  # of a rolled loop
     strict = False  # what NumPy would have to run is an error
     selects = True  # whether `a[mask]` may stay unpacked
     tape: Observer | None = None  # of the transformations, such as `grad`, that have run in it

@@ -198,7 +198,7 @@ def _call(function: Any, *args: Any, **kwargs: Any) -> Any:
         or is_nested
         or not (
             is_elementwise
-            or function in (np.where, np.clip)
+            or function in (np.where, np.clip, np.iscomplex, np.isreal, np.isclose)
             or not rule
             or function.__module__ in ("_operator", "builtins")
         )

@@ -37,7 +37,7 @@ INT64, UINT64 = (-(1 << 63), (1 << 63) - 1), (0, (1 << 64) - 1)
 _RANGES = {BOOL: (0, 1), I64: INT64, U64: UINT64}
 REACH = 1 << 61  # how far a carried int may get from its first value
 _NUMPYS = (Array, np.generic)
-_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc)
+_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc, np.iscomplex, np.isreal, np.isclose)
 
 RULES: dict[Any, Callable[..., Any]] = {}
 

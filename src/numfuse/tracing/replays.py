@@ -85,6 +85,7 @@ class Replay:
         self._bindings: Cache[Binding] = Cache(_BINDINGS)
         self._found: Cache[tuple[CacheEntry, list[int]]] = Cache(_FINDINGS)
         self.latest = [_UNBOUND]
+        self.key: Any = None  # of the sizes that it is bound to
         self._counted, self._code = counted, compile(self.source, GENERATED, "exec")
         make = self._maker(latest=self.latest, bind=self._bind, record=record)
         self.call, self.attempt = make(otherwise), make(_always_miss)
@@ -147,7 +148,7 @@ class Replay:
             native = self._counted(entry.program.bind, values) if entry.program else _always_miss
             views = [resolved(view, values) for view in entry.views]
             binding = self._bindings.put(key, Binding(native, indices, views, entry))
-        self.latest[0] = binding
+        self.latest[0], self.key = binding, key
         return binding
 
 
@@ -168,6 +169,10 @@ class Replays:
     def latest(self) -> Any:
         """The cache entry that has been used last."""
         return self._replays[0].latest[0].entry if self._replays else None
+
+    @property
+    def latest_sizes(self) -> Any:
+        return self._replays[0].key
 
     def attempt(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for replay in self._replays:

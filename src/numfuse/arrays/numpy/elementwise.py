@@ -226,5 +226,7 @@ def polyval(p: Any, x: Any) -> Array:
     return functools.reduce(lambda y, coefficient: y * x + coefficient, p, np.zeros_like(x))
 
 
+lazy(np.iscomplex)(lambda x: np.imag(as_array(x)) != 0)
+lazy(np.isreal)(lambda x: np.imag(as_array(x)) == 0)
 lazy(np.isposinf)(lambda x: np.isinf(as_array(x)) & ~np.signbit(as_array(x)))
 lazy(np.isneginf)(lambda x: np.isinf(as_array(x)) & np.signbit(as_array(x)))

@@ -77,7 +77,9 @@ def as_index(value: Any) -> Any:
 
 
 def _is_symbolic_int(item: Any) -> bool:
-    return type(item) is Symbol and type(item.value) is int
+    if type(item) is not Symbol:
+        return False
+    return type(item.value) is int or (isinstance(item.value, np.integer) and not is_varying(item))
 
 
 def _item(item: Any) -> Any:

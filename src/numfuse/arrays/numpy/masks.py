@@ -22,11 +22,13 @@ from numfuse.graph.sizes import Int
 from numfuse.ops.dtypes import I64
 
 _MOST_PLACES = 2048
+_RARELY = 8  # times as many in an arm of a branch, which is seldom what a loop's time goes on
 
 
 def require_cheap(places: Int) -> None:
     """Ranks take several passes over all the places of a mask. NumPy skips quickly to the true ones."""
-    if current.get().has_pieces and places > _MOST_PLACES:
+    recorder = current.get()
+    if recorder.has_pieces and places > _MOST_PLACES * (_RARELY if recorder.is_in_branch else 1):
         raise Unsupported("NumPy is quicker at packing what a large mask selects")
 
 

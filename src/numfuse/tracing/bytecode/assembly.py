@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from types import CodeType
+from types import CellType, CodeType
 from typing import Any
 
 from numfuse.tracing.bytecode.hooks import Hook
-from numfuse.tracing.bytecode.instructions import NO_ARGUMENT, Instr
+from numfuse.tracing.bytecode.instructions import NEW_CELL, NO_ARGUMENT, Instr
 from numfuse.tracing.bytecode.opcodes import CAN_REWRITE, VERSION
 
 if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
@@ -51,7 +51,14 @@ def relabelled(items: Sequence[Any]) -> list[Any]:
 
 def assemble(program: Bytecode, items: Iterable[Any], code: CodeType) -> CodeType:
     size = code.co_stacksize + _HOOK_STACK + len(code.co_cellvars) + len(code.co_freevars)
-    return encode(program, items, size)
+    return encode(
+        program, _with_cells(items) if len(program.cellvars) < len(code.co_cellvars) else items, size
+    )
+
+
+def _with_cells(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        yield from apply(CellType, 1) if type(item) is Instr and item.name == NEW_CELL else (item,)
 
 
 def _split(item: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -195,6 +195,14 @@ class FlowGraph:
             reached = ((k, self.instrs[k]) for k in _reachable(entry, ways))
             loads |= {k for k, x in reached if x.name in ("LOAD_FAST", "LOAD_FAST_CHECK") and x.arg == name}
         return loads
+
+    def reached_before(self, stores: Container[int]) -> frozenset[int]:
+        """The positions that the code can come to before any of these, with or without an exception."""
+        ways = {
+            k: [] if k in stores else [*to, self.handlers[k]] if k in self.handlers else to
+            for k, to in self.successors.items()
+        }
+        return _reachable(self.after(self.resume), ways)
 
     def last_uses(self) -> set[int]:
         """The loads after which their variable is dead. A handler could show any variable's value."""

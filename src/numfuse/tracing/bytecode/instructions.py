@@ -16,6 +16,7 @@ FINAL = _ENDS | {
     "JUMP_BACKWARD_NO_INTERRUPT",
 }  # the next one does not follow
 NO_ARGUMENT: Any = object()
+NEW_CELL = "NEW_CELL"  # no real instruction: it puts the top of the stack into a cell
 
 
 class Instr:
@@ -36,6 +37,8 @@ class Instr:
         return self.location.lineno if self.location else None
 
     def stack_effect(self, jump: bool | None = None) -> int:
+        if self.name == NEW_CELL:
+            return 0
         opcode, arg = dis.opmap[self.name], self.arg
         if arg is NO_ARGUMENT:
             return dis.stack_effect(opcode, jump=jump)

@@ -29,6 +29,7 @@ from numfuse.tracing.operators import ARITHMETIC, COMPARISONS, IN_PLACE, UNARY
 
 if CAN_REWRITE:  # `bytecode` does not even import on a Python that lacks one of its opcodes
     from numfuse.tracing.bytecode.calls import CallRewriter, loads_callee, loads_none
+    from numfuse.tracing.bytecode.cells import with_fewest_cells
     from numfuse.tracing.bytecode.flow_graph import FlowGraph, with_explicit_tests
     from numfuse.tracing.bytecode.loops import Loops, find_loops
     from numfuse.tracing.bytecode.variables import variable_access
@@ -90,7 +91,7 @@ def unless_unknown(code: CodeType, rewrite: Callable[[], T]) -> T | None:
 
 
 def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
-    program, items = disassemble(code)
+    program, items = with_fewest_cells(code)
     if not can_be_hooked([item for item in items if isinstance(item, Instr)]):
         return None
     graph = FlowGraph(with_explicit_tests(items) if hooks.take_over else items)
@@ -102,11 +103,11 @@ def _rewritten(code: CodeType, hooks: Hooks) -> CodeType | None:
 
 
 def resumable_by_statement(
-    code: CodeType, hooks: Hooks, graph: FlowGraph, loops: Loops, statements: Iterable[int]
+    code: CodeType, hooks: Hooks, program: Any, graph: FlowGraph, loops: Loops, statements: Iterable[int]
 ) -> Resumable:
     """It can also stop and resume at those statements. Any that cannot be hooked must be stopped at."""
     hooked = list(_Rewriter(code, hooks, graph, loops).with_hooks())
-    return Resumable(code, hooks, disassemble(code)[0], graph, hooked, loops, statements)
+    return Resumable(code, hooks, program, graph, hooked, loops, statements)
 
 
 def _survives_round_trip(code: CodeType) -> bool:

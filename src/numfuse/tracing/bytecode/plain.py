@@ -22,13 +22,13 @@ from bytecode.instr import CellVar, FreeVar
 from numfuse.tracing.bytecode.assembly import (
     apply,
     assemble,
-    disassemble,
     jump_if,
     load_cell,
     relabelled,
     with_previous,
 )
 from numfuse.tracing.bytecode.calls import CallRewriter, loads_callee, without_null
+from numfuse.tracing.bytecode.cells import with_fewest_cells
 from numfuse.tracing.bytecode.cuts import with_cuts
 from numfuse.tracing.bytecode.flow_graph import FlowGraph, with_explicit_tests
 from numfuse.tracing.bytecode.instructions import Instr
@@ -66,7 +66,7 @@ class PlainCopy:
     def __init__(self, code: CodeType) -> None:
         self._writer = _Writer(code)
         self.statements = self._writer.statements
-        parts = self.statements.graph, self._writer.loops, self.statements
+        parts = self._writer.program, self.statements.graph, self._writer.loops, self.statements
         self.resumable = functools.cache(lambda hooks: resumable_by_statement(code, hooks, *parts))
 
     @functools.cached_property
@@ -113,7 +113,7 @@ if VERSION < (3, 13):
 class _Writer:
     def __init__(self, code: CodeType) -> None:
         self._code = code
-        self._program, items = disassemble(code)
+        self.program, items = with_fewest_cells(code)
         self._graph = graph = FlowGraph(with_explicit_tests(with_cuts(items)))
         self.loops = find_loops(graph)
         self.statements = Statements(graph, self.loops.statements)
@@ -125,7 +125,7 @@ class _Writer:
         self._comprehensions = set(self.loops.rounds.values()) - self.loops.statements
 
     def code(self) -> CodeType:
-        program = copy.copy(self._program)  # two threads may be here at once
+        program = copy.copy(self.program)  # two threads may be here at once
         program.freevars = [*self._code.co_freevars, *(hook.arg.name for hook in _HOOKS)]
         first = self._graph.instrs[self._graph.resume]
         items = [Instr("COPY_FREE_VARS", len(program.freevars)), *self._hooked()]
@@ -160,7 +160,7 @@ class _Writer:
             yield from (item.location, *new)
 
     def _prologue(self) -> list[Instr]:
-        cells = [*map(CellVar, self._code.co_cellvars), *map(FreeVar, self._code.co_freevars)]
+        cells = [*map(CellVar, self.program.cellvars), *map(FreeVar, self._code.co_freevars)]
         kept = [*map(load_cell, cells), Instr("BUILD_TUPLE", len(cells)), Instr("STORE_FAST", CELLS)]
         return kept if cells else []
 

@@ -79,7 +79,7 @@ class Flow:
 
     def __init__(self, resumable: Resumable, namespace: dict[str, Any]) -> None:
         self._resumable, self._graph, self._globals = resumable, resumable.graph, namespace
-        self.code = resumable.code
+        self.code, self.cells = resumable.code, resumable.cells
 
     @property
     def sites(self) -> frozenset[int]:
@@ -206,12 +206,13 @@ class Resumable:
     ) -> None:
         """`hooked` has what stands for each item of the graph, and `program` is empty."""
         self.code, self.graph, self._hooks, self._program, self._hooked = code, graph, hooks, program, hooked
-        self._cells = (*code.co_cellvars, *code.co_freevars)
+        self.cells = (*program.cellvars, *code.co_freevars)
         # `super()` reads `self`. Plain code may come after a statement, and look into its caller's frame.
         stored = (instr.arg for instr in graph.instrs.values() if instr.name == "STORE_FAST")
-        self.names = list(dict.fromkeys([*code.co_varnames, *(x for x in stored if str(x).startswith("."))]))
+        own = [*code.co_varnames, *(name for name in code.co_cellvars if name not in self.cells)]
+        self.names = list(dict.fromkeys([*own, *(x for x in stored if str(x).startswith("."))]))
         is_watched = more_sites and not EVALUATORS.isdisjoint(code.co_names)
-        self._always_live = set(code.co_varnames[: None if is_watched else "super" in code.co_names])
+        self._always_live = set(own[: None if is_watched else "super" in code.co_names])
         shadowed = set(self._shadowed())
         self.sites = frozenset(site for site in (*graph.edges, *more_sites) if abs(site) not in shadowed)
         self._loops = graph.loops.keys() & (loops.statements | loops.listing) - shadowed
@@ -226,7 +227,7 @@ class Resumable:
             instr = self.graph.instrs[position]
             if floor is not None and depth > floor:
                 yield position
-            elif instr.name == "LOAD_FAST_AND_CLEAR" and getattr(instr.arg, "name", instr.arg) in self._cells:
+            elif instr.name == "LOAD_FAST_AND_CLEAR" and getattr(instr.arg, "name", instr.arg) in self.cells:
                 floor = depth
             else:
                 floor = None
@@ -240,9 +241,9 @@ class Resumable:
 
     def _state(self, frame: FrameType, where: tuple[int, Kind], cells: tuple[CellType, ...]) -> State:
         values, position = frame.f_locals, abs(where[0])
-        variables = {k: x for k, x in self.live_among(values, position).items() if k not in self._cells}
+        variables = {k: x for k, x in self.live_among(values, position).items() if k not in self.cells}
         stack = tuple(values.get(slot, Slot.EMPTY) for slot in self.slots[: self.graph.depths[position]])
-        return State(*where, variables, stack, dict(zip(self._cells, cells)), values[_TOKEN])
+        return State(*where, variables, stack, dict(zip(self.cells, cells)), values[_TOKEN])
 
     # The two versions
 
@@ -264,7 +265,7 @@ class Resumable:
     def parameters(self) -> list[str]:
         """Those of the copy. The first is still the first, for `super()`."""
         return [
-            *dict.fromkeys([*self.names, *self.code.co_cellvars]),
+            *dict.fromkeys([*self.names, *self._program.cellvars]),
             *self.slots,
             _START,
             _STOPS,
@@ -289,7 +290,7 @@ class Resumable:
 
     def _restore_variables(self) -> Iterator[Any]:
         for name in self.parameters[:-3]:
-            if name in self.code.co_cellvars:  # the given cell has been put in a new one
+            if name in self._program.cellvars:  # the given cell has been put in a new one
                 yield from (Instr("LOAD_DEREF", CellVar(name)), Instr("STORE_FAST", name))
             else:
                 bound = Label()
@@ -377,9 +378,9 @@ class Resumable:
             yield entries.get(depth, Label())
             yield from (Instr("SWAP", 2), Instr("STORE_FAST", self.slots[depth - 1])) if depth else ()
         yield from map(
-            load_cell, (*map(CellVar, self.code.co_cellvars), *map(FreeVar, self.code.co_freevars))
+            load_cell, (*map(CellVar, self._program.cellvars), *map(FreeVar, self.code.co_freevars))
         )
-        yield from (Instr("BUILD_TUPLE", len(self._cells)), *apply(finish, 2), Instr("RETURN_VALUE"))
+        yield from (Instr("BUILD_TUPLE", len(self.cells)), *apply(finish, 2), Instr("RETURN_VALUE"))
 
 
 def _is_none(value: Any) -> IsNone:

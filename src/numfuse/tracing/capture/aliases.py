@@ -24,6 +24,7 @@ class Aliases:
     def __init__(self) -> None:
         self._others: dict[Cell, frozenset[Cell]] = {}
         self._frozen: set[Cell] = set()
+        self.listed: frozenset[Cell] = frozenset()  # a history has a copy, and later rounds may reach them
         self._copied: dict[Cell, list[Cell]] = {}
         self._origins: dict[int, tuple[Array, dict[int, Origin]]] = {}
 
@@ -31,6 +32,7 @@ class Aliases:
         made = Aliases()
         made._others, made._origins = dict(self._others), dict(self._origins)
         made._frozen, made._copied = set(self._frozen), dict(self._copied)
+        made.listed = self.listed
         return made
 
     def of(self, cell: Cell) -> frozenset[Cell]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from numfuse.arrays import unions, varying
 from numfuse.arrays.array import Array
@@ -36,9 +36,10 @@ class Lists:
         handler: Callable[[], Handler],
         call_model: Callable[..., Any],
         can_convert: Callable[[], bool],
-        seal: Callable[[Item], None],
+        seal: Callable[..., None],
+        require_private_items: Callable[[], NoReturn],
     ) -> None:
-        self.seal = seal
+        self.seal, self.require_private_items = seal, require_private_items
         self._handler, self.call_model, self.can_convert = handler, call_model, can_convert
         self._holders: list[Heap] = []
         self.stand_ins: dict[int, tuple[list[Any], NumberList | History]] = {}  # by the id of the list
@@ -94,10 +95,14 @@ class Lists:
         items[:] = [Opaque(self._handler(), [], None)] * (len(items) + 1)
         return made
 
-    def on_array(self, array: Array, kind: type, key: Hashable) -> NumberList:
-        """An outside list, of whose items the guards have made an array."""
-        made = NumberList(self._handler(), self, frozenset({key}))
-        made.hold(Need(Schema((frozenset({kind}),))), {(0, array.dtype): array}, array.dims[0])
+    def on_arrays(self, arrays: Sequence[Array], kind: type | tuple[type, ...], key: Hashable) -> NumberList:
+        """An outside list, of whose items the guards have made an array for each place."""
+        made, kinds = (
+            NumberList(self._handler(), self, frozenset({key})),
+            kind if isinstance(kind, tuple) else (kind,),
+        )
+        schema = Schema(tuple(frozenset({each}) for each in kinds), isinstance(kind, tuple))
+        made.hold(Need(schema), {(k, each.dtype): each for k, each in enumerate(arrays)}, arrays[0].dims[0])
         return made
 
     def repeated(self, item: Any, times: Any, key: Hashable) -> NumberList:

@@ -429,9 +429,10 @@ class Driver:
                 paths = self._ended_unless(position + 1 < iteration.count, paths, state.site)
             elif iteration and any(map(operator.is_not, lengths, iteration.lengths())):
                 raise Resized("the loop changes the length of the list that it goes through")
-        for site, each in paths.exits.items() if iteration else ():
+        for site, each in paths.exits.items():
             # Plain Python has to know where the iterator is. After a `break` too, as a variable may hold it.
-            if site in self._ends and state.site == self._first.site != site:
+            is_counted = iteration or self._is_side_exit(site, state.site)
+            if is_counted and site in self._ends and state.site == self._first.site != site:
                 paths = paths._replace(
                     exits=paths.exits | {site: each._replace(stack=(*each.stack, position + 1))}
                 )

@@ -2,13 +2,13 @@
 
 An item may be any nest of tuples, lists and dicts of numbers and arrays. Its numbers go to a `NumberList`,
 and each of its arrays to a row of a buffer. The real items are made after the native call. They are copies,
-so nothing else may hold or change an item once it has been appended.
+so nothing may change an item once it has been appended, and nothing else may hold one that is given back.
 """
 
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
@@ -23,9 +23,10 @@ from numfuse.graph.layout import is_contiguous, is_empty
 from numfuse.graph.sizes import Shape, product
 from numfuse.nested import is_named_tuple, map_nested
 from numfuse.ops.dtypes import DType
+from numfuse.tracing.capture.choices import Choice, is_constant, parts_of
 from numfuse.tracing.capture.items import schema_of
 from numfuse.tracing.capture.number_lists import Need, NumberList, node_of_end
-from numfuse.tracing.capture.phis import is_array, is_scalar
+from numfuse.tracing.capture.phis import MISSING, is_array, is_scalar
 from numfuse.tracing.capture.refusals import Refusal
 from numfuse.tracing.capture.returned import ReturnedArray
 from numfuse.tracing.proxies import Handler, StandIn
@@ -37,12 +38,13 @@ _STEP, _SHORT_ROW = 128, 256
 class Leaf(enum.Enum):
     NUMBER = enum.auto()
     ARRAY = enum.auto()
+    LABEL = enum.auto()  # a string, None or a member of an enum, whose tag is among the numbers
 
 
 class Nest(NamedTuple):
     kind: type
     keys: tuple[str, ...]  # of a dict
-    parts: tuple[Any, ...]  # each a `Nest`, a `Leaf`, a string or None
+    parts: tuple[Any, ...]  # each a `Nest` or a `Leaf`
 
 
 class Item(NamedTuple):
@@ -52,6 +54,7 @@ class Item(NamedTuple):
     numbers: tuple[Any, ...]  # it has at least one, so that a `NumberList` can count the items
     arrays: list[Array]
     containers: list[Any]  # its lists and dicts
+    labels: Mapping[int, Any] = {}  # that it may have, by tag
 
     @property
     def form(self) -> tuple[Any, list[tuple[Shape, DType]]]:
@@ -63,11 +66,15 @@ def taken_apart(value: Any) -> Item | None:
     numbers: list[Any] = []
     arrays: list[Array] = []
     containers: list[Any] = []
+    labels: dict[int, Any] = {}
 
     def structure(part: Any, depth: int) -> Any:
         kind = type(part)
-        if part is None or kind is str:
-            return part
+        if is_constant(part) or (kind is Choice and part.value is MISSING and not part.objects):
+            tag, items, _ = parts_of(part, bool)
+            numbers.append(tag)
+            labels.update(items)
+            return Leaf.LABEL
         if is_scalar(part):
             numbers.append(part)
             return Leaf.NUMBER
@@ -83,7 +90,7 @@ def taken_apart(value: Any) -> Item | None:
         return Nest(kind, tuple(part) * has_names, tuple(structure(each, depth + 1) for each in parts))
 
     try:
-        made = Item(structure(value, 0), tuple(numbers) or (0,), arrays, containers)
+        made = Item(structure(value, 0), tuple(numbers) or (0,), arrays, containers, labels)
     except LookupError:
         return None
     return made if schema_of([made.numbers]) else None
@@ -104,7 +111,9 @@ class Keeper(Protocol):
 
     def require_history(self, items: Any, sample: Item) -> None: ...
 
-    def seal(self, item: Item) -> None: ...
+    def seal(self, item: Item, history: History) -> None: ...
+
+    def require_private_items(self) -> NoReturn: ...
 
 
 class Run(NamedTuple):
@@ -136,12 +145,14 @@ class Run(NamedTuple):
 class History(StandIn):
     """Its `slots` are "past", which has lists and runs, and perhaps "open", a run that follows them."""
 
-    __slots__ = ("_keeper", "loops", "slots")
+    __slots__ = ("_keeper", "_labels", "is_shared", "loops", "slots")
 
     def __init__(self, handler: Handler, keeper: Keeper, loops: frozenset[Hashable], past: list[Any]) -> None:
         """Unrolling the `loops` would make an ordinary list of it."""
         super().__init__(handler, [], None)
         self._keeper, self.loops = keeper, loops
+        self._labels: dict[int, Any] = {}
+        self.is_shared = False  # something else may hold one of its arrays, so only `np.array` can take it
         self.slots: dict[Any, Any] = {"past": (past,)}
 
     def concrete(self) -> NoReturn:
@@ -175,7 +186,8 @@ class History(StandIn):
         run = self.slots["open"]
         if item.form != run.form:
             raise Refusal("the items that a loop appends to a list are not alike")
-        self._keeper.seal(item)
+        self._keeper.seal(item, self)
+        self._labels.update(item.labels)
         with varying.composing():
             _store_rows(run, item.arrays)
         run.numbers.special("append", [item.numbers])
@@ -198,7 +210,9 @@ class History(StandIn):
         return HistoryArray(self, tuple(copies))
 
     def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
-        return _source(self.parts_so_far, emit, rows, constant)
+        if self.is_shared:
+            self._keeper.require_private_items()
+        return _source(self.parts_so_far, self._labels, emit, rows, constant)
 
 
 class HistoryArray(ReturnedArray):
@@ -214,7 +228,7 @@ class HistoryArray(ReturnedArray):
         return *super().parts(), *self._parts
 
     def deferred(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
-        return f"{constant(np.array)}({_source(self._parts, emit, rows, constant)})"
+        return f"{constant(np.array)}({_source(self._parts, {}, emit, rows, constant)})"
 
 
 def _copy(value: Any) -> Any:
@@ -235,13 +249,24 @@ def _store_rows(run: Run, arrays: Sequence[Array]) -> None:
         assign(repetition.window_at(buffer, 0, end), array)
 
 
-def _source(parts: Sequence[Any], emit: Callable[[Any], str], rows: Any, constant: Any) -> str:
+def _source(
+    parts: Sequence[Any], labels: dict[int, Any], emit: Callable[[Any], str], rows: Any, constant: Any
+) -> str:
     def items(run: Run) -> str:
         end = node_of_end(run.numbers.slots["end"])
         numbers = [f"n{k}" for k in range(len(run.numbers.schema.kinds))]
         arrays = [f"a{k}" for k in range(len(run.buffers))]
         sources = [emit(run.numbers), *(rows(each.cell.value, end) for each in run.buffers)]
-        item = _expression(run.structure, {Leaf.NUMBER: iter(numbers), Leaf.ARRAY: iter(arrays)}, constant)
+        names = iter(numbers)
+        item = _expression(
+            run.structure,
+            {
+                Leaf.NUMBER: names,
+                Leaf.ARRAY: iter(arrays),
+                Leaf.LABEL: map(f"{constant(labels)}[{{}}]".format, names),
+            },
+            constant,
+        )
         return f"[{item} for [{', '.join(numbers)}], {', '.join(arrays)} in zip({', '.join(sources)})]"
 
     return f"[{', '.join(f'*{emit(part) if type(part) is list else items(part)}' for part in parts)}]"
@@ -249,7 +274,7 @@ def _source(parts: Sequence[Any], emit: Callable[[Any], str], rows: Any, constan
 
 def _expression(structure: Any, names: dict[Leaf, Iterator[str]], constant: Any) -> str:
     if type(structure) is not Nest:
-        return next(names[structure]) if type(structure) is Leaf else constant(structure)
+        return next(names[structure])
     kind, keys, parts = structure
     labels = [f"{constant(key)}: " for key in keys] or [""] * len(parts)
     inner = "".join(f"{label}{_expression(part, names, constant)}, " for label, part in zip(labels, parts))

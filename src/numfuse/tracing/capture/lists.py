@@ -16,14 +16,14 @@ from numfuse.arrays.padding import Padded, Span
 from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
-from numfuse.arrays.symbols import is_union, is_varying, peek, specialise
+from numfuse.arrays.symbols import is_union, is_varying, specialise
 from numfuse.graph.indices import Index
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
 from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.histories import Item
-from numfuse.tracing.capture.number_lists import NumberList
+from numfuse.tracing.capture.number_lists import NumberList, is_index
 from numfuse.tracing.capture.phis import Type, is_array, is_datum, is_scalar, type_of
 from numfuse.tracing.capture.returned import ReturnedArray
 from numfuse.tracing.proxies import Handler, StandIn
@@ -128,8 +128,8 @@ class GrowingList(StandIn):
             item = self._as_row(args[0]) if self.past.exits else args[0]
             slots.update({len(appended(slots)): item, "last": item, "length": slots["length"] + 1})
             return None
-        if name == "__getitem__" and type(peek(args[0])) is int and type(slots.get("last")) not in _LISTS:
-            key = None if is_varying(args[0]) else specialise(args[0])
+        if name == "__getitem__" and is_index(args[0]) and type(slots.get("last")) not in _LISTS:
+            key = None if type(args[0]) is Array or is_varying(args[0]) else specialise(args[0])
             first = self.runs[0] if self.runs else None
             if key == -1 and "last" in slots:
                 if (has_any := slots["length"] > 0) is not True:

@@ -454,7 +454,8 @@ class LoopRecorder:
         lineages = [aliases.lineage(row.cell) for row in filter(is_array, self._stack_builder.rows)]
         listed = set().union(*lineages)
         written = [*self._body.written, *(cell for cell, x in arrays.items() if cell.value is not x.argument)]
-        if any(listed & aliases.lineage(cell) for cell in written):
+        held = listed.union(*map(aliases.lineage, aliases.listed))
+        if any(held & aliases.lineage(cell) for cell in written):
             raise Aliased("the loop writes an array that it may have appended to a list")
         carried = [arrays[cell] for cell in listed & arrays.keys()]
         repeats = any(each.value.cell in aliases.lineage(nexts[id(each.value)].cell) for each in carried)

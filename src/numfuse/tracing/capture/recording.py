@@ -21,6 +21,7 @@ from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.catching import Run
 from numfuse.tracing.capture.conversion import Lists
 from numfuse.tracing.capture.heap import Heap
+from numfuse.tracing.capture.histories import History, Item
 from numfuse.tracing.capture.merging import Paths, Snapshot
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
 from numfuse.tracing.capture.sealing import Sealed
@@ -34,6 +35,7 @@ from numfuse.tracing.trace.scalars import ScalarEvaluator
 
 T = TypeVar("T")
 _DEEPEST = 48  # regions inside each other
+_PRIVATE_ITEMS = "private items"  # a hint
 _MOST_COPIES = 32  # of a branch inside itself
 
 
@@ -143,7 +145,8 @@ class Regions:
             lambda: host.objects,
             lambda *args: host.call_model(*args),
             lambda: host.can_run_regions and not host.tape,
-            lambda item: self.open[-1].sealed.add(item, self.aliases),
+            self._seal,
+            lambda: host.effects.log.retrace_with(_PRIVATE_ITEMS),
         )
         self.tags: dict[int, tuple[int, Any]] = {}  # of the objects in choices, by id
         self.run: Run | None = None  # of the innermost function, if its checks may become branches
@@ -155,6 +158,15 @@ class Regions:
         # Of the scalars that each loop has changed, and whether it has carried unions of Python's numbers.
         self.last_values: dict[Hashable, tuple[dict[str, Any], bool]] = {}
         self._copies: dict[Hashable, int] = {}  # of each open branch, met inside its own arms
+
+    @property
+    def has_open_branch(self) -> bool:
+        return bool(self._copies)
+
+    def _seal(self, item: Item, history: History | None = None) -> None:
+        log = self.host.effects.log
+        is_given_back = log.has_hint(_PRIVATE_ITEMS) or any(each is history for each in log.slots.values())
+        self.open[-1].sealed.add(item, self.aliases, None if is_given_back else history)
 
     @contextlib.contextmanager
     def branching(self, site: Hashable) -> Iterator[None]:

@@ -22,6 +22,7 @@ import numpy as np
 from numfuse.arrays import varying
 from numfuse.arrays.array import Array
 from numfuse.arrays.symbols import Symbol, is_varying, peek, specialise
+from numfuse.graph.sizes import Shape
 from numfuse.nested import PLAIN, leaves, map_nested
 from numfuse.ops.dtypes import SUPPORTED
 from numfuse.tracing.callables import MUTATORS
@@ -70,6 +71,7 @@ class Containers:
         self._trace, self._guards, self._wrapper = trace, trace.guards, wrapper
         self._locations, self._log = locations, log
         self.known: dict[int, Container] = {}
+        self.converted: list[Shape] = []  # of the arrays that the guards make of lists
 
     def call(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         container = self._container(proxy)
@@ -116,7 +118,7 @@ class Containers:
         return self._whole(container)
 
     def _make_table(self, container: Container, fewest: int) -> None:
-        """A long list of numbers of one type becomes an array, whatever its length."""
+        """A long list of numbers of one type, or of tuples alike, becomes arrays, whatever its length."""
         real, hint = container.real, ("a list", id(container.real))
         is_wanted = container.copy is None and type(real) is list and len(real) > fewest
         if (
@@ -126,11 +128,12 @@ class Containers:
             or not self._trace.can_run_regions
         ):
             return
-        if (array := _table_of(real, kind := type(real[0]))) is not None:
-            array = self._wrapper.wrap(
-                array, self._guards.call(_table_of, container.path, self._guards.constant(kind))
-            )
-            container.copy = self._trace.capture.regions.lists.on_array(array, kind, hint)
+        kind = (*map(type, real[0]),) if type(real[0]) is tuple else type(real[0])
+        if (arrays := _columns_of(real, kind)) is not None:
+            path = self._guards.call(_columns_of, container.path, self._guards.constant(kind))
+            arrays = [*map(self._wrapper.wrap, arrays, self._guards.unpack(path, len(arrays)))]
+            self.converted += [each.dims for each in arrays]
+            container.copy = self._trace.capture.regions.lists.on_arrays(arrays, kind, hint)
             container.storage.is_copied = container.storage.depends_on_all_keys = True
 
     def as_operand(self, proxy: Proxy, dtype: Any, is_index: bool = False) -> Any:
@@ -156,6 +159,7 @@ class Containers:
         container.storage.depends_on_all_keys = True
         path = self._guards.call(_numbers_in, container.path)
         array = self._wrapper.wrap(numbers, path)
+        self.converted.append(array.dims)
         parts = [array, self._trace.invoke(np.array, [tail], {})] if tail else [array]
         return self._trace.invoke(np.concatenate, [parts], {})
 
@@ -215,7 +219,9 @@ class Containers:
                 guards.require("{} in {}" if key in real else "{} not in {}", variable, path)
                 if key not in real:
                     return ABSENT
-            return self._wrapper.wrap(real[key], guards.let("{}[{}]", path, variable))
+            item = self._wrapper.wrap(real[key], guards.let("{}[{}]", path, variable))
+            self._trace.symbols.counters.note_items([item], real)
+            return item
 
         name = "an item" if type(key) not in PLAIN else f"the item {key!r}"
         return self._locations.find(container.storage, key, read, name=name, key_path=key_path)
@@ -430,6 +436,16 @@ class Containers:
             return getattr(operator, name.replace("r", "", 1))(args[0], trace.objects.opened(items))
         method = getattr(items, name, None)
         return NotImplemented if method is None else method(*map(trace.objects.opened, args), **kwargs)
+
+
+def _columns_of(items: list[Any], kind: type | tuple[type, ...]) -> list[Any] | None:
+    if not isinstance(kind, tuple):
+        columns = [_table_of(items, kind)]
+    elif kind and set(map(type, items)) == {tuple} and set(map(len, items)) == {len(kind)}:
+        columns = [_table_of([*map(operator.itemgetter(k), items)], each) for k, each in enumerate(kind)]
+    else:
+        return None
+    return None if any(each is None for each in columns) else columns
 
 
 def _table_of(items: list[Any], kind: type) -> Any:

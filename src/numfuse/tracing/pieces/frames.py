@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numfuse.arrays.error_modes import errors_matter
+from numfuse.runtime.work import USUAL_ROUNDS
 from numfuse.tracing.bytecode.plain import PlainHooks, assign
 from numfuse.tracing.capture.choices import UNBOUND
 from numfuse.tracing.cost_model import TOO_LONG
@@ -92,15 +93,15 @@ class Frames:
             assign(frame, variables, {name: x for name, x in changed.items() if x is not UNBOUND})
         if target is None:
             return [result]
+        if result is not None and not narrowing and not (rounds and rounds.pauses):
+            sizes = self.routine.piece(site).replays.latest_sizes
+            if progress.is_often_left(result, rounds.length if rounds else 0, sizes):
+                self._disarm(site)
         if not rounds or iterator is None or (result is None and target != site):
             return target
+        if result is None and not narrowing:
+            progress.count_rounds(rounds.length)
         skip(iterator, result or rounds.length)
-        if (
-            not rounds.pauses
-            and not narrowing
-            and progress.is_often_left(result or rounds.length, rounds.length)
-        ):
-            self._disarm(site)
         return None if target == site and not rounds.pauses else target
 
     # Pieces
@@ -173,6 +174,7 @@ class Frames:
             is_set_up = bool(loops) and not is_in_loop and not variant.work.loops
             repeats = is_in_loop or not variant.work.is_known
             progress.ripen(self._budget, estimate, repeats, is_set_up)
+            progress.note_rounds(estimate, args[1].length if args[1] else USUAL_ROUNDS)
             if (rounds := args[1]) and not progress.is_ripe and not variant.stops_early:
                 # The head of a `for` is visited in each round, and the estimate was for all of them.
                 progress.wait = (progress.wait + 1) * (rounds.length + 1) - 1

@@ -18,6 +18,7 @@ from numfuse.tracing.replays import Replay, Replays
 Trace = Callable[[tuple[Any, ...]], TracedPiece | None]
 _SMALL = 4096  # elements. Loops over no more may be one kernel, in which nothing is shared
 _A_GUARD, _A_CALL_BACK = 50, 6_000  # nanoseconds
+_AN_ITEM = 80  # passes over an element, for which a list's item is put into an array
 DECLINED = object()  # the statement has to run plainly this time
 
 
@@ -26,7 +27,7 @@ class Variant(NamedTuple):
 
     work: Work | None  # None if the first statement is a break
     size: int  # nodes
-    extra: Work  # its guards, calling back to NumPy, and copying the arrays that it may have to put back
+    extra: Work  # its guards, calling back to NumPy, converting lists, and saving arrays to put back
     covered: frozenset[int]
     breaks: Breaks
     failures: Sequence[Failure]
@@ -83,10 +84,15 @@ class Piece:
         compiled, tracer, covered, breaks, failures, rolls, stops_early, is_transient = traced
         work = None if tracer.stopped else work_of(compiled.subgraphs)
         extra = _A_GUARD * compiled.source.count("\n") + _A_CALL_BACK * _calls_back(compiled.subgraphs)
+        converted = tracer.effects.containers.converted
         variant = Variant(
             work,
             _size_of(compiled.subgraphs),
-            Work(extra, [(node.shape, 1) for node in compiled.saved], []),
+            Work(
+                extra,
+                [*((node.shape, 1) for node in compiled.saved), *((x, _AN_ITEM) for x in converted)],
+                [],
+            ),
             covered,
             breaks,
             failures,

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from typing import Any
 
 from numfuse.runtime.work import USUAL_ROUNDS
 from numfuse.tracing.pieces.breaks import Failure
@@ -96,10 +97,13 @@ class Progress:
     _credit: float = 0.0
     _next_wait: int = FIRST_WAIT
     _variants: set[int] = field(default_factory=set)  # by id
-    _sizes: set[tuple[int, ...]] = field(default_factory=set)
+    _sizes: set[Any] = field(default_factory=set)
     _retracing: int = 0
     _entries: int = 0  # of a loop, and the rounds that they have begun
     _rounds: int = 0
+    _gain: float = 0.0  # by those
+    _for_a_round: float = 0.0
+    _for_an_entry: float = 0.0
 
     @property
     def is_hopeless(self) -> bool:
@@ -148,9 +152,22 @@ class Progress:
         self._credit += self.wait * gain
         self._next_wait *= _BACK_OFF
 
-    def is_often_left(self, begun: int, left: int) -> bool:
-        """Count an entry of a loop. Each binds it to new sizes, so pieces of its body may be quicker."""
+    def note_rounds(self, estimate: Estimate, rounds: int) -> None:
+        """The estimate is for that many, if the piece is a loop."""
+        self._for_a_round = (estimate.nanoseconds + estimate.extra) / max(rounds, 1)
+        self._for_an_entry = estimate.extra + HANDING_OVER
+
+    def count_rounds(self, rounds: int) -> None:
+        self._gain += rounds * self._for_a_round - self._for_an_entry
         self._entries += 1
-        self._rounds += begun
+        self._rounds += rounds
+
+    def is_often_left(self, begun: int, left: int, sizes: Any) -> bool:
+        """Count an entry that ends early. Most bind the loop to new sizes, so its body may be better off."""
+        self.count_rounds(begun)
+        self._gain -= self._for_a_round + BINDING * (sizes not in self._sizes)
+        self._sizes.add(sizes)
+        if self._entries < _ENTRIES_TO_JUDGE:
+            return False
         is_often = self._entries == _ENTRIES_TO_JUDGE and self._rounds < _FEW_ROUNDS * self._entries
-        return is_often and left * self._entries > _MANY_ENTRIES * self._rounds
+        return self._gain < 0 or (is_often and left * self._entries > _MANY_ENTRIES * self._rounds)

@@ -153,7 +153,7 @@ class _Attempt:
         guards, wrapper, code = tracer.guards, tracer.wrapper, self.flow.code
         named, values = self._statements.variables(self._extent.statements), {}
         named.update((*code.co_varnames[:1], "__class__") if "super" in code.co_names else ())
-        cells = {name: types.CellType() for name in (*code.co_cellvars, *code.co_freevars)}
+        cells = {name: types.CellType() for name in self.flow.cells}
         for position, name in enumerate(cells):
             if name in named:
                 path = guards.item(guards.item(variables, CELLS), position)
@@ -199,7 +199,7 @@ class _Attempt:
             if site is RETURN:
                 yield flag, None, {}, stack[0]
                 continue
-            if len(stack) > len(state.stack) + self._statements.is_for(self._start):
+            if len(stack) > len(state.stack) + (self._start in self._statements.bodies):
                 tracer.restart("it ends inside a block that it has entered")
             values = {name: paths.variables[name] for name in names if name in paths.variables}
             changed = {name: x for name, x in values.items() if x is not state.variables.get(name, self)}

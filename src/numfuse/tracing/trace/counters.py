@@ -6,17 +6,31 @@ longer than a small step, so a counter is passed as a scalar instead, and the gu
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import Any
+
 from numfuse.arrays.symbols import Symbol
 from numfuse.tracing.guards import GuardBuilder, variables_of
+
+_FEW = 4  # items, such as the extents of a shape
 
 
 class Counters:
     def __init__(self, guards: GuardBuilder) -> None:
         self._guards = guards
         self.names: set[str] = set()  # of those that are known to be
+        self.listed: set[str] = set()  # items of long lists, which are data and so change too
         self.subscripts: list[str] = []  # the symbols that were not known to come from one
         self._derived: set[str] = set()  # from those names, by the statements that have been looked at
         self._seen = 0
+
+    def note_items(self, items: Iterable[Any], container: Any) -> None:
+        if len(container) > _FEW and not isinstance(container, dict):
+            self.listed.update(each.name for each in items if type(each) is Symbol)
+
+    def is_datum(self, symbol: Symbol) -> bool:
+        """NumPy's ints come from arrays."""
+        return type(symbol.value) is not int or symbol.name in self.listed
 
     def is_among_sources(self, symbol: Symbol) -> bool:
         if not self.names:

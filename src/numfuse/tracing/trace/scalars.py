@@ -121,7 +121,7 @@ class ScalarEvaluator:
     def position(self, symbol: Symbol, extent: Int) -> Symbol | None:
         if self._trace.is_in_region or not self._trace.can_run_regions:  # a loop repays the binding
             return None
-        if self.counters.is_among_sources(symbol):
+        if self.counters.is_datum(symbol) or self.counters.is_among_sources(symbol):
             return self.evaluate(position_in, symbol, self.extent(extent))
         self.counters.subscripts.append(symbol.name)
         return None

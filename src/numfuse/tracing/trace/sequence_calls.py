@@ -111,6 +111,8 @@ class SequenceInterpreter(TraceInterpreter):
             return made
         if len(args) == 1 and type(args[0]) is History and function in _MAKE_ARRAYS and not kwargs:
             return args[0].as_array()
+        if args and type(args[0]) in (list, tuple) and Choice in map(type, args[0]):
+            args = (type(args[0])(map(self.cases.as_operand, args[0])), *args[1:])
         if args and _has_open_length(args[0]) and function in _CONVERT_FIRST:
             args = (self.invoke(np.array, args[:1], {}), *args[1:])
         elif args and type(args[0]) is list and (function in _MAKE_ARRAYS or function in _CONVERT_FIRST):

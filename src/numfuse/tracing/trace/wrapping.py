@@ -179,7 +179,9 @@ class Wrapper:
         if len(items) > MOST_ITEMS:
             self._trace.guards.require("len({}) > {}", path, MOST_ITEMS)
             self._trace.restart(f"a container has more than {MOST_ITEMS} items, too many to guard")
-        return list(map(self.wrap, items, self._trace.guards.unpack(path, len(items))))
+        wrapped = list(map(self.wrap, items, self._trace.guards.unpack(path, len(items))))
+        self._trace.symbols.counters.note_items(wrapped, items)
+        return wrapped
 
     def wrap_dict(self, items: dict[Any, Any], path: str) -> dict[Any, Any]:
         guards = self._trace.guards
