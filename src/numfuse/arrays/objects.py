@@ -25,9 +25,14 @@ def is_real(instance: Any) -> bool:
     return class_of(instance) is type(instance)
 
 
-def attribute(instance: Any, name: str) -> Any:
+def invoke(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As the user's code would."""
     interpreter = _interpreter()
-    return interpreter.invoke(getattr, (instance, name), {}) if interpreter else getattr(instance, name)
+    return interpreter.invoke(function, args, kwargs) if interpreter else function(*args, **kwargs)
+
+
+def attribute(instance: Any, name: str) -> Any:
+    return invoke(getattr, instance, name)
 
 
 def unwrapped(value: Any) -> Any:

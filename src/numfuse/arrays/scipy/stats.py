@@ -9,17 +9,19 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from scipy import stats
 
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.numpy import selections
 from numfuse.arrays.numpy.shapes import c_order
-from numfuse.arrays.objects import Unfinished, as_data, class_of, is_real, make, unwrapped
+from numfuse.arrays.objects import Unfinished, as_data, class_of, invoke, is_real, make, unwrapped
 from numfuse.arrays.operands import as_array, as_operand
 from numfuse.arrays.primitives import as_scalar, cast, copy
 from numfuse.arrays.rules import Role, lazy, lazy_classes, xp
 from numfuse.arrays.scipy import discrete, multivariate  # noqa: F401
 from numfuse.arrays.scipy.distributions import FORMULAS, Distribution
+from numfuse.arrays.scipy.variates import generator_of, variates
 from numfuse.arrays.symbols import specialise
 from numfuse.errors import Unsupported
 from numfuse.ops.dtypes import F64
@@ -164,7 +166,29 @@ def _freeze(dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     return make(next(_FROZEN[base] for base in _FROZEN if issubclass(kind, base)), **attributes)
 
 
+def _rvs(dist: Any, /, *args: Any, size: Any = None, random_state: Any = None, **kwargs: Any) -> Any:
+    if is_real(dist):
+        raise Unsupported("it draws random numbers")
+    kind = class_of(dist)
+    if len(args) > (count := len(_signature(kind).parameters)) and size is None:
+        args, (size,) = args[:count], args[count:]
+    given = {name: _real(as_data(value)) for name, value in _bound(kind, args, kwargs).items()}
+    state = generator_of(random_state, lambda: dist._random_state)
+    return variates(DISTRIBUTIONS[kind], given, as_data(size), state, issubclass(kind, stats.rv_discrete))
+
+
+@lazy(type(stats.norm()).rvs, role=Role.METHOD)
+def _rvs_frozen(frozen: Any, /, size: Any = None, random_state: Any = None) -> Any:
+    if random_state is None and invoke(hasattr, frozen, "_unfinished"):  # SciPy's copy would have its own
+        if frozen.dist._ctor_param["seed"] is not None:
+            raise Unsupported("the distribution has a seed of its own")
+        random_state = np.random
+    shapes, keywords = unwrapped((frozen.args, frozen.kwds))
+    return _rvs(frozen.dist, *shapes, **keywords, size=size, random_state=random_state)
+
+
 for _base, _frozen in _FROZEN.items():
+    lazy(_base.rvs, role=Role.METHOD)(_rvs)
     for _name, _method in _METHODS.items():
         if hasattr(_base, _name):
             lazy(getattr(_base, _name), role=Role.METHOD)(functools.partial(_evaluate, _method))

@@ -123,6 +123,8 @@ class TraceInterpreter(Interpreter):
             args = (args[0], self._objects.as_subscript(args[1]), *args[2:])
         if args and type(args[0]) is GrowingList:
             return self._on_growing_list(function, args, kwargs)
+        if rule and rule.role is Role.METHOD and "random_state" in kwargs:  # which has to stay a proxy
+            return self._recorder.enter(function, rule, args, kwargs)
         given = Arguments(args, kwargs, self._objects.unwrapped)
         if given.lazy or (rule and rule.role in (Role.CREATES, Role.METHOD)):
             return self._recorder.enter(function, rule, given.args, given.kwargs)
