@@ -353,3 +353,12 @@ def test_an_iterator_in_a_variable_is_advanced_up_to_a_break(limit, eager_pieces
 
     assert nf.jit(main)(np.ones(50)) == main(np.ones(50))
     assert eager_pieces.runs
+
+
+def test_a_piece_with_many_guards_that_fails_after_it_has_made_an_array_of_a_list(eager_pieces):
+    def digits(tables, tokens):
+        print(end="")
+        return len(str(sum(tables)[tokens].sum()))
+
+    tables, tokens = [np.full(100, float(k)) for k in range(200)], [*range(60)]
+    assert nf.jit(digits)(tables, tokens) == digits(tables, tokens)
