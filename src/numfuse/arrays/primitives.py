@@ -206,6 +206,7 @@ def gather(source: Array, indices: Sequence[Array], order: tuple[int, ...] | Non
 
 def _gather(source: Array, indices: Sequence[Array], layout: Layout) -> Array:
     window, positions = as_window(source.layout)
+    current.get().before_access(source.cell, positions, is_write=False)
     operands = (source.cell.value, *map(read, indices), *positions)
     return new(Opcode.GATHER, None, operands, source.dtype, layout, window)
 
@@ -214,6 +215,7 @@ def scatter(target: Array, window: Layout, indices: Sequence[Array], values: Arr
     """Write to the elements of `target` that `gather` would read through `window`."""
     window, positions = as_window(window)
     layouts.broadcast_to(values.layout, window.shape[: -len(indices) - len(positions)])
+    current.get().before_access(target.cell, positions, is_write=True)
     if how.combine:
         _refuse_bfloat16(target)
     operands = [cast(values, target.dtype), *map(copy, indices)]

@@ -204,6 +204,9 @@ class Recorder:
         array.concrete_array = memory
         return array
 
+    def before_access(self, cell: Cell, positions: Sequence[Node], is_write: bool) -> None:
+        """To elements of a view that starts at those `positions`."""
+
     def before_write(self, cell: Cell) -> None:
         """Earlier errors come first. And graphs take their inputs to be disjoint, so whatever reads this
         memory by another name is finished."""

@@ -93,6 +93,25 @@ class StandIn(Proxy):
         return emit(self.concrete())
 
 
+class Indexed(StandIn):
+    """One of the members of a table. Where it may be one or another, regions merge its index."""
+
+    __slots__ = ("index", "table")
+
+    def __init__(self, table: Any, like: Any, index: Any) -> None:
+        super().__init__(table.objects, like, None)
+        self.table, self.index = table, index
+
+    def at(self, index: Any) -> Indexed:
+        return self if index is self.index else type(self)(self.table, self._real, index)
+
+    def parts(self) -> Sequence[Any]:
+        return (self.index,)
+
+    def is_same(self, other: Any) -> Any:
+        raise NotImplementedError
+
+
 class JittedFunction(Inlined):
     """Stands for a jitted function, whose calls the trace inlines."""
 

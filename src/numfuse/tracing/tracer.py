@@ -316,6 +316,10 @@ class Tracer(Recorder):
                 self._written_outside.append(cell)
             self.tape.before_write(cell)
 
+    def before_access(self, cell: Cell, positions: Sequence[Node], is_write: bool) -> None:
+        if positions and (tables := self.effects.containers.tables):
+            tables.before_access(cell, positions, is_write)
+
     def run_checks(self) -> None:
         checks, self.checks = self.checks, []
         for call, offender, sizes in checks:

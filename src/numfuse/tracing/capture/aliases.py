@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 class Aliases:
     def __init__(self) -> None:
         self._others: dict[Cell, frozenset[Cell]] = {}
-        self._frozen: set[Cell] = set()
+        self.frozen: set[Cell] = set()
         self.listed: frozenset[Cell] = frozenset()  # a history has a copy, and later rounds may reach them
         self._copied: dict[Cell, list[Cell]] = {}
         self._origins: dict[int, tuple[Array, dict[int, Origin]]] = {}
@@ -31,7 +31,7 @@ class Aliases:
     def copy(self) -> Aliases:
         made = Aliases()
         made._others, made._origins = dict(self._others), dict(self._origins)
-        made._frozen, made._copied = set(self._frozen), dict(self._copied)
+        made.frozen, made._copied = set(self.frozen), dict(self._copied)
         made.listed = self.listed
         return made
 
@@ -55,10 +55,10 @@ class Aliases:
 
     def freeze(self, cell: Cell) -> None:
         """A list has a copy of it, which would not see a write."""
-        self._frozen.add(cell)
+        self.frozen.add(cell)
 
     def is_frozen(self, cell: Cell) -> bool:
-        return bool(self._frozen) and not self._frozen.isdisjoint(self.lineage(cell))
+        return bool(self.frozen) and not self.frozen.isdisjoint(self.lineage(cell))
 
     def origins(self, array: Array) -> dict[int, Origin]:
         """By the id of the source."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -31,6 +32,7 @@ from numfuse.tracing.capture.recording import Host, Regions, held_by_callers
 from numfuse.tracing.capture.refusals import Refusal, Retrace, long_hint
 from numfuse.tracing.cost_model import can_unroll
 from numfuse.tracing.proxies import is_container
+from numfuse.tracing.tables.likeness import are_made_alike
 from numfuse.tracing.trace.context import Restart
 
 if TYPE_CHECKING:
@@ -146,6 +148,13 @@ class Capture:
         """A work list may start with one item, and so its loop is unrolled at first."""
         if iterator.items is not items or (len(items) > length and schema_of(items)):
             self.refuse("the loop appends to the list that it goes through", frozenset({("grows", key)}))
+
+    def before_using_all(self, items: list[Any]) -> None:
+        """To a piece that starts at the loop, like objects that this trace has made can be a table."""
+        if not self.has_pieces or not self._open or not self.regions.open or self._host.tape:
+            return
+        if are_made_alike(items, self._host.package) and id(items) in self.regions.open[0].before.values:
+            self._host.stop(Restart("its loop goes through many objects that it has made", user_source()))
 
     def wants_branch(self, value: Any) -> bool:
         kind = type(value)
@@ -265,6 +274,8 @@ class Capture:
             self._try_without_twins(reason)
         if unrolled := self.to_unroll(frozenset(self.rolled if loops is None else loops), is_refused=True):
             self._host.stop(Retrace(unrolled, reason))
+        if tables := self._host.effects.containers.tables:  # without, the members' numbers are known
+            tables.give_up_any(_MOST_UNROLLED if self.has_pieces else math.inf)
         if self.has_pieces and loops and loops.isdisjoint(self._open):  # so the open ones are not to blame
             self._host.stop(Restart(reason, source or user_source()))
         self._host.restart(reason, source)

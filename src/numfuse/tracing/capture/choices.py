@@ -17,7 +17,7 @@ from numfuse.arrays.symbols import is_union, is_varying
 from numfuse.frames import user_source
 from numfuse.tracing.capture.phis import MISSING, is_array, is_datum, is_invariant, is_scalar, type_of
 from numfuse.tracing.capture.refusals import Mismatch
-from numfuse.tracing.proxies import StandIn
+from numfuse.tracing.proxies import Indexed, StandIn
 
 
 class Nothing(enum.Enum):
@@ -202,6 +202,8 @@ def spare_for(value: Any) -> Any:
         return value if is_invariant(value) and not varying.varies(value) else unions.zero_like(value)
     if is_constant(value):
         return value
+    if isinstance(value, Indexed):
+        return value.at(0)
     if type(value) is Choice and value.items:
         return next(iter(value.items.values()))
     raise Mismatch("whether a variable holds an object depends on the data")

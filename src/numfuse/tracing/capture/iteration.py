@@ -216,16 +216,16 @@ def counted(iterable: Any) -> Iteration | None:
         return Iteration(iterable.__iter__, iterable.length(), iterable.parts()[0].__getitem__)
     if is_container(iterable) and type(iterable._real) is list and schema_of(iterable._real[:_SAMPLE]):
         return counted(_tracer().effects.containers.items_of(iterable))
+    if type(iterable) is list:
+        _tracer().capture.before_using_all(iterable)
     if type(iterable) is NumberList or (
         type(iterable) in (list, tuple, bytes) and iterable and schema_of(iterable)
     ):
         return _over_list(iterable)
     if isinstance(iterable, Foreign):
         return Iteration(iterable.__iter__, *iterable.by_position())
-    if isinstance(iterable, StandIn) and (rows := iterable.rows()) is not None:
-        return Iteration(
-            functools.partial(iter, iterable), rows, functools.partial(operator.getitem, iterable)
-        )
+    if found := over_rows(iterable):
+        return found
     if type(iterable) is Range:
         start, stop, step = iterable.bounds
         if is_varying(step) or not all(varying.index_of(x).lies_in(-_FAR, _FAR) for x in (start, stop)):
@@ -241,6 +241,15 @@ def counted(iterable: Any) -> Iteration | None:
         made.span = None if is_varying(count) else (start, stop, step)
         return made
     return None
+
+
+def over_rows(items: Any) -> Iteration | None:
+    """Of a record array, or of a list of like objects that is a table. Its length cannot change."""
+    if is_container(items) and _tracer().effects.containers.has_like_objects(items):
+        items = _tracer().effects.containers.items_of(items)
+    if not isinstance(items, StandIn) or (rows := items.rows()) is None:
+        return None
+    return Iteration(functools.partial(iter, items), rows, functools.partial(operator.getitem, items))
 
 
 def _tracer() -> Any:
@@ -343,6 +352,15 @@ def enumerated(iterable: Any, start: Any = 0) -> Any:
     )
 
 
+def _flipped(rows: Iteration) -> Iteration:
+    count = _tracer().symbols.extent(rows.count) if type(rows.count) is Size else rows.count
+
+    def item(position: Any) -> Any:
+        return rows.item(count - 1 - position)
+
+    return Iteration(lambda: map(item, range(count)), rows.count, item)
+
+
 def backwards(sequence: Any) -> Any:
     if type(sequence) is Array and sequence.ndim:
         return counted(sequence[::-1])
@@ -354,6 +372,8 @@ def backwards(sequence: Any) -> Any:
         return Iteration(sequence.concrete, last + 1, lambda k: sequence.special("__getitem__", [last - k]))
     if type(sequence) is range:
         return counted(sequence[::-1]) or NotImplemented
+    if (rows := over_rows(sequence)) and not is_varying(rows.count):
+        return _flipped(rows)
     if type(sequence) is not Range:
         return NotImplemented
     start, stop, step = sequence.bounds

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from numfuse.arrays import padding, varying
-from numfuse.arrays.array import Array
+from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.checks import require
 from numfuse.arrays.lines import Line
 from numfuse.arrays.padding import Padded, Span
@@ -17,7 +17,7 @@ from numfuse.arrays.primitives import scalar_on
 from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import is_union, is_varying, specialise
-from numfuse.graph.indices import Index
+from numfuse.graph.indices import Index, Offset
 from numfuse.graph.nodes import Node
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Int
@@ -88,12 +88,14 @@ class EarlierItems:
 class GrowingList(StandIn):
     """Its `slots` are "past", "length", "last" and the positions of the items that follow the past."""
 
-    __slots__ = ("aliases", "holds_numbers", "slots")
+    __slots__ = ("aliases", "holds_numbers", "slots", "sources")
 
     def __init__(self, handler: Handler, aliases: Callable[[], Aliases], slots: dict[Any, Any]) -> None:
         super().__init__(handler, [], None)
         self.aliases, self.slots = aliases, slots
         self.holds_numbers = False  # so that a `NumberList` could take its place
+        # The arrays of which it has copied views, with their values then. A write to one ends its use.
+        self.sources: dict[Cell, Node] = {}
 
     @property
     def past(self) -> EarlierItems:
@@ -135,7 +137,7 @@ class GrowingList(StandIn):
                 if (has_any := slots["length"] > 0) is not True:
                     require(scalar_on(varying.truth(has_any)), IndexError, "list index out of range")
                     current.get().run_checks()
-                return slots["last"]
+                return self._handed_out(slots["last"])
             if isinstance(first, list) and key is not None and 0 <= key < len(first) and self.past.parts:
                 return first[key]
             return self.by_position()[1](args[0])
@@ -149,9 +151,31 @@ class GrowingList(StandIn):
         elif type(item) in (GrowingList, NumberList) and type(array := array_of(item)) is Array:
             row = LongList([array])
         else:
-            return item
+            return self._copy_of_view(item) if is_array(item) else item
         current.get().capture.regions.lists.seal(Item(None, (), [], [item]))  # type: ignore[attr-defined]
         return row
+
+    def _copy_of_view(self, item: Array) -> Array:
+        """As in `np.array([x[k] for k in picks])`, after which nothing shares memory with `x` any more."""
+        aliases, body = self.aliases(), current.get().capture.regions.open[-1]  # type: ignore[attr-defined]
+        is_older = item.cell.fixed or item.cell in body.before.cells
+        is_own = aliases.lineage(item.cell) == {item.cell}
+        if not is_older or not is_own or not isinstance(item.layout.offset, Offset):
+            return item
+        self.check_sources()
+        self.sources[item.cell] = item.cell.value
+        aliases.freeze((row := item.copy("K")).cell)
+        return row
+
+    def check_sources(self) -> None:
+        if any(cell.value is not value for cell, value in self.sources.items()):
+            self._handler.refuse("it writes an array whose views it has appended to a list", self.past.loops)
+
+    def _handed_out(self, item: Any) -> Any:
+        self.check_sources()
+        if is_array(item):
+            self.aliases().link(item.cell, self.sources)
+        return item
 
     def _table(self) -> tuple[Type, Any]:
         """The type that all items must have, and the items as rows."""
@@ -179,7 +203,7 @@ class GrowingList(StandIn):
             if row.scalar:
                 return varying.as_python(row) if kind.number else row
             self.aliases().freeze((row := row.copy()).cell)
-            return row
+            return self._handed_out(row)
 
         return table.dims[0], item
 
@@ -190,6 +214,7 @@ class GrowingList(StandIn):
         """What a NumPy function may take in its place: the array that it would make of it."""
         if self.past.exits:
             self.concrete()
+        self.check_sources()
         if not self.has_size:
             return DeferredArray(self) if function in _AS_ARRAY and is_alone else self.concrete()
         call = current.get().call
@@ -201,7 +226,7 @@ class GrowingList(StandIn):
 
     def source(self, emit: Callable[[Any], str], rows: Callable[[Node, Node], str], constant: Any) -> str:
         """An expression for the real list."""
-        if any(isinstance(part, Rows) and part.is_shared for part in self.runs):
+        if self.sources or any(isinstance(part, Rows) and part.is_shared for part in self.runs):
             self._handler.refuse("it returns a list whose items may share memory", self.past.loops)
         last = self.slots.get("last")
         whole = self.copies(emit, rows)

@@ -112,7 +112,7 @@ class LoopRecorder:
                 self._regions.before_starting_over(self._key, self._info.source)
             self._regions.aliases = aliases.copy()
             self._regions.passes[self._key] += 1
-            self._body, self._index = Body(self._regions, written), loop_index()
+            self._body, self._index = Body(self._regions, written, is_loop=True), loop_index()
             self._carried: dict[int, _Carried] = {}  # by the id of the value
             self._borrowed: dict[int, Array] = {}
             try:

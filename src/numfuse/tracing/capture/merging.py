@@ -22,7 +22,7 @@ from numfuse.tracing.capture.number_lists import Need
 from numfuse.tracing.capture.phis import MISSING, describe, is_array, is_datum, is_invariant
 from numfuse.tracing.capture.refusals import Grown, Growth, Mismatch
 from numfuse.tracing.effects.log import Log
-from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.proxies import Indexed, Proxy
 
 RETURN = None  # as a site
 Uses = defaultdict[Any, int]
@@ -164,6 +164,8 @@ class Merger:
             if self._kept.identities and not is_same and all(map(is_array, given)):
                 self._kept.identities.merge(one, other, result, self.value)
             return result
+        if all(isinstance(each, Indexed) and each.table is first.table for each in given):
+            return first.at(self.value(*(each if each is MISSING else each.index for each in (one, other))))
         if len(given) == 1 and id(first) in self._kept.objects and all(x.paths.exits for x in self._sides):
             return first  # its contents are merged from both sides
         if len({type(value) for value in given}) == 1:
@@ -203,7 +205,7 @@ class Merger:
 
     def _is_item(self, value: Any) -> bool:
         """Whether a choice can tell it by its identity. Data and tuples are merged instead."""
-        is_merged = is_datum(value) or isinstance(value, tuple | Array | EarlierItems | Need)
+        is_merged = is_datum(value) or isinstance(value, tuple | Array | EarlierItems | Need | Indexed)
         return not is_merged and self._is_older(value)
 
     def _stays(self, value: Any) -> bool:

@@ -15,7 +15,7 @@ from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import is_varying, peek
 from numfuse.graph.regions import UNBOUNDED
 from numfuse.graph.sizes import Size
-from numfuse.tracing.capture.iteration import Iteration, Range, counted
+from numfuse.tracing.capture.iteration import Iteration, Range, counted, over_rows
 
 Level = Callable[[tuple[Any, ...]], Iteration]  # given the items of the outer loops
 
@@ -43,8 +43,9 @@ def _range(start: Any, stop: Any) -> Iteration:
 
 def _fixed(iterable: Any) -> Iteration | None:
     """If its items are the same whenever they are taken. `itertools` takes them all at the start."""
-    is_fixed = type(iterable) in (range, Range, tuple, list)
-    return counted(tuple(iterable) if type(iterable) is list else iterable) if is_fixed else None
+    if type(iterable) not in (range, Range, tuple, list):
+        return over_rows(iterable)
+    return counted(tuple(iterable) if type(iterable) is list else iterable)
 
 
 def _rounds(sources: Sequence[Iteration]) -> Any:

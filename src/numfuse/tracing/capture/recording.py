@@ -42,6 +42,7 @@ _MOST_COPIES = 32  # of a branch inside itself
 class Host(Protocol):
     """What capture needs of the tracer."""
 
+    package: str
     outermost: FrameType  # in which the trace began
     stopped: Any
     has_pieces: bool
@@ -82,8 +83,8 @@ class Host(Protocol):
 class Body:
     """One region, which is given the cells from outside that it writes."""
 
-    def __init__(self, regions: Regions, written: Sequence[Cell]) -> None:
-        self._regions, self.written = regions, written
+    def __init__(self, regions: Regions, written: Sequence[Cell], is_loop: bool = False) -> None:
+        self._regions, self.written, self.is_loop = regions, written, is_loop
         self.region = OpenRegion([cell.value for cell in written])
         self._values = list(self.region.arguments)  # of those cells, inside it
         # Other cells that it writes, with their values before. It goes on, so that one pass finds them all.
@@ -107,7 +108,7 @@ class Body:
                     cell.value = value
 
     def record(self, before: Heap, code: Callable[[], Paths]) -> Snapshot:
-        end, self.sealed = None, Sealed(before)
+        end, self.before, self.sealed = None, before, Sealed(before)
         try:
             with self.entered():
                 paths = code()

@@ -21,6 +21,7 @@ import numpy as np
 
 from numfuse.arrays import varying
 from numfuse.arrays.array import Array
+from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import Symbol, is_varying, peek, specialise
 from numfuse.graph.sizes import Shape
 from numfuse.nested import PLAIN, leaves, map_nested
@@ -32,6 +33,7 @@ from numfuse.tracing.effects.locations import ABSENT, Location, Locations, Stora
 from numfuse.tracing.effects.log import Log
 from numfuse.tracing.guards import fill
 from numfuse.tracing.proxies import Proxy, StandIn, is_container
+from numfuse.tracing.tables.likeness import are_alike, no_table
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.wrapping import Wrapper
 
@@ -57,6 +59,7 @@ class Container:
         self.copy: Any = None  # once all its items have been needed
         self.initial: Any = None  # the copy's first items
         self.has_tail = False
+        self.is_table = False  # the copy stands for like objects
         self.depth = 0  # how many of its last items have been read. The tail starts with those
         self.new_keys: list[Location] = []
         self.has_key_from_region = False
@@ -72,6 +75,7 @@ class Containers:
         self._locations, self._log = locations, log
         self.known: dict[int, Container] = {}
         self.converted: list[Shape] = []  # of the arrays that the guards make of lists
+        self.tables: Any = None  # once there is one
 
     def call(self, proxy: Proxy, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         container = self._container(proxy)
@@ -115,7 +119,36 @@ class Containers:
         """The list that the trace works on, for a loop over it."""
         container = self._container(proxy)
         self._make_table(container, _MOST_UNROLLED)
+        self._make_table_of_objects(container)
         return self._whole(container)
+
+    def has_like_objects(self, proxy: Proxy) -> bool:
+        """Whether a loop over it can be rolled for that reason."""
+        self._make_table_of_objects(container := self._container(proxy))
+        return container.is_table
+
+    def _make_table_of_objects(self, container: Container) -> None:
+        real, storage, tracer = container.real, container.storage, current.get()
+        if (
+            type(real) is not list
+            or container.is_table
+            or storage.is_changed
+            or not are_alike(real, self._trace.package)
+            or self._log.has_hint(*no_table(real))
+            or not self._trace.can_run_regions
+            or tracer.device
+            or tracer.tape
+        ):
+            return
+        if container.copy is not None or storage.locations:  # some members have been reached one by one
+            self._log.retrace_with("table", id(real))
+        from numfuse.tracing.tables.table import Tables
+
+        self.tables = self.tables or Tables()
+        if (members := self.tables.add(real, container.path)) is None:
+            self._log.retrace_with(*no_table(real))
+        container.copy, container.is_table = members, True
+        storage.is_copied = storage.depends_on_all_keys = True
 
     def _make_table(self, container: Container, fewest: int) -> None:
         """A long list of numbers of one type, or of tuples alike, becomes arrays, whatever its length."""
@@ -179,7 +212,9 @@ class Containers:
     def _container(self, proxy: Proxy) -> Container:
         if id(proxy._real) not in self.known:
             storage = self._locations.storage(proxy._real, proxy._path or "")
-            self.known[id(proxy._real)] = Container(proxy, storage)
+            container = self.known[id(proxy._real)] = Container(proxy, storage)
+            if self._has_hint("table", container):
+                self._make_table_of_objects(container)
         return self.known[id(proxy._real)]
 
     def _has_hint(self, hint: str, container: Container, *details: int) -> bool:
@@ -289,6 +324,8 @@ class Containers:
                 self._call(self._log.slots[container], "append", [item], {})
             return None
         if name == "__getitem__" and type(args[0]) is slice and type(container.real) is list:
+            if _may_be_most(args[0], len(container.real)) and self.has_like_objects(container.proxy):
+                return NotImplemented
             return self._slice(container, args[0])
         if name not in ("__getitem__", "__setitem__") or is_varying(args[0]):
             return NotImplemented
@@ -398,6 +435,7 @@ class Containers:
     ) -> Any:
         if name in ("__getitem__", "__setitem__") and (is_varying(args[0]) or type(args[0]) is Array):
             self._make_table(container, _MANY)
+            self._make_table_of_objects(container)
         items, kind = self._whole(container, name in _CHANGES), type(container.real)
         if kind is defaultdict and name == "__getitem__" and args[0] not in items:
             self._on_copy(container, "__setitem__", (args[0], self._default(container, name, args)), {})
@@ -436,6 +474,15 @@ class Containers:
             return getattr(operator, name.replace("r", "", 1))(args[0], trace.objects.opened(items))
         method = getattr(items, name, None)
         return NotImplemented if method is None else method(*map(trace.objects.opened, args), **kwargs)
+
+
+def _may_be_most(part: slice, length: int) -> bool:
+    """Whether it may have half the items. For fewer, a table of them all would take too long."""
+    bounds = part.start, part.stop
+    if part.step is not None or any(map(is_varying, bounds)):
+        return part.step is None
+    is_plain = all(each is None or type(peek(each)) is int for each in bounds)
+    return is_plain and 2 * len(range(length)[slice(*map(peek, bounds))]) >= length
 
 
 def _columns_of(items: list[Any], kind: type | tuple[type, ...]) -> list[Any] | None:

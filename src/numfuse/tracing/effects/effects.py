@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any
 
 from numfuse.arrays.array import Cell
@@ -20,7 +20,7 @@ from numfuse.tracing.trace.wrapping import Wrapper
 
 
 class Effects:
-    def __init__(self, trace: Trace, wrapper: Wrapper, hints: Container[Hashable]) -> None:
+    def __init__(self, trace: Trace, wrapper: Wrapper, hints: Collection[Hashable]) -> None:
         self._guards, self._wrapper = trace.guards, wrapper
         self.locations = Locations(trace.guards)
         self.log = Log(trace, hints, wrapper.paths)
@@ -32,6 +32,8 @@ class Effects:
         self._since_check: list[Cell] = []
 
     def before_write(self, cell: Cell) -> None:
+        if tables := self.containers.tables:
+            tables.before_write(cell)
         self._written.add(cell)
         self._since_check.append(cell)
 
@@ -40,7 +42,8 @@ class Effects:
         self._since_check.clear()
         if self.stores_before_errors is not None and can_fail([step]):
             # An arm that raises has left the log as it found it by the time that its check is added.
-            is_exact = not self.log.has_store_in_region
+            tables = self.containers.tables
+            is_exact = not self.log.has_store_in_region and not (tables and tables.is_changed)
             try:
                 self._at_checks.add(tuple(self.commit(self._known_to_guards)) if is_exact else None)
             except LookupError:
@@ -69,6 +72,9 @@ class Effects:
         self.log.check_selections(self._written)
         self.log.find_counters()
         self.locations.guard_distinct()
+        if tables := self.containers.tables:
+            tables.finish(self._written, self.locations.dicts)
 
     def commit(self, emit: Callable[[Any], str]) -> list[str]:
-        return Commit(self._guards, self.locations, self.log, emit).lines()
+        lines, tables = Commit(self._guards, self.locations, self.log, emit).lines(), self.containers.tables
+        return lines + tables.commit() if tables else lines

@@ -90,6 +90,11 @@ class Locations:
             self._guards.require("{} == {}", key_path or self._guards.constant(key), self.key_of(found))
         return found
 
+    @property
+    def dicts(self) -> dict[str, Any]:
+        """Those among the storages, by their paths."""
+        return {each.path: each.real for each in self._storages.values() if type(each.real) is dict}
+
     def key_of(self, location: Location) -> str:
         return location.key_path or self._guards.constant(location.key)
 

@@ -8,7 +8,7 @@ them counts. A variable that is only stored into therefore never keeps a loop or
 from __future__ import annotations
 
 import weakref
-from collections.abc import Container, Hashable
+from collections.abc import Collection, Container, Hashable
 from typing import Any, NoReturn, Protocol
 
 from numfuse.arrays import varying
@@ -40,8 +40,8 @@ class Watcher(Protocol):
 class Log:
     """The key of a tag's slot is the location, and that of an option's is the location and its tag."""
 
-    def __init__(self, trace: Trace, hints: Container[Hashable], outside: Container[int]) -> None:
-        self._trace, self._hints, self._outside = trace, hints, outside
+    def __init__(self, trace: Trace, hints: Collection[Hashable], outside: Container[int]) -> None:
+        self._trace, self.hints, self._outside = trace, hints, outside
         self.identities = Identities() if self.has_hint("identities") else None
         self.slots: Slots = {ROUNDS: 0} if self.identities else {}
         self.snapshots: weakref.WeakSet[Watcher] = weakref.WeakSet()
@@ -60,11 +60,11 @@ class Log:
             snapshot.introduce(self, slots)
 
     def has_hint(self, *hint: Hashable) -> bool:
-        return hint in self._hints
+        return hint in self.hints
 
     def retrace_with(self, *hint: Hashable) -> NoReturn:
         """Trace again, knowing from the start what has turned out only now."""
-        if hint in self._hints:
+        if hint in self.hints:
             self._trace.restart("it changes a dict both directly and through the attributes that it holds")
         self._trace.stop(Retrace(frozenset({hint}), "it reads what it has stored"))
 

@@ -84,7 +84,9 @@ class Piece:
         compiled, tracer, covered, breaks, failures, rolls, stops_early, is_transient = traced
         work = None if tracer.stopped else work_of(compiled.subgraphs)
         extra = _A_GUARD * compiled.source.count("\n") + _A_CALL_BACK * _calls_back(compiled.subgraphs)
-        converted = () if tracer.stopped else tracer.effects.containers.converted
+        containers = tracer.effects.containers
+        converted = [*containers.converted, *(containers.tables.converted if containers.tables else ())]
+        converted *= not tracer.stopped  # whose sizes are not kept
         variant = Variant(
             work,
             _size_of(compiled.subgraphs),

@@ -15,6 +15,7 @@ from numfuse.tracing.capture import iteration
 from numfuse.tracing.capture.choices import Choice, is_constant, opened
 from numfuse.tracing.classes import ITERATION
 from numfuse.tracing.effects.locations import ABSENT
+from numfuse.tracing.proxies import Indexed
 from numfuse.tracing.trace.error_modes import ErrorState
 from numfuse.tracing.tracer import Tracer
 
@@ -88,6 +89,9 @@ def _same(left: Any, right: Any) -> Any:
             return one.is_(other)
     if Choice in (type(left), type(right)):
         return _tracer().interpreter.cases.each(_same, (left, right))
+    for one, other in ((left, right), (right, left)):
+        if isinstance(one, Indexed):
+            return one.is_same(other)
     if type(right) is bool and is_varying(left) and not is_union(left) and type(left.value) is bool:
         return left == right
     _tracer().capture.before_is(left, right)

@@ -221,7 +221,7 @@ class Objects:
         if rule is _MISSING:
             raise _no_attribute(kind, name)
         if type(rule) is property:
-            return self._call_property(instance, name, "fget")
+            return self.call_property(instance, name, "fget")
         if location := self._class_variable(kind, name):
             return self.effects.log.load(location)
         path = self._guards.attribute(self._guards.constant(kind), name)
@@ -246,7 +246,7 @@ class Objects:
         if not direct and type(class_attribute(kind, hook)) is types.FunctionType:
             self.special(owner, hook, name, *given)
         elif type(rule) is property:
-            self._call_property(owner, name, "fset" if given else "fdel", *given)
+            self.call_property(owner, name, "fset" if given else "fdel", *given)
         elif (
             hasattr(type(rule), "__set__") and type(rule) is not types.MemberDescriptorType
         ) or name == "__dict__":
@@ -282,7 +282,7 @@ class Objects:
             raise _no_attribute(type_of(owner), name)
         self.effects.log.store(location, value)
 
-    def _call_property(self, instance: Any, name: str, part: str, *args: Any) -> Any:
+    def call_property(self, instance: Any, name: str, part: str, *args: Any) -> Any:
         kind, guards = type_of(instance), self._guards
         path = guards.attribute(guards.attribute(guards.constant(kind), name), part)
         if (function := self.wrapper.wrap(getattr(class_attribute(kind, name), part), path)) is None:

@@ -94,6 +94,8 @@ class Sequences:
         if type(items) not in (list, tuple, bytes, str) or not is_index(key):
             return NotImplemented
         if schema_of(items) is None:
+            if type(items) is list and _is_lazy(key):
+                self._capture.before_using_all(items)
             if function is not operator.getitem or not self._may_choose(items, key):
                 return NotImplemented
             name = "string" if type(items) is str else type(items).__name__

@@ -1,0 +1,108 @@
+"""What a replay does in Python: it gathers columns from the members' dicts, and scatters them back.
+
+Each function that gathers gives None if the values are not of the kinds that the trace has seen.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from numfuse.arrays.unions import KINDS
+from numfuse.backends.cpu.runtime.layouts import ARRAY_DATA
+from numfuse.tracing.capture.items import Schema, rebuilt
+
+Dicts = Sequence[dict[str, Any]]
+_pointer_at = ctypes.c_size_t.from_address
+_form = operator.attrgetter("dtype", "shape", "strides", "flags.writeable")
+
+
+def dicts_of(members: list[Any], kind: type, names: frozenset[str]) -> Dicts | None:
+    if set(map(type, members)) != {kind}:
+        return None
+    dicts: list[Any] = members if kind is dict else [*map(vars, members)]
+    are_alike = all(map(names.__eq__, map(frozenset, dicts)))
+    return dicts if are_alike and len(set(map(id, dicts))) == len(dicts) else None
+
+
+def values_of(dicts: Dicts, name: str) -> list[Any]:
+    return [each[name] for each in dicts]
+
+
+def are_one(values: list[Any]) -> bool:
+    return len(set(map(id, values))) == 1
+
+
+def are_apart(tables: Sequence[Dicts], others: Sequence[Any]) -> bool:
+    """Whether no member's dict is in two tables, or among those that the trace reaches in other ways."""
+    ids = {id(each) for dicts in tables for each in dicts}
+    return len(ids) == sum(map(len, tables)) and ids.isdisjoint(map(id, others))
+
+
+def have_own_memory(columns: Sequence[list[Any]], others: Sequence[Any]) -> bool:
+    """Whether the members' arrays overlap neither each other nor the call's other arrays."""
+    starts = np.array([_pointer_at(id(x) + ARRAY_DATA).value for each in columns for x in each], np.uint64)
+    sizes = np.repeat([each[0].nbytes for each in columns], [*map(len, columns)]).astype(np.uint64)
+    order = starts.argsort()
+    starts, ends = starts[order], (starts + sizes)[order]
+    bounds = np.array([byte_bounds(each) for each in others], np.uint64).reshape(-1, 2)
+    is_reached = ends.searchsorted(bounds[:, 0], "right") < starts.searchsorted(bounds[:, 1])
+    return not (ends[:-1] > starts[1:]).any() and not is_reached.any()
+
+
+def gather_numbers(values: list[Any], schema: Schema) -> list[Any] | None:
+    kinds = [*map(type, values)]
+    if not schema.kinds[0].issuperset(found := set(kinds)):
+        return None
+
+    def column(dtype: Any, is_tag: bool) -> Any:
+        if is_tag:
+            return np.array([*map({each: KINDS.index(each) for each in found}.get, kinds)], dtype)
+        own = {each for each in found if np.dtype(each) == dtype}
+        return np.array(values if own == found else [x if type(x) in own else 0 for x in values], dtype)
+
+    try:
+        return [column(dtype, key[1] is None) for key, dtype in schema.columns()]
+    except OverflowError:
+        return None
+
+
+def gather_labels(values: list[Any], codes: Mapping[Any, int]) -> Any:
+    is_known = set(map(type, values)) <= set(map(type, codes))
+    found = [codes.get(each, -1) for each in values] if is_known else [-1]
+    is_exact = min(found) >= 0 and [*map(type, values)] == [*map([*map(type, codes)].__getitem__, found)]
+    return np.array(found, np.int64) if is_exact else None
+
+
+def gather_arrays(values: list[Any]) -> Any:
+    are_alike = set(map(type, values)) == {np.ndarray} and len(set(map(_form, values))) == 1
+    is_plain = are_alike and (first := values[0]).flags.c_contiguous and first.flags.writeable
+    return np.array(values) if is_plain and first.dtype.isnative and first.ndim and first.size else None
+
+
+def scatter_numbers(dicts: Dicts, name: str, schema: Schema, *columns: Any) -> None:
+    for each, value in zip(dicts, rebuilt(schema, 0, *columns)):
+        each[name] = value
+
+
+def scatter_labels(dicts: Dicts, name: str, labels: Sequence[Any], codes: Any) -> None:
+    for each, code in zip(dicts, codes.tolist()):
+        each[name] = labels[code]
+
+
+def write_back(arrays: list[Any], rows: Any, is_rebound: Any = None, last_rows: Any = None) -> None:
+    """An array that its member has let go of keeps what was written into it until then."""
+    if is_rebound is not None:
+        rows = np.where(is_rebound, last_rows.T, rows.T).T
+    for array, row in zip(arrays, rows):
+        array[...] = row
+
+
+def rebind(dicts: Dicts, name: str, rows: Any, is_rebound: Any) -> None:
+    for position in np.flatnonzero(is_rebound).tolist():
+        dicts[position][name] = rows[position].copy()
