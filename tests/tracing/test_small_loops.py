@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from marks import posix_only
-from oracle import assert_same, outcome
+from oracle import assert_same, check, outcome
 
 import numfuse as nf
 
@@ -418,3 +418,24 @@ def test_a_deep_nest_of_short_loops_is_rolled():
     jitted = nf.jit(contracted)
     assert_same(jitted(*arguments()), contracted(*arguments()))
     assert nf.explain(jitted, *arguments()).mode == "replay"
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.complex128, np.int8])
+@pytest.mark.parametrize("shape", [(3, 9), (15, 141), (14, 17), (203,), (255,)])
+def test_rows_that_end_in_part_of_a_packet(shape, dtype):
+    def steps(u, v):
+        for t in range(len(v)):
+            w = np.zeros_like(u)
+            w[..., 1:] = u[..., :-1] - v[t]
+            u += w
+            u[..., 1:] = u[..., :-1]
+            v[t % 3 :] = v[t % 3 :] + 1
+            u = u - w[..., ::-1]
+        return u
+
+    def arguments():
+        return (np.arange(np.prod(shape)).reshape(shape) % 7).astype(dtype), np.ones(
+            shape[-1] % 19 + 9, dtype
+        )
+
+    check(steps, arguments)

@@ -34,7 +34,7 @@ has `lanes` elements: a packet on a CPU, usually one on a GPU. Besides `ops.valu
 | run | address | position | this task of the kernel there, on the parameters from that position on |
 | location | memory? | `Symbol`, if no memory | where it is, as a uint64 for a `foreign` |
 | abandon | condition | | if it holds, go to the second block of the innermost `Purpose.ATTEMPT` |
-| spend | work | | count instructions, and now and then call the runtime, which looks for signals |
+| spend | work | polls | count instructions; if it polls, now and then have the runtime look for signals |
 | entry | | `Kernel` | the address of another kernel |
 | overflows | int64, int64 | "add" or "sub" | whether that operation wraps |
 | subscript | index, extent, start, step | axis | the index, which is in range where it is used |

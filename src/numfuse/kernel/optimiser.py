@@ -273,8 +273,8 @@ class OptimisingBuilder(KernelBuilder):
         if self.number(condition) is None or self.number(condition):
             self._pure("abandon", BOOL, 1, (condition,))
 
-    def spend(self, work: Value) -> None:
-        self._ordered("spend", BOOL, 1, (work,))
+    def spend(self, work: Value, polls: bool = True) -> None:
+        self._ordered("spend", BOOL, 1, (work,), polls)
 
     def entry(self, kernel: Kernel) -> Value:
         return self._pure("entry", I64, 1, (), kernel)

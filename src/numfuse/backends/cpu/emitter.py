@@ -320,7 +320,8 @@ class _Emitter(Accessor):
             self.lines.append(f"  store i64 {_FUEL}, ptr {self.fuel}")
             return []
 
-        self.either(self.let(f"icmp slt i64 {left}, 0"), refuel, list, unlikely=True)
+        if instr.attr:
+            self.either(self.let(f"icmp slt i64 {left}, 0"), refuel, list, unlikely=True)
         return ""
 
     def _entry(self, instr: Instr) -> str:

@@ -294,11 +294,10 @@ class Copier:
     def counted(
         self, like: Instr, bounds: Bounds, initial: Sequence[Value], body: Body, exits: bool
     ) -> list[Value]:
-        """A short loop, whose work is spent when it has ended."""
+        """A short loop, whose work is spent when it has ended. One of the user's around a walk will poll."""
         last, end = self.measured(like, bounds, initial, body, exits)
-        self.builder.spend(
-            greater((end if exits else bounds[1]) - bounds[0], 0) * len(self.tree.inside(like))
-        )
+        rounds = greater((end if exits else bounds[1]) - bounds[0], 0)
+        self.builder.spend(rounds * len(self.tree.inside(like)), polls=self.tree.is_users(like))
         return last
 
     def measured(

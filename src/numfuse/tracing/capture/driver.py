@@ -477,6 +477,7 @@ class Driver:
                 (paths, lambda each: self._left(each, info)),
             )
         self._regions.before_starting_over(info.key, info.source)
+        self._regions.peeled.add(info.key)
         peeled = self._round(info, paths, done)
         if head not in peeled.exits:
             return peeled

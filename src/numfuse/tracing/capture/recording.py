@@ -154,6 +154,7 @@ class Regions:
         self.passes: Counter[Hashable] = Counter()  # over the body of each loop
         self.latest_pass: dict[Hashable, int] = {}  # the number of its nodes that count towards the limit
         self.short: set[Hashable] = set()  # the loops that have turned out to be better unrolled
+        self.peeled: set[Hashable] = set()  # the loops whose first round is recorded ahead of them
         self.ended_by_data: set[Hashable] = set()  # loops whose very first round has several ways on
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
         # Of the scalars that each loop has changed, and whether it has carried unions of Python's numbers.

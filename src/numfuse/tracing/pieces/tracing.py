@@ -219,7 +219,9 @@ class _Attempt:
         )
 
     def is_transient(self, tracer: Tracer) -> bool:
-        """As where `t = 0` becomes a float. A loop that ends only when it is done has no next visit."""
+        """As where `t = 0` becomes a float. A loop that runs to its end has no next visit, but may peel."""
+        if (self.flow.code, self._start) in tracer.capture.regions.peeled:
+            return True
         around = [body for body in self._statements.bodies.values() if self._start in body]
         for _, site, changed, _ in self._outcomes:
             if any(site in body for body in around):

@@ -283,10 +283,12 @@ class NodeLowering(ValueLowering):
         if is_sorted and new.layout.size <= LONGEST_NETWORK:  # its elements are in registers of their own
             how = {"serial": every, "unrolls": True}
         order = every if window.picks else outermost_first(node.where.take_axes(range(len(every))))
-        walk = self.walk(window.shape, order, [values, window], **how)
+        combine = node.attr and node.attr.combine
+        reads = any(isinstance(part, View) and part.storage is storage for part in parts_of(values))
+        walk = self.walk(window.shape, order, [values, window], not combine and not reads, **how)
         values, readable = self._readable(walk, [values, window])
         assert isinstance(readable, View)
-        if combine := node.attr and node.attr.combine:
+        if combine:
             values = Formula(combine, new.dtype, window.shape, [readable, values])
         walk.visit(lambda position: readable.write(position, values.read(position)))
         return storage

@@ -169,22 +169,34 @@ class ValueLowering:
     def copy(self, like: Node, target: Storage, source: Storage) -> None:
         destination, values = (self.view(each, like.dtype, like.layout) for each in (target, source))
         unrolls = isinstance(target, Registers) or isinstance(source, Registers)
-        walk = self.walk(values.shape, outermost_first(like.layout), [values], unrolls=unrolls)
+        walk = self.walk(values.shape, outermost_first(like.layout), [values], True, unrolls=unrolls)
         walk.visit(lambda position: destination.write(position, values.read(position)))
 
     def store(self, like: Node, array: Array, in_memory: bool = False) -> Storage:
         # A short array that is filled and then indexed has no packets, so that each lane may have its own.
         is_fill = in_memory and current(like.layout.size) <= _SHORT_FILL and _is_one_number(array)
         order = outermost_first(like.layout)
-        walk = self.walk(self.shape(like.shape), order, [array], serial=order * is_fill)
+        arrays = [array]
+        if (in_memory and not is_fill) or self.needs_memory(like):  # so that stores too may be whole packets
+            arrays.append(self.view(Memory(self.builder, self.builder.index(0)), like.dtype, like.layout))
+        walk = self.walk(self.shape(like.shape), order, arrays, True, serial=order * is_fill)
         (array,) = self._readable(walk, [array])
         result = self._result(like, walk, in_memory)
         walk.visit(lambda position: result.write(position, array.read(position)))
         return result.storage  # type: ignore[return-value]
 
-    def walk(self, shape: Shape, order: Sequence[int], arrays: Sequence[Array], **how: Any) -> Walk:
+    def walk(
+        self,
+        shape: Shape,
+        order: Sequence[int],
+        arrays: Sequence[Array],
+        may_repeat: bool = False,
+        **how: Any,
+    ) -> Walk:
+        """It `may_repeat` elements if it writes nothing that it reads."""
         extents = [int(extent) if how.get("unrolls") else self.word(extent) for extent in shape]
-        return Walk(self.builder, self.target, extents, order, arrays, **how)
+        shortest = may_repeat * (_ALWAYS_FIXED + 1)
+        return Walk(self.builder, self.target, extents, order, arrays, may_repeat=shortest, **how)
 
     def _result(self, node: Node, walk: Walk, in_memory: bool = False) -> View:
         size = self.size(node)

@@ -28,6 +28,7 @@ class _Run(NamedTuple):
     start: Distance
     stop: Distance
     lanes: int
+    overlaps: bool = False  # the last packet ends at `stop`, and so repeats some elements
 
     @property
     def indices(self) -> range | None:
@@ -51,8 +52,9 @@ class Walk:
         reduced: Collection[int] = (),
         serial: Collection[int] = (),  # axes that must not have the lanes
         unrolls: bool = False,
+        may_repeat: int = 0,  # it may visit elements twice if each unknown extent has that many, not 0
     ) -> None:
-        self._builder, self._extents = builder, shape
+        self._builder, self._extents, self._may_repeat = builder, shape, may_repeat
         self._shape = [extent if isinstance(extent, int) else _TYPICAL for extent in shape]
         parts = [part for array in arrays for part in parts_of(array)]
         self._views = [part for part in parts if isinstance(part, View)]
@@ -95,6 +97,9 @@ class Walk:
     def _runs(self, axis: int, vector: int | None) -> list[_Run]:
         """Whole packets, and then shorter ones."""
         extent, lanes = self._extents[axis], self._lanes if axis == vector else 1
+        shortest = extent if isinstance(extent, int) else self._may_repeat
+        if self._may_repeat and axis in self._looped and 1 < lanes <= shortest:  # one copy of the code
+            return [_Run(0, extent, lanes, not isinstance(extent, int) or extent % lanes > 0)]
         if not isinstance(extent, int):
             return (
                 [_Run(0, extent & -lanes, lanes), _Run(extent & -lanes, extent, 1)]
@@ -142,9 +147,12 @@ class Walk:
         self, axis: int, run: _Run, position: Position, carried: Any, body: Callable[[Position, Any], Any]
     ) -> Any:
         if not (indices := self._unrolled(axis, run)):
-            return self._loop(
-                *run, carried, lambda index, now: body(position.at(axis, index, run.lanes), now)
-            )
+
+            def packet(index: Value, now: Any) -> Any:
+                index = lesser(index, self._builder.index(run.stop - run.lanes)) if run.overlaps else index
+                return body(position.at(axis, index, run.lanes), now)
+
+            return self._loop(run.start, run.stop, run.lanes, carried, packet)
         for index in indices:
             carried = body(position.at(axis, index, run.lanes), carried)
         return carried
