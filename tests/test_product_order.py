@@ -123,3 +123,11 @@ def test_a_product_starts_from_its_initial_value(initial, device):
 def test_float16_is_rounded_at_each_step_down_columns_alone(device):
     x = np.tile(np.float16([300, 300, 2**-8, 2**-8, 1.1]), (20, 8))
     check(lambda x: (x.T.copy().prod(0), x.prod(1)), lambda: [x], device, ulps=1)
+
+
+@pytest.mark.parametrize("shape", [(), (1, 1), (5,), (2, 1), (40, 40)])
+@pytest.mark.parametrize("factor", [0.0, -0.0, np.nan, -2.0, 3, np.float32(0)])
+def test_dot_with_a_scalar(shape, factor):
+    for first in range(5):
+        values = np.resize(np.roll([0.0, -0.0, np.nan, np.inf, -2.0], first), shape)
+        check(lambda a, s: (np.dot(a, s), np.dot(s, a)), lambda a=values: (a.copy(), factor), calls=1)

@@ -5,7 +5,7 @@ import pytest
 from differences import assert_close, difference, like, paired
 from oracle import check
 from scipy import ndimage, signal
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 
 import numfuse as nf
 
@@ -81,6 +81,14 @@ def test_distances():
         return [cdist(a, b, metric) for metric in metrics], cdist(a, b, "minkowski", p=3)
 
     check(distances, lambda: (holed(), image("u1", (3, 7), 1)), calls=1, ulps=64)
+
+
+@pytest.mark.parametrize("count", [2, 3, 17, 700])
+def test_distances_within_one_set(count):
+    def distances(a):
+        return pdist(a), squareform(pdist(a, "cityblock")), squareform(pdist(a, "hamming").astype(np.float32))
+
+    check(distances, lambda: (image("u1", (count, 3), 1),), calls=1)
 
 
 def test_on_every_device(device):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from differences import assert_close, difference, like, paired
 from oracle import check
-from scipy import fft
+from scipy import fft, fftpack
 
 import numfuse as nf
 
@@ -39,6 +39,14 @@ def test_scipys_transforms(dtype):
     check(
         transforms, lambda: (field((6, 7), dtype),), calls=1, ulps=16, atol=1e-4 if dtype == "f4" else 1e-12
     )
+
+
+@pytest.mark.parametrize("dtype", ["f8", "c16"])
+def test_scipys_older_transforms(dtype):
+    def transforms(u):
+        return fftpack.ifft(fftpack.fft(u.T, 9), axis=0), fftpack.ifft2(u), fftpack.fftn(u, axes=[1])
+
+    check(transforms, lambda: (field((6, 7), dtype),), calls=1, ulps=16, atol=1e-12)
 
 
 @pytest.mark.parametrize("norm", [None, "ortho"])

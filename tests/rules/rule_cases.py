@@ -11,6 +11,7 @@ import operator
 from typing import NamedTuple
 
 import numpy as np
+import numpy.matlib
 import scipy.special
 
 from numfuse.ops.records import OPS
@@ -278,6 +279,8 @@ exact(ANY, """
     np.pad(a, 2, "edge"), np.pad(a, (1, 2), "wrap"), np.pad(v, 2, constant_values=(1, 0))
     np.pad(a, (2, 1), "reflect"), np.pad(a, ((0, 2), (3, 0)), "symmetric"), np.pad(v, 1, constant_values=s)
     np.tile(v, 2), np.tile(a, (2, 1)), np.tile(v, (2, 1, 2)), np.tile(t, 1), np.tile(s, 3)
+    np.iscomplex(a), np.isreal(a), np.iscomplex(s), np.isreal(z)
+    np.matlib.repmat(v, 2, 3), np.matlib.repmat(a.T, 1, 1), np.matlib.repmat(s, n, 1)
     np.repeat(a, 2), a.repeat(3, 0), np.repeat(t, k, -1), np.repeat(s, 3), v.repeat(0)
     np.fft.fftshift(a), np.fft.ifftshift(a, 1)
 """)  # fmt: skip

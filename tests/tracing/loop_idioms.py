@@ -1386,3 +1386,24 @@ def walls_by_coordinates(positions, velocities):
             positions[is_out, axis] = 2 - positions[is_out, axis]
             velocities[is_out, axis] *= -1
     return positions
+
+
+@idiom(reals(20, 1, 1))
+def functions_of_pythons_numbers(gains):
+    out = np.zeros((20, 8))
+    for t in range(20):
+        z = t / 8
+        out[t, :2] = np.dot(gains[t], z)[0, 0], np.dot(z, np.atleast_2d(z))[0, 0]
+        out[t, 2:4] = np.repeat(z, 2) + np.tile(t, 2) + np.append(z, t) + np.broadcast_to(z, 2)
+        out[t, 4] = np.sum(z) + np.mean(t) + np.max(t) + np.min(z) + np.any(z) + np.all(t) + np.nan_to_num(z)
+        out[t, 5] = np.linalg.norm(z) + np.size(z) + np.ndim(t) + len(np.shape(z)) + np.outer(z, t)[0, 0]
+        out[t, 6] = np.reshape(z, (1, 1))[0, 0] + np.ravel(t)[0] + np.expand_dims(z, 0)[0]
+        out[t, 7] = np.atleast_1d(t)[0] + np.atleast_3d(z)[0, 0, 0] + np.interp(z, [0.0, 4.0], [0.0, 8.0])
+    return out
+
+
+@idiom(reals(), offsets(20))
+def clips_by_keywords(x, starts):
+    for k in range(20):
+        x[starts[k] : starts[k + 1]] = np.clip(x[starts[k] : starts[k + 1]], a_min=-k, a_max=k)
+    return x

@@ -362,3 +362,49 @@ def test_a_piece_with_many_guards_that_fails_after_it_has_made_an_array_of_a_lis
 
     tables, tokens = [np.full(100, float(k)) for k in range(200)], [*range(60)]
     assert nf.jit(digits)(tables, tokens) == digits(tables, tokens)
+
+
+def keeps_columns(u, kept):
+    for t in range(3000):
+        u = np.copy(0.5 * (u + u[::-1]) + 1)
+        if t % 1000 == 0:
+            kept.append(u[:, 1])
+
+
+def keeps_the_array_itself(u, kept):
+    t = 0
+    while t < 3000:
+        u, t = 0.5 * (u + u[::-1]) + 1, t + 1
+        if t % 1000 == 0:
+            kept.append(u)
+    return u
+
+
+def changes_its_dtype(u, kept):
+    u = u.astype(np.float32)
+    for t in range(3000):
+        u = 0.5 * (u + u[::-1]) + 1
+        if t == 1000:
+            u = u.astype(float)
+    return u
+
+
+@pytest.mark.parametrize("function", [keeps_columns, keeps_the_array_itself, changes_its_dtype])
+def test_a_rare_arm_that_cannot_be_merged_is_a_side_exit(function, eager_pieces):
+    ours, theirs = ((np.arange(12.0).reshape(3, 4), []) for _ in range(2))
+    assert_same((nf.jit(function)(*ours), ours), (function(*theirs), theirs))
+    assert 0 < eager_pieces.runs < 20
+
+
+def test_a_variable_that_a_round_binds_needs_no_second_trace(eager_pieces):
+    def main(u):
+        for t in range(400):
+            last = u * 2
+            u = last / 4 + 1
+            if t % 100 == 50:
+                print(end="")
+        return last
+
+    jitted = nf.jit(main)
+    assert_same(jitted(np.ones(9)), main(np.ones(9)))
+    assert jitted.cache_info().compiles <= 1

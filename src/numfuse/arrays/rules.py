@@ -57,6 +57,7 @@ DEFERRED: dict[str, dict[str, LoweringRule]] = {}
 LIBRARIES = {
     "numpy.polynomial": "numfuse.arrays.numpy.polynomials",
     "scipy.fft": "numfuse.arrays.scipy.fft",
+    "scipy.fftpack": "numfuse.arrays.scipy.fft",
     "scipy.linalg": "numfuse.arrays.scipy.linalg",
     "scipy.ndimage": "numfuse.arrays.scipy.ndimage",
     "scipy.signal": "numfuse.arrays.scipy.signal",

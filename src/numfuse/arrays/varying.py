@@ -37,7 +37,12 @@ INT64, UINT64 = (-(1 << 63), (1 << 63) - 1), (0, (1 << 64) - 1)
 _RANGES = {BOOL: (0, 1), I64: INT64, U64: UINT64}
 REACH = 1 << 61  # how far a carried int may get from its first value
 _NUMPYS = (Array, np.generic)
-_ELEMENTWISE = (np.where, np.clip, np.round, np.around, np.sinc, np.iscomplex, np.isreal, np.isclose)
+# These make an array of a number before anything else.
+_TAKE_NUMBERS: set[Any] = {np.where, np.clip, np.round, np.around, np.sinc}
+_TAKE_NUMBERS |= {np.iscomplex, np.isreal, np.isclose}
+_TAKE_NUMBERS |= {np.atleast_1d, np.atleast_2d, np.atleast_3d, np.reshape, np.ravel, np.expand_dims, np.tile}
+_TAKE_NUMBERS |= {np.repeat, np.broadcast_to, np.sum, np.mean, np.max, np.min, np.any, np.all, np.nan_to_num}
+_TAKE_NUMBERS |= {np.linalg.norm, np.dot, np.shape, np.ndim, np.size, np.outer, np.append, np.interp}
 
 RULES: dict[Any, Callable[..., Any]] = {}
 
@@ -152,9 +157,9 @@ def varies(value: Any) -> bool:
 def _takes_numbers(function: Any, args: Sequence[Any]) -> bool:
     """Whether its rule is right without any array. Some functions give Python's numbers for Python's."""
     rule = rule_of(function)
-    is_elementwise = isinstance(function, np.ufunc | BuiltinFunctionType) or function in _ELEMENTWISE
+    converts = isinstance(function, np.ufunc | BuiltinFunctionType) or function in _TAKE_NUMBERS
     is_given_array = bool(args) and type(args[0]) in (list, tuple)
-    return rule is not None and (is_elementwise or is_given_array or rule.role is Role.CREATES)
+    return rule is not None and (converts or is_given_array or rule.role is Role.CREATES)
 
 
 def _is_numpys(function: Any, args: Sequence[Any]) -> bool:

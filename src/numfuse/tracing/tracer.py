@@ -35,7 +35,7 @@ from numfuse.tracing.argument_protocol import Planner
 from numfuse.tracing.bytecode.hooks import Hooks
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.refusals import Refusal, Retrace
-from numfuse.tracing.cost_model import TOO_LONG, TracingCostModel
+from numfuse.tracing.cost_model import TracingCostModel
 from numfuse.tracing.effects.effects import Effects
 from numfuse.tracing.guards import ARGS, KWARGS, GuardBuilder
 from numfuse.tracing.trace.calls import DIRECT_OPERANDS
@@ -184,10 +184,7 @@ class Tracer(Recorder):
     def stop(self, signal: Any) -> NoReturn:
         if self.has_pieces and type(signal) is Restart and not (self.stopped or signal.stack):
             signal.stack = call_sites(getattr(self, "outermost", sys._getframe()))
-            signal.effort, signal.loop = (
-                self.effort,
-                None if signal.reason == TOO_LONG else self.capture.loop_to_blame(),
-            )
+            signal.effort, signal.loop = self.effort, self.capture.loop_to_blame(signal.reason)
         self.stopped = self.stopped or signal  # a bare `except` cannot undo it
         raise self.stopped
 

@@ -227,6 +227,13 @@ def _border(a: Array, axis: int, mode: str, width: Int, at_end: bool, value: Any
     return piece if mode == "wrap" or width == 0 else flip(piece, axis)
 
 
+@lazy("numpy.matlib.repmat")
+def _repmat(a: Any, m: Any, n: Any) -> Array:
+    if as_array(a).ndim > 2:
+        raise Unsupported("the array has more than two axes")
+    return copy(tile(a, (m, n)), (0, 1))
+
+
 @lazy(np.tile)
 def tile(A: Any, reps: Any) -> Array:
     a, counts = as_array(A), as_shape(reps)

@@ -183,13 +183,21 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Array:
     return reshape(as_typed(matmul(left, right), result_type(a, b)), rows + columns)
 
 
+def _scaled(array: Array, factor: Array) -> Array:
+    """BLAS adds the multiple to zeros, unless the factor is zero. NumPy multiplies one element itself."""
+    if result_type(array, factor) != F64 or array.ndim > 2 or not is_contiguous(array) or array.size == 0:
+        raise Unsupported("with a scalar, it is compiled for a vector or a matrix of float64 in C order")
+    multiple = array * factor
+    return multiple if array.size == 1 else xp.where(factor == 0, 0.0, multiple + 0.0)
+
+
 @lazy(np.dot, Method("dot"))
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if out is not None and not is_contiguous(as_target(out)):
         raise Unsupported("`out` is not contiguous")
     if not a.ndim or not b.ndim:
-        raise Unsupported("an operand is a scalar, for which BLAS and NumPy differ over zero times NaN")
+        return deliver(_scaled(a, b) if a.ndim else _scaled(b, a), out)
     if max(a.ndim, b.ndim) > 2:
         return deliver(tensordot(a, b, (-1, max(b.ndim - 2, 0))), out)
     return deliver(as_typed(matmul(a, b), result_type(a, b)), out)

@@ -33,7 +33,7 @@ _MOST_OPTIONS = {np.nan_to_num: 0, np.isclose: 3, Method("clip"): 2}  # by posit
 
 
 @padded_rule(np.add)  # which stands for all ufuncs
-@padded_rule(*IN_PLACE.values(), abs, np.where, np.clip)
+@padded_rule(*IN_PLACE.values(), abs, np.where)
 @padded_rule(
     *(getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert"))
 )
@@ -51,6 +51,11 @@ def elementwise(function: Any, *args: Any, out: Any = None) -> Any:
             operands[k] = filled(operands[k], [span if is_padded else None for is_padded, span in own], 1)
     result = current.get().call(function, operands, NO_KEYWORDS)
     return tuple(Padded(each, spans) for each in result) if type(result) is tuple else Padded(result, spans)
+
+
+@padded_rule(np.clip)
+def _clip(function: Any, a: Any, a_min: Any, a_max: Any, out: Any = None) -> Any:
+    return elementwise(function, a, a_min, a_max, out=out)
 
 
 @padded_rule(np.round, np.around, np.nan_to_num, np.isclose, Method("round"), Method("clip"))

@@ -1,19 +1,21 @@
-"""The rule of `scipy.spatial.distance.cdist`: a reduction over the coordinates of each pair."""
+"""The rules of `scipy.spatial.distance`. A distance is a reduction over the coordinates of a pair."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 from numfuse.arrays.arguments import pass_on
 from numfuse.arrays.array import Array
-from numfuse.arrays.numpy.shapes import expand_dims, is_contiguous
+from numfuse.arrays.numpy.indexing import pick
+from numfuse.arrays.numpy.shapes import expand_dims, is_contiguous, ravel
 from numfuse.arrays.operands import as_array, as_target, as_typed, deliver
-from numfuse.arrays.primitives import copy
+from numfuse.arrays.primitives import copy, iota
 from numfuse.arrays.rules import lazy, xp
 from numfuse.arrays.symbols import specialise
 from numfuse.errors import Unsupported
-from numfuse.ops.dtypes import F64
+from numfuse.ops.dtypes import F64, I64
 
 
 def _cosine(u: Array, v: Array) -> Array:
@@ -61,3 +63,32 @@ def cdist(XA: Any, XB: Any, metric: Any = "euclidean", *, out: Any = None, **opt
         raise Unsupported("`out` is not contiguous")
     u, v = expand_dims(as_typed(a, F64), 1), expand_dims(as_typed(b, F64), 0)
     return deliver(copy(pass_on(_METRICS[metric], u, v, **options), (0, 1)), out)
+
+
+def _start_of_row(row: Array, count: int) -> Array:
+    """Among the pairs of so many points, in the order of a matrix's upper triangle."""
+    return row * (2 * count - 1 - row) >> 1
+
+
+@lazy("scipy.spatial.distance.pdist")
+def pdist(X: Any, metric: Any = "euclidean", **options: Any) -> Array:
+    if "out" in options or (count := int(as_array(X).dims[0])) < 2:
+        raise Unsupported("it is compiled for two points or more, and without `out`")
+    pair, width = iota(count * (count - 1) // 2), 2 * count - 1
+    row = as_typed((width - xp.sqrt(width * width - 8 * pair)) / 2, I64)
+    column = pair - _start_of_row(row, count) + row + 1
+    return pick(ravel(cdist(X, X, metric, **options)), 0, row * count + column)
+
+
+@lazy("scipy.spatial.distance.squareform")
+def squareform(X: Any, force: Any = "no", checks: Any = True) -> Array:
+    pairs = as_array(X)
+    if pairs.ndim != 1 or force != "no" or pairs.dtype.kind not in "iuf":
+        raise Unsupported("it is compiled for a vector of real numbers")
+    count = math.isqrt(2 * (length := int(pairs.dims[0]))) + 1
+    if not length or count * (count - 1) != 2 * length:
+        raise Unsupported("the length is not the number of pairs of any points")
+    row, column = expand_dims(iota(count), 1), iota(count)
+    first, second = xp.minimum(row, column), xp.maximum(row, column)
+    pair = xp.clip(_start_of_row(first, count) + second - first - 1, 0, length - 1)
+    return copy(xp.where(row == column, as_typed(0, pairs.dtype), pick(pairs, 0, pair)), (0, 1))

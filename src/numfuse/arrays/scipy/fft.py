@@ -1,4 +1,4 @@
-"""The rules of `scipy.fft`. Its Fourier transforms are the same steps as NumPy's."""
+"""The rules of `scipy.fft` and `scipy.fftpack`. Their Fourier transforms are the same steps as NumPy's."""
 
 from __future__ import annotations
 
@@ -73,6 +73,24 @@ for _name in ("fft", "ifft", "rfft", "irfft"):
     stepping(f"scipy.fft.{_name}")(functools.partial(_along_one, _name))
     stepping(f"scipy.fft.{_name}2")(functools.partial(_along_several, _name, (-2, -1)))
     stepping(f"scipy.fft.{_name}n")(functools.partial(_along_several, _name, None))
+
+
+def _legacy_along_one(name: str, x: Any, n: Any = None, axis: Any = -1, overwrite_x: Any = False) -> Array:
+    return _along_one(name, x, n, axis)
+
+
+def _legacy_along_several(
+    name: str, default: Any, x: Any, shape: Any = None, axes: Any = ..., overwrite_x: Any = False
+) -> Array:
+    if shape is not None:
+        raise Unsupported("it is compiled without `shape`")
+    return _along_several(name, default, x, None, axes)
+
+
+for _name in ("fft", "ifft"):
+    stepping(f"scipy.fftpack.{_name}")(functools.partial(_legacy_along_one, _name))
+    stepping(f"scipy.fftpack.{_name}2")(functools.partial(_legacy_along_several, _name, (-2, -1)))
+    stepping(f"scipy.fftpack.{_name}n")(functools.partial(_legacy_along_several, _name, None))
 
 lazy("scipy.fft.fftshift")(lambda x, axes=None: xp.fft.fftshift(as_array(x), axes))
 lazy("scipy.fft.ifftshift")(lambda x, axes=None: xp.fft.ifftshift(as_array(x), axes))

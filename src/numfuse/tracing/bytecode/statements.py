@@ -130,11 +130,26 @@ class Statements(dict[int, Statement]):
             pending += following
         return seen
 
-    def variables(self, sites: Iterable[int]) -> set[str]:
-        """The local variables and cells that those statements name."""
-        instrs = (instr for site in sites for instr in self.instrs(site))
+    def variables(self, sites: Collection[int]) -> set[str]:
+        """The local variables and cells that those statements name, or any handler that they may come to."""
+        instrs = [instr for site in sites for instr in self.instrs(site)]
+        if any(map(self.is_protected, sites)):
+            instrs += [instr for position, instr in self.graph.instrs.items() if position not in self.at]
         named = (x.arg for x in instrs if x.name.endswith(("_DEREF", "_CLOSURE")) or "_FAST" in x.name)
         return {getattr(name, "name", name) for name in named}
+
+    def reads_first(self, start: int, sites: Collection[int], name: str) -> bool:
+        """Whether those statements may use the value that a variable has at `start`."""
+        seen, pending = {start}, [start]
+        while pending:
+            instr = self.graph.instrs[position := pending.pop()]
+            is_named = "_FAST" in instr.name and instr.arg == name
+            if self.is_protected(position) or (is_named and instr.name != "STORE_FAST"):
+                return True
+            following = () if is_named else self.graph.successors[position]
+            pending += (new := [to for to in following if to not in seen and self.at.get(to) in sites])
+            seen.update(new)
+        return False
 
     def assigned(self, site: int) -> set[str]:
         return {instr.arg for instr in self.instrs(site) if instr.name == "STORE_FAST"}
@@ -149,13 +164,20 @@ class Statements(dict[int, Statement]):
         others = {abs(site) for site in stops} | (self.keys() - self.bodies[head])
         return any(head in self[site].successors for site in self.reachable(head, others))
 
+    def appends(self, site: int) -> bool:
+        loads = (instr for instr in self.instrs(site) if instr.name in ("LOAD_ATTR", "LOAD_METHOD"))
+        return any(_name_in(instr) == "append" for instr in loads)
+
     def returns(self, site: int) -> bool:
         return any("RETURN" in instr.name for instr in self.instrs(site))
 
     def is_protected(self, site: int) -> bool:
         """Whether a `try` or a `with` block of the function would see an exception there."""
-        is_written = any(instr.name == "PUSH_EXC_INFO" for instr in self.graph.instrs.values())
-        return is_written and site in self.graph.handlers  # a generator has a handler of its own
+        return self._has_handlers and site in self.graph.handlers  # a generator has a handler of its own
+
+    @cached_property
+    def _has_handlers(self) -> bool:
+        return any(instr.name == "PUSH_EXC_INFO" for instr in self.graph.instrs.values())
 
     def with_work(self) -> set[int]:
         """The statements from which an operator or a call may yet be reached."""

@@ -30,7 +30,7 @@ from numfuse.tracing.capture.merging import Paths
 from numfuse.tracing.capture.number_lists import NumberList
 from numfuse.tracing.capture.recording import Host, Regions, held_by_callers
 from numfuse.tracing.capture.refusals import Refusal, Retrace, long_hint
-from numfuse.tracing.cost_model import can_unroll
+from numfuse.tracing.cost_model import TOO_LONG, can_unroll
 from numfuse.tracing.proxies import is_container
 from numfuse.tracing.tables.likeness import are_made_alike
 from numfuse.tracing.trace.context import Restart
@@ -42,6 +42,7 @@ FEWEST_ROUNDS = 8  # of a `for` that is rolled
 _MOST_UNROLLED, _MOST_PLAIN_ROUNDS = 64, 32
 _HEAVY = 12_000_000  # nanoseconds of tracing, for all the later rounds of a short loop
 _COMPILING = 4  # times the tracing, for each copy of a rolled loop
+_LITTLE = 5  # times what came before a loop, if that hardly counts in the trace
 _TWINS = "twins"  # given up beside the loops
 _UNROLLED_NESTS = "unrolled nests"  # likewise
 
@@ -52,6 +53,7 @@ class Capture:
         self.regions.may_try_twins = _TWINS not in unrolled
         self.generators, self.is_used = Generators(), False
         self.raised: Exception | None = None  # by the latest check that was made a branch
+        self._foreseen_error: Exception | None = None
         self.rolled: set[Hashable] = set()
         self._host, self._unrolled = host, unrolled
         self._open: list[Hashable] = []
@@ -191,10 +193,17 @@ class Capture:
         self.raised = run.decide(check, self._host.objects)
         return True
 
+    def as_in_python(self, error: Exception) -> Exception:
+        """The guards make sure that Python raises this too, as for a missing key, so a handler may run."""
+        self._foreseen_error = error
+        return error
+
     def may_handle(self, error: BaseException | None) -> bool:
-        """Whether Python would raise it too, on this way through a rolled loop."""
+        """Whether Python would raise it too, on this way through the code."""
         from numfuse.tracing.capture.branches import raise_statement
 
+        if error is self._foreseen_error:
+            return True
         return bool(self._open) and (error is self.raised or raise_statement(error) is not None)
 
     def before_is(self, one: Any, other: Any) -> None:
@@ -247,7 +256,7 @@ class Capture:
             is_ours = isinstance(error, Refusal)
             reason = error.args[0] if is_ours else f"it raises {type(error).__name__}: {error}"
             self._try_without_twins(reason)
-            self.refuse(reason, frozenset({key}))
+            self.refuse(reason, frozenset({key}), error.args[1] if is_ours and error.args[1:] else source)
         finally:
             self._open.pop()
             self.regions.latest_pass.pop(key, None)
@@ -300,11 +309,14 @@ class Capture:
 
         return frozenset(key for key in loops - self._unrolled if not self.has_pieces or is_short(key))
 
-    def loop_to_blame(self) -> Source | None:
+    def loop_to_blame(self, reason: str) -> Source | None:
         """The outermost open loop, if the trace ends for something that its own rounds have made."""
-        if not self._open or (self.regions.passes[self._open[0]] < 2 and not self._is_own_doing):
+        if not self._open:
             return None
-        return self._sources[self._open[0]]
+        key = self._open[0]
+        if reason == TOO_LONG:
+            return self._sources[key] if -self._efforts[key] * _LITTLE < self._host.effort else None
+        return self._sources[key] if self.regions.passes[key] > 1 or self._is_own_doing else None
 
     def to_blame(self, is_strict: bool) -> frozenset[Hashable]:
         """The loops whose unrolling may let a trace go on that has to end here."""

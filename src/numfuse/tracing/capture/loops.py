@@ -23,6 +23,7 @@ from numfuse.graph.sizes import current
 from numfuse.tracing.bytecode.resumable import State
 from numfuse.tracing.capture.aliases import Origin
 from numfuse.tracing.capture.choices import UNBOUND, Choice
+from numfuse.tracing.capture.either import is_short_list
 from numfuse.tracing.capture.heap import Heap, contents
 from numfuse.tracing.capture.lists import GrowingList
 from numfuse.tracing.capture.merging import Leeway, Merger, Paths, Snapshot, Uses
@@ -34,7 +35,6 @@ from numfuse.tracing.capture.phis import (
     is_array,
     is_datum,
     is_invariant,
-    is_scalar,
     type_of,
 )
 from numfuse.tracing.capture.recording import Body, Regions
@@ -166,14 +166,14 @@ class LoopRecorder:
         """An inner loop is recorded again in each pass over an outer one."""
         old, new, known = self._start.paths.variables, end.paths.variables, self._regions.last_values
         changed = [name for name in old if name in new and begin.paths.variables[name] is not old[name]]
-        if self._leeway.twins and all(is_scalar(x[name]) for name in changed for x in (old, new)):
+        if self._leeway.twins and all(_is_plain(x[name]) for name in changed for x in (old, new)):
             known[self._key] = {name: new[name] for name in changed}, self._leeway.numbers
 
     def _foreseen(self) -> Snapshot | None:
         """How a round ends, as far as an earlier recording of this loop shows. Only the types count."""
         start, (known, is_heavy) = self._start, self._regions.last_values.get(self._key, ({}, False))
         variables, self._leeway = start.paths.variables, Leeway(not self._regions.host.tape, is_heavy)
-        if not known or not all(is_scalar(variables.get(name)) for name in known):
+        if not known or not all(_is_plain(variables.get(name)) for name in known):
             return None
         return Snapshot(Paths(variables | known, start.paths.exits), start.heap)
 
@@ -526,6 +526,13 @@ def _only_written(begin: Snapshot, end: Snapshot) -> list[str]:
     last = end.paths.variables
     unbound = [name for name, value in begin.paths.variables.items() if value is UNBOUND and name in last]
     return [name for name in unbound if last[name] is not UNBOUND and type(last[name]) is not Choice]
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether its type is all that a merge needs of it."""
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return is_datum(value) or (type(value) is not list and is_short_list(value))
 
 
 def _is_growing(value: Any, side: Snapshot) -> bool:

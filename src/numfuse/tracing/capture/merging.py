@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 import types
 from collections import defaultdict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +15,9 @@ from numfuse.arrays.array import Array
 from numfuse.arrays.recorder import current
 from numfuse.arrays.symbols import Symbol, is_union
 from numfuse.nested import PLAIN
-from numfuse.tracing.capture import choices
+from numfuse.tracing.capture import choices, either
 from numfuse.tracing.capture.choices import Choice
+from numfuse.tracing.capture.either import EitherList
 from numfuse.tracing.capture.heap import Contents, Heap, blank_like, contents, fill
 from numfuse.tracing.capture.lists import DeferredArray, EarlierItems, GrowingList
 from numfuse.tracing.capture.number_lists import Need
@@ -26,6 +28,7 @@ from numfuse.tracing.proxies import Indexed, Proxy
 
 RETURN = None  # as a site
 Uses = defaultdict[Any, int]
+_MERGED = (tuple, Array, EarlierItems, Need, Indexed, EitherList)
 _ATOMS = PLAIN | {Array, Symbol}  # nothing in them can change
 
 
@@ -112,6 +115,7 @@ class Merger:
         self.replaced: list[tuple[Any, Any]] = []  # the pairs of objects that a new one stands for
         # Of each cell or object, by distinct pairs.
         self.uses: tuple[Uses, Uses] = defaultdict(int), defaultdict(int)
+        self._absorbed: set[int] = set()  # the ids of the lists that an `EitherList` stands for
 
     def merge(self) -> Paths:
         """The merged variables. The objects that were there before get their merged contents."""
@@ -132,8 +136,13 @@ class Merger:
             exits[site] = Exit(flag, stack, (ours or theirs).names)  # type: ignore[union-attr]
         for value, _ in self._kept.objects.values():
             self.value(*(value if side.paths.exits else MISSING for side in self._sides))
-        paths = Paths(variables, exits)
-        return paths.only(exits)
+        paths = Paths(variables, exits).only(exits)
+        if self._absorbed:
+            others = (value for key, (value, _) in self._kept.objects.items() if key not in self._absorbed)
+            reached = Heap([*paths.roots(), *others]).values
+            if any(key in reached or key in self._held for key in self._absorbed):
+                raise Mismatch(either.UNKNOWN)
+        return paths
 
     def _slots(self, one: Contents, other: Contents) -> Contents:
         return {key: self.value(one.get(key, MISSING), other.get(key, MISSING)) for key in one | other}
@@ -154,6 +163,8 @@ class Merger:
         if not given:
             return MISSING
         first = given[0]
+        if self._is_either(given):
+            return self._either(one, other)
         if Choice in map(type, given) or (self._is_branch and self._need_choice(one, other)):
             return self._choice(one, other)
         if all(map(is_datum, given)):
@@ -183,6 +194,25 @@ class Merger:
         raise Mismatch(f"a variable holds {held}, depending on the data")
 
     @staticmethod
+    def _is_either(given: list[Any]) -> bool:
+        kinds = set(map(type, given))
+        return (EitherList in kinds or kinds == {list, Proxy}) and all(map(either.is_short_list, given))
+
+    def _either(self, one: Any, other: Any) -> EitherList:
+        sides = [*map(self._items_of_either, (one, other), self._sides)]
+        if len(lengths := {len(each) for each in sides if each}) > 1:
+            raise Mismatch("the length of a variable's list depends on the data")
+        items = [*map(self.value, *(each or [MISSING] * max(lengths) for each in sides))]
+        is_kept = type(one) is EitherList and all(map(operator.is_, items, one.items))
+        return one if is_kept else EitherList(items)
+
+    def _items_of_either(self, value: Any, side: Snapshot) -> Sequence[Any]:
+        if type(value) is not list:
+            return () if value is MISSING else either.frozen_items(value)
+        self._absorbed.add(id(value))
+        return [*side.heap.objects[id(value)][1].values()]
+
+    @staticmethod
     def is_made(value: Any) -> bool:
         """Whether it may hold values of the region that it was made in."""
         return len(Heap([value]).values) > 1 or Heap([value]).has_iterator
@@ -205,7 +235,7 @@ class Merger:
 
     def _is_item(self, value: Any) -> bool:
         """Whether a choice can tell it by its identity. Data and tuples are merged instead."""
-        is_merged = is_datum(value) or isinstance(value, tuple | Array | EarlierItems | Need | Indexed)
+        is_merged = is_datum(value) or isinstance(value, _MERGED)
         return not is_merged and self._is_older(value)
 
     def _stays(self, value: Any) -> bool:

@@ -157,7 +157,9 @@ class Regions:
         self.peeled: set[Hashable] = set()  # the loops whose first round is recorded ahead of them
         self.ended_by_data: set[Hashable] = set()  # loops whose very first round has several ways on
         self._written: dict[Hashable, list[Cell]] = {}  # at each site, the last time that it was recorded
-        # Of the scalars that each loop has changed, and whether it has carried unions of Python's numbers.
+        # Their places among the arrays within reach, for when the code around has made those anew.
+        self._written_places: dict[Hashable, list[int]] = {}
+        # Of the variables that each loop has changed, and whether it has carried unions of Python's numbers.
         self.last_values: dict[Hashable, tuple[dict[str, Any], bool]] = {}
         self._copies: dict[Hashable, int] = {}  # of each open branch, met inside its own arms
 
@@ -205,16 +207,22 @@ class Regions:
 
     def foresee_writes(self, site: Hashable, arrays: Iterable[Any]) -> None:
         """A pass that finds a write is wasted. Only what may surely be written is taken on trust."""
-        cells = [each.cell for each in arrays if type(each) is Array and each.writeable and each.layout.shape]
+        self._foresee(site, (x.cell for x in arrays if type(x) is Array and x.writeable and x.layout.shape))
+
+    def _foresee(self, site: Hashable, cells: Iterable[Cell]) -> None:
         cells = [cell for cell in cells if not self.aliases.of(cell) and not self.aliases.is_frozen(cell)]
         if not self.host.tape:
             self._written[site] = [*dict.fromkeys([*self._written.get(site, ()), *cells])]
 
     def with_writes(self, site: Hashable, before: Heap, attempt: Callable[[list[Cell]], T]) -> T:
         """Repeat `attempt` until it is given all the cells that it writes."""
+        cells = [*dict.fromkeys(each.cell for each in before.values.values() if type(each) is Array)]
+        form = site, tuple(cell.value.dtype for cell in cells)
+        self._foresee(site, (cells[k] for k in self._written_places.get(form, ()) if not cells[k].fixed))
         written = [cell for cell in self._written.get(site, ()) if cell.fixed or cell in before.cells]
         aliases, known = self.aliases, 0
         while True:
+            self._written_places[form] = [k for k, cell in enumerate(cells) if cell in written]
             self._written[site], self.aliases = written, aliases.copy()
             for cell in written[known:]:
                 self.host.before_write(cell)

@@ -59,6 +59,7 @@ class Container:
         self.copy: Any = None  # once all its items have been needed
         self.initial: Any = None  # the copy's first items
         self.has_tail = False
+        self.is_frozen = False  # a copy of its items stands for it, and would not see a change
         self.is_table = False  # the copy stands for like objects
         self.depth = 0  # how many of its last items have been read. The tail starts with those
         self.new_keys: list[Location] = []
@@ -85,6 +86,8 @@ class Containers:
         if type(container.real) in (set, frozenset):
             return self._on_set(container, name, args)
         if name in _CHANGES:
+            if container.is_frozen:
+                self._trace.refuse("it changes a list that a variable may or may not hold", None)
             self._log.before_store(container.name)
         if name == "update" and kwargs and isinstance(container.real, dict):
             for items in (*args, dict(kwargs)):
@@ -114,6 +117,12 @@ class Containers:
         """A list or dict with its items as they are now. It may be the stand-in for a growing list."""
         items = self._whole(self._container(proxy))
         return items if isinstance(items, StandIn) else items.copy()
+
+    def freeze(self, proxy: Proxy) -> bool:
+        """False if it has been changed."""
+        container = self._container(proxy)
+        container.is_frozen = not container.storage.is_changed
+        return container.is_frozen
 
     def items_of(self, proxy: Proxy) -> Any:
         """The list that the trace works on, for a loop over it."""
@@ -300,7 +309,8 @@ class Containers:
                 return self._trace.invoke(factory, (), {})
         if len(args) > 1 or name in ("get", "setdefault"):
             return (*args, None)[1]
-        raise KeyError(args[0])
+        error = KeyError(args[0])
+        raise self._trace.capture.as_in_python(error) if type(args[0]) is str else error
 
     def _store_item(self, container: Container, location: Location, value: Any) -> None:
         if self._has_hint("copy", container):  # a defaultdict is changed by reading it

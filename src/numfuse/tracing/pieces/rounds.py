@@ -59,7 +59,8 @@ def _rounds_of_bar(generator: Any) -> Rounds | None:
     if not frame or not str(frame.f_globals.get("__name__")).startswith("tqdm."):
         return None
     if generator.gi_yieldfrom is not None:  # the bar is disabled, or is another's in a notebook
-        return rounds_of(generator.gi_yieldfrom)
+        inner = rounds_of(generator.gi_yieldfrom)
+        return inner and inner._replace(pauses=True)  # as before it had begun, so that one trace serves
     variables = frame.f_locals
     whole = getattr(variables.get("self"), "iterable", None)
     has_begun = inspect.getgeneratorstate(generator) != inspect.GEN_CREATED

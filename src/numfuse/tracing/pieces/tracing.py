@@ -96,9 +96,10 @@ class _WatchedFlow(Flow):
         self._statements = copy.statements
         self.trail: dict[int, None] = {}  # the latest last
         self.failure: int | None = None
+        self.is_merge = False  # what has failed is that of a branch's arms
 
     def run(self, state: State, stops: Container[int]) -> State | Returned:
-        self.failure, self._stops = None, stops
+        self.failure, self.is_merge, self._stops = None, False, stops
         self._note(self._statements.at[abs(state.site)])
         try:
             return super().run(state, self)
@@ -121,7 +122,7 @@ class _WatchedFlow(Flow):
 
     def blame(self, site: int) -> None:
         if self.failure is None:
-            self.failure = site if site < 0 else self._statements.at[site]
+            self.failure, self.is_merge = (site, False) if site < 0 else (self._statements.at[site], True)
 
 
 class _Attempt:
@@ -161,7 +162,7 @@ class _Attempt:
         for name in self.flow.live_at(self._start):
             if name in named and name not in cells and name in self._variables:
                 values[name] = wrapper.wrap(self._variables[name], guards.item(variables, name))
-            elif name in named and name not in cells:
+            elif name in named and name not in cells and self._may_read(name):
                 guards.require("{} not in {}", guards.constant(name), variables)
         self._mark_counters(tracer, values)
         stack: list[Any] = [None] * self._statements.graph.depths[self._start]  # it stops before it uses one
@@ -170,6 +171,10 @@ class _Attempt:
         return State(
             self._start, Kind.LOOP if self._extent.rolls else Kind.BLOCK, values, tuple(stack), cells, []
         )
+
+    def _may_read(self, name: str) -> bool:
+        """If not, the trace for an unbound variable also serves once a round has bound it."""
+        return self._statements.reads_first(self._start, self._extent.statements, name)
 
     def _mark_counters(self, tracer: Tracer, values: dict[str, Any]) -> None:
         """The ints that a plain loop around the piece changes must not bind it anew in each round."""
@@ -233,6 +238,8 @@ class _Attempt:
     def blame(self, tracer: Tracer) -> int:
         """The statement to make a break of."""
         if (site := self.flow.failure) is not None:
+            if tracer.stopped and (rare := self._side_exit(site, tracer.stopped.reason)):
+                return rare
             bodies = self._statements.bodies
             around = [head for head in bodies if site in bodies[head] and head in self._extent.statements]
             is_nest = len(around) > 1 and tracer.stopped is not None and tracer.stopped.reason == TOO_LONG
@@ -242,6 +249,21 @@ class _Attempt:
         values = (item for _, _, changed, _ in self._outcomes for item in changed.items())
         name = next((name for name, value in values if not _can_return(tracer, value)), "")
         return self._last_to_assign(name)
+
+    def _side_exit(self, failure: int, reason: str) -> int | None:
+        """A statement that few rounds may run, and without which the loop around it may yet be rolled."""
+        statements, traced = self._statements, self._extent.statements
+        heads = [head for head, body in statements.bodies.items() if abs(failure) in body and head in traced]
+        if not heads:
+            return None
+        body = statements.bodies[head := max(heads)] & traced
+        if failure < 0:  # as where it keeps snapshots
+            sites = [*filter(statements.appends, body)] if "list" in reason else []
+        else:  # the arm of an `if` with no `else`
+            join = statements.graph.join(max(statements[failure].positions))
+            arms = statements[failure].successors & body - {abs(join or 0)}
+            sites = [*arms] if self.flow.is_merge and len(arms) == 1 else []
+        return min((site for site in sites if statements.goes_round(head, [site])), default=None)
 
     def _last_to_assign(self, name: str) -> int:
         trail = list(self.flow.trail) or [self._start]

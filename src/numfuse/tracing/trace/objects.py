@@ -15,11 +15,11 @@ import numpy as np
 from numfuse.arrays.array import Array, Selection
 from numfuse.arrays.padding import Padded
 from numfuse.arrays.rules import Method
-from numfuse.arrays.symbols import Symbol, is_varying, peek
+from numfuse.arrays.symbols import Symbol, is_union, is_varying, peek
 from numfuse.nested import PLAIN, is_named_tuple, map_nested
 from numfuse.tracing.callables import INDEX_BUILDERS, Inlined, is_followed, is_users, package_of
 from numfuse.tracing.capture.choices import Choice
-from numfuse.tracing.classes import class_attribute, open_bases
+from numfuse.tracing.classes import class_attribute, is_plain_class, open_bases
 from numfuse.tracing.effects.effects import Effects
 from numfuse.tracing.effects.locations import ABSENT, Location
 from numfuse.tracing.lazy_values import array_attribute, state_of
@@ -84,6 +84,9 @@ class Objects:
             return value.shape[0]
         if is_container(value):
             return self.effects.containers.length(value)
+        if _is_one_number(value) and type_of(value) in (int, float):
+            error = TypeError(f"object of type {type_of(value).__name__!r} has no len()")
+            raise self._trace.capture.as_in_python(error)
         return value.length() if isinstance(value, StandIn) else NotImplemented
 
     def has_own_truth(self, value: Any) -> bool:
@@ -109,6 +112,8 @@ class Objects:
             return owner.attribute(name)
         if isinstance(owner, Proxy):
             return self._proxy_attribute(owner, name)
+        if _is_one_number(owner) and not hasattr(peek(owner), name):
+            raise self._trace.capture.as_in_python(_no_attribute(type_of(owner), name))
         if type(owner) is Symbol:
             if callable(getattr(owner.value, name)):
                 return functools.partial(self.symbols.evaluate, Method(name), owner)
@@ -219,7 +224,9 @@ class Objects:
         kind = type_of(instance)
         rule = class_attribute(kind, name, _MISSING)
         if rule is _MISSING:
-            raise _no_attribute(kind, name)
+            error = _no_attribute(kind, name)
+            is_certain = type(instance) is Proxy and is_plain_class(kind, self.package)
+            raise self._trace.capture.as_in_python(error) if is_certain else error
         if type(rule) is property:
             return self.call_property(instance, name, "fget")
         if location := self._class_variable(kind, name):
@@ -376,6 +383,11 @@ class Objects:
             return value.name
         is_number = type(value) in (int, float, complex) or isinstance(value, np.number)
         return self._guards.constant(value) if is_number else self.wrapper.paths.get(id(value))
+
+
+def _is_one_number(value: Any) -> bool:
+    """Whether it is a number whose type is guarded."""
+    return type(value) in (int, float) or (type(value) is Symbol and not is_union(value))
 
 
 def _no_attribute(kind: type, name: str) -> AttributeError:

@@ -21,6 +21,7 @@ from numfuse.tracing import callables, models, numba_code
 from numfuse.tracing.capture import nests
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.choices import Choice
+from numfuse.tracing.capture.either import EitherList
 from numfuse.tracing.capture.histories import History
 from numfuse.tracing.capture.lists import GrowingList, array_of
 from numfuse.tracing.capture.number_lists import NumberList
@@ -111,6 +112,8 @@ class SequenceInterpreter(TraceInterpreter):
             return made
         if len(args) == 1 and type(args[0]) is History and function in _MAKE_ARRAYS and not kwargs:
             return args[0].as_array()
+        if args and type(args[0]) is EitherList and (function in _MAKE_ARRAYS or function in _CONVERT_FIRST):
+            args = (list(args[0].items), *args[1:])
         if args and type(args[0]) in (list, tuple) and Choice in map(type, args[0]):
             args = (type(args[0])(map(self.cases.as_operand, args[0])), *args[1:])
         if args and _has_open_length(args[0]) and function in _CONVERT_FIRST:

@@ -21,7 +21,7 @@ from numfuse.frames import user_frames, user_source
 from numfuse.graph.indices import Index
 from numfuse.nested import leaves
 from numfuse.tracing import models
-from numfuse.tracing.capture import iteration
+from numfuse.tracing.capture import either, iteration
 from numfuse.tracing.capture.capture import Capture
 from numfuse.tracing.capture.choices import Choice, is_constant, opened
 from numfuse.tracing.capture.heap import Heap
@@ -63,6 +63,10 @@ class Sequences:
             )
         if type(first) is tuple and type(last) is tuple and function in COMPARISONS:
             return self._compare_tuples(function, first, last)
+        if function in COMPARISONS and either.is_short_list(first) and either.is_short_list(last):
+            one, other = (tuple(either.items_of(each)) for each in args)
+            if (answer := self._compare_tuples(function, one, other)) is not NotImplemented:
+                return answer
         if function in _BROADCASTING and (is_first := _is_list(first)) != _is_list(last):
             items, number = args if is_first else args[::-1]
             if isinstance(peek(number), np.number | np.bool_):  # whose method makes an array of the list
@@ -78,6 +82,8 @@ class Sequences:
         if function is operator.iadd and type(first) is list and type(last) is NumberList:
             return self._change(first, "__iadd__", last)
         if function is operator.getitem and type(first) is dict:
+            if type(last) is str and last not in first:
+                raise self._capture.as_in_python(KeyError(last))
             return self._look_up(first, last)
         if function in (operator.getitem, operator.setitem, operator.delitem) and _may_be_lazy(args[1]):
             return self._subscript(function, first, *args[1:])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import sys
 import types
 from collections import Counter
 from collections.abc import Container, Hashable
@@ -41,6 +42,7 @@ _SYMBOLIC = frozenset({int, float, complex, *(dtype.type for dtype in SUPPORTED 
 _KEYS = PLAIN | _SYMBOLIC | {np.str_}
 # These are guarded by their identity.
 _LASTING = (types.ModuleType, type, enum.Enum, np.ufunc, np.finfo, types.FunctionType, type(np.sum))
+_LASTING += (type(sys.float_info),)  # type: ignore[assignment]
 _LASTING += (Transformation, types.WrapperDescriptorType, types.MethodDescriptorType)  # type: ignore[assignment]
 
 
