@@ -219,3 +219,17 @@ def test_a_long_list_of_tuples_as_a_table(last):
     edges = [(k % 7, k * k % 7, k % 3 / 4 - 0.25) for k in range(5000)]
     compare = check_rolled if repr(last) == "(1, 2, 0.5)" else functools.partial(check, strict=False)
     compare(accumulate, lambda: [np.arange(7.0), [*edges, last]])
+
+
+def test_a_long_formula_of_a_varying_slice_does_not_double_with_each_step():
+    def folded(x):
+        total = 0.0
+        for i in range(len(x)):
+            y = x[i:]
+            for _ in (0,) * 30:
+                y = np.abs(y - 1) + y * 0
+            total += y.sum()
+        return total
+
+    x = np.arange(100.0)
+    assert nf.jit(folded, strict=True)(x) == folded(x)

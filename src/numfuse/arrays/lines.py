@@ -72,13 +72,17 @@ def combined(function: Callable[..., Any], operands: Sequence[Any], axis: int) -
         has_axis = isinstance(operand, Array) and operand.ndim >= -axis
         return shapes.squeeze(operand, axis) if has_axis and not width else operand
 
+    latest: list[Any] = [None, None, None]
+
+    def at(position: Array, width: int | None) -> Any:
+        """A formula that used this one twice would else double in size with each step."""
+        if latest[0] is not position or latest[1] != width:
+            latest[:] = position, width, function(*(part(each, position, width) for each in operands))
+        return latest[2]
+
     reads = [(each, None) for each in operands if isinstance(each, Array) and not each.scalar]
-    return Line(
-        lambda *where: function(*(part(each, *where) for each in operands)),
-        axis,
-        [*reads, *(each for line in lines for each in line.reads)],
-        [each for line in lines for each in line.checked],
-    )
+    reads += {id(each): each for line in lines for each in line.reads}.values()
+    return Line(at, axis, reads, [*dict.fromkeys(each for line in lines for each in line.checked)])
 
 
 def computed(line: Line, length: Any, extent: Int) -> tuple[Array, Line]:

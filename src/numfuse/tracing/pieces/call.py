@@ -18,6 +18,7 @@ from numfuse.tracing.pieces.progress import Budget
 from numfuse.tracing.pieces.routines import Routine, Routines
 
 _MOST_FOREIGN = 256
+_IDLE_CALLS = 300  # of a helper that does nothing itself, while others have pieces
 _FINISHED = PlainHooks((), None, lambda function, site: function, lambda head: True)
 _running: contextvars.ContextVar[tuple[Any, ...]] = contextvars.ContextVar("running", default=())
 
@@ -63,7 +64,10 @@ class PiecewiseCall:
             return function
         if kind is types.FunctionType:
             if routine := self._routines.of(function):
-                is_idle = self._helpers.is_idle(routine, self.budget.activity)
+                frames = self._frames.get(routine)
+                is_idle = self._helpers.is_idle(routine, self.budget.activity) or (
+                    frames is not None and self._helpers.is_idle(frames, frames.activity, _IDLE_CALLS)
+                )
                 return function if is_idle else self.clone(function, routine)
             return functools.partial(self._solve, function) if is_solver(function) else self._keep(function)
         if kind is types.MethodType:

@@ -26,11 +26,11 @@ _IDLE_ROUNDS = 64
 class Idleness(dict[Any, tuple[int, int]]):
     """Finds the loops and the helpers that keep running with no piece."""
 
-    def is_idle(self, key: Any, activity: int) -> bool:
+    def is_idle(self, key: Any, activity: int, limit: int = _IDLE_ROUNDS) -> bool:
         before, count = self.get(key, (activity, 0))
-        if count < _IDLE_ROUNDS:
+        if count < limit:
             self[key] = activity, count + 1 if before == activity else 0
-        return count >= _IDLE_ROUNDS
+        return count >= limit
 
 
 class Frames:
@@ -46,6 +46,7 @@ class Frames:
         self._progress: dict[int, Progress] = {}
         self._loops = Idleness()
         self._failures_seen = 0
+        self.activity = 0  # as the budget's, of its own pieces and of the helpers that it calls with hooks
         self.hooks = tuple(
             map(types.CellType, PlainHooks(self.armed, self.enter, self.resolve, self.is_idle))
         )
@@ -54,7 +55,9 @@ class Frames:
 
     def resolve(self, function: Any, site: int | None) -> Any:
         """The helpers of a piece that is not ripe would be no riper, so they need not be traced."""
-        return function if site in self._waiting else self._resolve(function)
+        resolved = function if site in self._waiting else self._resolve(function)
+        self.activity += resolved is not function
+        return resolved
 
     def is_idle(self, head: int) -> bool:
         return self._loops.is_idle(head, self._budget.activity)
@@ -64,7 +67,9 @@ class Frames:
         if progress.wait:
             progress.wait -= 1
             self._budget.activity += progress.gains
+            self.activity += progress.gains
             return None
+        self.activity += 1
         if iterator is None:
             rounds = None
         elif not (rounds := rounds_of(iterator)):

@@ -50,7 +50,7 @@ class ConstantFolder:
         return self._can_fold(array, _AFFORDABLE)
 
     def _can_fold(self, array: Array, budget: int) -> bool:
-        if isinstance(array.layout.offset, Offset):
+        if type(array) is not Array or isinstance(array.layout.offset, Offset):
             return False
         sizes = []
         for node in reachable([array.cell.value], lambda each: () if each in self._values else each.operands):
