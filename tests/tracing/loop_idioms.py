@@ -1407,3 +1407,11 @@ def clips_by_keywords(x, starts):
     for k in range(20):
         x[starts[k] : starts[k + 1]] = np.clip(x[starts[k] : starts[k + 1]], a_min=-k, a_max=k)
     return x
+
+
+@idiom(reals(), ints(6), dict)
+def overrides_that_may_be_missing(x, picks, overrides):
+    for k in picks:
+        fixed = {1: 0.5, 4: 2.0}.get(k)
+        x[k] += overrides.get(k, x[k + 1]) if fixed is None else fixed
+    return x

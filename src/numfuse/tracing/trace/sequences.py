@@ -126,6 +126,8 @@ class Sequences:
 
     def _look_up(self, table: dict[Any, Any], key: Any, *default: Any) -> Any:
         """In a dict whose keys are numbers, or tuples of them."""
+        if not table and default and schema_of([key]):
+            return default[0]
         if not any(map(_may_be_lazy, leaves(key))) or not 0 < len(table) <= MOST_OPTIONS:
             return NotImplemented
         values = [*table.values(), *default]
@@ -224,8 +226,8 @@ class Sequences:
     # Methods
 
     def call_method(self, owner: Any, name: str, args: Sequence[Any]) -> Any:
-        if type(owner) is dict and name == "get" and len(args) == 2:
-            return self._look_up(owner, *args)
+        if type(owner) is dict and name == "get" and len(args) in (1, 2):
+            return self._look_up(owner, *[*args, None][:2])
         if type(owner) not in (list, tuple) or not args:
             return NotImplemented
         if (name in _TAKE_PLACES and _is_lazy(args[0])) or (name == "extend" and type(args[0]) is NumberList):
