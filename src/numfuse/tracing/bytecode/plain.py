@@ -22,6 +22,7 @@ from bytecode.instr import CellVar, FreeVar
 from numfuse.tracing.bytecode.assembly import (
     apply,
     assemble,
+    disassemble,
     jump_if,
     load_cell,
     relabelled,
@@ -64,7 +65,7 @@ class PlainCopy:
     """Its code is assembled when it is first needed."""
 
     def __init__(self, code: CodeType) -> None:
-        self._writer = _Writer(code)
+        self._original, self._writer = code, _Writer(code)
         self.statements = self._writer.statements
         parts = self._writer.program, self.statements.graph, self._writer.loops, self.statements
         self.resumable = functools.cache(lambda hooks: resumable_by_statement(code, hooks, *parts))
@@ -72,6 +73,13 @@ class PlainCopy:
     @functools.cached_property
     def code(self) -> CodeType:
         return self._writer.code()
+
+    @functools.cached_property
+    def bare_code(self) -> CodeType:
+        """The function's own code, in a form that a clone can switch to."""
+        program, items = disassemble(self._original)
+        own = (item for item in items if getattr(item, "name", "") != "COPY_FREE_VARS")
+        return assemble(program, [_take_hooks(program), *own], self._original)
 
     def function(self, original: FunctionType, hooks: tuple[CellType, ...]) -> FunctionType:
         closure = (original.__closure__ or ()) + hooks
@@ -126,9 +134,8 @@ class _Writer:
 
     def code(self) -> CodeType:
         program = copy.copy(self.program)  # two threads may be here at once
-        program.freevars = [*self._code.co_freevars, *(hook.arg.name for hook in _HOOKS)]
         first = self._graph.instrs[self._graph.resume]
-        items = [Instr("COPY_FREE_VARS", len(program.freevars)), *self._hooked()]
+        items = [_take_hooks(program), *self._hooked()]
         items += [first.location, self._dispatch, *self._returning(), *self._jumps(sorted(self._starts))]
         items += self._untouched() if self._drops else ()
         return assemble(program, items, self._code)
@@ -214,6 +221,12 @@ class _Writer:
         """If an exception has ended an idle comprehension, the next one's stack is not the other copy's."""
         stay = Label()
         return [*_is_idle_loop(self._comprehensions), jump_if(False, stay), *_set_idle_loop(None), stay]
+
+
+def _take_hooks(program: Any) -> Instr:
+    """Give the program the hooks as more free variables. It has to start with this instruction."""
+    program.freevars = [*program.freevars, *(hook.arg.name for hook in _HOOKS)]
+    return Instr("COPY_FREE_VARS", len(program.freevars))
 
 
 def _set_idle_loop(head: int | None) -> list[Instr]:

@@ -59,6 +59,7 @@ class Capture:
         self._open: list[Hashable] = []
         self.has_pieces = has_pieces
         self._counts: dict[Hashable, Any] = {}  # of the rolled loops
+        self.usual_counts: dict[Hashable, Int] = {}  # that stand for those which shrink from call to call
         self._efforts: dict[Hashable, int] = {}  # of rolling each; while it is open, less that at its start
         self._plain_while: tuple[Any, int] | None = None  # the latest that is unrolled, having no nodes
         self._plain_rounds: Counter[Hashable] = Counter()  # of the loops of its function since then
@@ -246,7 +247,7 @@ class Capture:
         self._sources = (self._sources if self._open else {}) | {key: source}
         self._nests.update(self._open)
         self._open.append(key)
-        self._counts[key] = count
+        self._counts[key] = self.usual_counts.get(key, count)
         self.rolled.add(key)
         self._efforts[key], self.regions.passes[key] = -self._host.effort, 0
         try:

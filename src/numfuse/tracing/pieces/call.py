@@ -127,6 +127,7 @@ class PiecewiseCall:
         if type(value) is not types.FunctionType or not (routine := self._routines.of(value)):
             return value
         clone = self.clone(value, routine)
+        self._frames[routine].callbacks = [clone]
         clone.__dict__ = value.__dict__  # as an event of `solve_ivp` has
         return clone
 

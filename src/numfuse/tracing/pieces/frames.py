@@ -21,6 +21,7 @@ from numfuse.tracing.pieces.routines import Routine
 from numfuse.tracing.pieces.tracing import UNDONE, TracedPiece
 
 _IDLE_ROUNDS = 64
+_IDLE_CALLS_OF_A_CALLBACK = 3000  # that it makes
 
 
 class Idleness(dict[Any, tuple[int, int]]):
@@ -47,6 +48,7 @@ class Frames:
         self._loops = Idleness()
         self._failures_seen = 0
         self.activity = 0  # as the budget's, of its own pieces and of the helpers that it calls with hooks
+        self.callbacks: list[types.FunctionType] = []  # clones that a solver holds, and does not resolve anew
         self.hooks = tuple(
             map(types.CellType, PlainHooks(self.armed, self.enter, self.resolve, self.is_idle))
         )
@@ -57,6 +59,9 @@ class Frames:
         """The helpers of a piece that is not ripe would be no riper, so they need not be traced."""
         resolved = function if site in self._waiting else self._resolve(function)
         self.activity += resolved is not function
+        if self.callbacks and self._loops.is_idle(None, self.activity, _IDLE_CALLS_OF_A_CALLBACK):
+            while self.callbacks:
+                self.callbacks.pop().__code__ = self.routine.copy.bare_code
         return resolved
 
     def is_idle(self, head: int) -> bool:
@@ -76,6 +81,9 @@ class Frames:
             return self._disarm(site)
         elif not rounds.length:
             return None
+        else:
+            progress.longest = max(progress.longest, rounds.length)
+            rounds = rounds._replace(longest=progress.longest)
         if narrowing := progress.narrowing:
             if not (length := narrowing.next_length()):
                 return None

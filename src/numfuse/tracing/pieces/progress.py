@@ -94,6 +94,7 @@ class Progress:
     gains: bool = False  # by those
     waiting_for: Variant | None = None  # NumPy runs its statements meanwhile
     narrowing: Narrowing | None = None  # once its loop has been undone
+    longest: int = 0  # of its loop's `Rounds`
     _credit: float = 0.0
     _next_wait: int = FIRST_WAIT
     _variants: set[int] = field(default_factory=set)  # by id

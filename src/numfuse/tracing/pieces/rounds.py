@@ -21,6 +21,7 @@ class Rounds(NamedTuple):
     form: Form | None = None  # None for a `while`
     sources: tuple[Any, ...] = ()  # the first number of each range; each array, and then its first row
     pauses: bool = False  # the loop may have more rounds than these, so the piece ends at its head
+    longest: int = 0  # length so far in the call. The tracing cost model guards it, and not the rest's length
 
 
 def rounds_of(iterator: Any) -> Rounds | None:

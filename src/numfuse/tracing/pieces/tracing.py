@@ -188,11 +188,13 @@ class _Attempt:
 
     def _with_rounds(self, tracer: Tracer, state: State, path: str) -> tuple[State, Int | None]:
         """The state with its iterator, and the number of rounds after which the loop pauses."""
-        guards, (length, form, sources, pauses) = tracer.guards, self._rounds
+        guards, (length, form, sources, pauses, longest) = tracer.guards, self._rounds
         paths = guards.unpack(path, len(self._rounds))
         guards.require("{} == {} and {} is {}", paths[1], guards.constant(form), paths[3], pauses)
         count = tracer.symbols.size(tracer.wrapper.symbol(length, paths[0]))
         if form is not None:
+            usual = tracer.symbols.size(tracer.wrapper.symbol(longest, paths[4]))
+            tracer.capture.usual_counts[self.flow.code, self._start] = usual
             wrapped = map(tracer.wrapper.wrap, sources, guards.unpack(paths[2], len(sources)))
             rest = iteration.rest(count, _items(form, wrapped))
             state = state._replace(stack=self.flow.with_iterator(state.stack, rest))
