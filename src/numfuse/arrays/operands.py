@@ -53,6 +53,10 @@ def as_array(value: Any) -> Array:
         raise Unsupported(f"one operand is a {type(value).__name__}")
     if _is_concrete(value):
         return current.get().wrap(np.array(value))
+    if len(value) > 2 and isinstance(first := value[0], Array) and all(item is first for item in value):
+        row = as_array(first)  # as in `[row] * n`
+        assign(result := empty((len(value), *row.dims), np.result_type(row.dtype)), row)
+        return result
     items = [as_array(item) for item in value]
     dtype = np.result_type(*[item.dtype for item in items])
     result = empty((len(items), *items[0].dims), dtype)

@@ -11,6 +11,7 @@ from numfuse.schedule.exprs import Axis, Buffer, Expr, Exprs, Linear, bounds
 from numfuse.schedule.nests import Nest, Step, clash
 
 _LARGEST = 400  # expressions in a kernel; compile time grows faster than that beyond it
+_MOST_STORES = 32  # each pair of them is compared
 _MOST_STREAMS = 12  # unrelated nests share a loop only while prefetchers can follow all their arrays
 _LOOKBACK = 16  # candidates tried for each nest, which keeps the pass linear
 _LARGE_GRID = 256 << 10  # bytes
@@ -91,6 +92,8 @@ def _matching_axes(first: Nest, second: Nest) -> tuple[Axis, ...] | None:
 
 def _merged(first: Nest, second: Nest, exprs: Exprs) -> Nest | None:
     if first.ordered or second.ordered or len(first.exprs) + len(second.exprs) > _LARGEST:
+        return None
+    if len(first.stores) + len(second.stores) > _MOST_STORES:
         return None
     if (first.inner and second.multiplies_in_order) or (second.inner and first.multiplies_in_order):
         return None  # it needs a row in each lane

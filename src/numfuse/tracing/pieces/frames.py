@@ -171,19 +171,20 @@ class Frames:
         self.breaks |= variant.breaks if variant else {}
         self._budget.failures += variant.failures if variant and found else ()
         self._budget.tracing /= 2 ** sum(each.reason == TOO_LONG for each in found.values())
+        loops = self.statements.bodies
+        is_in_body = any(site in body for body in loops.values())
         if not variant and errors_matter():
             progress.wait = FIRST_WAIT
         elif not estimate or not variant or not variant.work:
             self._disarm(site)
         elif progress.keeps_changing(variant):
             self.give_up(site, variant, is_undone=False)
-        elif variant.work.loops and not variant.is_one_loop and self._budget.splits(estimate):
+        elif variant.work.loops and not variant.is_one_loop and self._budget.splits(estimate, is_in_body):
             self._leave_to_loops(site, variant)
         elif progress.skips_first(estimate, args[1].length if args[1] else None):
             self._rearm()
         else:
-            loops = self.statements.bodies
-            is_in_loop = any(site in body for body in loops.values()) and not variant.work.loops
+            is_in_loop = is_in_body and not variant.work.loops
             is_set_up = bool(loops) and not is_in_loop and not variant.work.loops
             repeats = is_in_loop or not variant.work.is_known
             progress.ripen(self._budget, estimate, repeats, is_set_up)

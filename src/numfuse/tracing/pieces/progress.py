@@ -59,15 +59,17 @@ class Budget:
         self._most_repaid = max(part, self._most_repaid)
         return part
 
-    def splits(self, estimate: Estimate) -> bool:
-        """Whether a piece is left to its loops, as several long visits would not repay compiling it whole.
+    def splits(self, estimate: Estimate, is_in_loop: bool) -> bool:
+        """Whether a piece is left to its loops, as its long visits would not repay compiling it whole.
 
-        Its parts are not split again: they are visited more often than one estimate shows.
+        The parts of a loop are not split again: they are visited more often than one estimate shows.
         """
-        excess = _compiling(estimate.variant.size) - max(self._allowance, 0)
+        compiling = _compiling(estimate.variant.size)
+        excess = compiling - max(self._allowance - compiling // _TRACES_IN_A_COMPILE, 0)
         is_long = estimate.variant.is_known and estimate.nanoseconds > _SET_UP * self._patience
-        splits = self._may_split and is_long and excess > _FEW_VISITS * estimate.nanoseconds
-        self._may_split &= not splits
+        visits = _FEW_VISITS if estimate.variant.rolls or is_in_loop else 1
+        splits = self._may_split and is_long and excess > visits * estimate.nanoseconds
+        self._may_split &= not splits or visits == 1
         return splits
 
     def spend_on_tracing(self, size: int) -> None:
