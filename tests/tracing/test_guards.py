@@ -274,3 +274,15 @@ def test_a_value_that_keeps_changing_is_not_traced_for_ever(function, monkeypatc
     for k in range(1001, 1100):
         assert_same(jitted(x, str(k)), first)
     assert len(traces) < 60
+
+
+def test_arithmetic_on_a_shape_in_an_array():
+    def framed(image, inner, outer):
+        top, left = (outer[0] - inner[0]) // 2, (outer[1] - inner[1]) // 2
+        return np.pad(image, ((top, top), (left, 2 * left + 1)))
+
+    jitted, image = nf.jit(framed, strict=True), np.arange(80.0).reshape(8, 10)
+    for inner, outer in [((4, 6), (8, 12)), ((3, 3), (10, 4)), ((4, 6), (9, 6))]:
+        arguments = image, np.array(inner), np.array(outer)
+        np.testing.assert_array_equal(jitted(*arguments), framed(*arguments))
+    assert nf.explain(framed, *arguments).mode == "replay"

@@ -14,12 +14,13 @@ from numfuse.arrays.recorder import view_of
 from numfuse.arrays.symbols import Symbol, specialise
 from numfuse.graph.draws import draw_of
 from numfuse.graph.indices import Offset
-from numfuse.graph.layout import SCALAR, Layout
+from numfuse.graph.layout import Layout
 from numfuse.graph.nodes import Node
 from numfuse.graph.opcodes import Opcode
 from numfuse.graph.regions import is_loop_index
 from numfuse.graph.traversal import postorder, reachable
 from numfuse.nested import leaves, map_nested
+from numfuse.ops.dtypes import I64, DType
 from numfuse.runtime.interpreter import Interpreter, can_interpret
 from numfuse.tracing.trace.context import Trace
 from numfuse.tracing.trace.inputs import Inputs
@@ -31,6 +32,7 @@ _SMALL = 1024  # elements of a node, which take no longer to compute than to tra
 _CHEAP = 1 << 20
 _AFFORDABLE = 1 << 22
 _NEAR = 14  # nodes
+_ON_SHAPES = ("add", "subtract", "multiply", "floor_divide")
 
 
 class ConstantFolder:
@@ -96,18 +98,38 @@ class ConstantFolder:
         return int(memory.min()), int(memory.max())
 
     def element(self, array: Array) -> Any:
-        """One number of an outside vector, as the guards read it. Otherwise None."""
-        node, layout = _element_of(array) if type(array) is Array and array.scalar else (None, SCALAR)
+        """One number of an outside vector, or a little arithmetic on such, by the guards. Otherwise None."""
+        is_scalar = type(array) is Array and array.scalar
+        if not is_scalar or not self._can_read(node := array.cell.value, _NEAR):
+            return None
+        return self._read(node) if node.opcode is Opcode.MAP and node.dtype == array.dtype else None
+
+    def _can_read(self, node: Node, depth: int) -> bool:
+        if node.opcode is Opcode.MAP and node.attr == "cast" and node.operands[0].dtype == node.dtype:
+            return self._can_read(node.operands[0], depth)
+        if node.opcode is Opcode.VIEW:
+            return not node.shape and self._path_of_vector(node.operands[0], node.dtype) is not None
+        if node.opcode is not Opcode.MAP or node.attr not in _ON_SHAPES or node.dtype != I64 or not depth:
+            return False
+        rest = [each for each in node.operands if not _is_given_int(each)]
+        return bool(rest) and all(self._can_read(each, depth // 2) for each in rest)
+
+    def _path_of_vector(self, node: Node, dtype: DType) -> str | None:
         path = next((path for path, _, first in self._inputs.given if first is node), None)
-        if node is None or path is None or len(node.shape) != 1 or not node.layout.strides[0]:
+        if path is None or len(node.shape) != 1 or not node.layout.strides[0] or node.dtype != dtype:
             return None
-        if (
-            type(memory := self._inputs.recorder.memory_of(node)) is not np.ndarray
-            or node.dtype != array.dtype
-        ):
-            return None
-        position = int(layout.offset // node.layout.strides[0])
-        return self._wrapper.wrap(memory[position], self._trace.guards.item(path, position))
+        return path if type(self._inputs.recorder.memory_of(node)) is np.ndarray else None
+
+    def _read(self, node: Node) -> Any:
+        if _is_given_int(node):
+            return node.attr if node.opcode is Opcode.SCALAR else np.frombuffer(node.attr, I64)[0]
+        if node.opcode is Opcode.MAP:
+            first, *rest = map(self._read, node.operands)
+            return self._symbols.evaluate(getattr(np, node.attr), first, *rest) if rest else first
+        (vector,) = node.operands
+        position = int(node.where.offset // vector.layout.strides[0])
+        path = self._trace.guards.item(self._path_of_vector(vector, node.dtype) or "", position)
+        return self._wrapper.wrap(self._inputs.recorder.memory_of(vector)[position], path)
 
     def as_number(self, operand: Any) -> Any:
         """An int from a constant `np.arange` as NumPy's own, with which the guards can compute."""
@@ -150,6 +172,11 @@ class ConstantFolder:
             elif each.layout.size > _SMALL:
                 self._spent += int(each.layout.size)
         Interpreter(int, self._values, writes_in_place=False).run(nodes)
+
+
+def _is_given_int(node: Node) -> bool:
+    is_scalar = node.opcode is Opcode.SCALAR and type(node.attr) in (int, Symbol) and not is_loop_index(node)
+    return node.dtype == I64 and (is_scalar or node.opcode is Opcode.CONST)
 
 
 def _element_of(array: Array) -> tuple[Node, Layout]:
