@@ -292,3 +292,19 @@ def test_a_first_round_that_differs_only_so_is_not_compiled_apart():
 
     check_rolled(walk, lambda: [np.arange(5.0)], ulps=64)
     assert nf.explain(walk, np.arange(5.0)).graph_text().count("map tanh") == 1
+
+
+@pytest.mark.parametrize("count", [0, 1, 50])
+def test_a_stored_number_of_either_type_needs_no_first_round_apart(count):
+    def walk(walker, x, counts):
+        for k in range(counts[0]):
+            walker.last = 0 if x[k] < 0 else np.tanh(x[k])
+
+    def make():
+        return types.SimpleNamespace(last=None), np.arange(50) % 3 - 1.0, np.array([count])
+
+    ours, theirs = make(), make()
+    nf.jit(walk, strict=True)(*ours)
+    walk(*theirs)
+    assert_same(ours[0].last, theirs[0].last, ulps=2)
+    assert nf.explain(walk, *make()).graph_text().count("map tanh") == 1

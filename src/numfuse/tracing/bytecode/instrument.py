@@ -208,6 +208,8 @@ class _Rewriter:
             loads = (
                 variable_access(instr, hooks.variables) if hooks.variables else [Instr(name, (False, arg[1]))]
             )
+            if hooks.variables and arg[0] and arg[1] == "print":  # so that nothing is formatted for it first
+                loads += [Instr("COPY", 1), *apply(hooks.resolve, 1), Instr("POP_TOP")]
         elif name in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"):
             loads = apply(_call_super, 3, hooks.call, arg[1]) if name == "LOAD_SUPER_ATTR" else []
             loads += apply(hooks.load_attr, 1, arg[-1] if isinstance(arg, tuple) else arg)

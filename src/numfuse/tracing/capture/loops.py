@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numfuse.arrays import integers, varying
+from numfuse.arrays import integers, unions, varying
 from numfuse.arrays.array import Array, Cell
 from numfuse.arrays.checks import can_fail, expect
 from numfuse.arrays.control import copy_of, loop
@@ -240,14 +240,17 @@ class LoopRecorder:
         """What stands for a stored value that has no counterpart before the first round."""
         if isinstance(value, tuple):
             return tuple.__new__(type(value), map(self._left_by_earlier_round, tuple.__iter__(value)))
-        if self._start.heap.holds(value) or (is_datum(value) and not is_union(value) and is_invariant(value)):
+        if is_union(value) and not self._start.heap.holds(value):
+            tag, *options = map(self._left_by_earlier_round, (value.tag, *value.options.values()))
+            return unions.union(tag, dict(zip(value.options, options)), unions.twin_type(value, value))
+        if self._start.heap.holds(value) or (is_datum(value) and is_invariant(value)):
             return value
-        if is_datum(value) and not is_union(value):
+        if is_datum(value):
             carried = self._carry(MISSING, type_of(value), value).value
             if self._log.identities and is_array(value):
                 self._log.identities.carry(carried, value, self._left_by_earlier_round)
             return carried
-        if is_union(value) or Merger.is_made(value) or contents(value) is not None:
+        if Merger.is_made(value) or contents(value) is not None:
             raise Mismatch(f"the loop stores a {describe(value)} that it makes")
         return value
 

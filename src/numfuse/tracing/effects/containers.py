@@ -42,12 +42,14 @@ _MANY = 16  # numbers, beyond which one array is cheaper than a symbol for each
 _FEW_INDICES = 4  # more may well be a list that grows, as of a text's tokens
 _MOST_AXES = 4
 _MOST_UNROLLED = 64
+_MOST_COMPARED = 32  # keys, with one that a loop computes
 _NUMBERS = {bool, int, float, complex, *(dtype.type for dtype in SUPPORTED)}
 _KEYS = (np.number, np.bool_, np.str_, np.dtype, np.ufunc, enum.Enum, type)
 _IN_PLACE = {"__iadd__", "__imul__", "__ior__"}
 _CHANGES = MUTATORS | _IN_PLACE | {"__setitem__", "__delitem__", "__init__", "popleft", "appendleft"}
 _OPERATORS = _IN_PLACE | {"__getitem__", "__setitem__", "__delitem__", "__contains__"}
-_BY_KEY = {"__getitem__", "__setitem__", "__delitem__", "__contains__", "get", "setdefault", "pop"}
+_READING = {"__getitem__", "__contains__", "get"}
+_BY_KEY = _READING | {"__setitem__", "__delitem__", "setdefault", "pop"}
 # What a deque or a subclass of dict does just as its copy does, which is a plain list or dict.
 _LIKE_THE_COPY = _BY_KEY | {"__iter__", "__reversed__", "keys", "values", "items", "update", "clear"}
 _LIKE_THE_COPY |= {"count", "index", "reverse", "remove"}
@@ -87,7 +89,7 @@ class Containers:
             return self._on_set(container, name, args)
         if name in _CHANGES:
             if container.is_frozen:
-                self._trace.refuse("it changes a list that a variable may or may not hold", None)
+                self._trace.refuse(f"it changes {container.name} after taking a copy of its items", None)
             self._log.before_store(container.name)
         if name == "update" and kwargs and isinstance(container.real, dict):
             for items in (*args, dict(kwargs)):
@@ -275,8 +277,10 @@ class Containers:
             for pair in args[0].items():
                 self.call(container.proxy, "__setitem__", pair, {})
             return None
-        if name not in _BY_KEY or not (found := self._key(args[0])):
+        if name not in _BY_KEY:
             return NotImplemented
+        if not (found := self._key(args[0])):
+            return self._by_computed_key(container, name, args)
         location, log = self._item(container, *found), self._log
         if name == "__setitem__":
             return self._store_item(container, location, args[1])
@@ -293,6 +297,16 @@ class Containers:
                 self._store_item(container, location, value)
         elif name in ("pop", "__delitem__"):
             log.store(location, ABSENT)
+        return value
+
+    def _by_computed_key(self, container: Container, name: str, args: Sequence[Any]) -> Any:
+        is_long = type(container.real) is dict and len(container.real) > _MOST_COMPARED
+        if not is_long or name not in _READING or container.storage.is_changed or current.get().tape:
+            return NotImplemented
+        from numfuse.tracing.tables.dicts import look_up
+
+        if (value := look_up(container.real, container.path, name, *args)) is not NotImplemented:
+            container.is_frozen = container.storage.depends_on_all_keys = True
         return value
 
     def _on_set(self, container: Container, name: str, args: Sequence[Any]) -> bool:

@@ -67,6 +67,8 @@ class TraceInterpreter(Interpreter):
         return self.dispatch(function, args, kwargs)
 
     def hooked_clone(self, function: Any) -> Any:
+        if function is print:
+            self._trace.restart("it calls print")
         if self._trace.stopped or not self.is_users(function):
             return None
         self._trace.foresee(function)

@@ -171,6 +171,8 @@ class Sequences:
 
     def _contains(self, items: Any, value: Any) -> Any:
         if is_container(items) and type(items._real) in (list, dict) and _has_lazy(value):
+            if type(items._real) is dict:
+                return self._host.effects.containers.call(items, "__contains__", [value], {})
             return self._host.invoke(
                 operator.contains, (self._host.effects.containers.items_of(items), value), {}
             )
