@@ -58,12 +58,12 @@ def _multinomial(
     engine: Engine, draw: Draw, out: Value, count: Value, parameters: Callable[[Value], Sequence[Value]]
 ) -> None:
     """Each outcome takes a binomial share of the trials that are left, and the last takes the rest."""
-    builder = engine.builder
+    builder, spends_on_nothing = engine.builder, draw.owner is RandomState and _draws_for_no_trials()
     with sampling(engine, draw._replace(method="binomial"), I64) as binomial:
 
         def share(index: Value, left: list[Value]) -> list[Value]:
             (trials, total), chance = left, parameters(index)[1]
-            is_drawn = (trials > 0) & chance.ne(0)
+            is_drawn = (trials > 0) | index.eq(0) if spends_on_nothing else (trials > 0) & chance.ne(0)
             (hits,) = builder.branch(
                 is_drawn, lambda: [binomial(trials, chance / total)], lambda: [trials.like(0)]
             )
@@ -73,6 +73,13 @@ def _multinomial(
         first = [parameters(builder.index(0))[0], builder.const(1, F64)]
         trials, _ = builder.loop(0, count - 1, 1, first, share)
     builder.store(out, (count - 1) * I64.itemsize, trials)
+
+
+def _draws_for_no_trials() -> bool:
+    """Whether the legacy `multinomial` draws where the answer is 0 anyway. NumPy's versions differ."""
+    stream = RandomState(0)
+    stream.multinomial(0, [0.5, 0.5])
+    return stream.random() != RandomState(0).random()
 
 
 def _shuffled(engine: Engine, out: Value, count: Value, population: Value | None = None) -> None:
