@@ -70,12 +70,44 @@ def on_both_sides_of_a_break(x):
     return x, scale
 
 
+def read_by_an_inner_generator(x):
+    return [sum(x[j] * k for j in range(5) if x[j] < k) for k in range(300)]
+
+
+def hides_an_outer_cell(x):
+    k, total = x[1], 0.0
+    outer = lambda: k  # noqa: E731
+    for _ in range(100):
+        total += sum([max(0, 1, key=lambda j: x[j] - k * j) + outer() for k in range(-50, 50)]) + k
+    return total, outer()
+
+
+def kept_by_closures(x):
+    rounds = [[(lambda: k) for k in range(100 + t)] for t in range(2)]  # noqa: B023
+    return [x * each[0]() for each in rounds]
+
+
+def kept_by_the_last_closure(x):
+    kept = [None]
+
+    def keep(function):
+        kept[0] = function
+        return function()
+
+    return [keep(lambda: x[k % 5] + k) for k in range(300)], kept[0]()  # noqa: B023
+
+
 def start():
     return [np.arange(5.0)]
 
 
 @pytest.mark.parametrize("program", [of_another_shape_in_each_round, a_parameter])
 def test_a_loop_does_not_carry_it(program):
+    check_rolled(program, start)
+
+
+@pytest.mark.parametrize("program", [read_by_an_inner_generator, hides_an_outer_cell])
+def test_a_comprehension_is_rolled_if_its_own_variable_is_a_cell(program):
     check_rolled(program, start)
 
 
@@ -88,6 +120,8 @@ def test_a_loop_does_not_carry_it(program):
         never_bound,
         unbound_in_a_handler,
         deleted,
+        kept_by_closures,
+        kept_by_the_last_closure,
         on_both_sides_of_a_break,
     ],
 )

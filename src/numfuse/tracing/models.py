@@ -37,7 +37,7 @@ def total(feed: Feed, start: Any) -> Any:
 
     def add(item: Any) -> None:
         nonlocal start, lost, is_exact, is_float
-        is_exact = is_exact and type(item) in (int, bool, float)
+        is_exact = type(item) in (int, bool, float) and is_exact  # in this order, so that it may be constant
         if is_exact and is_float and (type(item) is float or _COMPENSATES_INTS):
             old, new = float(start), float(item)
             start = old + new

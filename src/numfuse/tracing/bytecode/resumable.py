@@ -79,7 +79,7 @@ class Flow:
 
     def __init__(self, resumable: Resumable, namespace: dict[str, Any]) -> None:
         self._resumable, self._graph, self._globals = resumable, resumable.graph, namespace
-        self.code, self.cells = resumable.code, resumable.cells
+        self.code, self.cells, self.latest = resumable.code, resumable.cells, resumable.latest
 
     @property
     def sites(self) -> frozenset[int]:
@@ -97,6 +97,7 @@ class Flow:
             raise ValueError(f"a stack of {len(state.stack)} values does not fit {self.source(state.site)}")
         closure = tuple(state.cells[name] for name in self.code.co_freevars)
         values = state.variables | state.cells | dict(zip(resumable.slots, state.stack))
+        values |= {name: state.variables[variable] for variable, name in resumable.renewed.items()}
         values |= {_START: _start(state.site, state.kind), _STOPS: stops, _TOKEN: state.token}
         function = FunctionType(resumable.copy, self._globals, closure=closure)
         result = function(*(values.get(name, Slot.EMPTY) for name in resumable.parameters))
@@ -213,6 +214,9 @@ class Resumable:
         self.names = list(dict.fromkeys([*own, *(x for x in stored if str(x).startswith("."))]))
         is_watched = more_sites and not EVALUATORS.isdisjoint(code.co_names)
         self._always_live = set(own[: None if is_watched else "super" in code.co_names])
+        # From Python 3.12 on, a comprehension makes a new cell for its variable. A state has the latest one.
+        made = (x.arg.name for k, x in graph.instrs.items() if x.name == "MAKE_CELL" and k > graph.resume)
+        self.renewed = {f".cell {name}": name for name in made if name not in code.co_freevars}
         shadowed = set(self._shadowed())
         self.sites = frozenset(site for site in (*graph.edges, *more_sites) if abs(site) not in shadowed)
         self._loops = graph.loops.keys() & (loops.statements | loops.listing) - shadowed
@@ -221,20 +225,24 @@ class Resumable:
         self.slots = [f".stack{slot}" for slot in range(max(graph.depths.values()))]
 
     def _shadowed(self) -> Iterator[int]:
-        """The positions in comprehensions whose variable has taken the place of a cell."""
+        """The positions in comprehensions whose variable has taken the place of a cell, and is no new one."""
         floor = None
         for position, depth in self.graph.depths.items():
-            instr = self.graph.instrs[position]
             if floor is not None and depth > floor:
                 yield position
-            elif instr.name == "LOAD_FAST_AND_CLEAR" and getattr(instr.arg, "name", instr.arg) in self.cells:
-                floor = depth
             else:
-                floor = None
+                floor = depth if self._hides_cell(position) else None
+
+    def _hides_cell(self, position: int) -> bool:
+        instr, instrs = self.graph.instrs[position], self.graph.instrs
+        name = getattr(instr.arg, "name", instr.arg)
+        if instr.name != "LOAD_FAST_AND_CLEAR" or name not in self.cells:
+            return False
+        return name in self.code.co_freevars or instrs[self.graph.after(position)].name != "MAKE_CELL"
 
     def live_at(self, position: int) -> list[str]:
         live = self.graph.live[position] | self._always_live
-        return [name for name in self.names if name in live]
+        return [*(name for name in self.names if name in live), *self.renewed]
 
     def live_among(self, variables: Any, position: int) -> dict[str, Any]:
         return {name: variables[name] for name in self.live_at(position) if name in variables}
@@ -243,7 +251,11 @@ class Resumable:
         values, position = frame.f_locals, abs(where[0])
         variables = {k: x for k, x in self.live_among(values, position).items() if k not in self.cells}
         stack = tuple(values.get(slot, Slot.EMPTY) for slot in self.slots[: self.graph.depths[position]])
-        return State(*where, variables, stack, dict(zip(self.cells, cells)), values[_TOKEN])
+        named = dict(zip(self.cells, cells))
+        return State(*where, variables | self.latest(named), stack, named, values[_TOKEN])
+
+    def latest(self, cells: dict[str, CellType]) -> dict[str, CellType]:
+        return {variable: cells[name] for variable, name in self.renewed.items()}
 
     # The two versions
 
