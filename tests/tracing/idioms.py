@@ -512,3 +512,11 @@ def element_comprehensions_between_kernels(x, y):
     total = sum(z[k] - x[k] for k in range(3000))
     table = {k: [z[k + j] for j in range(2)] for k in range(1500)}
     return listed, total, table[7], z * 3 + y
+
+
+@replayed
+def one_row_many_times(a, b):
+    row = a.ravel()[:7] * 2
+    rows = np.array([row] * 500)
+    rows[3] += 1
+    return rows, row, np.array([row[2]] * 40)

@@ -408,3 +408,49 @@ def test_a_variable_that_a_round_binds_needs_no_second_trace(eager_pieces):
     jitted = nf.jit(main)
     assert_same(jitted(np.ones(9)), main(np.ones(9)))
     assert jitted.cache_info().compiles <= 1
+
+
+def test_a_paused_loop_is_traced_once_for_all_its_lengths():
+    def main(grid, steps):
+        for step in range(steps):
+            for k in range(3):
+                grid[k] = np.tanh(smooth(grid[k])) + 0.1
+            if step % 500 == 499:
+                print(end="")
+        return grid
+
+    short, long = nf.jit(main), nf.jit(main)
+    for jitted, steps in [(short, 2000), (long, 4003)]:
+        assert_same(jitted(np.ones((3, 9)), steps), main(np.ones((3, 9)), steps), ulps=64)
+    assert long.cache_info().traces == short.cache_info().traces
+
+
+def test_an_idle_callback_goes_on_with_its_own_closure_and_defaults():
+    def main():
+        calls, names = 0, []
+
+        def swing(t, y, stiffness=4.0):
+            nonlocal calls
+            calls += 1
+            names.append(repr(float(t)))
+            return [y[1], -stiffness * float(y[0])]
+
+        return scipy.integrate.solve_ivp(swing, (0, 150), [1.0, 0.0], rtol=1e-9, atol=1e-9).y, calls, names
+
+    expected = main()
+    assert expected[1] > 10_000
+    assert_same(nf.jit(main)(), expected)
+
+
+def test_an_idle_helper_beside_one_with_pieces():
+    def label(k):
+        return f"{k:03d}"
+
+    def main(u):
+        names = []
+        for step in range(1000):
+            names.append(label(step))
+            u = np.tanh(smooth(u)) + len(set(names[-1]))
+        return u, names
+
+    assert_same(nf.jit(main)(np.ones(20_000)), main(np.ones(20_000)), ulps=64)

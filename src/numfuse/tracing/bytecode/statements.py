@@ -168,6 +168,9 @@ class Statements(dict[int, Statement]):
         loads = (instr for instr in self.instrs(site) if instr.name in ("LOAD_ATTR", "LOAD_METHOD"))
         return any(_name_in(instr) == "append" for instr in loads)
 
+    def only_jumps(self, site: int) -> bool:
+        return all(instr.name.startswith("JUMP") for instr in self.instrs(site))
+
     def returns(self, site: int) -> bool:
         return any("RETURN" in instr.name for instr in self.instrs(site))
 

@@ -122,7 +122,8 @@ class _WatchedFlow(Flow):
 
     def blame(self, site: int) -> None:
         if self.failure is None:
-            self.failure, self.is_merge = (site, False) if site < 0 else (self._statements.at[site], True)
+            is_loop = -site in self._statements.bodies  # a comprehension is only a part of a statement
+            self.failure, self.is_merge = site if is_loop else self._statements.at[abs(site)], site > 0
 
 
 class _Attempt:
@@ -165,6 +166,7 @@ class _Attempt:
             elif name in named and name not in cells and self._may_read(name):
                 guards.require("{} not in {}", guards.constant(name), variables)
         self._mark_counters(tracer, values)
+        values |= self.flow.latest(cells)
         stack: list[Any] = [None] * self._statements.graph.depths[self._start]  # it stops before it uses one
         if self._statements.is_for(self._start):
             stack[-ITERATOR_SLOTS:] = [Slot.EMPTY] * ITERATOR_SLOTS
@@ -263,7 +265,8 @@ class _Attempt:
             sites = [*filter(statements.appends, body)] if "list" in reason else []
         else:  # the arm of an `if` with no `else`
             join = statements.graph.join(max(statements[failure].positions))
-            arms = statements[failure].successors & body - {abs(join or 0)}
+            ways = statements[failure].successors & body - {abs(join or 0)}
+            arms = {site for site in ways if not statements.only_jumps(site)}
             sites = [*arms] if self.flow.is_merge and len(arms) == 1 else []
         return min((site for site in sites if statements.goes_round(head, [site])), default=None)
 
