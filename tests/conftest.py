@@ -5,6 +5,7 @@ Backends may be named instead, as in NUMFUSE_REQUIRE_GPU=cuda,vulkan.
 """
 
 import os
+import signal
 import tempfile
 import types
 
@@ -13,6 +14,9 @@ from hypothesis import settings
 
 _folder = tempfile.TemporaryDirectory(prefix="numfuse-tests-")
 os.environ["NUMFUSE_CACHE_DIR"] = _folder.name
+
+# A shell starts a background job with Ctrl-C ignored, and the tests of it would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")

@@ -61,10 +61,12 @@ REJECTED = """
     np.bitwise_or.reduce(i, dtype=float)
     z[(None,) * 65]
 """
-COMPILED = """
+DTYPE_OF_ANY = "None, " * (np.lib.NumpyVersion(np.__version__) < "2.6.0")
+COMPILED = f"""
     type(np.diff([s, s], n=0)) is list, np.diff(z, 0)
     a.clip(max=x), np.clip(a, s, None), np.clip(a, min=x), np.clip(a, a_min=0, a_max=1), np.clip(a)
-    a.any(0, None, None, True), np.sum(a, 0, None, None, True, 1, m), np.var(a, ddof=0, correction=1)
+    a.any(0, {DTYPE_OF_ANY}None, True), np.sum(a, 0, None, None, True, 1, m)
+    np.var(a, ddof=0, correction=1)
     a.astype(a.dtype, order="C", copy=False), a.T.astype(a.dtype, order="A", copy=False)
     np.array(t, order="f"), np.logspace(0, 1, n, base=s)
     np.arange(start=1, stop=n), np.arange(0, n, 2, float), np.zeros(n, order=None)

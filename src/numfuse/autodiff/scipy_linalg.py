@@ -49,8 +49,10 @@ def _cholesky(call: Call, g: Array) -> Sequence[Array]:
     return [pull_cholesky(call.result, g, not call.options["lower"])]
 
 
-def _cho_factor(call: Call, g: Array) -> Sequence[Array]:
-    """SciPy leaves the other triangle as it was."""
+def _cho_factor(call: Call, g: Array) -> Sequence[Array | None]:
+    """Up to version 1.17, SciPy leaves the other triangle as it was."""
+    if not linalg.cho_factor(np.eye(2) + 1)[0][1, 0]:
+        return _cholesky(call, g)
     return [_cholesky(call, g)[0] + _triangle(g, not call.options["lower"], strict=True)]
 
 

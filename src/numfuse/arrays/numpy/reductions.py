@@ -259,9 +259,10 @@ lazy(np.min, np.amin, Method("min"))(_make_rule(_folding(np.minimum), _EXTREME, 
 lazy(np.nanmax)(_make_rule(functools.partial(_nan_extreme, np.fmax), _EXTREME, needs_initial=True))
 lazy(np.nanmin)(_make_rule(functools.partial(_nan_extreme, np.fmin), _EXTREME, needs_initial=True))
 _ufunc: np.ufunc
+_OF_TRUTH_METHODS = _TYPED if np.lib.NumpyVersion(np.__version__) < "2.6.0" else _UNTYPED
 for _name, _ufunc in (("any", np.logical_or), ("all", np.logical_and)):
     lazy(getattr(np, _name))(_make_rule(_folding(_ufunc), _UNTYPED, "where"))
-    lazy(Method(_name))(_make_rule(_folding(_ufunc), _TYPED, "where"))
+    lazy(Method(_name))(_make_rule(_folding(_ufunc), _OF_TRUTH_METHODS, "where"))
 lazy(np.count_nonzero)(
     _make_rule(lambda a, axes, where: fold(np.add, as_typed(a, BOOL), axes, where), "", "keepdims")
 )

@@ -87,7 +87,11 @@ def eval_gegenbauer(n: Value, alpha: Value, x: Value) -> Value:
     def factors(k: Value) -> tuple[Value, Value]:
         return x * (2 * (k + alpha) / (k + 1)), (k - 1 + 2 * alpha) / (k + 1)
 
-    return _unless_nan(_recurrence(n, 2 * alpha * x, factors), alpha, x)
+    from scipy import special
+
+    at_zero = float(special.eval_gegenbauer(0, 0.0, 0.5))  # 1 up to SciPy 1.17, and then 0
+    value = select(n.eq(0) & alpha.eq(0), at_zero, _recurrence(n, 2 * alpha * x, factors))
+    return _unless_nan(value, alpha, x)
 
 
 def eval_jacobi(n: Value, alpha: Value, beta: Value, x: Value) -> Value:
