@@ -463,7 +463,7 @@ class Containers:
         items, kind = self._whole(container, name in _CHANGES), type(container.real)
         if kind is defaultdict and name == "__getitem__" and args[0] not in items:
             self._on_copy(container, "__setitem__", (args[0], self._default(container, name, args)), {})
-        if name in _CHANGES and container not in self._log.slots:
+        if name in _CHANGES and container not in self._log.slots and not container.is_table:
             self._log.before_store(container.name)
             self._log.introduce({container: items})
             container.storage.is_changed = True

@@ -13,6 +13,8 @@ from numfuse.tracing.lazy_values import slots_of
 from numfuse.tracing.proxies import Proxy
 
 FEWEST_MEMBERS = 17
+_FEWEST_ARRAYS = 65  # a loop over fewer is unrolled, which needs no copies
+ITSELF = ""  # the only field of a member that is an array
 _LARGEST_ROW = 1024  # elements. Larger arrays take longer to gather than they can gain
 
 
@@ -24,6 +26,9 @@ def no_table(items: list[Any]) -> tuple[Hashable, ...]:
 def are_alike(items: list[Any], package: str) -> bool:
     if len(items) < FEWEST_MEMBERS or (kind := type(items[0])) is not type(items[-1]):
         return False
+    if kind is np.ndarray:
+        is_small = items[0].shape == items[-1].shape and items[0].size <= _LARGEST_ROW
+        return is_small and len(items) >= _FEWEST_ARRAYS
     if kind is not dict and not _keeps_fields_plainly(kind, package):
         return False
     first, last = (each if kind is dict else vars(each) for each in (items[0], items[-1]))

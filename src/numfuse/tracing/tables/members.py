@@ -14,6 +14,7 @@ from numfuse.tracing.callables import is_followed
 from numfuse.tracing.capture.number_lists import is_index, position_in
 from numfuse.tracing.classes import class_attribute
 from numfuse.tracing.proxies import Indexed, StandIn, type_of
+from numfuse.tracing.tables.likeness import ITSELF
 
 
 class Member(Indexed):
@@ -98,7 +99,7 @@ class Members(StandIn):
                 return map(self._member, range(specialise(self._count)))
         self.concrete()
 
-    def _member(self, position: Any) -> Member:
+    def _member(self, position: Any) -> Any:
         index = position if type(self._start) is int and not self._start else position + self._start
         return Member(self._table, self._table.blank, index)
 
@@ -116,7 +117,7 @@ class Members(StandIn):
     def _slice(self, part: slice) -> Members:
         start, stop = (self._bound(*each) for each in ((part.start, 0), (part.stop, self._count)))
         count = self._table.invoke(max, (stop - start, 0), {})
-        return Members(self._table, self._start + start, count)
+        return type(self)(self._table, self._start + start, count)
 
     def _bound(self, given: Any, default: Any) -> Any:
         if given is None:
@@ -134,3 +135,25 @@ class Members(StandIn):
     def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         start = emit(self._start)
         return f"{self._table.path}[{start} : {start} + {emit(self._count)}]"
+
+
+class Arrays(Members):
+    """A list of arrays. They may be written, but none may be replaced."""
+
+    __slots__ = ("_lent",)
+
+    def __init__(self, table: Any, start: Any, count: Any) -> None:
+        super().__init__(table, start, count)
+        self._lent: dict[int, tuple[Any, Any]] = {}  # each array by its id, with its subscript
+
+    def special(self, name: str, args: Sequence[Any]) -> Any:
+        if name == "__setitem__":  # as at the end of `items[k] += x`
+            array, index = self._lent.get(id(args[1]), (None, None))
+            return None if array is args[1] and index is args[0] else self.concrete()
+        found = super().special(name, args)
+        if name == "__getitem__":
+            self._lent[id(found)] = found, args[0]
+        return found
+
+    def _member(self, position: Any) -> Any:
+        return self._table.load(super()._member(position), ITSELF)

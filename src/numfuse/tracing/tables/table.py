@@ -23,8 +23,8 @@ from numfuse.tracing.proxies import Indexed
 from numfuse.tracing.tables import transfers
 from numfuse.tracing.tables.array_columns import ArrayColumn
 from numfuse.tracing.tables.columns import Column, LabelColumn, NumberColumn, SharedColumn, are_numbers
-from numfuse.tracing.tables.likeness import FEWEST_MEMBERS, no_table
-from numfuse.tracing.tables.members import Members
+from numfuse.tracing.tables.likeness import FEWEST_MEMBERS, ITSELF, no_table
+from numfuse.tracing.tables.members import Arrays, Members
 
 _FOR_NUMBERS, _FOR_ARRAYS = 3, 16  # times what it takes to put a list's number into an array
 
@@ -36,13 +36,14 @@ class Table:
         self.wrap = tracer.wrapper.wrap
         kind: Any = type(real[0])
         guards = self.guards
-        self.names, self.blank = frozenset(dicts[0]), kind.__new__(kind)
-        if kind is not dict:
+        self.names, self.blank = frozenset(dicts[0]), None if kind is np.ndarray else kind.__new__(kind)
+        if kind not in (dict, np.ndarray):
             tracer.classes.guard(kind)
         self.dicts = guards.call(transfers.dicts_of, path, *map(guards.constant, (kind, self.names)))
         length = guards.let("len({})", self.dicts)
         guards.require("{} >= {}", length, FEWEST_MEMBERS)
-        self.members = Members(self, 0, tracer.wrapper.symbol(len(real), length))
+        count = tracer.wrapper.symbol(len(real), length)
+        self.members = (Arrays if kind is np.ndarray else Members)(self, 0, count)
         self.count = as_size(self.members.length())
         self.columns: dict[str, Column] = {}
         self.is_changed = False
@@ -117,9 +118,8 @@ class Tables:
 
     def add(self, real: list[Any], path: str) -> Members | None:
         kind = type(real[0])
-        if (
-            dicts := transfers.dicts_of(real, kind, frozenset(real[0] if kind is dict else vars(real[0])))
-        ) is None:
+        names = frozenset([ITSELF] if kind is np.ndarray else real[0] if kind is dict else vars(real[0]))
+        if (dicts := transfers.dicts_of(real, kind, names)) is None:
             return None
         self._tables.append(table := Table(self._tracer, real, path, dicts))
         return table.members

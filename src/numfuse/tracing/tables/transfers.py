@@ -16,6 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 from numfuse.arrays.unions import KINDS
 from numfuse.backends.cpu.runtime.layouts import ARRAY_DATA
 from numfuse.tracing.capture.items import Schema, rebuilt
+from numfuse.tracing.tables.likeness import ITSELF
 
 Dicts = Sequence[dict[str, Any]]
 _pointer_at = ctypes.c_size_t.from_address
@@ -25,6 +26,8 @@ _form = operator.attrgetter("dtype", "shape", "strides", "flags.writeable")
 def dicts_of(members: list[Any], kind: type, names: frozenset[str]) -> Dicts | None:
     if set(map(type, members)) != {kind}:
         return None
+    if kind is np.ndarray:
+        return [{ITSELF: each} for each in members]
     dicts: list[Any] = members if kind is dict else [*map(vars, members)]
     are_alike = all(map(names.__eq__, map(frozenset, dicts)))
     return dicts if are_alike and len(set(map(id, dicts))) == len(dicts) else None
