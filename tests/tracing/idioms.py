@@ -520,3 +520,14 @@ def one_row_many_times(a, b):
     rows = np.array([row] * 500)
     rows[3] += 1
     return rows, row, np.array([row[2]] * 40)
+
+
+@replayed
+def a_new_list_loses_an_item_in_each_round(a, b):
+    total = 0.0
+    for k in range(100):
+        others = list(range(100))
+        others.remove(k)
+        others.pop(int(abs(a[k])))
+        total += b[others[k % 98]]
+    return total

@@ -38,10 +38,12 @@ class Lists:
         can_convert: Callable[[], bool],
         seal: Callable[..., None],
         require_private_items: Callable[[], NoReturn],
+        retrace_with: Callable[..., NoReturn],
     ) -> None:
         self.seal, self.require_private_items = seal, require_private_items
         self._handler, self.call_model, self.can_convert = handler, call_model, can_convert
-        self._holders: list[Heap] = []
+        self._retrace_with, self._holders = retrace_with, list[Heap]()
+        self.hints: dict[int, tuple[Any, list[Any]]] = {}  # that have a list made as a stand-in, by its id
         self.stand_ins: dict[int, tuple[list[Any], NumberList | History]] = {}  # by the id of the list
 
     @contextlib.contextmanager
@@ -72,6 +74,8 @@ class Lists:
             )
         if holder := self._holder(items):
             raise NeedsTable(holder, items, need)
+        if id(items) in self.hints:
+            self._retrace_with(*self.hints[id(items)][0])
         if type(items) is list:
             raise Refusal("it changes a list at a place that depends on the data")
         items.rebuild(need)
@@ -103,6 +107,11 @@ class Lists:
         )
         schema = Schema(tuple(frozenset({each}) for each in kinds), isinstance(kind, tuple))
         made.hold(Need(schema), {(k, each.dtype): each for k, each in enumerate(arrays)}, arrays[0].dims[0])
+        return made
+
+    def growing(self, items: list[Any], key: Hashable) -> NumberList:
+        made = NumberList(self._handler(), self, frozenset({key}))
+        made.fill(Need(schema_of(items), grows=True), items)
         return made
 
     def repeated(self, item: Any, times: Any, key: Hashable) -> NumberList:

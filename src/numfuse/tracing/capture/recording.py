@@ -46,6 +46,7 @@ class Host(Protocol):
     outermost: FrameType  # in which the trace began
     stopped: Any
     has_pieces: bool
+    is_piece: bool
     cost: TracingCostModel
     graph: GraphBuilder
     symbols: ScalarEvaluator
@@ -148,6 +149,7 @@ class Regions:
             lambda: host.can_run_regions and not host.tape,
             self._seal,
             lambda: host.effects.log.retrace_with(_PRIVATE_ITEMS),
+            lambda *hint: host.effects.log.retrace_with(*hint),
         )
         self.tags: dict[int, tuple[int, Any]] = {}  # of the objects in choices, by id
         self.run: Run | None = None  # of the innermost function, if its checks may become branches

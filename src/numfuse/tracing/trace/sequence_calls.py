@@ -82,7 +82,8 @@ class SequenceInterpreter(TraceInterpreter):
             result = self.sequences.call_method(function.__self__, function.__name__, args)
         elif function is math.isclose and varying.takes(function, args):
             result = unions.evaluate(function, args, kwargs)
-        return super().invoke(function, args, kwargs) if result is NotImplemented else result
+        result = super().invoke(function, args, kwargs) if result is NotImplemented else result
+        return self.sequences.listed(result) if function is list else result
 
     def _passes_on(self, function: Any) -> bool:
         if callables.is_container_method(function):

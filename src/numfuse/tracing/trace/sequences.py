@@ -158,6 +158,18 @@ class Sequences:
         is_long = _is_lazy(times) or (type(times) is not Array and times >= _LONG)
         return self._lists.repeated(items[0], times, key) if is_long else NotImplemented
 
+    def listed(self, items: Any) -> Any:
+        """The result of `list`. A round may go on to change it where the data say, as by `remove(k)`."""
+        if type(items) is not list or not items or not self.is_in_loop:
+            return items
+        key = "a list", user_source()
+        if self._capture.has_given_up(key) or not self._lists.takes(items):
+            return items
+        if self._host.effects.log.has_hint("changes", key):
+            return self._lists.growing(items, key)
+        self._lists.hints[id(items)] = ("changes", key), items
+        return items
+
     def _equals(self, one: Any, other: Any) -> Any:
         one, other = (one, other) if type(one) is Choice else (other, one)
         if any(type(each) is Choice and each.objects for each in (one, other)):
