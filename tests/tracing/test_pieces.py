@@ -7,7 +7,7 @@ import pytest
 import scipy.integrate
 import scipy.linalg
 from broken_programs import PROGRAMS, smooth
-from oracle import assert_same, outcome
+from oracle import assert_same, check, outcome
 from tqdm import tqdm
 
 import numfuse as nf
@@ -454,3 +454,29 @@ def test_an_idle_helper_beside_one_with_pieces():
         return u, names
 
     assert_same(nf.jit(main)(np.ones(20_000)), main(np.ones(20_000)), ulps=64)
+
+
+def test_a_piece_whose_sizes_come_back_is_compiled():
+    def main(levels):
+        for _ in range(60):
+            for u in levels:
+                print(end="")
+                for _ in range(10):
+                    u[1:-1] = 0.5 * (u[2:] + u[:-2])
+
+    def levels():
+        return [[np.arange(100.0 + 7 * k) ** 2 for k in range(12)]]
+
+    assert nf.explain(main, *levels()).kernels
+    check(main, levels, strict=False)
+
+
+def test_a_counter_at_zero_is_no_reason_to_trace_a_loop_again():
+    def main(out, first):
+        for run in range(first, first + 4):
+            print(end="")
+            for t in range(3000):
+                out[run] = 0.5 * out[run] + t
+
+    jitted = [check(main, lambda k=k: [np.ones((20, 300)), k], strict=False) for k in (0, 7)]
+    assert jitted[0].cache_info().traces == jitted[1].cache_info().traces

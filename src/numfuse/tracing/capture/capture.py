@@ -138,7 +138,7 @@ class Capture:
         ):
             return True
         is_comprehension = form is Form.COMPREHENSION
-        if is_comprehension and not lists and self._open:  # a kernel would have a copy of each round
+        if is_comprehension and not lists and (self._open or self._host.is_piece):  # each round adds code
             return self.is_long(iterator, 2 * FEWEST_ROUNDS)
         return self.is_long(iterator, _MOST_UNROLLED + 1 if lists or is_comprehension else FEWEST_ROUNDS)
 

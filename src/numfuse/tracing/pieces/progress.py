@@ -30,6 +30,7 @@ HANDING_OVER = 9_000  # a piece that takes NumPy less would lose by it, and by t
 
 FIRST_WAIT, _BACK_OFF = 8, 4  # visits between two estimates, and by what factor that grows
 _HOPELESS_VISITS = 1000
+_LONGEST_CYCLE = 32  # of sizes that come back, as the levels of a multigrid do
 _MOST_RETRACING, _A_TRACE = 1200, 80  # nodes, and what any trace counts for
 _ENTRIES_TO_JUDGE, _FEW_ROUNDS, _MANY_ENTRIES = 16, 8, 200
 
@@ -118,7 +119,8 @@ class Progress:
         if id(variant) not in self._variants:
             self._retracing += bool(self._variants) * (_A_TRACE + variant.size)
             self._variants.add(id(variant))
-        return self._retracing > _MOST_RETRACING and len(self._variants) > 2
+        repaid = max(self._gain, 0) / _COMPILING_A_NODE
+        return self._retracing > _MOST_RETRACING + repaid and len(self._variants) > 2
 
     def skips_first(self, estimate: Estimate, rounds: int | None) -> bool:
         """Whether NumPy takes a first visit or round, because kernels for its types would serve no other."""
@@ -133,8 +135,8 @@ class Progress:
     def ripen(self, budget: Budget, estimate: Estimate, repeats: bool, is_set_up: bool) -> None:
         """Count a visit. If that is not enough, count ahead those that need no look."""
         variant, nanoseconds, _, sizes = estimate
-        if self._sizes and sizes not in self._sizes:  # they may be new at each visit
-            nanoseconds -= BINDING
+        is_new = bool(self._sizes) and sizes not in self._sizes  # as they may be at each visit
+        nanoseconds -= BINDING * is_new
         self._sizes.add(sizes)
         if self.waiting_for is not variant:
             budget.spend_on_tracing(variant.size)
@@ -149,6 +151,9 @@ class Progress:
         if self._credit >= 1 and (is_steady or is_affordable) and self.gains:
             self.is_ripe, self.waiting_for = True, None
             budget.spend(variant.size)
+            return
+        if is_new and -BINDING < nanoseconds - HANDING_OVER <= 0 and len(self._sizes) <= _LONGEST_CYCLE:
+            self.waiting_for = variant  # the next visit may show that they come back
             return
         needed = max(math.ceil((1 - self._credit) / gain) - 1, 0) if gain else self._next_wait
         self.waiting_for, self.wait = variant, min(needed, self._next_wait)

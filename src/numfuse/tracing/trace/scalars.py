@@ -119,9 +119,13 @@ class ScalarEvaluator:
         return shapes.sizes[symbol.name]
 
     def position(self, symbol: Symbol, extent: Int) -> Symbol | None:
-        if self._trace.is_in_region or not self._trace.can_run_regions:  # a loop repays the binding
+        if not self._trace.can_run_regions:
             return None
-        if self.counters.is_datum(symbol) or self.counters.is_among_sources(symbol):
+        is_counter = self.counters.is_among_sources(symbol)
+        if self._trace.is_in_region:  # a loop repays the binding, but not the new traces for a counter
+            is_inside = is_counter and -current(extent) <= symbol.value < current(extent)
+            return self.evaluate(position_in, symbol, self.extent(extent)) if is_inside else None
+        if is_counter or self.counters.is_datum(symbol):
             return self.evaluate(position_in, symbol, self.extent(extent))
         self.counters.subscripts.append(symbol.name)
         return None
