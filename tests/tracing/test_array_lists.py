@@ -83,8 +83,16 @@ def stacks(items):
     return filters(items) + np.array(items).sum(0)
 
 
+def skips_itself(items):
+    return sum(one @ other for one in items for other in items if one is not other)
+
+
+def asks_before_the_loop(items):
+    return (items[3] is items[3]) + filters(items)
+
+
 ROLLED = [filters, counts_through_a_slice, writes_each, passes_on_a_flux, follows_the_data]
-LEFT = [swaps, replaces, shares_one, keeps_one, appends, stacks]
+LEFT = [swaps, replaces, shares_one, keeps_one, appends, stacks, skips_itself, asks_before_the_loop]
 
 
 @pytest.mark.parametrize("function", ROLLED)

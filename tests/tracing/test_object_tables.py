@@ -322,6 +322,13 @@ def keeps_the_best_while_they_rebind(ps):
 
 
 @left
+def knows_one_by_its_array(ps):
+    for p in ps:
+        if p.pos is not ps[3].pos:
+            p.hits += 1
+
+
+@left
 def holds_an_old_array_through_a_loop(ps):
     first, total = ps[3].pos, 0.0
     for p in ps:

@@ -209,7 +209,7 @@ class Template:
             self.tracer.restart("it returns a view of an array whose length depends on the data")
         cell, node, layout = array.cell, array.cell.value, array.layout
         if tables := self.tracer.effects.containers.tables:
-            tables.before_result(cell)
+            tables.before_identity(cell)
         if isinstance(layout.offset, Offset):
             window, positions = as_window(layout)
             rows = self._array(Array(array.owner, cell, window, array.dtype, writeable=array.writeable))

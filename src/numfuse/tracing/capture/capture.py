@@ -210,6 +210,9 @@ class Capture:
     def before_is(self, one: Any, other: Any) -> None:
         """Regions pass on copies, so two arrays that are distinct in the trace may be one in Python."""
         are_arrays = type(one) is type(other) is Array and one is not other
+        if are_arrays and (tables := self._host.effects.containers.tables):
+            tables.before_identity(one.cell)
+            tables.before_identity(other.cell)
         if self.is_used and are_arrays and not (one.cell.fixed and other.cell.fixed):
             self.refuse("it asks whether two arrays are the same object", None)
 

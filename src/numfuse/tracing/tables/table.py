@@ -166,7 +166,8 @@ class Tables:
     def before_write(self, cell: Cell) -> None:
         self._forbid(self._tracer.capture.regions.aliases.lineage(cell))
 
-    def before_result(self, cell: Cell) -> None:
+    def before_identity(self, cell: Cell) -> None:
+        """Which object the array is shows in a result, and to `is`."""
         lineage = self._tracer.capture.regions.aliases.lineage(cell)
         self._forbid(lineage)
         for column in self._arrays:
