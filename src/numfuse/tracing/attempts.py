@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from numfuse import signals
 from numfuse.tracing.capture.refusals import Retrace
+from numfuse.tracing.collector import without_collections
 from numfuse.tracing.replay import CompiledTrace, compile_restart, compile_trace
 from numfuse.tracing.trace.context import Restart
 from numfuse.tracing.trace.hooks import HOOKS
 from numfuse.tracing.tracer import Options, Tracer
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """A trace makes many objects, and one full collection of the process would take as long as it does."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 @signals.isolated
 @signals.delivered()  # a trace catches whatever the user's code raises
-@_without_collections()
+@without_collections()
 def trace_and_compile(
     options: Options, run: Callable[[Tracer], Any], repeat: Callable[..., Any]
 ) -> tuple[CompiledTrace, Tracer]:

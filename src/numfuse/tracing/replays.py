@@ -19,6 +19,7 @@ from numfuse.frames import GENERATED
 from numfuse.runtime.programs.linking import resolved
 from numfuse.runtime.programs.rollback import UNDONE
 from numfuse.signals import reraise_interrupt
+from numfuse.tracing.collector import without_collections
 from numfuse.tracing.replay import CacheEntry, CompiledTrace, Unlinked, kind_of
 
 Runner = Callable[..., Any]  # of the arguments and the keywords
@@ -143,9 +144,10 @@ class Replay:
             if not (found := self._entry_for(arrays, indices)):
                 return None
             entry, values = found
-            if type(entry.program) is Unlinked and entry.program.link():
-                return self._bind(arrays, indices)
-            native = self._counted(entry.program.bind, values) if entry.program else _always_miss
+            with without_collections():
+                if type(entry.program) is Unlinked and entry.program.link():
+                    return self._bind(arrays, indices)
+                native = self._counted(entry.program.bind, values) if entry.program else _always_miss
             views = [resolved(view, values) for view in entry.views]
             binding = self._bindings.put(key, Binding(native, indices, views, entry))
         self.latest[0], self.key = binding, key

@@ -43,6 +43,7 @@ from numfuse.tracing.bytecode.instrument import (
 from numfuse.tracing.bytecode.loops import find_loops
 from numfuse.tracing.bytecode.opcodes import ITERATOR_SLOTS, VERSION
 from numfuse.tracing.bytecode.statements import Statements
+from numfuse.tracing.collector import without_collections
 
 
 class PlainHooks(NamedTuple):
@@ -71,6 +72,7 @@ class PlainCopy:
         self.resumable = functools.cache(lambda hooks: resumable_by_statement(code, hooks, *parts))
 
     @functools.cached_property
+    @without_collections()
     def code(self) -> CodeType:
         return self._writer.code()
 
@@ -91,6 +93,7 @@ class PlainCopy:
 
 
 @functools.lru_cache(maxsize=2048)
+@without_collections()
 def plain_copy(code: CodeType, filename: str) -> PlainCopy | None:
     """None if the code would notice. Code objects compare equal across files."""
     instrs = () if _SHOWS_VARIABLES.isdisjoint(code.co_names) else dis.get_instructions(code)
