@@ -1,6 +1,7 @@
 """Around unknown code, pieces are compiled, and the program cannot tell."""
 
 import copy
+import types
 
 import numpy as np
 import pytest
@@ -188,6 +189,24 @@ def test_a_loop_is_compiled_after_a_first_round_that_differs_and_prints(repeats)
 
     assert "loop" in [region.kind for region in nf.explain(main).regions]
     assert_same(nf.jit(main)(), main())
+
+
+def test_a_round_that_first_fills_the_state_is_not_compiled(eager_pieces):
+    def main(u, state):
+        for _ in range(20):
+            if state.mean is None:
+                state.mean = np.zeros_like(u)
+            state.mean = 0.9 * state.mean + u * u
+            u = u - 0.01 * state.mean
+            print(end="")
+        return u
+
+    def runs(mean):
+        before, u = eager_pieces.runs, np.linspace(0, 1, 500)
+        assert_same(*(f(u, types.SimpleNamespace(mean=mean)) for f in (nf.jit(main), main)))
+        return eager_pieces.runs - before
+
+    assert runs(None) == runs(np.zeros(500)) - 1
 
 
 def count_operations(monkeypatch):

@@ -74,6 +74,9 @@ class Log:
         tags = self._tags.values() if is_varying(tag) else [tag]
         return {each: self.slots[location, each] for each in tags if (location, each) in self.slots}
 
+    def is_never_none(self, location: Location) -> bool:
+        return all(each is not None for each in self.options(location).values())
+
     def count_round(self) -> None:
         if self.identities:
             self.slots[ROUNDS] += 1

@@ -228,14 +228,19 @@ class _Attempt:
         )
 
     def is_transient(self, tracer: Tracer) -> bool:
-        """As where `t = 0` becomes a float. A loop that runs to its end has no next visit, but may peel."""
+        """As where `t = 0` becomes a float, or an optimiser's state stops being None.
+
+        A loop that runs to its end has no next visit, but may peel.
+        """
         if (self.flow.code, self._start) in tracer.capture.regions.peeled:
             return True
+        log = tracer.effects.log
+        fills_state = any(x.initial is None and log.is_never_none(x) for x in log.changed)
         around = [body for body in self._statements.bodies.values() if self._start in body]
         for _, site, changed, _ in self._outcomes:
             if any(site in body for body in around):
                 ints = (x for name, x in changed.items() if type(self._variables.get(name)) is int)
-                if tracer.capture.regions.with_twins or any(map(_is_real, ints)):
+                if fills_state or tracer.capture.regions.with_twins or any(map(_is_real, ints)):
                     return True
         return False
 
