@@ -18,6 +18,7 @@ _REMEDIES = {
     r"too many operations|plain Python for long|rounds are so long": (
         "Loop over a range or an array, and keep shapes the same in every round, so that it is traced once."
     ),
+    r"list of lists": "Keep the numbers in a two-dimensional array.",
     r"longer each time": "Append to a list, and make the array after the loop.",
     r"share memory|shares memory|same object": "Copy the array before it is written.",
     r"may be unbound|bound only if": "Give the variable a value before the loop or the branch.",

@@ -19,6 +19,7 @@ _SCALAR_OPERATION = 65
 _NUMPY_CALL = 500
 _IN_PYTHON = 1200  # more, for `np.mean`, `np.roll` and others that NumPy has in Python
 _A_ROUND = 150  # Python's own work in it
+_A_SUBSCRIPT = 40  # of a list, with its share of the arithmetic
 _PASS_OVER_AN_ELEMENT = 0.5
 _INSTRUCTIONS_IN_A_PASS = 8
 USUAL_ROUNDS = 100  # of a loop whose count the data decide
@@ -56,7 +57,8 @@ class Work(NamedTuple):
         return all(count is not None and body.is_known for count, body in self.loops)
 
 
-def work_of(steps: Iterable[Step], calls: int = 0) -> Work:
+def work_of(steps: Iterable[Step], calls: int = 0, is_on_lists: bool = False) -> Work:
+    """Code on lists computes with Python's own numbers, whose checks make nodes a poor measure of it."""
     passes, shapes, loops = Counter[int](), {}, []
     for step in steps:
         if isinstance(step, Control):
@@ -65,11 +67,14 @@ def work_of(steps: Iterable[Step], calls: int = 0) -> Work:
             if step.node.opcode is Opcode.LOOP and (step.node.attr.is_one_call or step.node.attr.reserves):
                 calls += _NUMPY_CALL * step.node.attr.is_one_call
                 continue
-            own = _A_ROUND * (step.node.opcode is Opcode.LOOP)
-            loops += [(count, work_of(block.steps, own)) for block in step.blocks]
+            own = _A_ROUND * (step.node.opcode is Opcode.LOOP and not is_on_lists)
+            loops += [(count, work_of(block.steps, own, is_on_lists)) for block in step.blocks]
             continue
         for node in _computed(step):
             shape = _walked(node)
+            if is_on_lists and not shape:
+                calls += _A_SUBSCRIPT * (node.opcode in (Opcode.GATHER, Opcode.SCATTER))
+                continue
             calls += _NUMPY_CALL if shape and node.opcode != Opcode.VIEW else _SCALAR_OPERATION
             calls += _IN_PYTHON * (node.opcode in (Opcode.REDUCE, Opcode.EMPTY))
             shapes[id(shape)] = shape  # to hash a size would specialise it

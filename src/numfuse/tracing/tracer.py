@@ -184,7 +184,8 @@ class Tracer(Recorder):
     def stop(self, signal: Any) -> NoReturn:
         if self.has_pieces and type(signal) is Restart and not (self.stopped or signal.stack):
             signal.stack = call_sites(getattr(self, "outermost", sys._getframe()))
-            signal.effort, signal.loop = self.effort, self.capture.loop_to_blame(signal.reason)
+            signal.effort = self.effort
+            signal.loop = None if signal.better_start else self.capture.loop_to_blame(signal.reason)
         self.stopped = self.stopped or signal  # a bare `except` cannot undo it
         raise self.stopped
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
@@ -54,7 +55,7 @@ class Capture:
         self.generators, self.is_used = Generators(), False
         self.raised: Exception | None = None  # by the latest check that was made a branch
         self._foreseen_error: Exception | None = None
-        self.rolled: set[Hashable] = set()
+        self.rolled: dict[Hashable, None] = {}  # the one that has begun latest is last
         self._host, self._unrolled = host, unrolled
         self._open: list[Hashable] = []
         self.has_pieces = has_pieces
@@ -157,7 +158,8 @@ class Capture:
         if not self.has_pieces or not self._open or not self.regions.open or self._host.tape:
             return
         if are_made_alike(items, self._host.package) and id(items) in self.regions.open[0].before.values:
-            self._host.stop(Restart("its loop goes through many objects that it has made", user_source()))
+            reason = "its loop goes through many objects that it has made"
+            self._host.stop(Restart(reason, user_source(), self._open[0]))
 
     def wants_branch(self, value: Any) -> bool:
         kind = type(value)
@@ -251,7 +253,7 @@ class Capture:
         self._nests.update(self._open)
         self._open.append(key)
         self._counts[key] = self.usual_counts.get(key, count)
-        self.rolled.add(key)
+        self.rolled[key] = self.rolled.pop(key, None)
         self._efforts[key], self.regions.passes[key] = -self._host.effort, 0
         try:
             yield
@@ -290,8 +292,14 @@ class Capture:
         if tables := self._host.effects.containers.tables:  # without, the members' numbers are known
             tables.give_up_any(_MOST_UNROLLED if self.has_pieces else math.inf)
         if self.has_pieces and loops and loops.isdisjoint(self._open):  # so the open ones are not to blame
-            self._host.stop(Restart(reason, source or user_source()))
+            self._host.stop(Restart(reason, source or user_source(), self._begun_after(loops)))
         self._host.restart(reason, source)
+
+    def _begun_after(self, loops: frozenset[Hashable]) -> Hashable | None:
+        """The outermost open loop that has begun since those ended."""
+        later = {*itertools.takewhile(lambda key: key not in loops, reversed(self.rolled))}
+        is_known = len(later) < len(self.rolled)
+        return next((key for key in self._open if key in later and is_known), None)
 
     def _try_without_twins(self, reason: str) -> None:
         if self.regions.with_twins and self.regions.may_try_twins:

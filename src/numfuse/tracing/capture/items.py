@@ -17,6 +17,7 @@ from numfuse.arrays.symbols import is_union, is_varying
 from numfuse.graph.indices import Index
 from numfuse.ops.dtypes import CANONICAL, I64, DType
 from numfuse.tracing.capture.phis import is_scalar
+from numfuse.tracing.capture.refusals import Refusal
 
 Column = tuple[int, DType | None]  # a place in the tuple, and a dtype; or None, for the tags of that place
 Columns = Mapping[Column, Array]
@@ -117,7 +118,10 @@ def known_columns(schema: Schema, items: Sequence[Any]) -> dict[Column, Array]:
     columns = {}
     for (place, key), dtype in schema.columns():
         values = (value_in(key, schema.parts(item)[place]) for item in items)
-        columns[place, key] = evaluate(_frozen, [0 if x is None else x for x in values], dtype)
+        try:
+            columns[place, key] = evaluate(_frozen, [0 if x is None else x for x in values], dtype)
+        except OverflowError:
+            raise Refusal("a list has an int beyond 64 bits") from None
     return columns
 
 

@@ -139,12 +139,15 @@ class Containers:
         return container.is_table
 
     def _make_table_of_objects(self, container: Container) -> None:
-        real, storage, tracer = container.real, container.storage, current.get()
+        real, storage = container.real, container.storage
+        tracer: Any = current.get()
         if (
             type(real) is not list
             or container.is_table
             or storage.is_changed
             or not are_alike(real, self._trace.package)
+            # A call may use few of a row's numbers, and only a piece weighs that against gathering them all.
+            or (type(real[0]) is list and not (tracer.is_piece or tracer.strict))
             or self._log.has_hint(*no_table(real))
             or not self._trace.can_run_regions
             or tracer.device
@@ -194,7 +197,8 @@ class Containers:
         most = _FEW if tail else _FEW_INDICES if is_index else _MANY
         if numbers is None or numbers.dtype.kind == "O" or numbers.size <= most:
             return proxy
-        if numbers.ndim > 1 and any(each.storage.is_changed for each in self.known.values()):
+        has_changes = any(each.storage.is_changed for each in self.known.values())
+        if numbers.ndim > 1 and (has_changes or (self.tables and self.tables.is_changed)):
             return proxy  # its rows may be among those
         if dtype is not None and not np.can_cast(
             numbers.dtype, dtype, "same_kind" if np.dtype(dtype).kind in "fc" else "safe"

@@ -73,7 +73,7 @@ class Effects:
         self.log.find_counters()
         self.locations.guard_distinct()
         if tables := self.containers.tables:
-            tables.finish(self._written, self.locations.dicts)
+            tables.finish(self._written, self.locations.containers)
 
     def commit(self, emit: Callable[[Any], str]) -> list[str]:
         lines, tables = Commit(self._guards, self.locations, self.log, emit).lines(), self.containers.tables

@@ -91,9 +91,9 @@ class Locations:
         return found
 
     @property
-    def dicts(self) -> dict[str, Any]:
-        """Those among the storages, by their paths."""
-        return {each.path: each.real for each in self._storages.values() if type(each.real) is dict}
+    def containers(self) -> dict[str, Any]:
+        """The dicts and the lists among the storages, by their paths."""
+        return {x.path: x.real for x in self._storages.values() if type(x.real) in (dict, list)}
 
     def key_of(self, location: Location) -> str:
         return location.key_path or self._guards.constant(location.key)

@@ -82,9 +82,10 @@ class Piece:
         if not (traced := trace(args)):
             return None
         compiled, tracer, covered, breaks, failures, rolls, stops_early, is_transient = traced
-        work = None if tracer.stopped else work_of(compiled.subgraphs)
-        extra = _A_GUARD * compiled.source.count("\n") + _A_CALL_BACK * _calls_back(compiled.subgraphs)
         containers = tracer.effects.containers
+        is_on_lists = bool(containers.tables and containers.tables.items)
+        work = None if tracer.stopped else work_of(compiled.subgraphs, is_on_lists=is_on_lists)
+        extra = _A_GUARD * compiled.source.count("\n") + _A_CALL_BACK * _calls_back(compiled.subgraphs)
         converted = [*containers.converted, *(containers.tables.converted if containers.tables else ())]
         converted *= not tracer.stopped  # whose sizes are not kept
         variant = Variant(

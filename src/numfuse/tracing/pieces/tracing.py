@@ -246,6 +246,9 @@ class _Attempt:
 
     def blame(self, tracer: Tracer) -> int:
         """The statement to make a break of."""
+        match tracer.stopped and tracer.stopped.better_start:
+            case code, head if code is self.flow.code and abs(head) != self._start:
+                return abs(head)
         if (site := self.flow.failure) is not None:
             if tracer.stopped and (rare := self._side_exit(site, tracer.stopped.reason)):
                 return rare

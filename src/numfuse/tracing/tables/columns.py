@@ -48,10 +48,12 @@ class Owner(Protocol):
 class Column:
     """Loads and stores are made while a rule is being composed."""
 
+    gather = staticmethod(transfers.values_of)
+
     def __init__(self, table: Owner, name: str, values: list[Any]) -> None:
         self.table, self.name, self.values, self.guards = table, name, values, table.guards
         self.key = self.guards.constant(name)
-        self.path = self.guards.call(transfers.values_of, table.dicts, self.key)
+        self.path = self.guards.call(self.gather, table.dicts, self.key)
 
     def load(self, member: Indexed) -> Any:
         raise NotImplementedError
@@ -73,6 +75,8 @@ class SharedColumn(Column):
 
 
 class NumberColumn(Column):
+    scatter = staticmethod(transfers.scatter_numbers)
+
     def __init__(self, table: Owner, name: str, values: list[Any]) -> None:
         super().__init__(table, name, values)
         kinds = frozenset([*map(type, values), *table.learnt("kinds", name)])
@@ -86,9 +90,15 @@ class NumberColumn(Column):
         self._columns = dict(zip(keys, map(table.wrap, arrays, self._paths)))
 
     def load(self, member: Indexed) -> Any:
-        return item_rows.load(self._schema, self._columns, self.table.position(member))
+        return self.load_at(self.table.position(member))
 
     def store(self, member: Indexed, value: Any) -> None:
+        self.store_at(self.table.position(member), value)
+
+    def load_at(self, position: Array) -> Any:
+        return item_rows.load(self._schema, self._columns, position)
+
+    def store_at(self, position: Array, value: Any) -> None:
         if (schema := schema_of([value])) is None or schema.is_tuple:
             self.table.give_up()
         if new := schema.kinds[0] - self._schema.kinds[0]:
@@ -96,12 +106,12 @@ class NumberColumn(Column):
             self.table.learn(("floats",) if are_twins else ("kinds", self.name), new)
         self.table.before_store(self.name)
         self._is_changed = True
-        item_rows.store(self._schema, self._columns, self.table.position(member), value)
+        item_rows.store(self._schema, self._columns, position, value)
 
     def commit(self) -> Iterator[str]:
         if self._is_changed:
             schema = self.guards.constant(self._schema)
-            yield self._call(transfers.scatter_numbers, self.table.dicts, self.key, schema, *self._paths)
+            yield self._call(self.scatter, self.table.dicts, self.key, schema, *self._paths)
 
 
 class LabelColumn(Column):

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from numfuse.arrays.array import Array
+from numfuse.tracing.capture.phis import is_scalar
 from numfuse.tracing.classes import class_attribute, is_plain_class
 from numfuse.tracing.lazy_values import slots_of
-from numfuse.tracing.proxies import Proxy
+from numfuse.tracing.proxies import Proxy, StandIn
 
 FEWEST_MEMBERS = 17
 _FEWEST_ARRAYS = 65  # a loop over fewer is unrolled, which needs no copies
-ITSELF = ""  # the only field of a member that is an array
+ITSELF = ""  # the only field of a member that is an array or a list
 _LARGEST_ROW = 1024  # elements. Larger arrays take longer to gather than they can gain
 
 
@@ -29,6 +30,8 @@ def are_alike(items: list[Any], package: str) -> bool:
     if kind is np.ndarray:
         is_small = items[0].shape == items[-1].shape and items[0].size <= _LARGEST_ROW
         return is_small and len(items) >= _FEWEST_ARRAYS
+    if kind is list:
+        return all(map(is_scalar, (*items[0][:1], *items[-1][-1:])))
     if kind is not dict and not _keeps_fields_plainly(kind, package):
         return False
     first, last = (each if kind is dict else vars(each) for each in (items[0], items[-1]))
@@ -41,6 +44,8 @@ def are_made_alike(items: list[Any], package: str) -> bool:
     if len(items) < FEWEST_MEMBERS:
         return False
     first, last = (x._real if type(x) is Proxy and x._path is None else x for x in (items[0], items[-1]))
+    if isinstance(first, StandIn):
+        return type(first._real) is list
     return not isinstance(first, Proxy) and are_alike([first] * FEWEST_MEMBERS + [last], package)
 
 

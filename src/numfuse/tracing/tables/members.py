@@ -17,6 +17,17 @@ from numfuse.tracing.proxies import Indexed, StandIn, type_of
 from numfuse.tracing.tables.likeness import ITSELF
 
 
+def position_among(count: Any, index: Any, most: Any, message: str = "list index out of range") -> Any:
+    """Counted from the front, in a list of `count` items, which are at `most` so many."""
+    if type(index) is int or (is_varying(index) and not is_union(index) and type(index.value) is int):
+        bounds = varying.index_of(index)
+        if bounds.low >= 0 and (varying.index_of(count) - bounds).low > 0:
+            return index
+    with varying.composing():
+        position = position_in(as_array(count) if is_varying(count) else count, index, message)
+        return varying.number_of(position, Index.between(0, most - 1))
+
+
 class Member(Indexed):
     __slots__ = ()
 
@@ -58,7 +69,7 @@ class Member(Indexed):
         self.concrete()
 
     def is_same(self, other: Any) -> Any:
-        if type(other) is Member:  # no object is in two tables
+        if isinstance(other, Member):  # no object is in two tables
             return self.table is other.table and self.index == other.index
         return type_of(other) is type(self._real) and self.concrete()
 
@@ -92,7 +103,7 @@ class Members(StandIn):
             case "__getitem__", slice(step=None) as part:
                 return self._slice(part)
             case "__getitem__", index if is_index(index):
-                return self._member(self._position(index))
+                return self._member(position_among(self.rows(), index, self._table.count))
             case ("__len__",) if not is_varying(self._count):
                 return specialise(self._count)
             case ("__iter__",) if not is_varying(self._count):
@@ -102,17 +113,6 @@ class Members(StandIn):
     def _member(self, position: Any) -> Any:
         index = position if type(self._start) is int and not self._start else position + self._start
         return Member(self._table, self._table.blank, index)
-
-    def _position(self, index: Any) -> Any:
-        count = self.rows()
-        if type(index) is int or (is_varying(index) and not is_union(index) and type(index.value) is int):
-            bounds = varying.index_of(index)
-            if bounds.low >= 0 and (varying.index_of(count) - bounds).low > 0:
-                return index
-        with varying.composing():
-            limit = as_array(count) if is_varying(count) else count
-            position = position_in(limit, index, "list index out of range")
-            return varying.number_of(position, Index.between(0, self._table.count - 1))
 
     def _slice(self, part: slice) -> Members:
         start, stop = (self._bound(*each) for each in ((part.start, 0), (part.stop, self._count)))

@@ -25,25 +25,31 @@ from numfuse.tracing.tables.array_columns import ArrayColumn
 from numfuse.tracing.tables.columns import Column, LabelColumn, NumberColumn, SharedColumn, are_numbers
 from numfuse.tracing.tables.likeness import FEWEST_MEMBERS, ITSELF, no_table
 from numfuse.tracing.tables.members import Arrays, Members
+from numfuse.tracing.tables.rows import ItemColumn, Rows
 
 _FOR_NUMBERS, _FOR_ARRAYS = 3, 16  # times what it takes to put a list's number into an array
+_STAND_INS: dict[type, type[Members]] = {np.ndarray: Arrays, list: Rows}
+
+
+def _names_of(member: Any) -> frozenset[str]:
+    kind = type(member)
+    return frozenset([ITSELF] if kind in _STAND_INS else member if kind is dict else vars(member))
 
 
 class Table:
     def __init__(self, tracer: Any, real: list[Any], path: str, dicts: transfers.Dicts) -> None:
         self._tracer, self.real, self.path, self.real_dicts = tracer, real, path, dicts
         self.guards, self.objects, self.invoke = tracer.guards, tracer.objects, tracer.invoke
-        self.wrap = tracer.wrapper.wrap
+        self.wrap, self.symbol = tracer.wrapper.wrap, tracer.wrapper.symbol
         kind: Any = type(real[0])
         guards = self.guards
-        self.names, self.blank = frozenset(dicts[0]), None if kind is np.ndarray else kind.__new__(kind)
-        if kind not in (dict, np.ndarray):
+        self.names, self.blank = _names_of(real[0]), None if kind is np.ndarray else kind.__new__(kind)
+        if kind not in (dict, list, np.ndarray):
             tracer.classes.guard(kind)
         self.dicts = guards.call(transfers.dicts_of, path, *map(guards.constant, (kind, self.names)))
         length = guards.let("len({})", self.dicts)
         guards.require("{} >= {}", length, FEWEST_MEMBERS)
-        count = tracer.wrapper.symbol(len(real), length)
-        self.members = (Arrays if kind is np.ndarray else Members)(self, 0, count)
+        self.members = _STAND_INS.get(kind, Members)(self, 0, self.symbol(len(real), length))
         self.count = as_size(self.members.length())
         self.columns: dict[str, Column] = {}
         self.is_changed = False
@@ -95,6 +101,13 @@ class Table:
             self.columns[name] = self._kind_of_column(values)(self, name, values)
         return self.columns[name]
 
+    @property
+    def items(self) -> Column:
+        """Of members that are lists."""
+        if ITSELF not in self.columns:
+            self.columns[ITSELF] = ItemColumn(self)
+        return self.columns[ITSELF]
+
     def _kind_of_column(self, values: list[Any]) -> type[Column]:
         if are_numbers(values):
             return NumberColumn
@@ -117,9 +130,7 @@ class Tables:
         self._tables: list[Table] = []
 
     def add(self, real: list[Any], path: str) -> Members | None:
-        kind = type(real[0])
-        names = frozenset([ITSELF] if kind is np.ndarray else real[0] if kind is dict else vars(real[0]))
-        if (dicts := transfers.dicts_of(real, kind, names)) is None:
+        if (dicts := transfers.dicts_of(real, type(real[0]), _names_of(real[0]))) is None:
             return None
         self._tables.append(table := Table(self._tracer, real, path, dicts))
         return table.members
@@ -127,6 +138,10 @@ class Tables:
     @property
     def _arrays(self) -> list[ArrayColumn]:
         return [column for table in self._tables for column in table.arrays]
+
+    @property
+    def items(self) -> list[ItemColumn]:
+        return [x for table in self._tables for x in table.columns.values() if type(x) is ItemColumn]
 
     @property
     def is_changed(self) -> bool:
@@ -140,6 +155,7 @@ class Tables:
                 _FOR_ARRAYS if type(x) is ArrayColumn else _FOR_NUMBERS for x in table.columns.values()
             )
             yield table.count, _FOR_NUMBERS + sum(weights)
+        yield from ((each.count, each.weight) for each in self.items)
 
     def give_up_any(self, longest: float) -> None:
         for table in self._tables:
@@ -176,15 +192,15 @@ class Tables:
 
     # The end of the trace
 
-    def finish(self, written: Iterable[Cell], dicts: dict[str, Any]) -> None:
-        """The trace has reached those `dicts` in other ways, by their paths."""
+    def finish(self, written: Iterable[Cell], reached: dict[str, Any]) -> None:
+        """The trace has reached those dicts and lists in other ways, by their paths."""
         if not self._tables:
             return
         tracer, aliases = self._tracer, self._tracer.capture.regions.aliases
         if tracer.device or tracer.tape:
             self.give_up_any(np.inf)
         tables = {each.dicts: each.real_dicts for each in self._tables}
-        self._require(transfers.are_apart, tables, dicts)
+        self._require(transfers.are_apart, tables, reached)
         if not self._arrays:
             return
         for column in self._arrays:

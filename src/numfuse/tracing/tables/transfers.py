@@ -6,6 +6,7 @@ Each function that gathers gives None if the values are not of the kinds that th
 from __future__ import annotations
 
 import ctypes
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -24,17 +25,31 @@ _form = operator.attrgetter("dtype", "shape", "strides", "flags.writeable")
 
 
 def dicts_of(members: list[Any], kind: type, names: frozenset[str]) -> Dicts | None:
+    """A list of numbers stands for itself."""
     if set(map(type, members)) != {kind}:
         return None
     if kind is np.ndarray:
         return [{ITSELF: each} for each in members]
-    dicts: list[Any] = members if kind is dict else [*map(vars, members)]
-    are_alike = all(map(names.__eq__, map(frozenset, dicts)))
+    dicts: list[Any] = members if kind in (dict, list) else [*map(vars, members)]
+    are_alike = kind is list or all(map(names.__eq__, map(frozenset, dicts)))
     return dicts if are_alike and len(set(map(id, dicts))) == len(dicts) else None
 
 
 def values_of(dicts: Dicts, name: str) -> list[Any]:
     return [each[name] for each in dicts]
+
+
+def items_in(dicts: Sequence[Any], name: str) -> list[Any]:
+    return functools.reduce(operator.iadd, dicts, [])
+
+
+def width_of(rows: Sequence[Any]) -> int:
+    """0 if their lengths differ."""
+    return len(rows[0]) if len(set(map(len, rows))) == 1 else 0
+
+
+def starts_of(rows: Sequence[Any]) -> Any:
+    return np.cumsum([0, *map(len, rows)])
 
 
 def are_one(values: list[Any]) -> bool:
@@ -59,15 +74,16 @@ def have_own_memory(columns: Sequence[list[Any]], others: Sequence[Any]) -> bool
 
 
 def gather_numbers(values: list[Any], schema: Schema) -> list[Any] | None:
-    kinds = [*map(type, values)]
-    if not schema.kinds[0].issuperset(found := set(kinds)):
+    if not schema.kinds[0].issuperset(found := set(map(type, values))):
         return None
 
     def column(dtype: Any, is_tag: bool) -> Any:
         if is_tag:
-            return np.array([*map({each: KINDS.index(each) for each in found}.get, kinds)], dtype)
+            tags = {each: KINDS.index(each) for each in found}
+            return np.fromiter(map(tags.get, map(type, values)), dtype, len(values))
         own = {each for each in found if np.dtype(each) == dtype}
-        return np.array(values if own == found else [x if type(x) in own else 0 for x in values], dtype)
+        numbers = values if own == found else [x if type(x) in own else 0 for x in values]
+        return np.fromiter(numbers, dtype, len(values))
 
     try:
         return [column(dtype, key[1] is None) for key, dtype in schema.columns()]
@@ -91,6 +107,12 @@ def gather_arrays(values: list[Any]) -> Any:
 def scatter_numbers(dicts: Dicts, name: str, schema: Schema, *columns: Any) -> None:
     for each, value in zip(dicts, rebuilt(schema, 0, *columns)):
         each[name] = value
+
+
+def scatter_items(dicts: Sequence[Any], name: str, schema: Schema, *columns: Any) -> None:
+    items, start = rebuilt(schema, 0, *columns), 0
+    for row in dicts:
+        row[:] = items[start : (start := start + len(row))]
 
 
 def scatter_labels(dicts: Dicts, name: str, labels: Sequence[Any], codes: Any) -> None:

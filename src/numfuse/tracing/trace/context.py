@@ -18,8 +18,9 @@ from numfuse.tracing.trace.counters import Counters
 class Restart(BaseException):
     """The trace cannot be replayed. It has had no effect, so the call can start again in another mode."""
 
-    def __init__(self, reason: str, source: Source) -> None:
+    def __init__(self, reason: str, source: Source, better_start: Any = None) -> None:
         self.reason, self.source = reason, source
+        self.better_start = better_start  # a loop, at whose head a piece would have the real values
         self.stack: Sequence[CallSite] = ()  # if pieces may follow
         self.loop: Source | None = None  # the outermost, if what came before that is not to blame
         self.effort = 0  # that has gone into the trace
