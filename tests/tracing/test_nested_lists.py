@@ -5,6 +5,7 @@ import pytest
 from oracle import assert_same, outcome
 
 import numfuse as nf
+from numfuse.tracing.tables import transfers
 
 
 def grid(count=70, width=20):
@@ -199,3 +200,22 @@ def test_a_call_that_uses_few_numbers_does_not_gather_them_all():
 
     assert nf.explain(nf.jit(walks, strict=True), grid(300, 300), np.arange(100)).regions
     assert not nf.explain(walks, grid(300, 300), np.arange(100)).regions
+
+
+@pytest.mark.parametrize("first", [[], [grid()]])
+def test_a_piece_that_uses_few_of_many_numbers_does_not_gather_them(first, eager_pieces, monkeypatch):
+    def main(rows):
+        print(end="")
+        total = 0
+        for row in rows:
+            total += row[-1]
+        return total
+
+    gathered, gather = [], transfers.gather_numbers
+    monkeypatch.setattr(
+        transfers, "gather_numbers", lambda x, *rest: gathered.append(len(x)) or gather(x, *rest)
+    )
+    jitted = nf.jit(main)
+    for rows in (*first, grid(500, 500)):
+        assert jitted(rows) == main(rows)
+    assert set(gathered) == {70 * 20 for _ in first}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -12,7 +13,9 @@ from numfuse.arrays.recorder import current
 from numfuse.arrays.rules import xp
 from numfuse.arrays.symbols import is_varying, specialise
 from numfuse.frames import user_source
+from numfuse.graph import sizes
 from numfuse.graph.indices import Index
+from numfuse.graph.regions import UNBOUNDED
 from numfuse.ops.dtypes import I64
 from numfuse.tracing.capture.number_lists import is_index
 from numfuse.tracing.proxies import Indexed
@@ -22,8 +25,22 @@ from numfuse.tracing.tables.likeness import ITSELF
 from numfuse.tracing.tables.members import Member, Members, position_among
 from numfuse.tracing.trace.context import Restart
 
+_CHEAP_TO_GATHER, _FEWEST_VISITS = 100_000, 2
 _FOR_ONE_TYPE, _FOR_MIXED_TYPES = 2, 6
 _MOST_UNROLLED = 1024  # numbers. With more, a statement that a table cannot serve is better left to Python
+
+
+def _require_few_enough(table: Any) -> None:
+    """Even an estimate gathers all the numbers, so the open loops have to come back to each of many."""
+    tracer: Any = current.get()
+    if tracer.strict:
+        return
+    total, guess = transfers.count_in(table.real), len(table.real)
+    counts = (guess if is_varying(each) else sizes.current(each) for each in tracer.capture.open_counts)
+    rounds = math.prod(guess if each == UNBOUNDED else each for each in counts)
+    if total > (most := max(rounds // _FEWEST_VISITS, _CHEAP_TO_GATHER)):
+        table.give_up()
+    table.guards.require("{} <= {}", table.guards.call(transfers.count_in, table.dicts), most)
 
 
 class ItemColumn(NumberColumn):
@@ -32,6 +49,7 @@ class ItemColumn(NumberColumn):
     gather, scatter = staticmethod(transfers.items_in), staticmethod(transfers.scatter_items)
 
     def __init__(self, table: Any) -> None:
+        _require_few_enough(table)
         values = transfers.items_in(table.real, ITSELF)
         if not values or not are_numbers(values):
             table.give_up()
@@ -75,7 +93,7 @@ class Row(Member):
 
     def concrete(self) -> NoReturn:
         tracer: Any = current.get()
-        if tracer.is_piece and sum(map(len, self.table.real)) > _MOST_UNROLLED:
+        if tracer.is_piece and transfers.count_in(self.table.real) > _MOST_UNROLLED:
             tracer.stop(Restart("it uses a row of a long list of lists as a whole", user_source()))
         super().concrete()
 

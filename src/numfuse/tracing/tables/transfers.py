@@ -43,6 +43,10 @@ def items_in(dicts: Sequence[Any], name: str) -> list[Any]:
     return functools.reduce(operator.iadd, dicts, [])
 
 
+def count_in(rows: Sequence[Any]) -> int:
+    return sum(map(len, rows))
+
+
 def width_of(rows: Sequence[Any]) -> int:
     """0 if their lengths differ."""
     return len(rows[0]) if len(set(map(len, rows))) == 1 else 0
