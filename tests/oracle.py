@@ -84,3 +84,11 @@ def check_rolled(function, make_args, **tolerances):
     assert report.mode == "replay", report.reason
     assert report.regions
     return check(function, make_args, strict=False, **tolerances)
+
+
+class Functions(list):
+    """The cases of a test, which `add` collects as a decorator."""
+
+    def add(self, function):
+        self.append(function)
+        return function

@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from oracle import assert_same, check, check_rolled
+from oracle import Functions, assert_same, check, check_rolled
 
 import numfuse as nf
 
@@ -34,17 +34,8 @@ def arguments():
     return rng.integers(-40, 40, 300) / 8, rng.integers(-4, 4, 300), balls
 
 
-ROLLED, LEFT = [], []
-
-
-def rolled(function):
-    ROLLED.append(function)
-    return function
-
-
-def left(function):
-    LEFT.append(function)
-    return function
+ROLLED, LEFT = Functions(), Functions()
+rolled, left = ROLLED.add, LEFT.add
 
 
 @rolled

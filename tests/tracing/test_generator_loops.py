@@ -2,19 +2,10 @@
 
 import numpy as np
 import pytest
-from oracle import check, check_rolled
+from oracle import Functions, check, check_rolled
 
-ROLLED, LEFT = [], []
-
-
-def rolled(function):
-    ROLLED.append(function)
-    return function
-
-
-def left(function):
-    LEFT.append(function)
-    return function
+ROLLED, LEFT = Functions(), Functions()
+rolled, left = ROLLED.add, LEFT.add
 
 
 def windows(image):

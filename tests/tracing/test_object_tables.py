@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 import pytest
-from oracle import assert_same, check, outcome
+from oracle import Functions, assert_same, check, outcome
 
 import numfuse as nf
 
@@ -64,17 +64,8 @@ def bodies(count=COUNT):
     ]
 
 
-ROLLED, LEFT = [], []
-
-
-def rolled(function):
-    ROLLED.append(function)
-    return function
-
-
-def left(function):
-    LEFT.append(function)
-    return function
+ROLLED, LEFT = Functions(), Functions()
+rolled, left = ROLLED.add, LEFT.add
 
 
 @rolled
