@@ -17,7 +17,7 @@ from numfuse.tracing.replays import Replay, Replays
 
 Trace = Callable[[tuple[Any, ...]], TracedPiece | None]
 _SMALL = 4096  # elements. Loops over no more may be one kernel, in which nothing is shared
-_A_GUARD, _A_CALL_BACK = 50, 6_000  # nanoseconds
+_A_GUARD, _A_CALL_BACK = 100, 6_000  # nanoseconds
 _AN_ITEM = 80  # passes over an element, for which a list's item is put into an array
 DECLINED = object()  # the statement has to run plainly this time
 
