@@ -37,12 +37,11 @@ class Lists:
         call_model: Callable[..., Any],
         can_convert: Callable[[], bool],
         seal: Callable[..., None],
-        require_private_items: Callable[[], NoReturn],
         retrace_with: Callable[..., NoReturn],
     ) -> None:
-        self.seal, self.require_private_items = seal, require_private_items
+        self.seal, self.retrace_with = seal, retrace_with
         self._handler, self.call_model, self.can_convert = handler, call_model, can_convert
-        self._retrace_with, self._holders = retrace_with, list[Heap]()
+        self._holders: list[Heap] = []
         self.hints: dict[int, tuple[Any, list[Any]]] = {}  # that have a list made as a stand-in, by its id
         self.stand_ins: dict[int, tuple[list[Any], NumberList | History]] = {}  # by the id of the list
 
@@ -75,7 +74,7 @@ class Lists:
         if holder := self._holder(items):
             raise NeedsTable(holder, items, need)
         if id(items) in self.hints:
-            self._retrace_with(*self.hints[id(items)][0])
+            self.retrace_with(*self.hints[id(items)][0])
         if type(items) is list:
             raise Refusal("it changes a list at a place that depends on the data")
         items.rebuild(need)

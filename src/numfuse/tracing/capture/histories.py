@@ -31,6 +31,7 @@ from numfuse.tracing.capture.refusals import Refusal
 from numfuse.tracing.capture.returned import ReturnedArray
 from numfuse.tracing.proxies import Handler, StandIn
 
+PRIVATE_ITEMS = "private items"  # a hint
 _DEEPEST, _MOST_PARTS = 4, 64  # of an item
 _STEP, _SHORT_ROW = 128, 256
 
@@ -113,7 +114,7 @@ class Keeper(Protocol):
 
     def seal(self, item: Item, history: History) -> None: ...
 
-    def require_private_items(self) -> NoReturn: ...
+    def retrace_with(self, *hint: Hashable) -> NoReturn: ...
 
 
 class Run(NamedTuple):
@@ -211,7 +212,7 @@ class History(StandIn):
 
     def source(self, emit: Callable[[Any], str], rows: Any, constant: Callable[[Any], str]) -> str:
         if self.is_shared:
-            self._keeper.require_private_items()
+            self._keeper.retrace_with(PRIVATE_ITEMS)
         return _source(self.parts_so_far, self._labels, emit, rows, constant)
 
 

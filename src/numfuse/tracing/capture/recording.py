@@ -21,7 +21,7 @@ from numfuse.tracing.capture.aliases import Aliases
 from numfuse.tracing.capture.catching import Run
 from numfuse.tracing.capture.conversion import Lists
 from numfuse.tracing.capture.heap import Heap
-from numfuse.tracing.capture.histories import History, Item
+from numfuse.tracing.capture.histories import PRIVATE_ITEMS, History, Item
 from numfuse.tracing.capture.merging import Paths, Snapshot
 from numfuse.tracing.capture.refusals import Aliased, FirstWrite, Refusal
 from numfuse.tracing.capture.sealing import Sealed
@@ -35,7 +35,6 @@ from numfuse.tracing.trace.scalars import ScalarEvaluator
 
 T = TypeVar("T")
 _DEEPEST = 48  # regions inside each other
-_PRIVATE_ITEMS = "private items"  # a hint
 _MOST_COPIES = 32  # of a branch inside itself
 
 
@@ -148,7 +147,6 @@ class Regions:
             lambda *args: host.call_model(*args),
             lambda: host.can_run_regions and not host.tape,
             self._seal,
-            lambda: host.effects.log.retrace_with(_PRIVATE_ITEMS),
             lambda *hint: host.effects.log.retrace_with(*hint),
         )
         self.tags: dict[int, tuple[int, Any]] = {}  # of the objects in choices, by id
@@ -171,7 +169,7 @@ class Regions:
 
     def _seal(self, item: Item, history: History | None = None) -> None:
         log = self.host.effects.log
-        is_given_back = log.has_hint(_PRIVATE_ITEMS) or any(each is history for each in log.slots.values())
+        is_given_back = log.has_hint(PRIVATE_ITEMS) or any(each is history for each in log.slots.values())
         self.open[-1].sealed.add(item, self.aliases, None if is_given_back else history)
 
     @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Long outside lists of like objects, dicts or arrays, as an array for each field that a trace uses.
+"""Long outside lists of like objects, dicts, arrays or lists, as an array for each field that a trace uses.
 
 A loop over such a list is then rolled. The guards gather the columns, and those that the call has changed are
 scattered after it. Where that could not give Python's answer, the trace starts again without the table.
